@@ -1,0 +1,1 @@
+"""Construction of gymnasium environments."""

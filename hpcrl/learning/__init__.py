@@ -1,0 +1,1 @@
+"""Functions and network blocks that several applications use."""

@@ -1,0 +1,1 @@
+"""Ranks, roles, messages, settings, checkpoints and metrics. Knows no application."""

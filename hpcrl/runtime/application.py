@@ -1,0 +1,58 @@
+"""What an application tells the runtime about itself.
+
+Code is named as 'module:attribute', so that a rank imports only what its own roles need.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from hpcrl.runtime.settings import Config
+
+if TYPE_CHECKING:
+    from hpcrl.runtime.hardware import Hardware
+    from hpcrl.runtime.world import Loop
+
+
+class Role(Protocol):
+    """Built as `Role(job, config)`, which restores any saved state and writes no file."""
+
+    def run(self) -> "Loop":
+        """Work until `job.stopping`. Yield after each piece of work, and yield IDLE when there is none."""
+
+    def state(self) -> dict[str, Any]:
+        """Return what a resume needs. Called at any yield outside `job.unsaved()`, and after `run` ends."""
+
+
+@dataclass(frozen=True)
+class RoleKind:
+    name: str
+    build: str
+    gpu: Literal["first", "shared", "never"] = "never"  # 'shared' is held to run.workers_per_gpu.
+    together: bool = False  # Its instances use `job.group`.
+    filler: bool = False  # It works only while the rank's other roles are idle.
+    expendable: bool = False  # If it fails, the other roles' states still make a sound checkpoint.
+
+
+@dataclass(frozen=True)
+class Command:
+    """`python -m hpcrl.APP NAME ARGUMENT ... [key=value ...]` calls `run(*arguments, given)`."""
+
+    name: str
+    arguments: tuple[str, ...]
+    summary: str
+    run: str
+    settings: type[Config] | None = None  # The application's config with the command's own keys added.
+
+
+@dataclass(frozen=True)
+class Application:
+    name: str
+    summary: str
+    config: type[Config]
+    roles: tuple[RoleKind, ...]  # The first instance of the first role counts steps and updates.
+    plan: Callable[[Any, Sequence["Hardware"]], Mapping[str, Sequence[int]]]  # The ranks of each role.
+    commands: tuple[Command, ...] = ()
+    shown: Mapping[str, str] = field(default_factory=dict)  # The metrics in the progress display: labels.
+    compile: str | None = None  # Called with the config on one rank a node, before the roles are built.
+    farewell: str = ""  # Printed at the end of a run, with {run} filled in.

@@ -1,0 +1,80 @@
+"""An application's command line: train, config, and the commands that it adds."""
+
+import os
+import pkgutil
+from collections.abc import Sequence
+
+from hpcrl.runtime import launcher, signals
+from hpcrl.runtime.application import Application, Command
+from hpcrl.runtime.errors import UsageError, suggestion
+from hpcrl.runtime.resolve import given_values
+from hpcrl.runtime.settings import leaves
+from hpcrl.runtime.settings_text import describe, to_yaml
+
+_SETTINGS = "[FILE.yaml ...] [key=value ...]"
+
+
+def dispatch(app: Application, arguments: Sequence[str]) -> int:
+    first = arguments[0] if arguments else ""
+    command = next((command for command in app.commands if command.name == first), None)
+    if {"-h", "--help"} & set(arguments) or first == "help":
+        _print_once(_command_help(app, command) if command else _help(app))
+    elif command:
+        signals.release()
+        _run(app, command, arguments[1:])
+    elif first == "config":
+        from hpcrl.runtime.opening import resolve_config
+
+        _print_once(to_yaml(resolve_config(app, arguments[1:])).rstrip())
+    elif first.isalpha() and not os.path.exists(first):
+        names = ["config", *(command.name for command in app.commands)]
+        raise UsageError(f"{first} is neither a command nor a file. {suggestion(first, names)}")
+    else:
+        from hpcrl.runtime.train import train
+
+        return train(app, arguments)
+    return 0
+
+
+def _run(app: Application, command: Command, arguments: Sequence[str]) -> None:
+    count = len(command.arguments)
+    model = command.settings or app.config
+    keys = dict(leaves(model))
+    if len(arguments) < count or any(
+        word.partition("=")[0] in keys and "=" in word for word in arguments[:count]
+    ):
+        raise UsageError(f"usage: {_usage(app, command)}")
+    given = given_values(model, arguments[count:])
+    pkgutil.resolve_name(command.run)(*arguments[:count], given)
+
+
+def _print_once(text: str) -> None:
+    if launcher.rank() == 0:
+        print(text)
+
+
+def _usage(app: Application, command: Command) -> str:
+    return f"python -m hpcrl.{app.name} {command.name} {' '.join(command.arguments)} [key=value ...]"
+
+
+def _help(app: Application) -> str:
+    forms = [
+        (f"[mpiexec -n N] python -m hpcrl.{app.name} {_SETTINGS}", "Train. The same line again resumes."),
+        (f"python -m hpcrl.{app.name} config {_SETTINGS}", "Print the resolved settings as YAML."),
+        *((_usage(app, command), command.summary) for command in app.commands),
+    ]
+    usage = "\n".join(f"  {form}\n        {summary}" for form, summary in forms)
+    return (
+        f"{app.summary}\n\nusage:\n{usage}\n\nRUN is a run directory or an .h5 file. "
+        f"A command's --help lists its own keys.\n\nsettings, with their defaults:\n{describe(app.config)}"
+    )
+
+
+def _command_help(app: Application, command: Command) -> str:
+    text = f"usage: {_usage(app, command)}\n\n{command.summary}"
+    if command.settings:
+        own = dict(leaves(command.settings)).keys() - dict(leaves(app.config)).keys()
+        text += (
+            f"\n\nsettings, beside those that the model was trained with:\n{describe(command.settings, own)}"
+        )
+    return text

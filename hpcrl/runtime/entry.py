@@ -1,0 +1,39 @@
+"""The first code that a command runs. Imports little, so that signals are caught from the start."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from hpcrl.runtime import launcher, signals
+from hpcrl.runtime.errors import EXIT_FAULT, EXIT_USAGE, Fault, UsageError, say
+
+
+def main(application: str) -> NoReturn:
+    """Run the command line of the Application named by 'module:attribute'."""
+    signals.catch()
+
+    def command() -> int:
+        from hpcrl.runtime.cli import dispatch
+
+        return dispatch(pkgutil.resolve_name(application), sys.argv[1:])
+
+    run_and_exit(command)
+
+
+def run_and_exit(command: Callable[[], int]) -> NoReturn:
+    """Exit with the command's status. An error that every rank meets is printed by the first alone."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread a core on every rank.
+    try:
+        status = command()
+        sys.stdout.flush()
+    except (UsageError, Fault) as error:
+        signals.ignore()
+        if launcher.rank() == 0:
+            say(f"error: {error}")
+        status = EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAULT
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

@@ -1,0 +1,156 @@
+"""What a role sees of the job: its place, the other roles, the counters and its saved state."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcrl.runtime import models, seeds
+from hpcrl.runtime.budget import Counters
+from hpcrl.runtime.checkpoints import Checkpoint, Checkpoints, Chunks
+from hpcrl.runtime.metrics import Readings
+from hpcrl.runtime.placement import Layout, Seat
+from hpcrl.runtime.post import Post
+from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.settings import Config
+from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.world import IDLE, Group, Loop
+
+Message = TypeVar("Message")
+
+QUEUE_LIMIT = 4  # Unread messages of one type from one sender to one receiver.
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Where this attempt starts."""
+
+    serial: int = 0  # Of the checkpoint; 0 for a new run.
+    counters: Counters = field(default_factory=Counters)
+    exact: bool = False
+
+
+@dataclass
+class RankContext:
+    """What the roles on one rank have in common."""
+
+    app: str
+    config: Config
+    layout: Layout
+    post: Post
+    resume: Resume
+    counters: Counters
+    readings: Readings = field(default_factory=Readings)
+    stopping: bool = False
+    unsaved_sections: int = 0
+
+    @functools.cached_property
+    def directory(self) -> RunDirectory:
+        return RunDirectory(self.config.run.dir)
+
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint | None:
+        serial = self.resume.serial
+        return Checkpoints(self.directory.path, self.app).read(serial) if serial else None
+
+
+class Job:
+    """Messages are frozen dataclasses whose fields are arrays, JSON values, or dicts of those."""
+
+    def __init__(self, context: RankContext, seat: Seat, group: Group) -> None:
+        self._context, self._post = context, context.post
+        self.role, self.index, self.device, self.threads = seat.role, seat.index, seat.device, seat.threads
+        self.cores = context.layout.hardware[seat.rank].cores
+        self.group = group
+        self.metrics = context.readings
+        self.directory = context.directory.path
+        self.chunks = Chunks(self.directory, context.app, f"{seat.role}{seat.index}")
+
+    def count(self, role: str) -> int:
+        """Return how many instances of a role there are."""
+        return len(self._context.layout.ranks_of(role))
+
+    @property
+    def stopping(self) -> bool:
+        """Ranks learn of a stop at different times, so a group must agree on it: `group.any(...)`."""
+        return self._context.stopping
+
+    @property
+    def counters(self) -> Counters:
+        """The run's totals: exact on the leading rank, and up to a second old on the others."""
+        return self._context.counters
+
+    @property
+    def progress(self) -> float:
+        return self.counters.progress(self._context.config.run)
+
+    def advance(self, *, steps: int = 0, updates: int = 0) -> None:
+        """Add to the run's totals. Only the first instance of the first role is heard."""
+        if (self.role, self.index) == (self._context.layout.seats[0].role, 0):
+            self.counters.steps += int(steps)
+            self.counters.updates += int(updates)
+
+    def has_room(self, kind: type, to: str, index: int = 0) -> bool:
+        return self._post.unread(self.role, to, index, kind.__name__) < QUEUE_LIMIT
+
+    def send(self, message: Any, to: str, index: int = 0) -> None:
+        """Queue a message for one instance of a role. Ask `has_room` first."""
+        if not self.has_room(type(message), to, index):
+            raise RuntimeError(f"the queue of {type(message).__name__} for {to} {index} is full")
+        self._post.send(self.role, to, index, type(message).__name__, vars(message))
+
+    def received(self, kind: type[Message]) -> Iterator[Message]:
+        """Yield the waiting messages, oldest first. Those left unread hold their senders back."""
+        while (fields := self._post.take(self.role, kind.__name__)) is not None:
+            yield kind(**fields)
+
+    def publish(self, message: Any, to: Sequence[str]) -> None:
+        """Offer a message to every instance of these roles. It replaces the last one of its type."""
+        self._post.publish(tuple(to), type(message).__name__, vars(message))
+
+    def newest(self, kind: type[Message]) -> Message | None:
+        """Return the newest publication, if one has come since the last call."""
+        fields = self._post.take_newest(self.role, kind.__name__)
+        return None if fields is None else kind(**fields)
+
+    def pause(self, seconds: float) -> Loop:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            yield IDLE
+
+    @property
+    def alone(self) -> bool:
+        """One process holds the whole run, so saving work in flight makes a resume exact."""
+        return len(self._context.layout.hardware) == 1
+
+    @property
+    def resumes_exactly(self) -> bool:
+        """Alone before and now, with the same settings. Otherwise the messages under way were dropped."""
+        return self._context.resume.exact
+
+    def saved(self, role: str | None = None) -> list[Tree]:
+        """Return the states that all instances of a role saved; by default, this role's. Empty when new."""
+        checkpoint = self._context.checkpoint
+        return checkpoint.states(role or self.role) if checkpoint else []
+
+    @contextlib.contextmanager
+    def unsaved(self) -> Iterator[None]:
+        """Keep checkpoints out of a block that yields while the state is inconsistent."""
+        self._context.unsaved_sections += 1
+        try:
+            yield
+        finally:
+            self._context.unsaved_sections -= 1
+
+    def random_stream(self, name: str = "") -> np.random.Generator:
+        """Return a stream of this instance's own, which differs after each resume."""
+        context = self._context
+        return seeds.stream(context.config.run.seed, self.role, self.index, context.resume.serial, name)
+
+    def save_best(self, model: Tree) -> None:
+        """Replace best.h5. The role that does this also keeps the model in its state, as `best`."""
+        models.write_best(self._context.directory.best_file, self._context.app, self._context.config, model)

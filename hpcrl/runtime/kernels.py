@@ -1,0 +1,44 @@
+"""Compiled functions, with a cache that works from a read-only install and is never stale."""
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with numba. Kernels release the interpreter's lock, so the watchdog can see one hang."""
+    config: Any = numba.config
+    default = config.CACHE_DIR
+    config.CACHE_DIR = _cache_directory(Path(function.__code__.co_filename).parent)
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    finally:
+        config.CACHE_DIR = default
+
+
+@functools.cache
+def _cache_directory(package: Path) -> str:
+    """numba misses a change in a kernel that another file calls, so the directory is named for them all."""
+    digest = hashlib.sha256()
+    for path in sorted({*package.glob("*.py"), *(Path(__file__).parents[1] / "search").glob("*.py")}):
+        if b"@kernel" in (source := path.read_bytes()):
+            digest.update(source)
+    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    directory = Path(os.path.expanduser(home), "hpcrl", f"{package.name}-{digest.hexdigest()[:16]}")
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError:
+        directory = Path(tempfile.mkdtemp(prefix="hpcrl-kernels-"))
+        atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return str(directory)

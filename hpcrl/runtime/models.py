@@ -1,0 +1,73 @@
+"""Trained models on disk, and the agents made from them."""
+
+import importlib
+import importlib.util
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from hpcrl.runtime import storage
+from hpcrl.runtime.checkpoints import Checkpoint
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.settings import Config
+from hpcrl.runtime.storage import Tree
+
+if TYPE_CHECKING:
+    import gymnasium
+
+# A file only chooses among these: it never names a module to import.
+APPLICATIONS = ("gomoku", "unizero", "ncnes", "actor_critic", "robot")
+
+
+class Agent(Protocol):
+    def make_env(self) -> "gymnasium.Env[Any, Any]":
+        """Return the environment, wrapped as in training, with true rewards."""
+
+    def reset(self) -> None:
+        """Call before each episode."""
+
+    def act(self, observation: Any) -> Any:
+        """Return the greedy action, with search if the agent has one."""
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    path: Path
+    app: str
+    settings: dict[str, Any]
+    model: Tree
+
+
+def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
+    storage.write(path, app, {"settings": config.model_dump_json(), "model": model})
+
+
+def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedModel:
+    """Read a run's best.h5, or one file. A checkpoint gives the model that was being trained."""
+    path = Path(run).expanduser()
+    if os.path.isdir(path):
+        path = path / "best.h5"
+        if not path.exists():
+            raise UsageError(f"{run} holds no best.h5. Is it a run directory that has reached a checkpoint?")
+    elif not os.path.exists(path):
+        raise UsageError(f"{run} does not exist. Give a run directory or an .h5 file.")
+    tree = storage.read(path)
+    if app and tree.get("app") != app:
+        raise UsageError(f"{path} belongs to {tree.get('app')}, not to {app}.")
+    model = tree.get("model")
+    if "roles" in tree:
+        checkpoint = Checkpoint.from_tree(tree)
+        states = [state for role in checkpoint.roles for state in checkpoint.states(role)]
+        model = next((state[key] for key in ("model", "best") for state in states if state.get(key)), None)
+    if model is None:
+        raise UsageError(f"{path} holds no model. Give a run directory, its best.h5 or a checkpoint.")
+    return SavedModel(path, tree["app"], json.loads(tree["settings"]), model)
+
+
+def load_agent(run: str | os.PathLike[str], task: str | None) -> Agent:
+    saved = read_model(run)
+    if saved.app not in APPLICATIONS or not importlib.util.find_spec(f"hpcrl.{saved.app}"):
+        raise UsageError(f"{saved.path} belongs to {saved.app!r}, which this hpcrl does not have.")
+    return importlib.import_module(f"hpcrl.{saved.app}.agent").load(saved, task)

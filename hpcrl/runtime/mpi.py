@@ -1,0 +1,70 @@
+"""Non-blocking MPI calls. The only module that imports mpi4py; importing it starts MPI."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from hpcrl.runtime.errors import Fault
+
+Request = MPI.Request
+MAX_MESSAGE_BYTES = 2**31 - 1  # MPI before version 4 counts in 32 bits.
+
+
+class Communicator:
+    def __init__(self, comm: Any) -> None:
+        self._comm = comm
+        self._status = MPI.Status()
+        self.rank: int = comm.Get_rank()
+        self.size: int = comm.Get_size()
+
+    def start_send(self, data: bytes | bytearray, rank: int) -> Request:
+        """The request completes only once the other rank has begun to receive."""
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise Fault(f"a message of {len(data):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}.")
+        return self._comm.Issend([data, MPI.BYTE], rank)
+
+    def start_receive(self) -> tuple[int, bytearray, Request] | None:
+        """Begin to receive a waiting message, if there is one. Returns its source and its buffer."""
+        message = self._comm.Improbe(status=self._status)
+        if message is None:
+            return None
+        data = bytearray(self._status.Get_count(MPI.BYTE))
+        return self._status.Get_source(), data, message.Irecv([data, MPI.BYTE])
+
+    def start_sum(self, array: NDArray[Any]) -> Request:
+        return self._comm.Iallreduce(MPI.IN_PLACE, array, MPI.SUM)
+
+    def start_barrier(self) -> Request:
+        return self._comm.Ibarrier()
+
+    def start_gather(self, mine: bytes, joined: NDArray[Any], lengths: list[int]) -> Request:
+        return self._comm.Iallgatherv([mine, MPI.BYTE], [joined, lengths, MPI.BYTE])
+
+    def subset(self, ranks: Sequence[int]) -> "Communicator":
+        return Communicator(self._comm.Create_group(self._comm.Get_group().Incl(list(ranks))))
+
+    def sharing_memory(self) -> "Communicator":
+        return Communicator(self._comm.Split_type(MPI.COMM_TYPE_SHARED))
+
+    def allocate_shared(self, size: int) -> Any:
+        window = MPI.Win.Allocate_shared(size if self.rank == 0 else 0, 1, comm=self._comm)
+        _windows.append(window)
+        return window.Shared_query(0)[0]
+
+    def abort(self, status: int) -> NoReturn:
+        self._comm.Abort(status)
+        raise SystemExit(status)
+
+
+_windows: list[MPI.Win] = []  # Shared memory lasts as long as the job.
+
+
+def world() -> Communicator:
+    return Communicator(MPI.COMM_WORLD)
+
+
+def library() -> str:
+    first_line = MPI.Get_library_version().splitlines()[0].split(",")[0]
+    return " ".join(first_line.replace("Version:", "").strip("\0").split())

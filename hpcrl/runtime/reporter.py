@@ -1,0 +1,84 @@
+"""Everything that the leader tells the outside: metrics, progress, status.json and the last word."""
+
+import contextlib
+import shlex
+import threading
+import time
+from collections import defaultdict
+from dataclasses import asdict, replace
+from typing import Any
+
+from hpcrl.runtime import control
+from hpcrl.runtime.application import Application
+from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, Fault, say
+from hpcrl.runtime.job import RankContext
+from hpcrl.runtime.metrics import MetricsLog, Readings
+from hpcrl.runtime.progress import Progress
+from hpcrl.runtime.rundir import STATUS_SECONDS
+
+
+class Reporter:
+    def __init__(self, app: Application, context: RankContext) -> None:
+        self._app, self._context, self._run = app, context, context.config.run
+        self._log = MetricsLog(context.directory, context.counters)
+        self._progress = Progress(f"{app.name}: {self._run.dir}", app.shown, self._run, context.counters)
+        self._readings = Readings()
+        self._busy: dict[str, float] = defaultdict(float)
+        self._at_last_row = replace(context.counters)
+        self._row_at = time.monotonic() + self._run.log_seconds
+        self._outcome: dict[str, Any] = {"state": "running"}
+        self._status_lock = threading.Lock()
+        self._write_status()
+        threading.Thread(target=self._keep_status_fresh, daemon=True).start()
+
+    def absorb(self, pulse: control.Pulse) -> None:
+        self._readings.merge(pulse.readings)
+        for role, seconds in pulse.busy_seconds.items():
+            self._busy[role] += seconds
+
+    def tick(self, now: float) -> None:
+        if now >= self._row_at or self._readings.row_wanted:
+            self.write_row()
+            self._row_at = now + self._run.log_seconds
+            self._progress.show(self._context.counters, self._log.latest)
+
+    def write_row(self) -> None:
+        counters = self._context.counters
+        self._readings.merge(self._context.readings.take())
+        values = self._readings.take().values()
+        elapsed = counters.seconds - self._at_last_row.seconds
+        if elapsed >= min(1.0, self._run.log_seconds / 2):  # Rates over less time are mostly noise.
+            values["steps_per_second"] = (counters.steps - self._at_last_row.steps) / elapsed
+            for role in self._app.roles:
+                if instances := len(self._context.layout.ranks_of(role.name)):
+                    values[f"busy/{role.name}"] = self._busy.pop(role.name, 0.0) / elapsed / instances
+            self._at_last_row = replace(counters)
+        self._log.write(counters, values)
+
+    def fail(self, message: str) -> None:
+        self._progress.close()
+        say(f"error: {message}")
+        self._outcome = {"state": "failed", "error": message.splitlines()[0]}
+        self._write_status()
+
+    def finish(self, status: int, signal: str | None) -> None:
+        counters, run = self._context.counters, shlex.quote(self._run.dir)
+        if status in (EXIT_FINISHED, EXIT_STOPPED):
+            self._progress.show(counters, self._log.latest, last=True)
+            self._progress.close()
+            self._outcome = {"state": "finished" if status == EXIT_FINISHED else "stopped"}
+            self._write_status()
+        if status == EXIT_FINISHED:
+            say(f"Finished: {counters}, in {run}.\n{self._app.farewell.format(run=run)}".rstrip())
+        else:
+            cause = f"Stopped by {signal}" if status == EXIT_STOPPED else "The other roles stopped"
+            say(f"{cause}, with a checkpoint at {counters}. The same command resumes.")
+
+    def _keep_status_fresh(self) -> None:
+        while self._outcome["state"] == "running":
+            time.sleep(STATUS_SECONDS)
+            self._write_status()
+
+    def _write_status(self) -> None:
+        with self._status_lock, contextlib.suppress(Fault):  # A full disk is reported by the next checkpoint.
+            self._context.directory.write_status(self._outcome | asdict(self._context.counters))

@@ -1,0 +1,70 @@
+"""Typed settings: the building blocks of every application's config, and the `run` section."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+
+
+def setting(default: Any, meaning: str, *, fixed: bool = False, **limits: Any) -> Any:
+    """Declare a key. A `fixed` one shapes the saved state, so a resume refuses to change it."""
+    return Field(default, description=meaning, json_schema_extra={"fixed": fixed}, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class RunSettings(Section):
+    dir: str = setting("runs/run", "Where everything goes.", min_length=1)
+    seed: int = setting(0, "Every random stream derives from it.", ge=0, lt=2**63)
+    steps: int | None = setting(1_000_000, "Budget of steps, over all attempts and ranks.", ge=1, lt=2**63)
+    updates: int | None = setting(None, "Budget of updates, over all attempts.", ge=1, lt=2**63)
+    minutes: float | None = setting(None, "Budget of minutes, over all attempts, less start-up.", gt=0)
+    checkpoint_minutes: float = setting(5.0, "Time between checkpoints.", gt=0)
+    keep_checkpoints: int = setting(3, "How many checkpoints stay on disk.", ge=2)
+    init_from: str | None = setting(None, "Start a new run from the weights of this run or .h5 file.")
+    device: DeviceChoice = setting("auto", "auto uses the GPUs that are there; cuda insists on one.")
+    role_devices: dict[str, DeviceChoice] = setting({}, "run.device for single roles: {evaluator: cpu}.")
+    workers_per_gpu: int = setting(4, "Most workers that share one GPU; the rest use CPUs.", ge=0)
+    threads: int | None = setting(None, "Threads for each rank; null follows its cores.", ge=1, le=1024)
+    hang_minutes: float = setting(10.0, "A rank that is stuck this long ends the job.", gt=0, le=1e6)
+    log_seconds: float = setting(5.0, "Time between rows of metrics.", gt=0)
+    progress: Literal["auto", "table", "lines", "off"] = setting(
+        "auto", "auto is a live table on a terminal, and lines in a log."
+    )
+
+
+class Config(Section):
+    """The base of an application's settings, which gives `run` its own default budget and directory."""
+
+    run: RunSettings
+
+
+def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Yield every dotted key with its declaration."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from leaves(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def flatten(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that `nested` has for the model's keys, by dotted key."""
+    flat = {}
+    for key, _ in leaves(model):
+        *sections, name = key.split(".")
+        values = nested
+        for section in sections:
+            values = values.get(section, {})
+        if name in values:
+            flat[key] = values[name]
+    return flat
+
+
+def is_fixed(field: FieldInfo) -> bool:
+    return isinstance(field.json_schema_extra, dict) and bool(field.json_schema_extra.get("fixed"))

@@ -1,0 +1,173 @@
+"""Settings as text: YAML files and `key=value` words in, YAML and help out."""
+
+import io
+import json
+import textwrap
+import typing
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from hpcrl.runtime.errors import UsageError, suggestion
+from hpcrl.runtime.settings import flatten, leaves
+from hpcrl.runtime.text import read_text
+
+MAX_FILE_BYTES = 64 * 1024
+MAX_VALUES = 10_000  # Counted with aliases expanded.
+_NULLS = ("", "~", "null", "none")
+
+
+def read_file(model: type[BaseModel], path: Path) -> dict[str, Any]:
+    """Return a YAML file's values by dotted key."""
+    text = read_text(path, limit=MAX_FILE_BYTES).replace("\xa0", " ").expandtabs(4)
+    fields = dict(leaves(model))
+    values: dict[str, Any] = {}
+    root = _compose(text, str(path))
+    if root is None or (isinstance(root, ScalarNode) and not root.value):
+        return values
+    if not isinstance(root, MappingNode):
+        raise UsageError(f"{path} must hold lines of `key: value`, with a space after each colon.")
+    for key, node, line in _entries(root, "", fields):
+        where = f"{path}, line {line}"
+        if key in values:
+            raise UsageError(f"{where}: {key} is set twice. Keep one.")
+        values[key] = _value(key, node, _field(key, fields, where), where)
+    return values
+
+
+def read_words(model: type[BaseModel], words: Iterable[str]) -> dict[str, Any]:
+    """Return the values of `key=value` words by dotted key."""
+    fields = dict(leaves(model))
+    values: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise UsageError(f"expected key=value, not {word!r}. See --help.")
+        key, text = _normal(key), text.strip()
+        field = _field(key, fields, "the command line")
+        if _takes(field, str) and not _takes(field, list) and not text.startswith(("'", '"')):
+            node: Node = ScalarNode(None, text)  # A path may hold '#', ': ' or brackets.
+        else:
+            node = _compose(text, word) or ScalarNode(None, "")
+        values[key] = _value(key, node, field, "the command line")
+    return values
+
+
+def to_yaml(config: BaseModel) -> str:
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style = False
+    writer.width = 4096
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(config.model_dump(mode="json"), text)
+    return text.getvalue()
+
+
+def describe(model: type[BaseModel], only: Iterable[str] | None = None) -> str:
+    """Return the keys with their defaults and meanings, for --help."""
+    defaults = flatten(model, model().model_dump(mode="json"))
+    lines = []
+    for key, field in leaves(model):
+        if only is None or key in only:
+            choices = f" One of: {', '.join(_choices(field))}." if _choices(field) else ""
+            lines.append(f"  {key}={show(defaults[key])}")
+            lines.append(textwrap.indent(textwrap.fill(f"{field.description}{choices}", 92), " " * 8))
+    return "\n".join(lines)
+
+
+def show(value: Any) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, default=str)
+
+
+def _compose(text: str, source: str) -> Node | None:
+    """Parse to nodes. Nothing is constructed from tags, so a file can run no code."""
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UsageError(f"{source}{line}: not valid YAML: {getattr(error, 'problem', error)}.") from error
+    waiting = [(root, 0)]
+    for _ in range(MAX_VALUES):
+        if not waiting:
+            return root
+        node, depth = waiting.pop()
+        if depth > 16:
+            break
+        if node is not None and not str(node.tag).removeprefix("tag:yaml.org,2002:").isalpha():
+            raise UsageError(f"{source}, line {node.start_mark.line + 1}: settings take no YAML tags.")
+        if isinstance(node, MappingNode):
+            waiting += [(part, depth + 1) for pair in node.value for part in pair]
+        elif isinstance(node, SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]
+    raise UsageError(f"{source} expands to over {MAX_VALUES:,} values or nests too deep. Check its aliases.")
+
+
+def _normal(key: object) -> str:
+    return str(key).strip().lower().lstrip("-").replace("-", "_")
+
+
+def _entries(node: MappingNode, prefix: str, fields: dict[str, FieldInfo]) -> Iterator[tuple[str, Node, int]]:
+    for name, value in node.value:
+        key = prefix + _normal(name.value)
+        is_section = any(known.startswith(key + ".") for known in fields)
+        if isinstance(value, MappingNode) and key not in fields and value.value:
+            yield from _entries(value, key + ".", fields)
+        elif not is_section or value.value:  # A section whose keys are all commented out is fine.
+            yield key, value, name.start_mark.line + 1
+
+
+def _field(key: str, fields: dict[str, FieldInfo], where: str) -> FieldInfo:
+    if key in fields:
+        return fields[key]
+    inside = [known for known in fields if known.startswith(key + ".")]
+    if inside:
+        raise UsageError(f"{where}: {key} is a section. Set one of its keys, such as {inside[0]}.")
+    same_name = [known for known in fields if known.endswith("." + key)]
+    raise UsageError(f"{where}: unknown setting {key}. {suggestion(key, same_name or fields)}")
+
+
+def _annotations(annotation: Any) -> Iterator[Any]:
+    yield typing.get_origin(annotation) or annotation
+    if typing.get_origin(annotation) is not dict:
+        for argument in typing.get_args(annotation):
+            yield from _annotations(argument)
+
+
+def _takes(field: FieldInfo, kind: type) -> bool:
+    return any(part is kind for part in _annotations(field.annotation))
+
+
+def _choices(field: FieldInfo) -> list[str]:
+    return [part for part in _annotations(field.annotation) if isinstance(part, str)]
+
+
+def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:
+    """Read a value as the key's type asks, so that `run.dir=007` is text and `run.steps=1e6` a number."""
+    if isinstance(node, SequenceNode):
+        return [_value(key, item, field, where) for item in node.value]
+    if isinstance(node, MappingNode):
+        items = {str(name.value): _value(key, item, field, where) for name, item in node.value}
+        if len(items) < len(node.value):
+            raise UsageError(f"{where}: {key} names an entry twice. Keep one.")
+        return items
+    assert isinstance(node, ScalarNode)
+    text: str = node.value
+    if text.lower() in _choices(field):
+        return text.lower()
+    if not node.style and text.lower() in _NULLS:
+        return None
+    if _takes(field, str) or (node.style and _takes(field, dict)):
+        return text
+    if _takes(field, dict) and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text

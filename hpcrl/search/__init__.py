@@ -1,0 +1,1 @@
+"""Compiled tree search over arrays. Knows no game and no network."""

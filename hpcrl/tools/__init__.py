@@ -1,0 +1,1 @@
+"""Commands that work on any application's runs."""

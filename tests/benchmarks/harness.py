@@ -1,0 +1,26 @@
+"""What the measuring scripts share. Run one from the project's root: python -m tests.benchmarks.NAME."""
+
+import contextlib
+import fcntl
+import tempfile
+import time
+from pathlib import Path
+
+LOCK = Path(tempfile.gettempdir(), "hpcrl-benchmark.lock")
+
+
+@contextlib.contextmanager
+def machine_to_ourselves():
+    """Wait until no other benchmark runs. Other work can stay out of the way with `flock -s` on this file."""
+    with LOCK.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def per_cpu_second(work, seconds=3.0):
+    """Call `work`, which returns how much it did, again and again. Return that amount per CPU-second."""
+    work()
+    done, began = 0, time.process_time()
+    while (spent := time.process_time() - began) < seconds:
+        done += work()
+    return done / spent

@@ -1,0 +1,57 @@
+"""Makes tests marked `mpi` run on several ranks, however pytest was started.
+
+In one process, each is run again under `mpiexec -n 3`. On several ranks, all run them together, and then
+rank 0 alone runs the others.
+"""
+
+import sys
+
+import pytest
+
+from hpcrl.runtime import launcher
+from hpcrl.runtime.watchdog import abort
+from hpcrl.runtime.world import connect, finish
+from tests import launch
+
+ON_SEVERAL_RANKS = launcher.size() != 1
+
+
+@pytest.fixture(scope="session")
+def world():
+    """All ranks, for tests marked `mpi`."""
+    return connect()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if ON_SEVERAL_RANKS:
+        serial = [item for item in items if not item.get_closest_marker("mpi")]
+        items[:] = [item for item in items if item.get_closest_marker("mpi")]
+        if connect().rank == 0:
+            items += serial
+        else:
+            config.hook.pytest_deselected(items=serial)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if ON_SEVERAL_RANKS or not pyfuncitem.get_closest_marker("mpi"):
+        return None
+    result = launch.run("pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid, ranks=3)
+    assert result.stdout.count("1 passed") == 3, result.stdout
+    return True
+
+
+def pytest_runtest_logreport(report):
+    if ON_SEVERAL_RANKS and report.failed and any(word == "mpi" for word in report.keywords):
+        print(
+            f"rank {connect().rank}: {report.nodeid}\n{report.longreprtext}", file=sys.__stderr__, flush=True
+        )
+        abort(connect())  # The other ranks may be waiting for this one.
+
+
+def pytest_sessionfinish(session, exitstatus):
+    if ON_SEVERAL_RANKS:
+        if connect().rank and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+        finish(connect().barrier())  # MPI's own wait at exit would spin.

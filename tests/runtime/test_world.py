@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.post import FAN_OUT, relay_targets
+from hpcrl.runtime.wire import Wire
+from hpcrl.runtime.world import finish, on_every_rank
+
+
+@pytest.mark.mpi
+def test_collectives(world):
+    count = world.size
+    assert count > 1
+    total = finish(world.sum(np.full(300_000, world.rank + 1.0)))
+    assert (total == count * (count + 1) / 2).all()
+    assert finish(world.gather("x" * world.rank)) == ["x" * rank for rank in range(count)]
+    assert finish(world.broadcast({"from": world.rank}, root=1)) == {"from": 1}
+    assert finish(world.any(world.rank == 1)) and not finish(world.any(False))
+
+    node = finish(world.on_this_node())
+    shared = finish(node.shared_array((node.size,), np.int64))
+    shared[node.rank] = node.rank**2
+    finish(node.barrier())
+    assert shared.tolist() == [rank**2 for rank in range(node.size)]
+
+    def refuse_on_rank_1():
+        if world.rank == 1:
+            raise UsageError("from rank 1")
+
+    with pytest.raises(UsageError, match="from rank 1"):
+        on_every_rank(world, refuse_on_rank_1, doing="testing")
+
+
+@pytest.mark.mpi
+def test_large_and_small_messages_arrive_in_order(world):
+    wire, sizes, arrived = Wire(world), [3_000_000, 1, 70_000, 2], []
+    for size in sizes:
+        wire.send((world.rank + 1) % world.size, np.full(size, world.rank))
+    while len(arrived) < len(sizes):
+        arrived += wire.arrivals()
+    wire.close()
+    assert [len(array) for _, array in arrived] == sizes
+    assert all(
+        (array == source).all() and source == (world.rank - 1) % world.size for source, array in arrived
+    )
+
+
+@pytest.mark.parametrize("origin", [0, 517])
+def test_a_publication_reaches_each_reader_once_and_each_node_once(origin):
+    hosts = [f"node{rank // 40}" for rank in range(1000)]
+    readers = range(3, 1000)
+    hops, crossings, frontier = {origin: 0}, 0, [origin]
+    for rank in frontier:
+        targets = relay_targets(rank, origin, readers, hosts)
+        assert len(targets) <= 2 * FAN_OUT and not hops.keys() & targets
+        hops |= dict.fromkeys(targets, hops[rank] + 1)
+        crossings += sum(hosts[target] != hosts[rank] for target in targets)
+        frontier += targets
+    assert hops.keys() == {origin, *readers} and crossings == 24 and max(hops.values()) <= 6

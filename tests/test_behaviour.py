@@ -1,0 +1,123 @@
+"""What every application does, through its real command. One joins by adding tests/APP/tiny.yaml.
+
+That file sets a `run.steps` that takes about a second, includes some updates, and leaves `run.dir` alone.
+"""
+
+import json
+import signal
+
+import h5py
+import pytest
+
+import hpcrl
+from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.tools.status import status
+from tests import launch
+
+APPS = sorted(path.parent.name for path in launch.ROOT.glob("tests/*/tiny.yaml"))
+
+
+def command(app, directory, *settings):
+    return f"hpcrl.{app}", f"tests/{app}/tiny.yaml", f"run.dir={directory}", *settings
+
+
+@pytest.fixture(scope="module", params=APPS)
+def app(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def trained(app, tmp_path_factory):
+    """A run that began in one process, and went on on 5 ranks and then on 2."""
+    directory = tmp_path_factory.mktemp(app) / "a run"
+    launch.run(*command(app, directory))
+    stages = [status(directory)]
+    for ranks in (5, 2):
+        more = f"run.steps={stages[-1]['steps'] + stages[0]['steps']}"
+        result = launch.run(*command(app, directory, more), ranks=ranks)
+        assert not result.stdout and result.stderr.count("Resuming") == 1
+        stages.append(status(directory))
+    return directory, stages
+
+
+def test_a_run_resumes_on_other_numbers_of_ranks(app, trained):
+    directory, stages = trained
+    attempts = RunDirectory(directory).attempts()
+    assert [(stage["app"], stage["state"]) for stage in stages] == [(app, "finished")] * 3
+    assert [attempt["ranks"] for attempt in attempts] == [1, 5, 2]
+    for before, after, attempt in zip(stages, stages[1:], attempts[1:], strict=False):
+        assert attempt["resumed_from"]["steps"] == before["steps"]
+        assert list(attempt["changed"]) == ["run.steps"]
+        assert after["steps"] >= attempt["changed"]["run.steps"][1]
+        assert after["updates"] > before["updates"] > 0 and after["minutes"] > before["minutes"]
+    rows = launch.metrics(directory)
+    steps = [row["steps"] for row in rows]
+    assert steps == sorted(set(steps)) and steps[-1] == stages[-1]["steps"]
+    assert all({"seconds", "updates"} <= row.keys() for row in rows)
+
+
+def test_h5py_alone_reads_every_file(app, trained):
+    files = list(trained[0].rglob("*.h5"))
+    assert trained[0] / "best.h5" in files and len(launch.checkpoints(trained[0])) == 3
+    for path in files:
+        with h5py.File(path) as file:
+            assert (file.attrs["app"], file.attrs["format_version"]) == (app, 1)
+
+
+def test_a_spent_budget_says_how_to_go_on(app, trained):
+    result = launch.run(*command(app, trained[0]))
+    assert "already spent" in result.stderr and "run.steps" in result.stderr
+    assert status(trained[0])["attempts"] == 3
+
+
+def test_the_saved_settings_are_what_config_prints(app, trained):
+    printed = launch.run(f"hpcrl.{app}", "config", trained[0] / "config.yaml").stdout
+    assert printed == (trained[0] / "config.yaml").read_text()
+
+
+def test_the_best_model_plays_an_episode(trained):
+    agent = hpcrl.load(trained[0])
+    env = agent.make_env()
+    observation, _ = env.reset(seed=0)
+    agent.reset()
+    for _ in range(50):
+        action = agent.act(observation)
+        assert env.action_space.contains(action)
+        observation, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            break
+
+
+def test_eval_prints_a_table_and_then_json(app, trained):
+    lines = launch.run(f"hpcrl.{app}", "eval", trained[0], ranks=2).stdout.splitlines()
+    assert isinstance(json.loads(lines[-1]), dict)
+    assert len(lines) > 1 and sum(line.startswith("{") for line in lines) == 1
+
+
+def test_a_signal_gives_exit_75_and_a_checkpoint(app, tmp_path):
+    with launch.Started(*command(app, tmp_path, "run.steps=1e12", "run.log_seconds=0.1"), ranks=2) as job:
+        job.wait_until(lambda: launch.has_trained(tmp_path))
+        assert status(tmp_path)["state"] == "running"
+        job.process.send_signal(signal.SIGUSR1)
+        assert job.finish(expect=75).stderr.count("Stopped by SIGUSR1") == 1
+    after = status(tmp_path)
+    assert after["state"] == "stopped" and after["steps"] == launch.metrics(tmp_path)[-1]["steps"] > 0
+    assert (tmp_path / "best.h5").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "named", "ranks"),
+    [("run.sed=1", "run.seed", 2), ("run.steps=-1", "run.steps", 1), ("run.init_from=nowhere", "nowhere", 2)],
+)
+def test_bad_settings_give_exit_2_one_message_and_no_directory(app, tmp_path, setting, named, ranks):
+    result = launch.run(*command(app, tmp_path / "run", setting), ranks=ranks, expect=2)
+    errors = [line for line in result.stderr.splitlines() if line.startswith("error:")]
+    assert len(errors) == 1 and named in errors[0] and "Traceback" not in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_help_lists_the_settings_without_torch_or_mpi(app):
+    result = launch.run(f"hpcrl.{app}", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert f"run.dir=runs/{app}" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "pydantic" in imported and not imported & {"torch", "mpi4py", "numba"}

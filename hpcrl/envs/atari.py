@@ -1,0 +1,95 @@
+"""Atari games on ale-py's vector environment, with true rewards.
+
+Every id of a game gives the same task (Mnih et al. 2015): the minimal action set, each action held for four
+frames, and as the observation the last four images [4, 84, 84] in uint8, oldest first. An image is the
+maximum of two consecutive frames, in grey.
+"""
+
+import re
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+from hpcrl.runtime.errors import UsageError, import_extra
+
+FRAMES_PER_STEP = 4
+MAX_FRAMES = 108_000  # Half an hour of play.
+OBSERVATION_SHAPE = (4, 84, 84)
+SEED_LIMIT = 2**31 - 2**16  # The emulator takes 32-bit seeds, and game k of a vector adds k.
+
+
+def looks_like_atari(env_id: str) -> bool:
+    """Tell by the name alone, which works without ale-py. `construction.is_atari` asks the registry."""
+    return bool(re.search(r"(^|:)ALE/|NoFrameskip-v\d+$", env_id))
+
+
+def make_games(
+    game: str,
+    count: int,
+    *,
+    threads: int = 1,
+    max_frames: int = MAX_FRAMES,
+    noop_max: int = 30,
+    sticky_actions: float = 0.0,
+    fire_on_reset: bool = False,
+    episodic_life: bool = False,
+) -> VectorEnv[Any, Any, Any]:
+    """Return `count` emulators of a ROM such as 'pong'. Seeds must be Python ints below SEED_LIMIT.
+
+    Rewards are never clipped. `info` has `lives` and `episode_frame_number`.
+    """
+    ale = import_extra("ale_py", "atari")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or every rank prints the emulator's banner.
+    if not ale.ALEInterface.isSupportedROM(ale.roms.get_rom_path(game)):
+        raise UsageError(f"the emulator cannot play {game} with one player. Choose another env.id.")
+    return import_extra("ale_py.vector_env", "atari").AtariVectorEnv(
+        game,
+        count,
+        num_threads=min(threads, count),
+        max_num_frames_per_episode=max_frames,
+        repeat_action_probability=sticky_actions,
+        frameskip=FRAMES_PER_STEP,
+        noop_max=noop_max,
+        episodic_life=episodic_life,
+        reward_clipping=False,
+        use_fire_reset=fire_on_reset,
+    )
+
+
+class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
+    """One game of `make_games`, which takes the same options, as an ordinary environment."""
+
+    def __init__(self, game: str, render_mode: str | None = None, **options: Any) -> None:
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAMES_PER_STEP}
+        self.render_mode = render_mode
+        self._games = make_games(game, 1, **options)
+        self.observation_space = self._games.single_observation_space
+        self.action_space = self._games.single_action_space
+        self._observation = np.zeros(OBSERVATION_SHAPE, np.uint8)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[NDArray[np.uint8], dict[str, Any]]:
+        super().reset(seed=seed)
+        observations, infos = self._games.reset(seed=None if seed is None else seed % SEED_LIMIT)
+        self._observation = observations[0]
+        return self._observation, _info(infos)
+
+    def step(self, action: int) -> tuple[NDArray[np.uint8], float, bool, bool, dict[str, Any]]:
+        observations, rewards, terminated, truncated, infos = self._games.step(np.array([action], np.int64))
+        self._observation = observations[0]
+        return self._observation, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _info(infos)
+
+    def render(self) -> Any:
+        """Return the newest image as the agent sees it."""
+        return np.repeat(self._observation[-1, :, :, None], 3, axis=2) if self.render_mode else None
+
+    def close(self) -> None:
+        self._games.close()
+
+
+def _info(infos: dict[str, Any]) -> dict[str, Any]:
+    return {name: int(infos[name][0]) for name in ("lives", "episode_frame_number")}

@@ -1,0 +1,97 @@
+"""Environments by their gymnasium id, one or many at a time."""
+
+import contextlib
+import importlib
+import importlib.util
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from hpcrl.envs import atari
+from hpcrl.runtime.errors import UsageError, import_extra, suggestion
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Return what gymnasium has registered under an id. `my_module:MyEnv-v0` imports the module first."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:  # A relative name gives the TypeError.
+            raise UsageError(
+                f"env.id={env_id}: {module} cannot be imported ({error}). Install it, or add its "
+                "directory to PYTHONPATH."
+            ) from error
+    spec = _registered(name)
+    if spec is None and (atari.looks_like_atari(name) or importlib.util.find_spec("ale_py")):
+        import_extra("ale_py", "atari")  # This registers its games.
+        spec = _registered(name)
+    if spec is None:
+        by_lower_case = {known.lower(): known for known in gymnasium.registry}
+        nearest = suggestion(name, by_lower_case).removeprefix("Did you mean ").rstrip("?")
+        raise UsageError(
+            f"env.id={env_id}: gymnasium has no such environment. Did you mean {by_lower_case[nearest]}? "
+            "For one of your own, write my_module:MyEnv-v0."
+        )
+    return spec
+
+
+def atari_game(env_id: str) -> str | None:
+    """Return the name of the ROM, such as 'beam_rider', or None if the id is not an Atari game's."""
+    spec = find_spec(env_id)
+    return spec.kwargs["game"] if str(spec.entry_point).startswith("ale_py.") else None
+
+
+def is_atari(env_id: str) -> bool:
+    return atari_game(env_id) is not None
+
+
+def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
+    """Return one environment. `options` go to `gymnasium.make`, or for Atari to `atari.AtariGame`."""
+    if game := atari_game(env_id):
+        return atari.AtariGame(game, **options)
+    with _explained(env_id):
+        return gymnasium.make(find_spec(env_id), **options)
+
+
+def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, Any, Any]:
+    """Return `count` games, in the task's native vector form if it has one, and otherwise in a loop.
+
+    A game that has ended starts again on the next step, which ignores its action. `options` go to the
+    environment, or for Atari to `atari.make_games`.
+    """
+    if game := atari_game(env_id):
+        return atari.make_games(game, count, **options)
+    spec = find_spec(env_id)
+    with _explained(env_id):
+        if spec.vector_entry_point and not spec.additional_wrappers:
+            games = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
+            mode = games.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+            if AutoresetMode(mode) is AutoresetMode.NEXT_STEP:
+                return games
+            games.close()
+        return gymnasium.make_vec(spec, count, "sync", **options)
+
+
+def _registered(name: str) -> EnvSpec | None:
+    if name not in gymnasium.registry:
+        with contextlib.suppress(gymnasium.error.Error):
+            namespace, task, version = parse_env_id(name)
+            if version is None:
+                name = get_env_id(namespace, task, find_highest_version(namespace, task))
+    return gymnasium.registry.get(name)
+
+
+@contextlib.contextmanager
+def _explained(env_id: str) -> Iterator[None]:
+    try:
+        yield
+    except (gymnasium.error.Error, ImportError) as error:
+        if "gymnasium[mujoco]" in str(error):
+            raise UsageError(
+                f"env.id={env_id} needs MuJoCo. From the project's root, run: pip install '.[mujoco]'"
+            ) from error
+        raise UsageError(f"env.id={env_id} cannot be made: {error}") from error

@@ -87,8 +87,9 @@ class StrategyVectorEnv(VectorEnv[Array, Array, Array]):
         return {name: self.games[name].copy() for name in rules.GAME.names or ()}
 
     def restore_games(self, saved: dict[str, Array]) -> None:
+        """Saved games are repeated or dropped if their number differs."""
         for name, values in saved.items():
-            self.games[name] = values
+            self.games[name] = np.resize(values, self.games[name].shape)
 
     def _seed(self, seeds: Sequence[int | None]) -> None:
         self.games["random"] = [np.random.SeedSequence(s).generate_state(1, np.uint64)[0] for s in seeds]

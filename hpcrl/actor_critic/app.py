@@ -1,0 +1,62 @@
+"""The actor-critic's roles, the ranks that hold them, and its commands."""
+
+from collections.abc import Sequence
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.runtime.application import Application, Command, RoleKind
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.placement import gpu_ranks_first
+
+RANKS_FOR_OWN_EVALUATOR = 4
+
+
+def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
+    """Trainers take the GPUs, and actors the ranks that are left. If those are too few, they share."""
+    ranks = gpu_ranks_first(hardware)
+    evaluator, wanted = ranks[-1], config.trainer.count
+    if wanted and wanted > len(ranks):
+        raise UsageError(
+            f"trainer.count={wanted} needs as many ranks, and there are {len(ranks)}. Lower it, or start "
+            f"with mpiexec -n {wanted}."
+        )
+    if len(ranks) >= RANKS_FOR_OWN_EVALUATOR and wanted != len(ranks):
+        ranks.pop()
+    on_gpus = config.run.role_devices.get("trainer", config.run.device) != "cpu"
+    gpus = len({gpu for rank in hardware for gpu in rank.gpus}) if on_gpus else 0
+    trainers = wanted or min(gpus, len(ranks)) or max(1, len(ranks) // 2)
+    actors = ranks[trainers:] if 2 * trainers <= len(ranks) else ranks
+    return {"trainer": ranks[:trainers], "actor": actors, "evaluator": [evaluator]}
+
+
+APP = Application(
+    name="actor_critic",
+    summary="Batched actor-critic: many games, one network call, short rollouts.",
+    config=ActorCriticConfig,
+    roles=(
+        RoleKind("trainer", "hpcrl.actor_critic.trainer:Trainer", gpu="first", together=True),
+        RoleKind("actor", "hpcrl.actor_critic.actor:Actor", gpu="shared", expendable=True),
+        RoleKind("evaluator", "hpcrl.actor_critic.evaluator:Evaluator", gpu="shared"),
+    ),
+    plan=plan,
+    commands=(
+        Command(
+            "eval",
+            ("RUN",),
+            "Play eval.episodes greedy episodes, over any number of ranks.",
+            "hpcrl.actor_critic.commands:evaluate",
+        ),
+        Command(
+            "export", ("RUN", "OUT.onnx"), "Write the network as ONNX.", "hpcrl.actor_critic.commands:export"
+        ),
+    ),
+    shown={
+        "steps_per_second": "steps/s",
+        "episode_return": "return",
+        "entropy": "entropy",
+        "eval/score": "eval",
+        "eval/best": "best",
+    },
+    compile="hpcrl.actor_critic.actor:compile_kernels",
+    farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
+)

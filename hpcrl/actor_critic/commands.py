@@ -1,0 +1,99 @@
+"""The `eval` and `export` commands."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hpcrl.actor_critic import evaluation
+from hpcrl.actor_critic.agent import saved_model
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.games import spaces_of
+from hpcrl.actor_critic.model import Model
+from hpcrl.learning.optimiser import torch_device
+from hpcrl.runtime import launcher
+from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.progress import readable
+from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.spread import Spread, print_results
+from hpcrl.runtime.world import on_every_rank
+
+
+def evaluate(run: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, "actor_critic")
+    # Where it was trained says nothing about this machine.
+    config = over_saved(
+        ActorCriticConfig, saved.settings, {"run.device": "auto", "run.threads": None, **given}
+    )
+    spread = Spread(config.run)
+    seat, world = spread.seat, spread.world
+
+    def prepare() -> Model:
+        model = saved_model(saved, config, given, torch_device(seat.device, seat.threads))
+        model.spaces.require_same(spaces_of(config.env), source=run, fix="Check env.options.")
+        return model
+
+    model = on_every_rank(world, prepare, doing="loading the model")
+    count = evaluation.episode_count(config)
+
+    def play(share: range) -> Iterator[tuple[int, evaluation.Episode]]:
+        if not share:
+            return
+        # Vector environments count seeds up, so each rank takes a block. Together they are the same seeds.
+        before = sum(len(range(rank, count, world.size)) for rank in range(world.rank))
+        first, numbers = evaluation.first_seed(config, "eval") + before, iter(share)
+        games = evaluation.games_for(config, len(share), seat.threads)
+        seeds = range(first, first + len(share))
+        for ended in evaluation.play_episodes(model.greedy_actions, games, seeds, config.eval.max_steps):
+            yield from ((next(numbers), episode) for episode in ended)
+        games.close()
+
+    if episodes := spread.map(play, count, "episodes"):
+        summary = {"env": config.env.id, **evaluation.summarise(episodes)}
+        print_results(_table(summary), summary)
+
+
+def export(run: str, out: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, "actor_critic")
+    model = saved_model(
+        saved, over_saved(ActorCriticConfig, saved.settings, given), given, torch.device("cpu")
+    )
+    path = Path(out).expanduser()
+    if path.suffix != ".onnx":
+        raise UsageError(f"{out} does not end in .onnx. Give the file to write, such as model.onnx.")
+    if launcher.rank():
+        return
+    example, buffer = model.tensor(np.zeros((2, *model.spaces.observation.shape))), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # The newer exporter needs one more package.
+        torch.onnx.export(
+            model.network,
+            (example,),
+            buffer,  # type: ignore[arg-type]
+            input_names=["observations"],
+            output_names=["logits", "values"],
+            dynamic_axes={name: {0: "batch"} for name in ("observations", "logits", "values")},
+            opset_version=17,
+            dynamo=False,
+        )
+    try:
+        path.write_bytes(buffer.getvalue())
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror}.") from error
+    say(f"Wrote {out}: from a batch of {model.spaces} to logits and values.")
+
+
+def _table(summary: Mapping[str, Any]) -> list[list[Any]]:
+    shown = ["wins", "draws", "losses", "win_rate"] if "wins" in summary else ["mean_return"]
+    cells = {name.replace("_", " "): summary[name] for name in ("env", "episodes", *shown)}
+    if summary["low"] is not None:
+        cells["95% interval"] = f"{readable(summary['low'])} to {readable(summary['high'])}"
+    cells["mean length"] = summary["mean_length"]
+    if summary["cut_short"]:
+        cells["cut short"] = summary["cut_short"]
+    return [list(cells), list(cells.values())]

@@ -1,0 +1,86 @@
+"""The actor-critic's settings."""
+
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+
+
+class EnvSettings(Section):
+    id: str = setting(
+        "Strategy-v0",
+        "A gymnasium id with discrete actions; my_module:MyEnv-v0 imports your own.",
+        fixed=True,
+        min_length=1,
+    )
+    options: dict[str, Any] = setting({}, "Keywords for the environment: {opponent: hit_and_run}.")
+    curriculum: float = setting(
+        10.0, "Strategy game, in training: most decisions that a script plays first. It decays.", ge=0, le=100
+    )
+
+
+class ModelSettings(Section):
+    name: str = setting(
+        "auto", "auto, dense, grid, atari, elf_atari, elf_rts, or my_module:MyModel.", fixed=True
+    )
+
+
+class ActorSettings(Section):
+    games: int = setting(128, "Games that each actor steps together.", ge=1, le=2**20)
+    rollout: int = setting(5, "Steps of each game in a rollout.", ge=1, le=2**20)
+    greedy: bool = setting(False, "Take the likeliest action instead of drawing one.")
+    epsilon: float = setting(0.0, "The chance of a uniform action instead.", ge=0, le=1)
+    refresh: int = setting(1, "Updates between the weights that actors are sent.", ge=1)
+    max_lag: int = setting(2, "Most updates between playing a rollout and learning from it.", ge=0, le=1000)
+
+    @model_validator(mode="after")
+    def _lag_allows_refresh(self) -> Self:
+        if self.max_lag < self.refresh - 1:
+            raise ValueError(f"actor.refresh={self.refresh} needs actor.max_lag={self.refresh - 1} or more")
+        return self
+
+
+class TrainerSettings(Section):
+    count: int | None = setting(None, "Trainers; null is one a GPU, or without GPUs half the ranks.", ge=1)
+    rollouts: int | None = setting(
+        None, "Rollouts in each trainer's batch; null is one from each of its actors.", ge=1, le=2**20
+    )
+    combine: Literal["all_reduce", "average"] = setting(
+        "all_reduce", "Trainers sum their gradients, or step alone and average their models."
+    )
+    average_every: int = setting(1, "Updates between averages.", ge=1)
+
+
+class LearningSettings(Section):
+    method: str = setting("vtrace", "vtrace, capped (ELF's loss), or my_module:my_method.")
+    rate: float = setting(1e-3, "Adam's step size.", ge=0)
+    final_rate_share: float = setting(1.0, "The rate falls linearly to this share of itself.", ge=0, le=1)
+    adam_epsilon: float = setting(1e-3, "Added to the denominator of Adam's step.", gt=0)
+    max_gradient_norm: float | None = setting(None, "Longer gradients are scaled down to this.", gt=0)
+    discount: float = setting(0.99, "The discount of a step.", ge=0, le=1)
+    entropy_weight: float = setting(0.01, "The weight of the entropy bonus.", ge=0)
+    value_weight: float = setting(1.0, "The weight of the value loss.", ge=0)
+    rho_cap: float = setting(1.0, "vtrace: the cap on the ratios that weigh errors.", gt=0)
+    trace_cap: float = setting(1.0, "vtrace: the cap on the ratios that carry errors back.", ge=0)
+    ratio_cap: float = setting(10.0, "capped: the cap on the ratios that weigh advantages.", gt=0)
+    clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
+
+
+class EvalSettings(Section):
+    episodes: int | None = setting(
+        None, "Greedy episodes; null is 500 of the strategy game, 10 of Atari, else 100.", ge=1, le=10**7
+    )
+    max_steps: int = setting(27_000, "An episode that lasts this long is scored as it stands.", ge=1)
+    every_seconds: float = setting(5.0, "Time between the weights that the evaluator is offered.", gt=0)
+    last_seconds: float = setting(120.0, "Most time for evaluating a finished run's last weights.", ge=0)
+
+
+class ActorCriticConfig(Config):
+    run: RunSettings = RunSettings(dir="runs/actor_critic", steps=5_000_000)
+    env: EnvSettings = EnvSettings()
+    model: ModelSettings = ModelSettings()
+    actor: ActorSettings = ActorSettings()
+    trainer: TrainerSettings = TrainerSettings()
+    learning: LearningSettings = LearningSettings()
+    eval: EvalSettings = EvalSettings()

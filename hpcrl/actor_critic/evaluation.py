@@ -1,0 +1,93 @@
+"""Playing a fixed number of episodes, and what their results say."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.games import Games, is_strategy, make_games
+from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.envs.construction import is_atari
+from hpcrl.learning.statistics import Z_95, wilson_interval
+from hpcrl.runtime import seeds
+
+
+class Episode(NamedTuple):
+    total_reward: float
+    steps: int
+    outcome: int | None  # 1, 0 or -1, in games that report one.
+    cut_short: bool
+
+
+def episode_count(config: ActorCriticConfig) -> int:
+    return config.eval.episodes or (
+        500 if is_strategy(config.env) else 10 if is_atari(config.env.id) else 100
+    )
+
+
+def first_seed(config: ActorCriticConfig, purpose: str) -> int:
+    """The best model was chosen on the evaluator's seeds, so `eval` scores it on others."""
+    return int(seeds.stream(config.run.seed, purpose).integers(SEED_LIMIT // 2))
+
+
+def games_for(config: ActorCriticConfig, episodes: int, threads: int) -> Games:
+    """Return at most `actor.games`, in a number that leaves the last round about as full as the others."""
+    rounds = math.ceil(episodes / config.actor.games)
+    return make_games(config.env, math.ceil(episodes / rounds), threads=threads)
+
+
+def play_episodes(
+    choose: Callable[[NDArray[Any]], NDArray[np.int64]], games: Games, seeds: range, max_steps: int
+) -> Iterator[list[Episode]]:
+    """Play an episode for each seed, and after each step yield those that it ended.
+
+    They are played in rounds of one a game. Taking whichever ended first would favour the short ones.
+    """
+    count = games.num_envs
+    for first in seeds[::count]:
+        observations, _ = games.reset(seed=first)
+        playing, totals = np.arange(count) < seeds.stop - first, np.zeros(count)
+        actions = np.full(count, games.single_action_space.start)  # type: ignore[attr-defined]
+        for step in range(1, max_steps + 1):
+            actions[playing] = choose(observations[playing])
+            observations, rewards, terminated, truncated, info = games.step(actions)
+            totals += rewards
+            over = terminated | truncated
+            ended = np.flatnonzero(playing & (over | (step == max_steps)))
+            playing[ended] = False
+            yield [Episode(float(totals[game]), step, _outcome(info, game), not over[game]) for game in ended]
+            if not playing.any():
+                break
+
+
+def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """`score` is the win rate in games with outcomes, else the mean return. `low` to `high` is its 95%
+    interval, which for a return needs two episodes."""
+    count, totals = len(episodes), [episode.total_reward for episode in episodes]
+    mean = statistics.fmean(totals)
+    error = float(np.std(sorted(totals), ddof=1)) / math.sqrt(count) if count > 1 else None
+    summary = {
+        "episodes": count,
+        "mean_return": mean,
+        "standard_error": error,
+        "mean_length": statistics.fmean(episode.steps for episode in episodes),
+        "cut_short": sum(episode.cut_short for episode in episodes),
+    }
+    outcomes = [episode.outcome for episode in episodes]
+    if any(outcome is not None for outcome in outcomes):
+        wins, losses = outcomes.count(1), outcomes.count(-1)
+        low, high = wilson_interval(wins, count)
+        tally = {"wins": wins, "draws": count - wins - losses, "losses": losses, "win_rate": wins / count}
+        return summary | tally | {"score": wins / count, "low": low, "high": high}
+    if error is None:
+        return summary | {"score": mean, "low": None, "high": None}
+    return summary | {"score": mean, "low": mean - Z_95 * error, "high": mean + Z_95 * error}
+
+
+def _outcome(info: dict[str, Any], game: int) -> int | None:
+    reported = "outcome" in info and ("_outcome" not in info or info["_outcome"][game])
+    return int(info["outcome"][game]) if reported and info["outcome"][game] in (-1, 0, 1) else None

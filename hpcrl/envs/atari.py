@@ -2,10 +2,12 @@
 
 Every id of a game gives the same task (Mnih et al. 2015): the minimal action set, each action held for four
 frames, and as the observation the last four images [4, 84, 84] in uint8, oldest first. An image is the
-maximum of two consecutive frames, in grey.
+maximum of two consecutive frames, in grey. The images from before an episode began are black.
 """
 
 import re
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -26,6 +28,16 @@ def looks_like_atari(env_id: str) -> bool:
     return bool(re.search(r"(^|:)ALE/|NoFrameskip-v\d+$", env_id))
 
 
+def find_rom(game: str) -> tuple[ModuleType, Path]:
+    """Return ale-py and the file of a game that it can play. On any other, it would end the process."""
+    ale = import_extra("ale_py", "atari")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or every rank prints the emulator's banner.
+    rom = ale.roms.get_rom_path(game)
+    if not ale.ALEInterface.isSupportedROM(rom):
+        raise UsageError(f"the emulator cannot play {game} with one player. Choose another env.id.")
+    return ale, rom
+
+
 def make_games(
     game: str,
     count: int,
@@ -41,10 +53,7 @@ def make_games(
 
     Rewards are never clipped. `info` has `lives` and `episode_frame_number`.
     """
-    ale = import_extra("ale_py", "atari")
-    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or every rank prints the emulator's banner.
-    if not ale.ALEInterface.isSupportedROM(ale.roms.get_rom_path(game)):
-        raise UsageError(f"the emulator cannot play {game} with one player. Choose another env.id.")
+    find_rom(game)
     return import_extra("ale_py.vector_env", "atari").AtariVectorEnv(
         game,
         count,

@@ -1,0 +1,6 @@
+# The defaults: five processes of 15 samples, and a 4-16-2 network.
+run:
+  dir: runs/ncnes-cartpole
+  steps: 1e6
+env:
+  id: CartPole-v1

@@ -1,0 +1,7 @@
+# The paper's budget: 100 million frames, or 5,000 generations. Needs the atari extra.
+run:
+  dir: runs/ncnes-freeway
+  steps: 25e6
+  updates: 5000
+env:
+  id: ALE/Freeway-v5

@@ -1,0 +1,10 @@
+# The update and the defaults of the authors' code. Give it after a task's file. It barely learns CartPole.
+evolution:
+  update: reference
+  mean_rate: 0.2
+  deviation_rate: 0.1
+  diversity: 1e-5
+  initial_range: 10
+  initial_deviation: 2
+parallel:
+  mode: population

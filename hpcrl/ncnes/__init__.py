@@ -1,0 +1,1 @@
+"""Negatively correlated natural evolution strategies (Yang et al. 2021)."""

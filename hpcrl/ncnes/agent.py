@@ -1,0 +1,54 @@
+"""A trained policy for `hpcrl.load`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from hpcrl.envs.atari import OBSERVATION_SHAPE
+from hpcrl.ncnes import players, spaces
+from hpcrl.ncnes.atari_network import AtariNetwork
+from hpcrl.ncnes.config import NcnesConfig
+from hpcrl.ncnes.dense_network import DenseNetworks
+from hpcrl.ncnes.model import unpack_model
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.models import SavedModel
+from hpcrl.runtime.resolve import over_saved
+
+
+class NcnesAgent:
+    def __init__(self, saved: SavedModel) -> None:
+        self._settings = over_saved(NcnesConfig, saved.settings, {}).env
+        architecture, policy = unpack_model(saved.model)
+        self._inputs = architecture.inputs
+        self._encode = spaces.encoder(spaces.rebuild(architecture.observations))
+        self._decode = spaces.decoder(spaces.rebuild(architecture.actions))
+        self._network = (
+            AtariNetwork(architecture, policy)
+            if architecture.atari
+            else DenseNetworks(architecture, [policy])
+        )
+
+    def make_env(self) -> gymnasium.Env[Any, Any]:
+        return players.make_env(self._settings)
+
+    def reset(self) -> None:
+        """The policy has no memory, so there is nothing to forget."""
+
+    def act(self, observation: Any) -> Any:
+        inputs = self._encode(observation)
+        if len(inputs) != self._inputs:
+            raise UsageError(
+                f"the observation has {len(inputs):,} numbers, and the policy takes {self._inputs:,}. "
+                "Give it one observation from agent.make_env()."
+            )
+        if isinstance(self._network, AtariNetwork):
+            return int(self._network(inputs.reshape(OBSERVATION_SHAPE)).argmax())
+        return self._decode(self._network(inputs.astype(np.float32)[None]))[0]
+
+
+def load(saved: SavedModel, task: str | None) -> NcnesAgent:
+    trained_on = saved.settings["env"]["id"]
+    if task not in (None, trained_on):
+        raise UsageError(f"{saved.path} plays {trained_on} only, not {task}. Leave the task out.")
+    return NcnesAgent(saved)

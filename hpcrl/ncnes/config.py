@@ -1,0 +1,84 @@
+"""The settings of NCNES."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+
+PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
+MAX_REPEATS = 10
+
+
+class EnvSettings(Section):
+    id: str = setting(
+        "CartPole-v1", "A gymnasium id; my_module:MyEnv-v0 imports your own.", fixed=True, min_length=1
+    )
+    max_steps: int | None = setting(
+        None,
+        "Steps at which an episode is cut; null is the task's own limit, or else 27,000.",
+        ge=1,
+        le=10**8,
+    )
+
+
+class PolicySettings(Section):
+    hidden: tuple[PositiveInt, ...] = setting(
+        (16,), "Widths of the tanh layers; [] is a linear policy. Atari has its own network.", fixed=True
+    )
+    normalise_observations: bool = setting(
+        False, "Standardise inputs by all that training has seen. Not used on Atari.", fixed=True
+    )
+    reference_batch: int = setting(
+        128, "Atari observations that virtual batch normalisation measures.", fixed=True, ge=2, le=1024
+    )
+
+
+class EvolutionSettings(Section):
+    processes: int = setting(5, "Gaussian search processes (lambda).", fixed=True, ge=1, le=1000)
+    samples: int = setting(15, "Samples that each process draws in a generation (mu).", ge=2, le=10_000)
+    update: Literal["recommended", "reference"] = setting(
+        "recommended", "recommended has the exact Fisher terms; reference follows the authors' code."
+    )
+    mean_rate: float = setting(1.0, "Learning rate of the means.", ge=0, le=1e6)
+    deviation_rate: float = setting(0.2, "Learning rate of the standard deviations.", ge=0, le=1e6)
+    diversity: float = setting(1e-3, "Weight of the distance between processes (phi).", ge=0, le=1e3)
+    decay: bool = setting(True, "Both rates and the diversity fall to zero as the budget is spent.")
+    repeats: int = setting(1, "Episodes that a sample's fitness is the mean of.", ge=1, le=MAX_REPEATS)
+    grow_repeats: bool = setting(False, "Begin with one episode, and reach evolution.repeats at the end.")
+    initial_range: float | None = setting(
+        None, "Means start uniform within this; null is 10 on Atari, else 0.5.", ge=0, le=PARAMETER_LIMIT
+    )
+    initial_deviation: float | None = setting(
+        None, "Where standard deviations start; null is 2 on Atari, else 0.5.", ge=1e-8, le=1e8
+    )
+
+
+class TestSettings(Section):
+    episodes: int = setting(30, "Episodes in a test, which decides on the best model.", ge=1, le=100_000)
+    every: int = setting(3, "Generations between tests of the leading mean, and rows of curve.csv.", ge=1)
+
+
+class ParallelSettings(Section):
+    mode: Literal["individual", "population", "serial"] = setting(
+        "individual", "One queue for a generation; one process at a time; or one evaluator for everything."
+    )
+    batch: int = setting(128, "Most episodes that a rank plays side by side. Atari plays one.", ge=1)
+    shared_up_to: int = setting(16, "With more ranks than this, the coordinator's rank plays nothing.", ge=1)
+
+
+class NcnesConfig(Config):
+    run: RunSettings = RunSettings(dir="runs/ncnes", steps=1_000_000)
+    env: EnvSettings = EnvSettings()
+    policy: PolicySettings = PolicySettings()
+    evolution: EvolutionSettings = EvolutionSettings()
+    test: TestSettings = TestSettings()
+    parallel: ParallelSettings = ParallelSettings()
+
+
+class EvalSettings(Section):
+    episodes: int | None = setting(None, "Episodes to play; null is test.episodes.", ge=1, le=10**7)
+
+
+class EvalConfig(NcnesConfig):
+    eval: EvalSettings = EvalSettings()

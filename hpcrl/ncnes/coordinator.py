@@ -1,0 +1,221 @@
+"""The coordinator role: hand out each generation's episodes, collect the scores, and order the update.
+
+A generation is one round with one barrier. The tests that the last generation calls for join its queue.
+"""
+
+import itertools
+import time
+from collections.abc import Callable
+
+from hpcrl.ncnes import learning, rounds
+from hpcrl.ncnes.config import NcnesConfig
+from hpcrl.ncnes.messages import BEST, LEADING_MEAN, Change, Dismissal, Ready, Result, Task
+from hpcrl.ncnes.model import Array
+from hpcrl.ncnes.rounds import Round, WorkQueue
+from hpcrl.ncnes.standings import Standings
+from hpcrl.runtime import signals
+from hpcrl.runtime.budget import Counters
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.files import write_atomically
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop, Steps
+
+
+class Coordinator:
+    def __init__(self, job: Job, config: NcnesConfig) -> None:
+        self._job, self._config = job, config
+        self._players = rounds.players_among(config, job.count("evaluator"))
+        self._tickets = itertools.count()
+        self._ready: Ready
+        saved = next(iter(job.saved()), {})
+        self._generation: int = saved.get("generation", 0)
+        # Of finished generations. The job's own counters also have the episodes of the one under way.
+        self._totals: dict[str, int] = saved.get("totals", {"steps": 0, "frames": 0, "test_frames": 0})
+        self._standings = Standings(**saved.get("standings", {}))
+        self._progress: float = saved.get("progress", 0.0)
+        self._last_episodes: Tree = saved.get("last_episodes", {})
+        self._round = Round(**saved["round"]) if saved.get("round") else None
+        if self._round and saved["samples"] != config.evolution.samples:
+            self._totals["steps"] += int(self._round.training.steps.sum())
+            self._round = None
+
+    def run(self) -> Loop:
+        job = self._job
+        list(job.received(Result)), list(job.received(Ready))  # Left from before a resume in one process.
+        if self._config.evolution.diversity > learning.SAFE_DIVERSITY:
+            say(
+                f"warning: evolution.diversity above {learning.SAFE_DIVERSITY} tends to shrink the "
+                "deviations to nothing, since that also sets the processes apart."
+            )
+        self._write_curve()
+        yield from self._wait_until_ready()
+        while not job.stopping and not self._spent():
+            yield from self._run_generation()
+        if self._spent() or job.progress >= 1:
+            yield from self._close()
+        while not job.stopping:
+            yield IDLE
+        job.publish(Dismissal(), to=["evaluator"])
+
+    def state(self) -> Tree:
+        return {
+            "generation": self._generation,
+            "totals": self._totals,
+            "standings": vars(self._standings),
+            "progress": self._progress,
+            "samples": self._config.evolution.samples,
+            "round": vars(self._round) if self._round else {},
+            "last_episodes": self._last_episodes,
+        }
+
+    def _run_generation(self) -> Loop:
+        self._round = played = self._round or self._plan_generation()
+        if not (yield from self._play(played, "test", give_up=lambda: self._job.stopping)):
+            return
+        settings, training, tests = self._config.evolution, played.training, played.test_scores()
+        fitness = training.scores.reshape(settings.processes, settings.samples, -1).mean(axis=2)
+        adopted = self._standings.judge(tests)
+        if BEST in tests:
+            self._add_curve_row(tests[adopted or BEST], tests.get(LEADING_MEAN, tests[BEST]))
+        challenger = self._standings.find_challenger(fitness)
+        moments = training.moments.sum(axis=0)
+        began = time.monotonic()
+        yield from self._change(
+            Change(self._generation, adopted, challenger, fitness, self._progress, moments)
+        )
+        self._generation, self._round = self._generation + 1, None
+        self._totals["steps"] += int(training.steps.sum())
+        self._totals["frames"] += int(training.frames.sum())
+        self._last_episodes = {
+            "scores": training.scores,
+            "steps": training.steps,
+            "seconds": training.seconds,
+        }
+        self._count()
+        self._job.metrics.record(
+            fitness_mean=fitness.mean(),
+            fitness_max=fitness.max(),
+            best_score=self._standings.best_score,
+            deviation=self._ready.deviation,
+            distance=self._ready.distance,
+            repeats=len(training.scores) // fitness.size,
+            mean_rate=learning.scheduled_rates(settings, self._progress).mean,
+            frames=self._totals["frames"],
+            update_seconds=time.monotonic() - began,
+        )
+        self._job.metrics.end_row()
+
+    def _plan_generation(self) -> Round:
+        config = self._config
+        spent = Counters(self._totals["steps"], self._generation, self._job.counters.seconds)
+        self._progress = spent.progress(config.run)
+        due = self._generation % config.test.every == 0
+        tested = self._standings.candidates(self._generation, with_mean=due) + [BEST] * due
+        samples = range(config.evolution.processes * config.evolution.samples)
+        repeats = learning.scheduled_repeats(config.evolution, self._progress)
+        episodes = dict.fromkeys(tested, config.test.episodes) | dict.fromkeys(samples, repeats)
+        return Round.of(episodes, self._ready.watched)
+
+    def _close(self) -> Loop:
+        """Test the last candidates, and then the best model on seeds that had no part in choosing it."""
+        give_up, episodes = self._closing_limit(), self._config.test.episodes
+        tests: dict[int, Array] = {}
+        if candidates := self._standings.candidates(self._generation, with_mean=True):
+            played = Round.of(dict.fromkeys(candidates, episodes), self._ready.watched)
+            if not (yield from self._play(played, "test", give_up)):
+                return
+            tests = played.test_scores()
+            if adopted := self._standings.judge(tests):
+                if self._round:  # Its tests were of the old best model.
+                    self._round.done[self._round.subjects == BEST] = False
+                yield from self._change(Change(self._generation, adopted))
+        final = Round.of({BEST: episodes}, self._ready.watched)
+        if not (yield from self._play(final, "final", give_up)):
+            return
+        self._add_curve_row(final.scores, tests.get(LEADING_MEAN, final.scores))
+        self._job.metrics.record(final_score=final.scores.mean())
+        say(f"The best model scores {final.scores.mean():,.1f} over {episodes} episodes with fresh seeds.")
+        self._count(closed=True)
+
+    def _closing_limit(self) -> Callable[[], bool]:
+        """A signal ends the closing tests. Once run.minutes is over, they get a tenth of it more."""
+        job, run = self._job, self._config.run
+        grace = 60 * min(max((run.minutes or 0) / 10, 0.05), run.hang_minutes / 2)
+
+        def give_up() -> bool:
+            if not job.stopping:
+                return False
+            if signals.received or not run.minutes or job.progress < 1:
+                return True
+            if late := job.counters.seconds > 60 * run.minutes + grace:
+                say("run.minutes leaves no time for the closing tests, so best.h5 is the best tested so far.")
+            return late
+
+        return give_up
+
+    def _play(self, played: Round, stream: str, give_up: Callable[[], bool]) -> Steps[bool]:
+        """Have a round's remaining episodes played. Return whether all were."""
+        job, ticket = self._job, next(self._tickets)
+        stages = rounds.stages(self._config, played.subjects, played.done)
+        queue = WorkQueue(stages, self._players, self._ready.batch)
+        while not queue.finished:
+            if give_up():
+                return False
+            for player, rows in queue.assignments():
+                task = Task(
+                    ticket, self._generation, stream, rows, played.subjects[rows], played.repeats[rows]
+                )
+                job.send(task, "evaluator", player)
+            results = [result for result in job.received(Result) if result.ticket == ticket]
+            for result in results:
+                played.enter(result.rows, result.outcomes, result.seconds)
+                queue.release(result.evaluator)
+                tested = played.subjects[result.rows] < 0
+                self._totals["test_frames"] += int(result.outcomes["frames"][tested].sum())
+            if results:
+                self._count()
+                job.metrics.record(test_frames=self._totals["test_frames"])
+            else:
+                yield IDLE
+        return True
+
+    def _change(self, change: Change) -> Loop:
+        self._job.publish(change, to=["evaluator"])
+        yield from self._wait_until_ready()
+
+    def _wait_until_ready(self) -> Loop:
+        with self._job.unsaved():  # The population is ahead of this role's state, or half changed.
+            while (ready := next(self._job.received(Ready), None)) is None:
+                yield IDLE
+        self._ready = ready
+
+    def _spent(self) -> bool:
+        return Counters(self._totals["steps"], self._generation).progress(self._config.run) >= 1
+
+    def _count(self, *, closed: bool = False) -> None:
+        """Bring the job's counters up to date, but short of a budget until the closing tests are done."""
+        run, counters = self._config.run, self._job.counters
+        steps, updates = self._totals["steps"], self._generation
+        if self._round:
+            steps += int(self._round.steps[self._round.subjects >= 0].sum())
+        if not closed or not self._spent():
+            steps = min(steps, run.steps - 1) if run.steps else steps
+            updates = min(updates, run.updates - 1) if run.updates else updates
+        self._job.advance(steps=steps - counters.steps, updates=updates - counters.updates)
+
+    def _add_curve_row(self, best: Array, mean: Array) -> None:
+        row = self._standings.add_row(
+            best,
+            mean,
+            generation=self._generation,
+            steps=self._totals["steps"],
+            frames=self._totals["frames"],
+            deviation=self._ready.deviation,
+            distance=self._ready.distance,
+        )
+        self._job.metrics.record(**{name: row[name] for name in ("best_score", "test_mean", "mean_score")})
+        self._write_curve()
+
+    def _write_curve(self) -> None:
+        write_atomically(self._job.directory / "curve.csv", self._standings.curve_text().encode())

@@ -1,0 +1,65 @@
+"""The `eval` command."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.ncnes.config import EvalConfig
+from hpcrl.ncnes.model import unpack_model
+from hpcrl.ncnes.players import make_player
+from hpcrl.runtime import seeds
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.spread import Spread, print_results
+from hpcrl.runtime.world import Steps
+
+T = TypeVar("T")
+
+
+def evaluate(run: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, "ncnes")
+    config = over_saved(EvalConfig, saved.settings, given)
+    architecture, policy = unpack_model(saved.model)
+    player = make_player(config)
+    if player.architecture != architecture:
+        raise UsageError(f"{config.env.id} no longer has the spaces that {run} was trained on. Restore them.")
+
+    def play(numbers: range) -> Iterator[tuple[int, tuple[float, int]]]:
+        for start in range(0, len(numbers), player.batch):
+            batch = numbers[start : start + player.batch]
+            starts = [episode_seed(config.run.seed, number) for number in batch]
+            outcomes = without_pauses(player.play([policy] * len(batch), starts))
+            yield from zip(batch, zip(outcomes.scores, outcomes.steps, strict=True), strict=True)
+
+    results = Spread(config.run).map(play, config.eval.episodes or config.test.episodes, "episodes")
+    if results is None:
+        return
+    scores, lengths = np.transpose(results)
+    summary = {
+        "env": config.env.id,
+        "episodes": len(scores),
+        "mean": float(scores.mean()),
+        "standard_error": float(scores.std(ddof=1) / math.sqrt(len(scores))) if len(scores) > 1 else None,
+        "min": float(scores.min()),
+        "max": float(scores.max()),
+        "mean_length": float(lengths.mean()),
+    }
+    headings = [name.replace("_", " ") for name in summary]
+    print_results([headings, ["-" if value is None else value for value in summary.values()]], summary)
+
+
+def episode_seed(run_seed: int, number: int) -> int:
+    return int(seeds.stream(run_seed, "eval", number).integers(SEED_LIMIT))
+
+
+def without_pauses(steps: Steps[T]) -> T:
+    """Run work that yields only to let other roles have a turn, where there are none."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value

@@ -1,0 +1,72 @@
+"""The `export` command: a policy as an ONNX graph that needs nothing else, with its normalisation inside."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from hpcrl.envs.atari import OBSERVATION_SHAPE
+from hpcrl.learning.onnx_graph import Graph
+from hpcrl.ncnes import atari_network, dense_network, spaces
+from hpcrl.ncnes.config import NcnesConfig
+from hpcrl.ncnes.model import Architecture, Policy, unpack_model
+from hpcrl.runtime import launcher
+from hpcrl.runtime.errors import Fault, UsageError, say
+from hpcrl.runtime.files import write_atomically
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.resolve import over_saved
+
+
+def export(run: str, out: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, "ncnes")
+    over_saved(NcnesConfig, saved.settings, given)
+    path = Path(out).expanduser()
+    if path.suffix != ".onnx":
+        raise UsageError(f"{out} does not end in .onnx. Name the file to write, such as policy.onnx.")
+    if launcher.rank() == 0:
+        architecture, policy = unpack_model(saved.model)
+        try:
+            write_atomically(path, to_onnx(architecture, policy))
+        except (Fault, OSError) as error:
+            raise UsageError(f"{str(error).rstrip('.')}. Choose another place for {path.name}.") from error
+        say(f"Wrote {path}: {architecture}.")
+
+
+def to_onnx(architecture: Architecture, policy: Policy) -> bytes:
+    """The output is `action` for a box of real numbers, and otherwise the network's `scores`."""
+    graph = Graph()
+    outputs = (_add_atari if architecture.atari else _add_dense)(graph, architecture, policy)
+    shape: list[int | str] = ["batch", architecture.shapes()[-1][0][0]]
+    actions = spaces.rebuild(architecture.actions)
+    if not isinstance(actions, Box) or not np.issubdtype(actions.dtype, np.floating):
+        return graph.serialise({"scores": (outputs, shape)})
+    limits = *spaces.box_scaling(actions), actions.low.ravel(), actions.high.ravel()
+    centre, half_width, low, high = np.array(limits, np.float32)
+    scaled = graph.add("Add", graph.add("Mul", outputs, half_width), centre)
+    return graph.serialise({"action": (graph.add("Min", graph.add("Max", scaled, low), high), shape)})
+
+
+def _add_dense(graph: Graph, architecture: Architecture, policy: Policy) -> str:
+    signal = graph.input("observation", ["batch", architecture.inputs])
+    if architecture.normalised:
+        mean, inverse_deviation = dense_network.standardisation(policy.calibration)
+        limit = np.array(dense_network.INPUT_LIMIT, np.float32)
+        signal = graph.add("Mul", graph.add("Sub", signal, mean), inverse_deviation)
+        signal = graph.add("Clip", signal, np.array(-limit), limit)
+    *hidden, last = architecture.layers(policy.weights)
+    for layer in hidden:
+        signal = graph.add("Tanh", graph.add("Gemm", signal, *layer, transB=1))
+    return graph.add("Gemm", signal, *last, transB=1)
+
+
+def _add_atari(graph: Graph, architecture: Architecture, policy: Policy) -> str:
+    *convolutions, dense, head = atari_network.AtariNetwork(architecture, policy).layers
+    pixels = graph.input("observation", ["batch", *OBSERVATION_SHAPE], np.uint8)
+    scale = np.array(1 / 255, np.float32)
+    signal = graph.add("Mul", graph.add("CastLike", pixels, scale), scale)
+    for layer, stride in zip(convolutions, atari_network.STRIDES, strict=True):
+        signal = graph.add("Relu", graph.add("Conv", signal, *layer, strides=[stride, stride]))
+    signal = graph.add("Relu", graph.add("Gemm", graph.add("Flatten", signal), *dense, transB=1))
+    return graph.add("Gemm", signal, *head, transB=1)

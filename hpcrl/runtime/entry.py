@@ -3,11 +3,14 @@
 import os
 import pkgutil
 import sys
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
 from hpcrl.runtime import launcher, signals
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_USAGE, Fault, UsageError, say
+
+STARTED = time.monotonic()  # Within a few hundredths of a second of the process itself.
 
 
 def main(application: str) -> NoReturn:

@@ -74,6 +74,10 @@ class Job:
         """Return how many instances of a role there are."""
         return len(self._context.layout.ranks_of(role))
 
+    def device_of(self, role: str) -> str:
+        """Return the device of a role's first instance."""
+        return next(seat.device for seat in self._context.layout.seats if seat.role == role)
+
     @property
     def stopping(self) -> bool:
         """Ranks learn of a stop at different times, so a group must agree on it: `group.any(...)`."""

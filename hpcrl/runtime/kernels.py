@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,15 +16,29 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile with numba. Kernels release the interpreter's lock, so the watchdog can see one hang."""
     config: Any = numba.config
     default = config.CACHE_DIR
     config.CACHE_DIR = _cache_directory(Path(function.__code__.co_filename).parent)
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
     finally:
         config.CACHE_DIR = default
+
+
+def inlined_kernel(function: Function) -> Function:
+    """For a small kernel in a hot loop, where the call would cost more than the work."""
+    return kernel(function, forceinline=True)
+
+
+def interpreted(module: ModuleType) -> Any:
+    """Return a module's kernels as plain Python that calls plain Python: slow, but never compiled."""
+    names = dict(vars(module))
+    for name, value in vars(module).items():
+        if hasattr(value, "py_func"):
+            names[name] = FunctionType(value.py_func.__code__, names, name)
+    return SimpleNamespace(**names)
 
 
 @functools.cache
@@ -31,7 +46,7 @@ def _cache_directory(package: Path) -> str:
     """numba misses a change in a kernel that another file calls, so the directory is named for them all."""
     digest = hashlib.sha256()
     for path in sorted({*package.glob("*.py"), *(Path(__file__).parents[1] / "search").glob("*.py")}):
-        if b"@kernel" in (source := path.read_bytes()):
+        if b"runtime.kernels import" in (source := path.read_bytes()):
             digest.update(source)
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     directory = Path(os.path.expanduser(home), "hpcrl", f"{package.name}-{digest.hexdigest()[:16]}")

@@ -96,8 +96,8 @@ class Post:
     def relay(self) -> None:
         """Pass publications on. A slow rank gets the newest when it is ready, and misses those between."""
         for target, kind in list(self._to_relay):
-            if not self._wire.is_sending_to(target):
-                self._wire.send(target, self._to_relay.pop((target, kind)))
+            if not self._wire.is_sending((target, kind)):
+                self._wire.send(target, self._to_relay.pop((target, kind)), label=(target, kind))
 
     def state(self) -> Tree:
         """Return the undelivered messages of a run in one process."""

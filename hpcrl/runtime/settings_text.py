@@ -36,7 +36,7 @@ def read_file(model: type[BaseModel], path: Path) -> dict[str, Any]:
         where = f"{path}, line {line}"
         if key in values:
             raise UsageError(f"{where}: {key} is set twice. Keep one.")
-        values[key] = _value(key, node, _field(key, fields, where), where)
+        values[key] = _setting(key, node, _field(key, fields, where), where)
     return values
 
 
@@ -54,7 +54,7 @@ def read_words(model: type[BaseModel], words: Iterable[str]) -> dict[str, Any]:
             node: Node = ScalarNode(None, text)  # A path may hold '#', ': ' or brackets.
         else:
             node = _compose(text, word) or ScalarNode(None, "")
-        values[key] = _value(key, node, field, "the command line")
+        values[key] = _setting(key, node, field, "the command line")
     return values
 
 
@@ -144,6 +144,11 @@ def _takes(field: FieldInfo, kind: type) -> bool:
 
 def _choices(field: FieldInfo) -> list[str]:
     return [part for part in _annotations(field.annotation) if isinstance(part, str)]
+
+
+def _setting(key: str, node: Node, field: FieldInfo, where: str) -> Any:
+    value = _value(key, node, field, where)
+    return [value] if _takes(field, list) and isinstance(value, str | int | float) else value
 
 
 def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:

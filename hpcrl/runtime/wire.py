@@ -2,7 +2,7 @@
 
 import pickle
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from hpcrl.runtime.world import Backoff, Group
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Wire:
     def __init__(self, world: Group) -> None:
         self._world = world
-        self._sending: list[tuple[int, Request]] = []
+        self._sending: list[tuple[Hashable, Request]] = []
         self._receiving: dict[int, deque[tuple[bytearray, Request]]] = {}
         self._to_self: deque[Any] = deque()
 
@@ -22,16 +22,16 @@ class Wire:
     def transferring(self) -> bool:
         return bool(self._sending or self._receiving)
 
-    def is_sending_to(self, rank: int) -> bool:
-        return any(rank == target for target, _ in self._sending)
+    def is_sending(self, label: Hashable) -> bool:
+        return any(label == other for other, _ in self._sending)
 
-    def send(self, rank: int, packet: Any) -> None:
+    def send(self, rank: int, packet: Any, label: Hashable = None) -> None:
         if rank == self._world.rank:
             self._to_self.append(packet)
         else:
             assert self._world.communicator
             request = self._world.communicator.start_send(pickle.dumps(packet, protocol=5), rank)
-            self._sending.append((rank, request))
+            self._sending.append((label, request))
 
     def arrivals(self) -> Iterator[tuple[int, Any]]:
         """Move transfers along, and yield each packet that has arrived, with its source."""
@@ -41,7 +41,7 @@ class Wire:
         if not communicator:
             return
         if self._sending:  # Large messages stall unless their sender keeps testing them.
-            self._sending = [(rank, request) for rank, request in self._sending if not request.Test()]
+            self._sending = [(label, request) for label, request in self._sending if not request.Test()]
         # A probe that finds nothing also polls the network, so a second one may find something.
         while started := communicator.start_receive() or communicator.start_receive():
             source, data, request = started

@@ -45,14 +45,14 @@ class Backoff:
 
 
 def finish(steps: Steps[T]) -> T:
-    """Run a collective to its end, outside any role."""
+    """Run a collective, or any work that yields, to its end outside the rank's loop."""
     backoff = Backoff()
     while True:
         try:
-            next(steps)
+            if next(steps):
+                backoff.nap(transfer=False)
         except StopIteration as end:
             return end.value
-        backoff.nap(transfer=False)
 
 
 class Group:

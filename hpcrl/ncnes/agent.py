@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from hpcrl.envs.atari import OBSERVATION_SHAPE
-from hpcrl.ncnes import players, spaces
+from hpcrl.ncnes import episodes, spaces
 from hpcrl.ncnes.atari_network import AtariNetwork
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.dense_network import DenseNetworks
@@ -30,10 +30,11 @@ class NcnesAgent:
         )
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
-        return players.make_env(self._settings)
+        return episodes.make_env(self._settings)
 
     def reset(self) -> None:
-        """The policy has no memory, so there is nothing to forget."""
+        if isinstance(self._network, AtariNetwork):
+            self._network.reset()
 
     def act(self, observation: Any) -> Any:
         inputs = self._encode(observation)

@@ -36,5 +36,6 @@ APP = Application(
         "best_score": "best",
         "deviation": "deviation",
     },
+    compile="hpcrl.ncnes.players:compile_kernels",
     farewell="Try it: python -m hpcrl.ncnes eval {run}",
 )

@@ -52,6 +52,10 @@ class SeededAtari(gymnasium.Env[Pixels, int]):
         over = self._emulator.game_over(with_truncation=False)
         return self._observation, reward, over, not over and self._steps >= self._max_steps, self._info()
 
+    def close(self) -> None:
+        """Let go of ale-py's objects: it prints a long report on any that are alive at exit."""
+        self._emulator = self._snapshot = self._actions = self._noop = None
+
     def _hold(self, action: Any, frames: int) -> float:
         """Play some frames, and add the brighter of the last two to the observation."""
         emulator, reward = self._emulator, 0

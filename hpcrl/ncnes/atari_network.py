@@ -1,20 +1,19 @@
 """The Atari network, with virtual batch normalisation (Salimans et al. 2016) folded into its weights.
 
-An individual lives for one episode, so there is no time to build a graph for it. Here a layer is one copy of
-its patches and one BLAS product, and a rank needs neither torch nor onnxruntime.
+An individual lives for one episode, which leaves no time to build a graph for it in torch or onnxruntime.
 """
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from hpcrl.ncnes.atari_layers import Convolution, Dense
 from hpcrl.ncnes.model import Architecture, Array, Policy
 
 EPSILON = 1e-5
 STRIDES = 4, 2, 1
-CELL = STRIDES[
-    0
-]  # Cells of 4 x 4 pixels make the first layer 2 x 2 with stride 1, and its patches long runs.
+CELL = STRIDES[0]  # The first layer sees cells of 4 x 4 pixels as channels, and so is 2 x 2 with stride 1.
+SIDES = 21, 20, 9, 7, 1  # Of the image that enters each layer.
 
 
 def fold(
@@ -35,54 +34,42 @@ def fold(
 
 
 class AtariNetwork:
-    """One individual. `layers` has its folded weights and biases, in the shapes that torch and ONNX use."""
+    """One individual. `folded` has each layer's weights and bias, in the shapes that torch and ONNX use."""
 
     def __init__(self, architecture: Architecture, policy: Policy) -> None:
-        *convolutions, dense, head = architecture.layers(policy.weights)
-        self.layers: list[tuple[Array, Array]] = []
-        self._convolutions: list[_Convolution] = []
+        *body, (head, head_bias) = architecture.layers(policy.weights)
+        self.folded: list[tuple[Array, Array]] = []
         images: Iterable[Array] = map(_cells, policy.calibration)
-        for stride, (weights, bias, scale, shift) in zip(STRIDES, convolutions, strict=True):
-            plain = _Convolution(weights, bias, stride)
-            outputs = np.stack([plain(image) for image in images])
-            self.layers.append(fold(weights, bias, scale, shift, outputs.reshape(-1, len(bias))))
-            self._convolutions.append(_Convolution(*self.layers[-1], stride))
-            images = _relu(outputs)
-        weights, bias, scale, shift = dense
-        features = np.stack([_channels_first(image) for image in images])
-        self.layers += [fold(weights, bias, scale, shift, features @ weights.T + bias), (head[0], head[1])]
+        for depth, (weights, bias, scale, shift) in enumerate(body):
+            plain = _layer(depth, weights, bias)
+            images = np.stack([plain(image).copy() for image in images])
+            self.folded.append(fold(weights, bias, scale, shift, images.reshape(-1, len(bias))))
+        self.folded.append((head, head_bias))
+        self._layers = [_layer(depth, *layer) for depth, layer in enumerate(self.folded)]
 
     def __call__(self, observation: Array) -> Array:
         """Return a score for each action, from one uint8 observation [4, 84, 84]."""
-        image = _cells(observation)
-        for convolution in self._convolutions:
-            image = _relu(convolution(image))
-        (dense, dense_bias), (head, head_bias) = self.layers[-2:]
-        return head @ _relu(dense @ _channels_first(image) + dense_bias) + head_bias
+        signal = _cells(observation)
+        for layer in self._layers:
+            signal = layer(signal)
+        return signal
+
+    def reset(self) -> None:
+        """Call before each episode."""
+        for layer in self._layers:
+            if isinstance(layer, Convolution):
+                layer.forget()
 
 
-class _Convolution:
-    """Works on one square image [H, W, C]."""
-
-    def __init__(self, weights: Array, bias: Array, stride: int) -> None:
-        outputs, inputs, size, _ = weights.shape
-        if stride == CELL:
-            size, stride = size // CELL, 1
-            by_patch = weights.reshape(outputs, inputs, size, CELL, size, CELL).transpose(2, 4, 1, 3, 5, 0)
-        else:
-            by_patch = weights.transpose(2, 3, 1, 0)
-        self._matrix = np.ascontiguousarray(by_patch).reshape(-1, outputs)
-        self._bias, self._size, self._stride = bias, size, stride
-
-    def __call__(self, image: Array) -> Array:
-        size, stride = self._size, self._stride
-        side = (len(image) - size) // stride + 1
-        row, column, item = image.strides
-        shape, strides = (side, side, size, size * image.shape[2]), (stride * row, stride * column, row, item)
-        patches = np.ndarray(shape, image.dtype, image, strides=strides).reshape(side * side, -1)
-        outputs = patches @ self._matrix
-        outputs += self._bias
-        return outputs.reshape(side, side, -1)
+def _layer(depth: int, weights: Array, bias: Array) -> Convolution | Dense:
+    """Rearrange the weights [out, in, ...] of the layer at a depth for images with their channels last."""
+    outputs, side = len(weights), SIDES[depth]
+    if depth == 0:
+        by_cell = weights.reshape(outputs, -1, 2, CELL, 2, CELL).transpose(2, 4, 1, 3, 5, 0)
+        return Convolution(by_cell.reshape(2, 2, -1, outputs), bias, side=side, stride=1)
+    if depth < len(STRIDES):
+        return Convolution(weights.transpose(2, 3, 1, 0), bias, side=side, stride=STRIDES[depth])
+    return Dense(weights.reshape(outputs, -1, side, side).transpose(2, 3, 1, 0), bias)
 
 
 def _cells(observation: Array) -> Array:
@@ -92,11 +79,3 @@ def _cells(observation: Array) -> Array:
     cells = np.ascontiguousarray(runs.transpose(1, 3, 0, 2)).view(np.uint8).astype(np.float32)
     cells *= np.float32(1 / 255)
     return cells.reshape(side, side, -1)
-
-
-def _channels_first(image: Array) -> Array:
-    return image.transpose(2, 0, 1).ravel()
-
-
-def _relu(values: Array) -> Array:
-    return np.maximum(values, 0, out=values)

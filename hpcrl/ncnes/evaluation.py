@@ -36,6 +36,7 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
             yield from zip(batch, zip(outcomes.scores, outcomes.steps, strict=True), strict=True)
 
     results = Spread(config.run).map(play, config.eval.episodes or config.test.episodes, "episodes")
+    player.close()
     if results is None:
         return
     scores, lengths = np.transpose(results)

@@ -47,6 +47,7 @@ class Evaluator:
             for task in job.received(Task):
                 playing = self._play(task)
             yield next(playing, IDLE) if playing else IDLE
+        self._player.close()
 
     def state(self) -> Tree:
         if self._job.index:

@@ -62,7 +62,7 @@ def _add_dense(graph: Graph, architecture: Architecture, policy: Policy) -> str:
 
 
 def _add_atari(graph: Graph, architecture: Architecture, policy: Policy) -> str:
-    *convolutions, dense, head = atari_network.AtariNetwork(architecture, policy).layers
+    *convolutions, dense, head = atari_network.AtariNetwork(architecture, policy).folded
     pixels = graph.input("observation", ["batch", *OBSERVATION_SHAPE], np.uint8)
     scale = np.array(1 / 255, np.float32)
     signal = graph.add("Mul", graph.add("CastLike", pixels, scale), scale)

@@ -5,6 +5,7 @@ python -m tests.benchmarks.ncnes_task configs/ncnes/beamrider.yaml --minutes 30
 """
 
 import argparse
+import contextlib
 import itertools
 import os
 import tempfile
@@ -83,7 +84,7 @@ def main():
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     root = Path(tempfile.mkdtemp(prefix="ncnes-"))
-    with machine_to_ourselves():
+    with machine_to_ourselves() if options.minutes else contextlib.nullcontext():  # Only minutes are timed.
         rows = [row for seed in options.seeds for row in train(options, seed, root / f"seed{seed}")]
     env = hpcrl.load(root / f"seed{options.seeds[0]}").make_env()
     for name, scores in baselines(env, [episode_seed(0, number) for number in range(options.episodes)]):

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from hpcrl.envs import atari, construction
+from hpcrl.runtime.errors import UsageError
+
+ale_py = pytest.importorskip("ale_py")
+
+
+def test_every_form_of_id_names_its_rom():
+    ids = "ALE/BeamRider-v5", "ale_py:ALE/BeamRider-v5", "BeamRiderNoFrameskip-v4", "CartPole-v1"
+    assert [construction.atari_game(env_id) for env_id in ids] == ["beam_rider"] * 3 + [None]
+
+
+def test_rewards_are_the_emulators_own():
+    """Holding FIRE in Space Invaders scores 5 or more for each hit, which clipping would turn into 1."""
+    emulator = ale_py.ALEInterface()
+    emulator.setFloat("repeat_action_probability", 0.0)
+    emulator.loadROM(ale_py.roms.get_rom_path("space_invaders"))
+    expected = sum(emulator.act(ale_py.Action.FIRE) for _ in range(4 * 150))
+    games = construction.make_vector_env("ALE/SpaceInvaders-v5", 1, noop_max=0)
+    games.reset(seed=0)
+    rewards = [games.step(np.array([1]))[1][0] for _ in range(150)]
+    assert sum(rewards) == expected and max(rewards) >= 5
+
+
+def test_one_game_is_a_game_of_the_vector_and_ends_at_its_cap():
+    env = construction.make_env("ALE/Pong-v5", max_frames=100)
+    games = construction.make_vector_env("ALE/Pong-v5", 1, max_frames=100)
+    observation, info = env.reset(seed=4)
+    np.testing.assert_array_equal(observation, games.reset(seed=4)[0][0])
+    truncated = False
+    while not truncated:
+        assert info["episode_frame_number"] < 100 + 30  # The no-ops at the start are not counted.
+        observation, _, _, truncated, info = env.step(2)
+        np.testing.assert_array_equal(observation, games.step(np.array([2]))[0][0])
+    assert env.observation_space.contains(observation) and observation.shape == atari.OBSERVATION_SHAPE
+
+
+def test_a_game_for_two_players_is_refused():
+    with pytest.raises(UsageError, match="cannot play combat"):
+        atari.make_games("combat", 1)

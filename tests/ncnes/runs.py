@@ -1,0 +1,23 @@
+"""Training through the real command, and reading what it leaves."""
+
+import numpy as np
+
+from hpcrl.runtime import storage
+from tests import launch
+
+
+def train(directory, *settings, **options):
+    return launch.run("hpcrl.ncnes", f"run.dir={directory}", *settings, **options)
+
+
+def last_states(directory):
+    roles = storage.read(launch.checkpoints(directory)[-1])["roles"]
+    return roles["coordinator"]["0"], roles["evaluator"]["0"]
+
+
+def outcome(directory):
+    """Return all that a run has learned and reported, as bytes."""
+    coordinator, evaluator = last_states(directory)
+    arrays = evaluator["population"] | {"best.h5": storage.read(directory / "best.h5")["model"]["weights"]}
+    files = {"curve": (directory / "curve.csv").read_bytes(), "totals": coordinator["totals"]}
+    return {name: np.asarray(array).tobytes() for name, array in arrays.items()} | files

@@ -1,0 +1,123 @@
+import csv
+
+import gymnasium
+import numpy as np
+import pytest
+
+import hpcrl
+from hpcrl.learning.onnx_graph import cpu_session
+from hpcrl.ncnes import learning
+from hpcrl.ncnes.config import NcnesConfig
+from hpcrl.ncnes.evaluation import episode_seed
+from hpcrl.runtime import resolve
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.models import read_model
+from tests import launch
+from tests.benchmarks.ncnes_task import episode_scores
+from tests.ncnes.runs import last_states, train
+
+SHORT = "env.max_steps=100", "run.updates=12", "test.episodes=5"
+ZERO_RATES = "evolution.mean_rate=0", "evolution.deviation_rate=0"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("ncnes")
+    train(directory, *SHORT)
+    return directory
+
+
+def plain_scores(model, seeds):
+    return episode_scores(gymnasium.make("CartPole-v1", max_episode_steps=100), hpcrl.load(model).act, seeds)
+
+
+def test_a_mean_learns_to_balance_and_a_control_does_not(trained, tmp_path):
+    train(tmp_path, *SHORT, *ZERO_RATES)
+    learned, control = (
+        np.mean(plain_scores(launch.checkpoints(d)[-1], range(20))) for d in (trained, tmp_path)
+    )
+    assert learned >= 90 and control < 60
+
+
+def test_diversity_sets_the_processes_further_apart(tmp_path):
+    distances = []
+    for weight in (0, 0.01):
+        settings = "env.max_steps=15", "evolution.samples=6", "run.updates=30", "test.episodes=1"
+        train(tmp_path / str(weight), *settings, f"evolution.diversity={weight}")
+        population = last_states(tmp_path / str(weight))[1]["population"]
+        distances.append(learning.total_distance(population["mean"], population["deviation"]))
+    assert distances[1] > 1.1 * distances[0]
+
+
+def test_the_curve_has_a_row_for_each_test_and_the_best_never_falls(trained):
+    rows = list(csv.DictReader((trained / "curve.csv").read_text().splitlines()))
+    assert [row["generation"] for row in rows] == ["0", "3", "6", "9", "12"]
+    best = [float(row["best_score"]) for row in rows]
+    assert best == sorted(best) and best[0] < best[-1]
+    assert all(float(row["mean_score"]) <= float(row["best_score"]) for row in rows)
+    last = launch.metrics(trained)[-1]
+    assert (int(rows[-1]["steps"]), float(rows[-1]["test_mean"])) == (last["steps"], last["final_score"])
+
+
+def test_eval_reports_what_the_agent_scores_in_a_plain_loop(trained):
+    result = launch.run("hpcrl.ncnes", "eval", trained, "eval.episodes=5", "env.max_steps=500", ranks=2)
+    seeds = [episode_seed(0, number) for number in range(5)]
+    scores = episode_scores(gymnasium.make("CartPole-v1"), hpcrl.load(trained).act, seeds)
+    summary = launch.last_json(result)
+    assert [summary[key] for key in ("mean", "min", "max")] == [np.mean(scores), min(scores), max(scores)]
+
+
+def test_the_export_chooses_the_agents_actions(trained, tmp_path):
+    launch.run("hpcrl.ncnes", "export", trained, tmp_path / "policy.onnx")
+    observations = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    (scores,) = cpu_session((tmp_path / "policy.onnx").read_bytes(), 1).run(
+        None, {"observation": observations}
+    )
+    actions = list(map(hpcrl.load(trained).act, observations))
+    assert scores.argmax(axis=1).tolist() == actions and set(actions) == {0, 1}
+
+
+def test_the_agent_refuses_another_task_and_a_wrong_observation(trained):
+    with pytest.raises(UsageError, match="plays CartPole-v1 only"):
+        hpcrl.load(trained, task="Acrobot-v1")
+    with pytest.raises(UsageError, match="the policy takes 4"):
+        hpcrl.load(trained).act(np.zeros(6))
+
+
+def test_a_run_starts_from_saved_weights_that_fit(trained, tmp_path):
+    settings = f"run.init_from={trained}", "env.max_steps=10", "run.updates=1", *ZERO_RATES
+    refused = train(tmp_path / "run", *settings, "policy.hidden=[]", expect=2)
+    assert "holds a 4-16-2 network" in refused.stderr and not (tmp_path / "run").exists()
+    train(tmp_path / "run", *settings)
+    means = last_states(tmp_path / "run")[1]["population"]["mean"]
+    np.testing.assert_array_equal(means, [read_model(trained).model["weights"]] * 5)
+
+
+def test_a_budget_of_minutes_ends_a_run_with_the_reference_update(tmp_path):
+    settings = (
+        "configs/ncnes/reference.yaml",
+        "run.steps=null",
+        "run.minutes=0.005",
+        "evolution.diversity=0.1",
+    )
+    result = train(tmp_path, *settings)
+    assert "Finished" in result.stderr and "warning: evolution.diversity" in result.stderr
+    assert np.abs(read_model(tmp_path).model["weights"]).max() > 5
+
+
+@pytest.mark.parametrize(
+    ("task", "ranks", "message"),
+    [
+        ("Unscorable", 1, "Unscorable-v0 gave a score of nan in the episode that began with reset(seed="),
+        ("Raising", 2, "Raising-v0 raised ZeroDivisionError: the pole is too short"),
+    ],
+)
+def test_a_broken_environment_gives_one_clear_error(tmp_path, task, ranks, message):
+    result = train(tmp_path, f"env.id=tests.ncnes.tasks:{task}-v0", ranks=ranks, expect=1)
+    (error,) = [line for line in result.stderr.splitlines() if line.startswith("error:")]
+    assert message in error and "(evaluator)" in error
+
+
+@pytest.mark.parametrize("path", sorted(launch.ROOT.glob("configs/ncnes/*.yaml")), ids=lambda path: path.stem)
+def test_shipped_configs_are_valid_and_change_something(path):
+    assert resolve.build(NcnesConfig, resolve.given_values(NcnesConfig, [str(path)])) != NcnesConfig()

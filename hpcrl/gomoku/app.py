@@ -1,0 +1,70 @@
+"""Gomoku as the runtime sees it: roles, their ranks, and commands."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hpcrl.gomoku.commands.options import COMMANDS
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.runtime.application import Application, RoleKind
+
+if TYPE_CHECKING:
+    from hpcrl.runtime.hardware import Hardware
+
+OWN_RANKS_FROM = 8  # With fewer ranks, a core for the evaluator or the monitor alone would mostly idle.
+EVALUATIONS_PER_SAMPLE = 3.5  # Training on a position costs a CPU about this many evaluations.
+CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the default number of trainers.
+
+
+def plan(config: GomokuConfig, hardware: Sequence["Hardware"]) -> dict[str, list[int]]:
+    from hpcrl.runtime.placement import gpu_ranks_first
+
+    order = gpu_ranks_first(hardware)
+    apart = len(order) >= OWN_RANKS_FROM
+    count = min(config.trainer.ranks or _trainers_needed(config, hardware), len(order) - 3 * apart)
+    trainers, rest = order[:count], order[count:] or order[::-1]
+    if apart:
+        # The monitor needs no GPU, so it takes the first rank that has none, if there is one.
+        monitor = next((rank for rank in rest[1:] if not hardware[rank].gpus), rest[1])
+        workers = [rank for rank in rest[1:] if rank != monitor]
+    else:
+        # Trainers that reduce together must not wait for a worker's turn on their rank.
+        monitor, workers = rest[min(1, len(rest) - 1)], order if count == 1 else rest
+    return {"trainer": trainers, "evaluator": rest[:1], "monitor": [monitor], "selfplay": sorted(workers)}
+
+
+def _trainers_needed(config: GomokuConfig, hardware: Sequence["Hardware"]) -> int:
+    """Give training the share of the machine that the ratio of learning to playing asks for."""
+    learning = config.replay.reuse * EVALUATIONS_PER_SAMPLE
+    share = learning / (learning + config.search.simulations)
+    cores = sum(rank.cores for rank in hardware)
+    gpus = len({gpu for rank in hardware for gpu in rank.gpus})
+    if gpus and config.run.role_devices.get("trainer", config.run.device) != "cpu":
+        ranks_with_gpus = sum(bool(rank.gpus) for rank in hardware)
+        return max(1, min(gpus, ranks_with_gpus, round(share * (gpus + cores / CORES_PER_GPU))))
+    return max(1, math.floor(share * min(cores, len(hardware)) + 0.25))
+
+
+APP = Application(
+    name="gomoku",
+    summary="AlphaZero for Gomoku: self-play workers, trainers, an evaluator and a monitor.",
+    config=GomokuConfig,
+    roles=(
+        RoleKind("trainer", "hpcrl.gomoku.roles.trainer:Trainer", gpu="first", together=True),
+        RoleKind("evaluator", "hpcrl.gomoku.roles.evaluator:Evaluator", gpu="first"),
+        RoleKind("monitor", "hpcrl.gomoku.roles.monitor:Monitor"),
+        RoleKind("selfplay", "hpcrl.gomoku.roles.worker:Worker", gpu="shared", filler=True, expendable=True),
+    ),
+    plan=plan,
+    commands=COMMANDS,
+    shown={
+        "games": "games",
+        "steps_per_second": "moves/s",
+        "policy_loss": "policy loss",
+        "value_loss": "value loss",
+        "promotions": "promotions",
+        "monitor/result": "monitor",
+    },
+    compile="hpcrl.gomoku.warmup:compile_kernels",
+    farewell="To play against it: python -m hpcrl.gomoku play {run}",
+)

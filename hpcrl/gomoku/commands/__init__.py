@@ -1,0 +1,1 @@
+"""What `python -m hpcrl.gomoku` does with a trained model, a module for each command."""

@@ -1,0 +1,174 @@
+"""`eval` and `match`: games from paired openings, spread over the ranks."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, GamesConfig, MatchConfig
+from hpcrl.gomoku.game import Game, rules_of
+from hpcrl.gomoku.gomocup.outsider import OutsideEngine
+from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.match import Tally, play_out, random_opening
+from hpcrl.gomoku.players import NetworkPlayer, Player, RolloutPlayer
+from hpcrl.gomoku.records.files import check_destination, read_records, write_records
+from hpcrl.gomoku.records.record import BrokenRecord, Record
+from hpcrl.gomoku.thinking import TimedPlayer
+from hpcrl.gomoku.trained import playing_config
+from hpcrl.gomoku.warmup import compile_kernels
+from hpcrl.gomoku.weights import random_weights
+from hpcrl.learning.statistics import elo, wilson_interval
+from hpcrl.runtime import resolve, seeds
+from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.spread import Spread, print_results
+from hpcrl.runtime.world import on_every_rank, on_one_rank
+
+MAX_PLAYOUTS = 1_000_000
+ENGINE_MOVE_MS = 1000
+
+
+def evaluate(run: str, given: Mapping[str, Any]) -> None:
+    config = playing_config(EvalConfig, read_model(run, "gomoku"), given)
+    contest = Contest(config, given, [run, *config.opponents])
+    played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
+    if contest.speaks:
+        results = [_summary(name, records) for name, records in zip(config.opponents, played, strict=True)]
+        score = sum(result["score"] for result in results) / len(results)
+        print_results(_table(results), {"app": "gomoku", "score": score, "opponents": results})
+
+
+def match(first: str, second: str, given: Mapping[str, Any]) -> None:
+    model = next((name for name in (first, second) if not _is_built_in(name)), None)
+    if model:
+        config = playing_config(MatchConfig, read_model(model, "gomoku"), given)
+    else:
+        config = resolve.build(MatchConfig, given)
+    contest = Contest(config, given, [first, second])
+    place = config.out or time.strftime("match-%Y%m%d-%H%M%S.sgf")
+    out = on_one_rank(contest.spread.world, 0, lambda: check_destination(place, config.games), doing="match")
+    records = contest.play(0, 1)
+    if contest.speaks:
+        result = _summary(second, records)
+        print_results(_table([result]), {"player": first, **result, "records": str(out)})
+        write_records(out, records)
+        say(f"The games are in {out}.")
+
+
+class Contest:
+    def __init__(self, config: GamesConfig, given: Mapping[str, Any], names: Sequence[str]) -> None:
+        self._config, self._given, self._names = config, given, names
+        self._rules = rules_of(config.board)
+        self.spread = Spread(config.run)
+        self.speaks = self.spread.world.rank == 0
+        world = self.spread.world
+        self._players = on_every_rank(world, lambda: [self._player(name) for name in names], doing="players")
+        on_one_rank(world, 0, lambda: compile_kernels(config), doing="compiling")  # Off the players' clocks.
+        on_every_rank(world, lambda: compile_kernels(config), doing="compiling")
+        self._openings = on_one_rank(world, 0, self._read_openings, doing="openings")
+
+    def play(self, first: int, second: int) -> list[Record]:
+        """Return the games, on rank 0. `first` has black in the even ones. They depend on no rank count."""
+        seed = self._config.run.seed
+
+        def work(numbers: range) -> Iterator[tuple[int, Record]]:
+            for number in numbers:
+                pair = number // 2
+                if self._openings:
+                    game = Game(self._rules, self._openings[pair % len(self._openings)])
+                else:
+                    game = Game(self._rules, random_opening(self._rules, seeds.stream(seed, "opening", pair)))
+                black, white = (second, first) if number % 2 else (first, second)
+                forfeit = play_out(
+                    game, self._players[black], self._players[white], seeds.stream(seed, "game", number)
+                )
+                if forfeit:
+                    say(f"game {number + 1} is forfeited: {forfeit}.")
+                yield number, Record.of(game, self._names[black], self._names[white], forfeit)
+
+        with contextlib.ExitStack() as cleanup:
+            for player in self._players:
+                if isinstance(player, OutsideEngine):
+                    cleanup.callback(player.close)
+            return self.spread.map(work, self._config.games, "games") or []
+
+    def _player(self, name: str) -> Player:
+        config, seat = self._config, self.spread.seat
+        kind, _, detail = name.partition(":") if _is_built_in(name) else ("run", "", "")
+        if kind == "rollout":
+            playouts = detail.replace("_", "")
+            if not (playouts.isascii() and playouts.isdigit() and 1 <= int(playouts[:12]) <= MAX_PLAYOUTS):
+                raise UsageError(f"{name} needs from 1 to {MAX_PLAYOUTS:,} playouts, as in rollout:1000.")
+            return RolloutPlayer(int(playouts))
+        if kind == "engine":
+            move_ms = ENGINE_MOVE_MS if config.move_ms is None else config.move_ms
+            return OutsideEngine(
+                detail, move_ms=move_ms, overtime_ms=config.overtime_ms, start_seconds=config.start_seconds
+            )
+        if kind == "untrained":
+            weights, search = random_weights(config.network, config.run.seed), config.search
+        elif not os.path.exists(os.path.expanduser(name)):
+            raise UsageError(f"{name} does not exist. A player is {PLAYERS}.")
+        else:
+            saved = read_model(name, "gomoku")
+            weights, search = saved.model["weights"], playing_config(type(config), saved, self._given).search
+        network = inference_for(
+            weights, seat.device, config.run.threads or 1
+        )  # One position gains nothing from more.
+        return (
+            NetworkPlayer(network, search)
+            if config.move_ms is None
+            else TimedPlayer(network, search, config.move_ms / 1000)
+        )
+
+    def _read_openings(self) -> list[list[int]]:
+        board, openings = self._config.board, []
+        for record in read_records(self._config.openings, board.size) if self._config.openings else ():
+            game = record.replay(board.rule, board.connect)
+            if game.rules != self._rules or game.outcome is not None:
+                line = record.lines[0] if record.lines else 1
+                raise BrokenRecord(record.source, line, "this opening is over, or for another board or rule")
+            openings.append(game.moves)
+        return openings
+
+
+def _is_built_in(name: str) -> bool:
+    return name.partition(":")[0] in ("untrained", "rollout", "engine") and not os.path.exists(name)
+
+
+def _summary(opponent: str, records: Sequence[Record]) -> dict[str, Any]:
+    """The interval treats games as independent. Pairing and draws only lessen the spread, so it is safe."""
+    tally = Tally.of(
+        (record.outcome or 0) * (-1 if number % 2 else 1) for number, record in enumerate(records)
+    )
+    low, high = wilson_interval(tally.score * tally.games, tally.games)
+    ratings = [
+        round(rating) if math.isfinite(rating := elo(round(score, 9))) else None
+        for score in (tally.score, low, high)
+    ]
+    return {
+        "opponent": opponent,
+        "games": tally.games,
+        **vars(tally),
+        "forfeits": sum(bool(record.comment) for record in records),
+        "score": tally.score,
+        "score_interval": [low, high],
+        "elo": ratings[0],
+        "elo_interval": ratings[1:],
+    }
+
+
+def _table(results: Sequence[dict[str, Any]]) -> list[list[Any]]:
+    rows: list[list[Any]] = [
+        ["opponent", "wins", "draws", "losses", "score", "95% interval", "Elo", "95% interval"]
+    ]
+    for result in results:
+        scores = [result["score"], *result["score_interval"]]
+        rating, low, high = (f"{elo(round(score, 9)):+.0f}" for score in scores)
+        counts = [result[name] for name in ("opponent", "wins", "draws", "losses")]
+        rows.append(
+            [*counts, f"{scores[0]:.1%}", f"{scores[1]:.0%} to {scores[2]:.0%}", rating, f"{low} to {high}"]
+        )
+    return rows

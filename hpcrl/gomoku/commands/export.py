@@ -1,0 +1,52 @@
+"""`export` and `games`: a run's network and its self-play archive, in formats that other tools read."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcrl.gomoku.commands.options import ArchiveConfig
+from hpcrl.gomoku.records.files import check_destination, write_records
+from hpcrl.gomoku.records.record import Record
+from hpcrl.gomoku.trained import playing_config
+from hpcrl.gomoku.weights import to_onnx
+from hpcrl.runtime import storage
+from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.files import write_atomically
+from hpcrl.runtime.models import read_model
+
+
+def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:
+    if not out.lower().endswith(".onnx"):
+        raise UsageError(f"{out} must end in .onnx.")
+    write_atomically(Path(out).expanduser(), to_onnx(read_model(run, "gomoku").model["weights"]))
+    say(
+        f"Wrote {out}: planes [batch, C, height, width] in; logits [batch, points], value [batch] out."
+    )
+
+
+def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:
+    config = playing_config(ArchiveConfig, read_model(run, "gomoku"), given)
+    records = deque(archived_games(Path(run).expanduser()), maxlen=config.last)
+    if not records:
+        raise UsageError(
+            f"{run} has no archive. Give a run directory that has finished a game and a checkpoint."
+        )
+    write_records(check_destination(out, len(records)), records)
+    say(f"Wrote {len(records):,} games to {out}.")
+
+
+def archived_games(run: Path) -> Iterator[Record]:
+    """Yield every game that reached a trainer, by checkpoint and then by trainer."""
+    for path in sorted(run.glob("archive/*.h5")):
+        chunk = storage.read(path)
+        size, rule = chunk["board"]["size"], chunk["board"]["rule"]
+        points = [(x, y) for y in range(size) for x in range(size)]
+        for moves, outcome in zip(
+            np.split(chunk["moves"], np.cumsum(chunk["lengths"])[:-1]), chunk["outcomes"], strict=True
+        ):
+            yield Record(
+                size, size, tuple(points[move] for move in moves), rule, "hpcrl", "hpcrl", int(outcome)
+            )

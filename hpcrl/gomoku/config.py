@@ -1,0 +1,114 @@
+"""Gomoku's settings. The defaults are the recipe that learns in minutes on a CPU."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+
+SMALLEST_BOARD, LARGEST_BOARD = 5, 22
+PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is given again.
+
+RuleName = Literal["freestyle", "standard", "renju"]
+
+
+class Board(Section):
+    size: int = setting(11, "Points along each side.", fixed=True, ge=SMALLEST_BOARD, le=LARGEST_BOARD)
+    connect: int = setting(5, "Stones in a row that win.", fixed=True, ge=3)
+    rule: RuleName = setting("freestyle", "What wins, and what is forbidden.", fixed=True)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.connect > self.size:
+            raise ValueError(f"board.connect={self.connect} does not fit on board.size={self.size}")
+        if self.rule == "renju" and self.connect != 5:
+            raise ValueError("board.rule=renju needs board.connect=5")
+        return self
+
+
+class Network(Section):
+    blocks: int = setting(2, "Residual blocks.", fixed=True, ge=1, le=64)
+    channels: int = setting(32, "Channels of each convolution.", fixed=True, ge=1, le=512)
+    history: int = setting(1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=8)
+
+
+class Search(Section):
+    simulations: int = setting(16, "Simulations for each move.", ge=1, le=1_000_000)
+    method: Literal["gumbel", "puct"] = setting("gumbel", "How the tree chooses moves.")
+    considered: int = setting(8, "Gumbel: moves sampled at the root.", ge=1, le=LARGEST_BOARD**2)
+    value_scale: float = setting(0.25, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
+    c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
+    unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
+    keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
+    random_symmetry: bool = setting(True, "Show the network each position under a random symmetry.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.keep_subtree and self.method != "puct":
+            raise ValueError("search.keep_subtree=true needs search.method=puct")
+        return self
+
+
+class SelfPlay(Section):
+    games: int | None = setting(
+        None, "Games that a worker plays at once; null is 64 a core, or 1,024 on a GPU.", ge=1, le=65536
+    )
+    follow: Literal["newest", "best"] = setting("newest", "Play the trainer's network, or the gate's winner.")
+    dirichlet_alpha: float = setting(0.3, "PUCT: concentration of the noise on priors.", gt=0)
+    dirichlet_weight: float = setting(0.25, "PUCT: share of that noise.", ge=0, le=1)
+    noise_at: Literal["root", "all"] = setting("root", "PUCT: the nodes that get that noise.")
+    sampled_moves: int = setting(12, "PUCT: first moves of a game that are drawn by their visits.", ge=0)
+
+
+class Replay(Section):
+    window: int = setting(50_000, "Most recent positions kept, over all trainers.", ge=1)
+    start: int = setting(1000, "Positions needed before the first update.", ge=1)
+    reuse: float = setting(4.0, "Times that each position is drawn, on average.", gt=0)
+    records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.start > self.window:
+            raise ValueError(f"replay.start={self.start} is more than replay.window={self.window} can hold")
+        return self
+
+
+class Trainer(Section):
+    ranks: int | None = setting(None, "Ranks that train; null is enough to keep up with the workers.", ge=1)
+    batch_size: int | None = setting(
+        None, "Positions in an update, over all trainers; null is 64 each (512 on a GPU), at least 128.", ge=1
+    )
+    learning_rate: float = setting(3e-3, "AdamW's step size.", ge=0)
+    warmup_updates: int = setting(30, "Updates over which the step size rises from zero.", ge=0)
+    weight_decay: float = setting(1e-2, "AdamW's decoupled weight decay.", ge=0)
+    max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)
+    publish_every: int = setting(20, "Updates between networks offered to the other roles.", ge=1)
+
+
+class Gate(Section):
+    simulations: int | None = setting(None, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    pairs: int = setting(16, "Openings played at once, each with both colours.", ge=1, le=4096)
+    max_pairs: int = setting(96, "Openings after which an undecided candidate is dropped.", ge=1)
+    false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
+    effort: float = setting(0.2, "Most work for the gate, as a share of self-play's simulations.", gt=0)
+
+
+class Monitor(Section):
+    simulations: int | None = setting(None, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    games: int = setting(10, "Games against rollout MCTS in each match.", ge=1, le=4096)
+    playouts: int = setting(200, "That opponent's playouts a move, at first.", ge=1, le=10**6)
+    increase: int | None = setting(None, "Playouts added after a clean sweep; null doubles them.", ge=1)
+    max_playouts: int = setting(10_000, "The top of the ladder.", ge=1, le=10**6)
+    effort: float = setting(0.04, "Most work for the monitor, as a share of self-play's simulations.", ge=0)
+
+
+class GomokuConfig(Config):
+    run: RunSettings = RunSettings(dir="runs/gomoku", steps=5_000_000)
+    board: Board = Board()
+    network: Network = Network()
+    search: Search = Search()
+    selfplay: SelfPlay = SelfPlay()
+    replay: Replay = Replay()
+    trainer: Trainer = Trainer()
+    gate: Gate = Gate()
+    monitor: Monitor = Monitor()

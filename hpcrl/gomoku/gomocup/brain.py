@@ -1,0 +1,90 @@
+"""The engine's choice of move, within a manager's clock and memory limit."""
+
+import resource
+import sys
+import threading
+import time
+
+import numpy as np
+
+from hpcrl.gomoku import planes, rules
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.game import Game
+from hpcrl.gomoku.gomocup.protocol import BLOCKED, OPPONENT, OWN, Question
+from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.thinking import DEFAULT_TREE_BYTES, think_until
+from hpcrl.gomoku.weights import Weights
+from hpcrl.runtime import seeds
+from hpcrl.runtime.kernels import interpreted
+from hpcrl.runtime.world import finish
+
+_SPARE_BYTES = 24 * 2**20  # Kept free under a memory limit, for all that is not the tree.
+_GLANCE_SECONDS = 0.25
+
+
+class Brain:
+    def __init__(self, weights: Weights, config: GomokuConfig, *, timed: bool) -> None:
+        self._config, self._timed = config, timed
+        self._network = inference_for(
+            weights, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1
+        )
+        self._rng = seeds.stream(config.run.seed, "engine")
+        self._base_bytes = 0
+        self.compiled = threading.Event()
+
+    def compile(self) -> None:
+        """Load the kernels, from another thread. With no cache yet this takes tens of seconds."""
+        try:
+            think_until(
+                0.0, self._network, self._config.search, Game(rules.Rules(5, 5)), np.random.default_rng(0)
+            )
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            self._base_bytes = peak * (1 if sys.platform == "darwin" else 1024)
+        finally:
+            self.compiled.set()
+
+    def choose(self, question: Question) -> tuple[int, str]:
+        connect = 5 if question.rule == "renju" else self._config.board.connect
+        played = rules.Rules(question.width, question.height, connect, rules.RULE_NUMBERS[question.rule])
+        groups = (
+            [point for point, owner in question.stones.items() if owner == kind]
+            for kind in (OWN, OPPONENT, BLOCKED)
+        )
+        game = Game.from_stones(played, *groups)
+        patience = max(0.0, question.deadline - time.monotonic() - _GLANCE_SECONDS) if self._timed else None
+        if not self.compiled.wait(patience):
+            return self._glance(game), "no search yet: its kernels are still loading"
+        remark, search = "", self._config.search
+        if self._timed:
+            tree_bytes = DEFAULT_TREE_BYTES
+            if question.max_memory:
+                tree_bytes = min(4 * tree_bytes, question.max_memory - self._base_bytes - _SPARE_BYTES)
+                remark = f"; max_memory should be {self._base_bytes + 2 * _SPARE_BYTES} or more" * (
+                    tree_bytes <= 0
+                )
+            found = think_until(question.deadline, self._network, search, game, self._rng, tree_bytes)
+        else:
+            (found,) = finish(NetworkPlayer(self._network, search).think([game], self._rng))
+        if not found.simulations and not found.value:
+            return found.move, "forced" + remark
+        return found.move, f"{found.simulations} simulations, win rate {(found.value + 1) / 2:.0%}{remark}"
+
+    def _glance(self, game: Game) -> int:
+        """Win, block, or play the network's first legal choice, all without compiled code."""
+        slow, area = interpreted(rules), game.rules.area
+        seen = np.zeros((self._network.input_planes, area), np.float32)
+        interpreted(planes).encode(game.stones, game.ply, np.arange(area), seen)
+        logits, _ = self._network.submit(seen.reshape(1, -1, game.rules.height, game.rules.width))()
+        urgent = [
+            slow.winning_points(game.rules, game.stones, colour)[1]
+            for colour in (game.colour, 1 - game.colour)
+        ]
+        free = [
+            int(point)
+            for point in (*urgent, *np.argsort(-logits[0]))
+            if point >= 0 and not game.stones[point]
+        ]
+        return next(
+            (p for p in free if not slow.is_forbidden(game.rules, game.stones, p, game.colour)), free[0]
+        )

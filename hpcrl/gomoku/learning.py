@@ -1,0 +1,88 @@
+"""AlphaZero's update (Silver et al. 2018), on positions drawn under the board's symmetries."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpcrl.gomoku import config
+from hpcrl.gomoku.model import PolicyValueNetwork
+from hpcrl.gomoku.planes import encode_batch, symmetries
+from hpcrl.gomoku.weights import Weights
+from hpcrl.learning.optimiser import FlatAdamW
+from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.replay import Rows
+from hpcrl.runtime.world import Group, Steps
+
+CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
+
+
+@dataclass(frozen=True)
+class Batch:
+    planes: Tensor  # [B, C, size, size]
+    policies: Tensor  # [B, A]
+    results: Tensor  # [B], for the mover
+
+
+def make_batch(rows: Rows, turns: np.ndarray, input_planes: int, device: torch.device) -> Batch:
+    """Show each stored position, and its policy, under the symmetry that `turns` [B] picks."""
+    count, area = rows["stones"].shape
+    size = math.isqrt(area)
+    chosen = symmetries(size, size)[turns]
+    planes = np.empty((count, input_planes, area), np.float32)
+    encode_batch(rows["stones"], rows["ply"], chosen, planes)
+    policies = np.take_along_axis(rows["policy"], chosen, axis=1)
+    arrays = planes.reshape(count, -1, size, size), policies, rows["result"]
+    return Batch(*(torch.from_numpy(array).to(device).float() for array in arrays))
+
+
+class Learner:
+    def __init__(self, weights: Weights, settings: config.Trainer, device: torch.device) -> None:
+        self._settings = settings
+        self.network = PolicyValueNetwork(weights).to(device)
+        self.optimiser = FlatAdamW(self.network, weight_decay=settings.weight_decay)
+
+    def update(
+        self, batch: Batch, total: int, group: Group, *, diagnose: bool = False
+    ) -> Steps[dict[str, float]]:
+        """Take one step with the group, whose batches hold `total` positions. Returns figures on ours."""
+        count, settings = len(batch.results), self._settings
+        size = CPU_SLICE if batch.planes.is_cpu else count
+        outputs = []
+        for part in (slice(start, start + size) for start in range(0, count, size)):
+            log_policy, values = self._predict(batch.planes[part])
+            policy_loss = -(batch.policies[part] * log_policy).sum(1)
+            value_loss = (values - batch.results[part]).square()
+            ((policy_loss + value_loss).sum() / total).backward()
+            outputs.append([tensor.detach() for tensor in (log_policy, values, policy_loss, value_loss)])
+        yield from self.optimiser.sum_gradient(group)
+        warmth = min(1.0, (self.optimiser.steps + 1) / (settings.warmup_updates + 1))
+        norm = self.optimiser.step(settings.learning_rate * warmth, max_norm=settings.max_gradient_norm)
+
+        log_policy, values, policy_loss, value_loss = map(torch.cat, zip(*outputs, strict=True))
+        figures = {"policy_loss": float(policy_loss.mean()), "value_loss": float(value_loss.mean())}
+        figures |= {"loss": sum(figures.values()), "gradient_norm": norm}
+        if diagnose:
+            policy, spread = log_policy.exp(), float(batch.results.var(correction=0))
+            figures["entropy"] = -float((policy * log_policy).sum(1).mean())
+            figures["kl"] = float((policy * (log_policy - self.sound_log_policy(batch.planes))).sum(1).mean())
+            if spread:
+                figures["explained_variance"] = 1 - float((batch.results - values).var(correction=0)) / spread
+        return figures
+
+    @torch.no_grad()
+    def sound_log_policy(self, planes: Tensor) -> Tensor:
+        """Raise if the network has diverged. Weights can be finite and still overflow."""
+        log_policy, values = self._predict(planes)
+        if not (log_policy.isfinite().all() and values.isfinite().all()):
+            raise Fault(
+                f"the network is non-finite after update {self.optimiser.steps}. Lower trainer.learning_rate."
+            )
+        return log_policy
+
+    def _predict(self, planes: Tensor) -> tuple[Tensor, Tensor]:
+        logits, values = self.network(planes)
+        taken = (planes[:, 0] + planes[:, planes.shape[1] // 2 - 1]).flatten(1)
+        return (logits - 1e4 * taken).log_softmax(1), values

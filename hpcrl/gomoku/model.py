@@ -1,0 +1,39 @@
+"""The residual network, in torch. It has no batch norm, so an update is the same on any number of ranks."""
+
+import torch
+from torch import Tensor, nn
+
+from hpcrl.gomoku.weights import VALUE_UNITS, Weights, input_planes, shape_of
+from hpcrl.learning.optimiser import load_weights
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, trunk: Tensor) -> Tensor:
+        return self.second(self.first(trunk).relu_()).add_(trunk).relu_()
+
+
+class PolicyValueNetwork(nn.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        shape = shape_of(weights)
+        self.stem = nn.Conv2d(input_planes(shape), shape.channels, 5, padding=2)
+        self.blocks = nn.Sequential(*(ResidualBlock(shape.channels) for _ in range(shape.blocks)))
+        self.policy = nn.Conv2d(shape.channels, 1, 1)
+        self.value_hidden = nn.Linear(2 * shape.channels, VALUE_UNITS)
+        self.value = nn.Linear(VALUE_UNITS, 1)
+        load_weights(self, weights)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
+        trunk = self.blocks(self.stem(planes.contiguous(memory_format=torch.channels_last)).relu_())
+        points = trunk.permute(0, 2, 3, 1).flatten(1, 2)  # [B, A, C], without a copy.
+        logits = nn.functional.linear(points, self.policy.weight.flatten(1), self.policy.bias).squeeze(2)
+        largest = nn.functional.max_pool2d(trunk, trunk.shape[2:]).flatten(1)
+        hidden = self.value_hidden(torch.cat([points.mean(1), largest], dim=1)).relu_()
+        return logits, self.value(hidden).squeeze(1).tanh()

@@ -1,0 +1,28 @@
+"""`pbrain-hpcrl`: the `engine` command under a name that Piskvork accepts."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from hpcrl.runtime import entry
+from hpcrl.runtime.errors import UsageError
+
+
+def main() -> NoReturn:
+    """Managers pass no arguments and pick the working directory, so the model is found without either."""
+
+    def command() -> int:
+        from hpcrl.gomoku.app import APP
+        from hpcrl.runtime.cli import dispatch
+
+        words, beside = sys.argv[1:], Path(sys.argv[0]).absolute().with_name("best.h5")
+        if not words or ("=" in words[0] and not os.path.exists(words[0])):
+            if not os.environ.get("HPCRL_MODEL") and not beside.exists():
+                raise UsageError(
+                    f"no model. Name a RUN, set HPCRL_MODEL to one, or copy its best.h5 to {beside}."
+                )
+            words.insert(0, os.environ.get("HPCRL_MODEL") or str(beside))
+        return dispatch(APP, ["engine", *words])
+
+    entry.run_and_exit(command)

@@ -1,0 +1,1 @@
+"""Game records: PSQ, SGF and pos notation."""

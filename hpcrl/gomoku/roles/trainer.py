@@ -1,0 +1,159 @@
+"""Training: keeps a window of recent positions, learns at a fixed ratio to play, and offers candidates."""
+
+from typing import Any
+
+import numpy as np
+
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.learning import Batch, Learner, make_batch
+from hpcrl.gomoku.records.seeding import recorded_games
+from hpcrl.gomoku.roles.messages import Candidate
+from hpcrl.gomoku.selfplay import Games, position_columns
+from hpcrl.gomoku.weights import input_planes, starting_weights
+from hpcrl.learning.optimiser import torch_device, weights_of
+from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.replay import Window
+from hpcrl.runtime.world import IDLE, Loop, Steps
+
+SMALLEST_BATCH, BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 128, 64, 512
+
+
+class Trainer:
+    """Each trainer owns a share of the window and of every batch. All hold the same network."""
+
+    def __init__(self, job: Job, config: GomokuConfig) -> None:
+        self._job, self._config, self._rng = job, config, job.random_stream()
+        self._device = torch_device(job.device, job.threads)
+        trainers, area = job.group.size, config.board.size**2
+        each = BATCH_PER_CPU_TRAINER if job.device_of("trainer") == "cpu" else BATCH_PER_GPU_TRAINER
+        self._batch_size = config.trainer.batch_size or max(SMALLEST_BATCH, each * trainers)
+        if self._batch_size < trainers:
+            raise UsageError(
+                f"trainer.batch_size={self._batch_size} is too small to share among {trainers} trainers."
+            )
+        self._own_batch_size = len(range(job.index, self._batch_size, trainers))
+        capacity = -(-config.replay.window // trainers)
+        require_memory(capacity * (4 * area + 3), f"replay.window={config.replay.window}")
+        require_memory(self._own_batch_size * area * 64, f"trainer.batch_size={self._batch_size}")
+        self._window = Window(capacity, position_columns(area))
+        self._unarchived: list[dict[str, Any]] = []
+        self._owed = 0.0  # Positions to draw before more games are taken.
+        self._games = 0
+
+        saved = job.saved()
+        self._learner = Learner(
+            saved[0]["model"]["weights"] if saved else starting_weights(config), config.trainer, self._device
+        )
+        if saved:
+            self._learner.optimiser.restore(saved[0]["optimiser"])
+            self._owed, self._games = saved[0]["owed"], saved[0]["games"]
+            self._window.restore(job.chunks, saved, job.index, trainers)
+        elif config.replay.records:
+            self._seed_window(config.replay.records)
+        if job.resumes_exactly:
+            self._rng.bit_generator.state = saved[0]["rng"]
+
+    def run(self) -> Loop:
+        job, replay = self._job, self._config.replay
+        if not job.resumes_exactly:
+            self._publish()
+        short = yield from job.group.any(self._is_short())
+        while True:
+            # While any window is short, all take games: workers serve the trainers in turn.
+            wanted = not job.stopping and (short or self._owed < self._batch_size)
+            games, positions = self._take_games() if wanted else (0, 0)
+            flags = [self._is_short(), job.stopping]
+            games, positions, short, stopping = yield from job.group.sum(np.array([games, positions, *flags]))
+            self._games += int(games)
+            self._owed += replay.reuse * int(positions)
+            job.advance(steps=positions)
+            if job.index == 0 and games:
+                job.metrics.record(games=self._games, window=len(self._window) * job.group.size)
+            if stopping:
+                return
+            if not short and self._owed >= self._batch_size:
+                yield from self._update()
+                yield None
+            elif positions:
+                yield None
+            else:
+                yield from job.pause(0.01 * (job.group.size > 1))  # Or idle trainers would reduce non-stop.
+                yield IDLE
+
+    def state(self) -> dict[str, Any]:
+        if self._unarchived:
+            columns = {
+                name: np.concatenate([part[name] for part in self._unarchived])
+                for name in self._unarchived[0]
+            }
+            self._job.chunks.archive(columns | {"board": self._config.board.model_dump()})
+            self._unarchived = []
+        state: dict[str, Any] = {
+            "chunks": self._window.save(self._job.chunks),
+            "rng": self._rng.bit_generator.state,
+        }
+        if self._job.index == 0:
+            if len(self._window):
+                self._learner.sound_log_policy(self._batch(np.zeros(1, int), np.zeros(1, int)).planes)
+            optimiser = self._learner.optimiser.state()
+            state |= {
+                "model": vars(self._candidate()),
+                "optimiser": optimiser,
+                "owed": self._owed,
+                "games": self._games,
+            }
+        return state
+
+    def _seed_window(self, records: str) -> None:
+        job, replay = self._job, self._config.replay
+        games, report = recorded_games(records, self._config.board, replay.window)
+        self._window.add(
+            {name: rows[job.index :: job.group.size] for name, rows in games.positions().items()}
+        )
+        self._owed = replay.reuse * len(games.moves)
+        if job.index == 0:
+            say(f"Seeding the window from {records}: {report}.")
+
+    def _is_short(self) -> bool:
+        return len(self._window) * self._job.group.size < self._config.replay.start
+
+    def _take_games(self) -> tuple[int, int]:
+        """Take games until an update is due. The rest stay queued, which holds the workers back."""
+        job, games, positions = self._job, 0, 0
+        for played in job.received(Games):
+            self._window.add(played.positions())
+            self._unarchived.append(
+                {name: array for name, array in vars(played).items() if name != "policies"}
+            )
+            games, positions = games + len(played.lengths), positions + len(played.moves)
+            for length, outcome in zip(played.lengths, played.outcomes, strict=True):
+                job.metrics.average(game_length=length, black_score=(outcome + 1) / 2)
+            if positions * self._config.replay.reuse >= self._own_batch_size:
+                break
+        return games, positions
+
+    def _update(self) -> Steps[None]:
+        job, count = self._job, self._own_batch_size
+        batch = self._batch(
+            self._rng.integers(len(self._window), size=count), self._rng.integers(8, size=count)
+        )
+        publishes = (self._learner.optimiser.steps + 1) % self._config.trainer.publish_every == 0
+        figures = yield from self._learner.update(batch, self._batch_size, job.group, diagnose=publishes)
+        self._owed -= self._batch_size
+        job.advance(updates=1)
+        job.metrics.average(**figures)
+        if publishes:
+            self._publish()
+
+    def _batch(self, numbers: np.ndarray, turns: np.ndarray) -> Batch:
+        return make_batch(self._window.take(numbers), turns, input_planes(self._config.network), self._device)
+
+    def _candidate(self) -> Candidate:
+        return Candidate(weights_of(self._learner.network), self._learner.optimiser.steps)
+
+    def _publish(self) -> None:
+        if self._job.index == 0:
+            workers = ["selfplay"] if self._config.selfplay.follow == "newest" else []
+            self._job.publish(self._candidate(), to=["evaluator", *workers])

@@ -1,0 +1,18 @@
+"""A trained model, with the settings to play it by."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from hpcrl.gomoku.config import PLAYING_SIMULATIONS, GomokuConfig
+from hpcrl.runtime import resolve
+from hpcrl.runtime.models import SavedModel
+
+Settings = TypeVar("Settings", bound=GomokuConfig)
+
+
+def playing_config(model: type[Settings], saved: SavedModel, given: Mapping[str, Any]) -> Settings:
+    """A model plays on any board, rule and hardware, and searches more than it did in training."""
+    unbound = {name: section for name, section in saved.settings.items() if name not in ("run", "board")}
+    defaults = {f"board.{key}": value for key, value in saved.settings["board"].items()}
+    defaults |= {"search.simulations": PLAYING_SIMULATIONS, "search.keep_subtree": False}
+    return resolve.over_saved(model, unbound, defaults | dict(given))

@@ -1,0 +1,79 @@
+"""The network's weights, without torch: fresh ones, those of another run, and their ONNX graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.learning.onnx_graph import Graph
+from hpcrl.runtime import seeds
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.models import read_model
+
+Weights = Mapping[str, NDArray[Any]]
+
+VALUE_UNITS = 64
+
+
+def input_planes(network: Network) -> int:
+    return 2 * network.history + 2
+
+
+def shape_of(weights: Weights) -> Network:
+    channels, planes = weights["stem.weight"].shape[:2]
+    blocks = sum(name.endswith(".first.weight") for name in weights)
+    return Network(blocks=blocks, channels=channels, history=(planes - 2) // 2)
+
+
+def random_weights(network: Network, seed: int) -> Weights:
+    """Each block starts as the identity, which stands in for batch norm (Zhang et al. 2019, Fixup)."""
+    rng, width = seeds.stream(seed, "weights"), network.channels
+    layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), 5, 5), 1.0)}
+    for block in range(network.blocks):
+        layers[f"blocks.{block}.first"] = (width, width, 3, 3), network.blocks**-0.5
+        layers[f"blocks.{block}.second"] = (width, width, 3, 3), 0.0
+    layers["policy"] = (1, width, 1, 1), 0.1
+    layers["value_hidden"] = (VALUE_UNITS, 2 * width), 1.0
+    layers["value"] = (1, VALUE_UNITS), 0.01
+    weights = {}
+    for name, (shape, gain) in layers.items():
+        deviation = gain * np.sqrt(2 / np.prod(shape[1:]))
+        weights[f"{name}.weight"] = (deviation * rng.standard_normal(shape)).astype(np.float32)
+        weights[f"{name}.bias"] = np.zeros(shape[0], np.float32)
+    return weights
+
+
+def starting_weights(config: GomokuConfig) -> Weights:
+    """No layer depends on the board's size, so a model of any size transfers whole."""
+    if not config.run.init_from:
+        return random_weights(config.network, config.run.seed)
+    weights = read_model(config.run.init_from, "gomoku").model["weights"]
+    if (theirs := shape_of(weights)) != config.network:
+        needed = " ".join(f"network.{key}={value}" for key, value in theirs)
+        raise UsageError(f"run.init_from={config.run.init_from} has another network. Add: {needed}")
+    return weights
+
+
+def to_onnx(weights: Weights) -> bytes:
+    """Return the graph of `model.PolicyValueNetwork`, for any batch and any board."""
+    graph = Graph()
+
+    def layer(name: str, source: str) -> str:
+        weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+        if weight.ndim == 2:
+            return graph.add("Gemm", source, weight, bias, transB=1)
+        return graph.add("Conv", source, weight, bias, pads=[weight.shape[-1] // 2] * 4)
+
+    network = shape_of(weights)
+    planes = graph.input("planes", ["batch", input_planes(network), "height", "width"])
+    trunk = graph.add("Relu", layer("stem", planes))
+    for block in range(network.blocks):
+        inner = graph.add("Relu", layer(f"blocks.{block}.first", trunk))
+        trunk = graph.add("Relu", graph.add("Add", layer(f"blocks.{block}.second", inner), trunk))
+    logits = graph.add("Flatten", layer("policy", trunk))
+    pools = [graph.add("Flatten", graph.add(pool, trunk)) for pool in ("GlobalAveragePool", "GlobalMaxPool")]
+    hidden = graph.add("Relu", layer("value_hidden", graph.add("Concat", *pools, axis=1)))
+    value = graph.add("Reshape", graph.add("Tanh", layer("value", hidden)), np.array([-1]))
+    return graph.serialise({"logits": (logits, ["batch", "points"]), "value": (value, ["batch"])})

@@ -27,8 +27,8 @@ class ModelSettings(Section):
 
 
 class ActorSettings(Section):
-    games: int = setting(128, "Games that each actor steps together.", ge=1, le=2**20)
-    rollout: int = setting(5, "Steps of each game in a rollout.", ge=1, le=2**20)
+    games: int = setting(32, "Games that each actor steps together.", ge=1, le=2**20)
+    rollout: int = setting(10, "Steps of each game in a rollout.", ge=1, le=2**20)
     greedy: bool = setting(False, "Take the likeliest action instead of drawing one.")
     epsilon: float = setting(0.0, "The chance of a uniform action instead.", ge=0, le=1)
     refresh: int = setting(1, "Updates between the weights that actors are sent.", ge=1)
@@ -54,12 +54,12 @@ class TrainerSettings(Section):
 
 class LearningSettings(Section):
     method: str = setting("vtrace", "vtrace, capped (ELF's loss), or my_module:my_method.")
-    rate: float = setting(1e-3, "Adam's step size.", ge=0)
-    final_rate_share: float = setting(1.0, "The rate falls linearly to this share of itself.", ge=0, le=1)
+    rate: float = setting(2e-3, "Adam's step size.", ge=0)
+    final_rate_share: float = setting(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     adam_epsilon: float = setting(1e-3, "Added to the denominator of Adam's step.", gt=0)
     max_gradient_norm: float | None = setting(None, "Longer gradients are scaled down to this.", gt=0)
     discount: float = setting(0.99, "The discount of a step.", ge=0, le=1)
-    entropy_weight: float = setting(0.01, "The weight of the entropy bonus.", ge=0)
+    entropy_weight: float = setting(0.003, "The weight of the entropy bonus.", ge=0)
     value_weight: float = setting(1.0, "The weight of the value loss.", ge=0)
     rho_cap: float = setting(1.0, "vtrace: the cap on the ratios that weigh errors.", gt=0)
     trace_cap: float = setting(1.0, "vtrace: the cap on the ratios that carry errors back.", ge=0)

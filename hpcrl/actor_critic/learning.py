@@ -1,17 +1,19 @@
 """Training methods. Each turns a network and a batch into a loss and some statistics."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor, nn
 
 from hpcrl.actor_critic import returns
 from hpcrl.actor_critic.config import LearningSettings
+from hpcrl.actor_critic.loss import TERMS, importance_ratios, loss_and_gradient
 
-MIN_PROBABILITY = 1e-6
+SMALL_OBSERVATIONS = (
+    2**14
+)  # Numbers in a step of a batch, below which a second call costs more than it saves.
 
 Loss = tuple[Tensor, Mapping[str, SupportsFloat]]
 
@@ -29,13 +31,11 @@ class Batch:
 
 
 def vtrace(network: nn.Module, batch: Batch, settings: LearningSettings) -> Loss:
-    estimate = functools.partial(returns.vtrace, rho_cap=settings.rho_cap, trace_cap=settings.trace_cap)
-    return _actor_critic(network, batch, settings, estimate)
+    return _actor_critic(network, batch, settings, returns.vtrace, settings.rho_cap, settings.trace_cap)
 
 
 def capped(network: nn.Module, batch: Batch, settings: LearningSettings) -> Loss:
-    estimate = functools.partial(returns.capped, ratio_cap=settings.ratio_cap)
-    return _actor_critic(network, batch, settings, estimate)
+    return _actor_critic(network, batch, settings, returns.capped, settings.ratio_cap)
 
 
 METHODS = {"vtrace": vtrace, "capped": capped}
@@ -46,25 +46,62 @@ def _actor_critic(
     batch: Batch,
     settings: LearningSettings,
     estimate: Callable[..., tuple[returns.Floats, returns.Floats]],
+    *caps: float,
 ) -> Loss:
-    """Return the loss summed over the valid steps and averaged over the games."""
     steps, games = batch.actions.shape
-    with torch.no_grad():  # Apart from the rest, so that the backward pass leaves it out.
-        _, bootstrap = network(batch.observations[-1])
-    logits, values = network(batch.observations[:-1].flatten(0, 1))
-    policy, values = logits.softmax(1).view(steps, games, -1), values.view(steps, games)
-    log_policy, taken = torch.log(policy + MIN_PROBABILITY), batch.actions.unsqueeze(2)
-    with torch.no_grad():
-        ratios = policy.gather(2, taken).squeeze(2) / batch.behaviour
-        inputs = batch.rewards, batch.discounts, torch.cat([values, bootstrap[None]]), ratios, batch.valid
-        estimates = estimate(*(tensor.cpu().numpy() for tensor in inputs))
-        targets, advantages = (torch.from_numpy(array).to(values.device) for array in estimates)
+    observations = batch.observations
+    if observations.numel() < SMALL_OBSERVATIONS * len(observations):
+        logits, values = network(observations.flatten(0, 1))
+        every_value = values
+    else:  # The backward pass need not visit the last row.
+        with torch.no_grad():
+            _, bootstrap = network(observations[-1])
+        logits, values = network(observations[:-1].flatten(0, 1))
+        every_value = torch.cat([values.detach(), bootstrap])
+    policy = _array(logits.detach().softmax(1)).reshape(-1, games, logits.shape[1])
+    actions, valid, estimated = (
+        _array(batch.actions),
+        _array(batch.valid),
+        _array(every_value).reshape(-1, games),
+    )
 
-    policy_loss = -advantages * log_policy.gather(2, taken).squeeze(2)
-    entropy = -(policy * log_policy).sum(2)
-    value_loss = nn.functional.huber_loss(values, targets, reduction="none")
-    totals = (torch.stack([policy_loss, entropy, value_loss]) * batch.valid).sum((1, 2))
-    weights = totals.new_tensor([1, -settings.entropy_weight, settings.value_weight])
-    count = max(1, int(batch.valid.sum()))
-    means = (total / count for total in totals.tolist())
-    return totals @ weights / games, dict(zip(("policy_loss", "entropy", "value_loss"), means, strict=True))
+    ratios = importance_ratios(policy, actions, _array(batch.behaviour))
+    targets, advantages = estimate(
+        _array(batch.rewards), _array(batch.discounts), estimated, ratios, valid, *caps
+    )
+    errors = estimated[: len(policy)].copy()
+    errors[:steps] -= targets
+    loss, by_logits, by_values, terms = loss_and_gradient(
+        policy, errors, actions, advantages, valid, settings.entropy_weight, settings.value_weight
+    )
+    return _KnownGradient.apply(logits, values, loss, by_logits, by_values), dict(
+        zip(TERMS, terms, strict=True)
+    )
+
+
+def _array(tensor: Tensor) -> Any:
+    return tensor.numpy(force=True)
+
+
+class _KnownGradient(torch.autograd.Function):
+    """Joins a loss that was worked out elsewhere to the network's graph."""
+
+    @staticmethod
+    def forward(
+        context: Any, logits: Tensor, values: Tensor, loss: float, *gradients: returns.Floats
+    ) -> Tensor:
+        context.gradients, context.device = (
+            (gradients[0].reshape(logits.shape), gradients[1].ravel()),
+            logits.device,
+        )
+        return logits.new_full((), loss)
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> Any:
+        scale = upstream[0].item()
+        return (
+            *(torch.from_numpy(part * scale).to(context.device) for part in context.gradients),
+            None,
+            None,
+            None,
+        )

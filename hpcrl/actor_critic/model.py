@@ -1,5 +1,7 @@
 """A network with its spaces: built by name, run on batches, and carried in messages and files."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,9 @@ from numpy.typing import NDArray
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces
+from hpcrl.actor_critic.heap import keep_freed_memory
 from hpcrl.actor_critic.naming import look_up
-from hpcrl.actor_critic.networks import NETWORKS
+from hpcrl.actor_critic.networks import NETWORKS, Dense
 from hpcrl.learning.optimiser import Weights, torch_device
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
@@ -26,6 +29,7 @@ class Model:
         if name not in NETWORKS and not (isinstance(build, type) and issubclass(build, torch.nn.Module)):
             raise UsageError(f"model.name={name} must be a subclass of torch.nn.Module.")
         self.name, self.spaces, self.device = name, spaces, device
+        self._dtype = spaces.observation.dtype
         try:
             self.network: torch.nn.Module = build(spaces.observation, spaces.action).to(device).eval()
             self._check_outputs()
@@ -37,11 +41,11 @@ class Model:
         self._tensors = self.network.state_dict(keep_vars=True)
 
     def tensor(self, observations: NDArray[Any]) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(observations, self.spaces.observation.dtype)).to(
-            self.device
-        )
+        return torch.from_numpy(np.ascontiguousarray(observations, self._dtype)).to(self.device)
 
     def logits(self, observations: NDArray[Any]) -> NDArray[np.float32]:
+        if self._numpy_policy:
+            return self._numpy_policy(np.asarray(observations, self._dtype))
         with torch.inference_mode():
             return self.network(self.tensor(observations))[0].cpu().numpy()
 
@@ -50,7 +54,7 @@ class Model:
 
     def weights(self) -> Weights:
         """Return parameters and buffers. On a CPU they are views, which the next update changes."""
-        return {name: tensor.detach().cpu().numpy() for name, tensor in self._tensors.items()}
+        return {name: tensor.numpy(force=True) for name, tensor in self._tensors.items()}
 
     def set_weights(self, weights: Weights) -> None:
         for name, tensor in self._tensors.items():
@@ -66,6 +70,12 @@ class Model:
         if saved != {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}:
             raise UsageError(f"the weights in {source} do not fit model.name={self.name}. {fix}")
         self.set_weights(tree["weights"])
+
+    @functools.cached_property  # Late, since an optimiser moves the weights.
+    def _numpy_policy(self) -> Callable[[NDArray[Any]], NDArray[np.float32]] | None:
+        return (
+            self.network.numpy_policy() if type(self.network) is Dense and self.device.type == "cpu" else None
+        )
 
     def _check_outputs(self) -> None:
         with torch.no_grad():
@@ -83,6 +93,7 @@ class Model:
 
 def starting_model(job: Job, config: ActorCriticConfig, spaces: Spaces) -> Model:
     """Return the same model on every rank: the checkpoint's, that of run.init_from, or a new one."""
+    keep_freed_memory()
     torch.manual_seed(int(seeds.stream(config.run.seed, "weights").integers(2**63)))
     model = Model(config.model.name, spaces, torch_device(job.device, job.threads))
     torch.manual_seed(int(job.random_stream("torch").integers(2**63)))  # For a user's dropout or noise.

@@ -1,13 +1,16 @@
 """The built-in networks. Each is made from a game's spaces, and returns logits [N, A] and values [N]."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hpcrl.runtime.errors import UsageError
+from hpcrl.actor_critic.inputs import FlattenPlanes, Planes, as_floats, byte_scale, planes_first
 
 LEAK = 0.1
 SMALLEST_SCREEN = 36  # The least that the Atari network's convolutions leave anything of.
@@ -33,45 +36,37 @@ class TwoHeads(nn.Module):
         return self.policy(features), self.value(features).squeeze(1)
 
 
-class Floats(nn.Module):
-    """Bytes stay bytes up to here, and then become fractions of their upper bound."""
+class Dense(TwoHeads):
+    def __init__(self, observations: Box, actions: Discrete) -> None:
+        first = nn.Linear(math.prod(observations.shape), 64)
+        super().__init__([first, nn.Tanh(), nn.Linear(64, 64), nn.Tanh()], 64, actions)
+        self.scale = byte_scale(observations)
 
-    def __init__(self, space: Box) -> None:
-        super().__init__()
-        self.scale = 1 / max(1, int(space.high.max())) if space.dtype == np.uint8 else None
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        return super().forward(as_floats(observations.flatten(1), self.scale))
 
-    def forward(self, observations: Tensor) -> Tensor:
-        return observations.float().mul_(self.scale) if self.scale else observations
+    def numpy_policy(self) -> Callable[[NDArray[Any]], NDArray[np.float32]]:
+        """Return the logits as a function of arrays, on views of the weights.
 
+        For so small a network, calling torch takes several times as long as the arithmetic.
+        """
+        linear = [layer for layer in (*self.trunk, self.policy) if isinstance(layer, nn.Linear)]
+        *hidden, head = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in linear]
 
-class Planes(Floats):
-    """Takes [N, planes, height, width], or pictures [N, height, width, colours]."""
+        def logits(observations: NDArray[Any]) -> NDArray[np.float32]:
+            features = observations.reshape(len(observations), -1) * np.float32(self.scale or 1)
+            for weight, bias in hidden:
+                features = np.tanh(features @ weight + bias)
+            return features @ head[0] + head[1]
 
-    def __init__(self, space: Box, *, smallest: int) -> None:
-        super().__init__(space)
-        if len(space.shape) != 3 or min(_planes_first(space)[1:]) < smallest:
-            raise UsageError(
-                f"this model.name needs observations of planes at least {smallest} by {smallest}, and the "
-                f"game's are {list(space.shape)}. Use model.name=auto."
-            )
-        self.shape, self.planes_last = _planes_first(space), _has_planes_last(space)
-
-    def forward(self, observations: Tensor) -> Tensor:
-        return super().forward(observations.permute(0, 3, 1, 2) if self.planes_last else observations)
-
-
-def dense(observations: Box, actions: Discrete) -> nn.Module:
-    first = nn.Linear(math.prod(observations.shape), 64)
-    return TwoHeads(
-        [Floats(observations), nn.Flatten(), first, nn.Tanh(), nn.Linear(64, 64), nn.Tanh()], 64, actions
-    )
+        return logits
 
 
 def grid(observations: Box, actions: Discrete) -> nn.Module:
     """For the strategy game, and other small maps."""
     planes = Planes(observations, smallest=1)
     trunk = [planes, nn.Conv2d(planes.shape[0], 16, 3, 2, 1), _leaky(), nn.Conv2d(16, 32, 3, 2, 1), _leaky()]
-    trunk += [nn.Flatten(), nn.Linear(_features(trunk, observations), 128), _leaky()]
+    trunk += [FlattenPlanes(), nn.Linear(_features(trunk, observations), 128), _leaky()]
     return TwoHeads(trunk, 128, actions)
 
 
@@ -81,7 +76,7 @@ def atari(observations: Box, actions: Discrete) -> nn.Module:
     trunk: list[nn.Module] = [planes]
     for shape in (planes.shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1):
         trunk += [nn.Conv2d(*shape), nn.ReLU(inplace=True)]
-    trunk += [nn.Flatten(), nn.Linear(_features(trunk, observations), 512), nn.ReLU(inplace=True)]
+    trunk += [FlattenPlanes(), nn.Linear(_features(trunk, observations), 512), nn.ReLU(inplace=True)]
     return TwoHeads(trunk, 512, actions)
 
 
@@ -90,7 +85,7 @@ def elf_atari(observations: Box, actions: Discrete) -> nn.Module:
     trunk: list[nn.Module] = [planes]
     for inputs, outputs, size in (planes.shape[0], 32, 5), (32, 32, 5), (32, 64, 3), (64, 64, 3):
         trunk += [nn.Conv2d(inputs, outputs, size, padding=size // 2), _leaky(), nn.MaxPool2d(2)]
-    trunk += [nn.Flatten(), nn.Linear(_features(trunk, observations), 512), nn.PReLU()]
+    trunk += [FlattenPlanes(), nn.Linear(_features(trunk, observations), 512), nn.PReLU()]
     return TwoHeads(trunk, 512, actions)
 
 
@@ -102,33 +97,23 @@ def elf_rts(observations: Box, actions: Discrete) -> nn.Module:
         for _ in range(2):
             trunk += [nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width), _leaky()]
         trunk.append(nn.MaxPool2d(2))
-    return TwoHeads([*trunk, nn.Flatten()], _features(trunk, observations), actions)
+    return TwoHeads([*trunk, FlattenPlanes()], _features(trunk, observations), actions)
 
 
 def auto(observations: Box, actions: Discrete) -> nn.Module:
     if len(observations.shape) != 3:
-        return dense(observations, actions)
-    return (atari if min(_planes_first(observations)[1:]) >= SMALLEST_SCREEN else grid)(observations, actions)
+        return Dense(observations, actions)
+    return (atari if min(planes_first(observations)[1:]) >= SMALLEST_SCREEN else grid)(observations, actions)
 
 
-NETWORKS = {network.__name__: network for network in (auto, dense, grid, atari, elf_atari, elf_rts)}
+NETWORKS = {network.__name__.lower(): network for network in (auto, Dense, grid, atari, elf_atari, elf_rts)}
 
 
 def _leaky() -> nn.Module:
     return nn.LeakyReLU(LEAK, inplace=True)
 
 
-def _has_planes_last(space: Box) -> bool:
-    first, second, third = space.shape
-    return first == second != third or third <= 4 < first
-
-
-def _planes_first(space: Box) -> tuple[int, ...]:
-    return (space.shape[2], *space.shape[:2]) if _has_planes_last(space) else space.shape
-
-
 def _features(layers: list[nn.Module], space: Box) -> int:
+    blank = torch.from_numpy(np.zeros((1, *space.shape), space.dtype))
     with torch.no_grad():
-        return (
-            nn.Sequential(*layers).eval()(torch.from_numpy(np.zeros((1, *space.shape), space.dtype))).numel()
-        )
+        return nn.Sequential(*layers).eval()(blank).numel()

@@ -11,41 +11,48 @@ valid: [T, B], false for the step after an episode's end, which only resets the 
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.runtime.kernels import kernel
+
 Floats = NDArray[np.floating]
 
 
+@kernel
 def vtrace(
     rewards: Floats,
     discounts: Floats,
     values: Floats,
     ratios: Floats,
     valid: NDArray[np.bool_],
-    *,
-    rho_cap: float = 1.0,
-    trace_cap: float = 1.0,
+    rho_cap: float,
+    trace_cap: float,
 ) -> tuple[Floats, Floats]:
     """Return targets and advantages [T, B] (Espeholt et al. 2018, arXiv:1802.01561)."""
-    rhos = np.minimum(ratios, rho_cap) * valid
-    carried = discounts * np.minimum(ratios, trace_cap) * valid
-    corrections = np.zeros_like(values)
-    corrections[:-1] = rhos * (rewards + discounts * values[1:] - values[:-1])
-    for t in reversed(range(len(rewards))):
-        corrections[t] += carried[t] * corrections[t + 1]
-    targets = values + corrections
-    return targets[:-1], rhos * (rewards + discounts * targets[1:] - values[:-1])
+    targets, advantages = values.copy(), np.zeros_like(rewards)
+    for t in range(len(rewards) - 1, -1, -1):
+        for game in range(rewards.shape[1]):
+            if valid[t, game]:
+                rho, trace = min(ratios[t, game], rho_cap), min(ratios[t, game], trace_cap)
+                error = rewards[t, game] + discounts[t, game] * values[t + 1, game] - values[t, game]
+                later_errors = discounts[t, game] * (targets[t + 1, game] - values[t + 1, game])
+                targets[t, game] += rho * error + trace * later_errors
+                advantages[t, game] = rho * (error + later_errors)
+    return targets[:-1], advantages
 
 
+@kernel
 def capped(
     rewards: Floats,
     discounts: Floats,
     values: Floats,
     ratios: Floats,
     valid: NDArray[np.bool_],
-    *,
-    ratio_cap: float = 10.0,
+    ratio_cap: float,
 ) -> tuple[Floats, Floats]:
     """Return plain n-step targets, and advantages weighed by a capped ratio, as ELF does."""
-    targets = values.copy()
-    for t in reversed(range(len(rewards))):
-        targets[t] = np.where(valid[t], rewards[t] + discounts[t] * targets[t + 1], values[t])
-    return targets[:-1], np.minimum(ratios, ratio_cap) * (targets - values)[:-1]
+    targets, advantages = values.copy(), np.zeros_like(rewards)
+    for t in range(len(rewards) - 1, -1, -1):
+        for game in range(rewards.shape[1]):
+            if valid[t, game]:
+                targets[t, game] = rewards[t, game] + discounts[t, game] * targets[t + 1, game]
+                advantages[t, game] = min(ratios[t, game], ratio_cap) * (targets[t, game] - values[t, game])
+    return targets[:-1], advantages

@@ -1,0 +1,16 @@
+# Pong with the batch and the network that A2C usually has. A step is four frames.
+run:
+  dir: runs/pong
+  steps: 10_000_000
+env:
+  id: ALE/Pong-v5
+actor:
+  games: 16
+  rollout: 5
+learning:
+  rate: 5.0e-4
+  entropy_weight: 0.01
+  value_weight: 0.5
+  max_gradient_norm: 2.5
+eval:
+  every_seconds: 300

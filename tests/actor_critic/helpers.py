@@ -1,0 +1,68 @@
+"""What the actor-critic's tests share, and code that their commands import by path."""
+
+import time
+
+import gymnasium
+import numpy as np
+import torch
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.games import Spaces, make_games
+from hpcrl.actor_critic.learner import Learner
+from hpcrl.actor_critic.learning import vtrace
+from hpcrl.actor_critic.model import Model
+from hpcrl.actor_critic.rollouts import Player
+from hpcrl.runtime import resolve
+
+COUNTER = f"{__name__}:Counter-v0"
+CATCH = "examples.actor_critic.catch:Catch-v0"
+
+
+class Counter(gymnasium.Env):
+    """Observes its step's number, pays 5 for each, and ends after `length`. Odd seeds last `odd_length`."""
+
+    observation_space = gymnasium.spaces.Box(0, 100, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length=3, odd_length=None, truncates=False):
+        self.lengths, self.truncates = (length, odd_length or length), truncates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        if seed is not None:
+            self.length = self.lengths[seed % 2]
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        over = self.count == self.length
+        return (
+            np.full(1, self.count, np.float32),
+            5.0,
+            over and not self.truncates,
+            over and self.truncates,
+            {},
+        )
+
+
+gymnasium.register("Counter-v0", entry_point=Counter)
+
+
+def slow_vtrace(network, batch, settings):
+    time.sleep(0.03)
+    return vtrace(network, batch, settings)
+
+
+def configure(*words):
+    return resolve.build(ActorCriticConfig, resolve.given_values(ActorCriticConfig, words))
+
+
+def assemble(*words):
+    """Return a player and a learner around one new model."""
+    config = configure(*words)
+    games = make_games(config.env, config.actor.games, training=True)
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    model = Model(config.model.name, Spaces.of(games), torch.device("cpu"))
+    return Player(games, model, config.actor, np.random.default_rng(0)), Learner(model, config), model

@@ -1,0 +1,113 @@
+"""Networks, names, and the games that they are made for."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from hpcrl.actor_critic.games import Spaces, make_one_game, spaces_of
+from hpcrl.actor_critic.inputs import Planes
+from hpcrl.actor_critic.model import Model
+from hpcrl.runtime.errors import Fault, UsageError
+from tests.actor_critic.helpers import assemble, configure
+
+CPU = torch.device("cpu")
+
+
+def spaces(shape, dtype=np.uint8):
+    return Spaces(Box(0, 255, shape, dtype, seed=0), Discrete(9))
+
+
+class ValuesInAColumn(torch.nn.Linear):
+    def __init__(self, observation_space, action_space):
+        super().__init__(4, 3)
+
+    def forward(self, observations):
+        return super().forward(observations).split(2, dim=1)
+
+
+def no_statistics(network, batch, settings):
+    return network(batch.observations[0])[1].sum()
+
+
+def test_the_strategy_network_has_its_published_size():
+    model = Model("auto", spaces_of(configure().env), CPU)
+    assert sum(array.size for array in model.weights().values()) == 110_778
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("auto", (4,), np.float32),
+        ("auto", (6, 5), np.uint8),
+        ("auto", (16, 20, 20), np.uint8),
+        ("auto", (7, 7, 3), np.uint8),
+        ("auto", (3, 9, 9), np.float32),
+        ("auto", (4, 84, 84), np.uint8),
+        ("elf_atari", (12, 105, 80), np.uint8),
+        ("elf_rts", (13, 20, 20), np.uint8),
+    ],
+)
+def test_a_games_logits_are_the_networks_and_do_not_depend_on_its_batch(name, shape, dtype):
+    game = spaces(shape, dtype)
+    model, observations = Model(name, game, CPU), np.stack([game.observation.sample() for _ in range(3)])
+    together = model.logits(observations)
+    alone = model.network(torch.from_numpy(observations[1:2]))[0].detach()
+    np.testing.assert_allclose(together[1:2], alone, rtol=1e-3, atol=1e-5)
+    assert not np.allclose(together[0], together[1], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 7), (16, 20, 20), (3, 8, 8)])
+def test_bytes_become_fractions_in_the_same_places(shape):
+    observations = torch.randint(256, (3, *shape), dtype=torch.uint8)
+    torch.testing.assert_close(
+        Planes(spaces(shape).observation, smallest=1)(observations), observations / 255
+    )
+
+
+@pytest.mark.parametrize(
+    ("env_id", "inputs"), [("FrozenLake-v1", 16), ("Blackjack-v1", 45), ("Acrobot-v1", 6)]
+)
+def test_any_discrete_task_trains_and_is_wrapped_alike_for_play(env_id, inputs):
+    player, learner, model = assemble(f"env.id={env_id}", "actor.games=4", "actor.rollout=20")
+    learner.add_gradient([player.play(0, 0)[0]], 1.0)
+    assert learner.step(0.0)["gradient_norm"] > 0
+    observation, _ = make_one_game(configure(f"env.id={env_id}").env).reset(seed=0)
+    assert observation.shape == model.spaces.observation.shape == (inputs,)
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("model.name=resnet", "auto, dense, grid, atari, elf_atari, elf_rts"),
+        ("model.name=atari", "planes at least 36 by 36"),
+        ("model.name=no_such_module:Net", "PYTHONPATH"),
+        ("model.name=examples.actor_critic.two_towers:OneTower", "defines TwoTowers"),
+        ("model.name=os.path:join", "subclass of torch.nn.Module"),
+        ("model.name=torch.nn:Tanh", "observation_space, action_space"),
+        ("model.name=tests.actor_critic.test_model:ValuesInAColumn", r"returned \[\[2, 2\], \[2, 1\]\]"),
+        ("learning.method=ppo", "vtrace, capped"),
+        ("env.id=Pendulum-v1", "needs Discrete"),
+        ("env.options={gravity: 1}", "gravity"),
+        ("actor.refresh=9", "actor.max_lag=8"),
+    ],
+)
+def test_bad_settings_name_the_cause_and_the_fix(word, message):
+    with pytest.raises(UsageError, match=message):
+        assemble("env.id=CartPole-v1", word)
+
+
+def test_a_method_that_returns_the_wrong_thing_is_named():
+    player, learner, _ = assemble(
+        "env.id=CartPole-v1", "learning.method=tests.actor_critic.test_model:no_statistics"
+    )
+    with pytest.raises(Fault, match="no_statistics must return"):
+        learner.add_gradient([player.play(0, 0)[0]], 1.0)
+
+
+def test_weights_are_refused_by_another_game_or_network():
+    tree = Model("grid", spaces((4, 9, 9)), CPU).tree()
+    with pytest.raises(UsageError, match=r"trained on uint8 observations \[4, 9, 9\]"):
+        Model("grid", spaces((4, 10, 10)), CPU).restore(tree, source="old", fix="")
+    with pytest.raises(UsageError, match=r"do not fit model\.name=dense"):
+        Model("dense", spaces((4, 9, 9)), CPU).restore(tree, source="old", fix="")

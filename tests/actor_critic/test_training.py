@@ -1,0 +1,103 @@
+"""Whole runs, on real ranks."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from hpcrl.actor_critic.app import plan
+from hpcrl.actor_critic.learner import average_over
+from hpcrl.actor_critic.protocol import Teams
+from hpcrl.runtime import storage
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.world import finish
+from tests import launch
+from tests.actor_critic.helpers import configure
+
+SMALL = "actor.games=8", "actor.rollout=5", "eval.episodes=4", "run.threads=1", "run.device=cpu"
+
+
+def train(directory, *settings, ranks=1):
+    """Return the last checkpoint."""
+    launch.run("hpcrl.actor_critic", f"run.dir={directory}", *SMALL, *settings, ranks=ranks)
+    return storage.read(launch.checkpoints(directory)[-1])
+
+
+def weights(checkpoint):
+    arrays = checkpoint["roles"]["trainer"]["0"]["model"]["weights"]
+    return np.concatenate([array.ravel() for array in arrays.values()])
+
+
+def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
+    """Both runs have the same two actors, and without lag nothing depends on timing."""
+    settings = "env.id=CartPole-v1", "run.updates=8", "actor.max_lag=0", "learning.final_rate_share=0.5"
+    two = train(tmp_path / "two", *settings, "trainer.count=2", "learning.adam_epsilon=1", ranks=2)
+    one = train(tmp_path / "one", *settings, "trainer.count=1", "learning.adam_epsilon=1", ranks=3)
+    assert one["counters"]["steps"] == two["counters"]["steps"] > 8 * 8 * 5
+    np.testing.assert_allclose(weights(two), weights(one), atol=1e-6)
+    moments = [run["roles"]["trainer"]["0"]["optimiser"]["mean"] for run in (one, two)]
+    np.testing.assert_allclose(*moments, atol=1e-5)  # Adam's steps alone would hide a wrong scale.
+    assert abs(moments[0]).max() > 0.1
+
+
+def test_slow_averaging_trainers_keep_their_optimisers_and_hold_the_actors_back(tmp_path):
+    slow = "learning.method=tests.actor_critic.helpers:slow_vtrace", "actor.refresh=2", "actor.max_lag=3"
+    averaging = "trainer.count=2", "trainer.combine=average", "trainer.average_every=3"
+    checkpoint = train(tmp_path, "env.id=CartPole-v1", "run.updates=14", *slow, *averaging, ranks=2)
+    first, second = (state["optimiser"]["mean"] for state in checkpoint["roles"]["trainer"].values())
+    assert not np.allclose(first, second) and checkpoint["counters"]["steps"] > 14 * 8 * 5
+    assert 1 <= launch.metrics(tmp_path)[-1]["largest_lag"] <= 3
+
+
+@pytest.mark.mpi
+def test_averaging_gives_every_rank_the_mean(world):
+    own = [1.0, 2.0, 6.0, *[3.0] * world.size][world.rank] if world.size > 2 else 2.0 + 2 * world.rank
+    tensors = [own * torch.arange(6.0).view(2, 3), torch.tensor(-own)]
+    finish(average_over(world, tensors))
+    torch.testing.assert_close(tensors, [3 * torch.arange(6.0).view(2, 3), torch.tensor(-3.0)])
+
+
+def test_one_process_resumes_the_strategy_game_exactly(tmp_path):
+    settings = "run.updates=10", "trainer.rollouts=2", "actor.refresh=3", "eval.last_seconds=0"
+    whole = train(tmp_path / "whole", *settings, "run.checkpoint_minutes=1e-9", "run.keep_checkpoints=13")
+    shutil.copytree(tmp_path / "whole", tmp_path / "cut")
+    for path in launch.checkpoints(tmp_path / "cut")[1:]:
+        path.unlink()
+    middle = storage.read(launch.checkpoints(tmp_path / "cut")[0])
+    assert 0 < middle["counters"]["updates"] < 8 and not np.array_equal(weights(middle), weights(whole))
+    np.testing.assert_array_equal(
+        weights(train(tmp_path / "cut", "run.checkpoint_minutes=5")), weights(whole)
+    )
+
+
+@pytest.mark.parametrize(
+    ("gpus", "setting", "trainers", "actors", "evaluator"),
+    [
+        ([()], "run.seed=0", [0], [0], 0),
+        ([()] * 2, "run.seed=0", [0], [1], 1),
+        ([()] * 2, "trainer.count=2", [0, 1], [0, 1], 1),
+        ([()] * 6, "run.seed=0", [0, 1], [2, 3, 4], 5),
+        ([()] * 6, "trainer.count=4", [0, 1, 2, 3], [0, 1, 2, 3, 4], 5),
+        ([()] * 5 + [("a", "b")] * 3, "run.seed=0", [5, 6], [7, 0, 1, 2, 3], 4),
+    ],
+)
+def test_the_plan(gpus, setting, trainers, actors, evaluator):
+    planned = plan(configure(setting), [Hardware("host", 1, seen) for seen in gpus])
+    assert planned == {"trainer": trainers, "actor": actors, "evaluator": [evaluator]}
+
+
+def test_more_trainers_than_ranks_are_refused():
+    with pytest.raises(UsageError, match="mpiexec -n 2"):
+        plan(configure("trainer.count=2"), [Hardware("host", 1)])
+
+
+@pytest.mark.parametrize("rollouts", [None, 1, 5])
+def test_uneven_teams_send_every_rollout_that_their_trainers_wait_for(rollouts):
+    teams = Teams(trainers=3, actors=7, rollouts=rollouts)
+    assert sum(map(teams.share_of, range(3))) == pytest.approx(1)
+    for trainer in range(3):
+        actors = [actor for actor in range(7) if teams.trainer_of(actor) == trainer]
+        sent = [teams.first_number(actor, 11) + turn * len(actors) for actor in actors for turn in range(4)]
+        assert sorted(sent) == [11 * teams.batch_of(trainer) + place for place in range(len(sent))]

@@ -1,0 +1,58 @@
+"""The strategy game's speed, and how players that learn nothing do against the simple opponent."""
+
+import gymnasium
+import numpy as np
+
+from hpcrl.actor_critic.evaluation import play_episodes, summarise
+from hpcrl.envs.strategy import STRATEGY_ID, rules
+from hpcrl.envs.strategy.scripts import SCRIPTS
+from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
+
+GAMES, EPISODES = 128, 2000
+
+
+def players(env):
+    """Each returns a command for every game."""
+    rng = np.random.default_rng(0)
+    found = {"random": lambda: rng.integers(rules.COMMANDS, size=env.num_envs)}
+    found |= {name: lambda s=script: env.scripted_commands(s) for name, script in SCRIPTS.items()}
+    return found | {f"always {c}": lambda c=c: np.full(env.num_envs, c) for c in range(rules.COMMANDS)}
+
+
+def ticks_per_cpu_second(player):
+    """Count the ticks really played, through gymnasium, with observations and the choice of commands."""
+    env = gymnasium.make_vec(STRATEGY_ID, GAMES)
+    env.reset(seed=0)
+    choose = players(env)[player]
+
+    def step():
+        before = env.games["tick"].copy()
+        env.step(choose())
+        return np.maximum(0, env.games["tick"] - before).sum()
+
+    return per_cpu_second(step, seconds=2)
+
+
+class Commanded(gymnasium.vector.VectorWrapper):
+    """Scripts read the games themselves, not observations, so they take the place of the actions here."""
+
+    def __init__(self, player):
+        super().__init__(gymnasium.make_vec(STRATEGY_ID, 500))
+        self.choose = players(self.env)[player]
+
+    def step(self, actions):
+        return self.env.step(self.choose())
+
+
+def main():
+    with machine_to_ourselves():
+        for player in "random", "simple":
+            print(f"{player} against simple: {ticks_per_cpu_second(player):,.0f} ticks per CPU-second")
+        for player in players(None):
+            steps = play_episodes(lambda _: 0, Commanded(player), range(EPISODES), rules.TICK_LIMIT)
+            result = summarise([episode for ended in steps for episode in ended])
+            print(f"{player}: wins {result['score']:.1%} ({result['low']:.1%} to {result['high']:.1%})")
+
+
+if __name__ == "__main__":
+    main()

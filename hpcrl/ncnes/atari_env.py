@@ -18,7 +18,7 @@ SIDE = atari.OBSERVATION_SHAPE[1]
 Pixels = NDArray[np.uint8]
 
 
-class SeededAtari(gymnasium.Env[Pixels, int]):
+class SeededAtari(gymnasium.Env[Pixels, Any]):
     """The seed fixes how many frames, from 1 to 30, pass without an action at the start."""
 
     def __init__(self, game: str, max_steps: int) -> None:

@@ -37,8 +37,7 @@ class Coordinator:
         self._last_episodes: Tree = saved.get("last_episodes", {})
         self._round = Round(**saved["round"]) if saved.get("round") else None
         if self._round and saved["samples"] != config.evolution.samples:
-            self._totals["steps"] += int(self._round.training.steps.sum())
-            self._round = None
+            self._retire(self._round)  # Its subjects name other samples now.
 
     def run(self) -> Loop:
         job = self._job
@@ -84,9 +83,8 @@ class Coordinator:
         yield from self._change(
             Change(self._generation, adopted, challenger, fitness, self._progress, moments)
         )
-        self._generation, self._round = self._generation + 1, None
-        self._totals["steps"] += int(training.steps.sum())
-        self._totals["frames"] += int(training.frames.sum())
+        self._generation += 1
+        self._retire(played)
         self._last_episodes = {
             "scores": training.scores,
             "steps": training.steps,
@@ -116,6 +114,11 @@ class Coordinator:
         repeats = learning.scheduled_repeats(config.evolution, self._progress)
         episodes = dict.fromkeys(tested, config.test.episodes) | dict.fromkeys(samples, repeats)
         return Round.of(episodes, self._ready.watched)
+
+    def _retire(self, played: Round) -> None:
+        self._totals["steps"] += int(played.training.steps.sum())
+        self._totals["frames"] += int(played.training.frames.sum())
+        self._round = None
 
     def _close(self) -> Loop:
         """Test the last candidates, and then the best model on seeds that had no part in choosing it."""

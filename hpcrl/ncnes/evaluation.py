@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.resolve import over_saved
 from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import Steps
-
-T = TypeVar("T")
+from hpcrl.runtime.world import finish
 
 
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
@@ -32,7 +30,7 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         for start in range(0, len(numbers), player.batch):
             batch = numbers[start : start + player.batch]
             starts = [episode_seed(config.run.seed, number) for number in batch]
-            outcomes = without_pauses(player.play([policy] * len(batch), starts))
+            outcomes = finish(player.play([policy] * len(batch), starts))
             yield from zip(batch, zip(outcomes.scores, outcomes.steps, strict=True), strict=True)
 
     results = Spread(config.run).map(play, config.eval.episodes or config.test.episodes, "episodes")
@@ -55,12 +53,3 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
 
 def episode_seed(run_seed: int, number: int) -> int:
     return int(seeds.stream(run_seed, "eval", number).integers(SEED_LIMIT))
-
-
-def without_pauses(steps: Steps[T]) -> T:
-    """Run work that yields only to let other roles have a turn, where there are none."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return end.value

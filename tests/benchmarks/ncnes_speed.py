@@ -65,6 +65,14 @@ def measure(directory, game, ranks, samples):
     return [game, ranks, frames, totals["seconds"], speed, bare, f"{speed / bare:.1%}", peaks]
 
 
+def peaks_after_a_resume(directory):
+    settings = "run.updates=2", "env.max_steps=2", "evolution.samples=2"
+    with launch.Started("hpcrl.ncnes", f"run.dir={directory}", *settings, ranks=2) as started:
+        peaks = peak_mebibytes(started)
+        started.finish()
+    return peaks
+
+
 def main():
     root = Path(tempfile.mkdtemp(prefix="ncnes-"))
     with machine_to_ourselves():
@@ -74,6 +82,7 @@ def main():
     alone, pair = rows[:2]
     assert alone[2] == pair[2], "both runs must do the same work"
     print(f"Parallel efficiency on 2 ranks: {alone[3] / (2 * pair[3]):.3f}")
+    print(f"Peak MiB by rank after a resume: {peaks_after_a_resume(root / 'Pong-2')}")
     print(f"To simulate more: python -m tests.benchmarks.ncnes_scaling {root / 'Pong-1'}")
 
 

@@ -8,11 +8,11 @@ from hpcrl.envs.atari import AtariGame
 from hpcrl.ncnes import spaces
 from hpcrl.ncnes.atari_env import AreaResize, SeededAtari
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.evaluation import without_pauses
 from hpcrl.ncnes.model import Policy
 from hpcrl.ncnes.players import make_player
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.resolve import build
+from hpcrl.runtime.world import finish
 from tests.ncnes.tasks import Composite
 
 
@@ -24,7 +24,7 @@ def random_policies(player, count):
 def test_episodes_side_by_side_equal_a_plain_loop():
     player = make_player(build(NcnesConfig, {"policy.hidden": [], "policy.normalise_observations": True}))
     policies = random_policies(player, 8)
-    outcomes = without_pauses(player.play(policies, range(8)))
+    outcomes = finish(player.play(policies, range(8)))
     assert len(set(outcomes.steps)) > 3
     env = gymnasium.make("CartPole-v1")
     for seed, policy in enumerate(policies):
@@ -41,7 +41,7 @@ def test_episodes_side_by_side_equal_a_plain_loop():
 
 def test_every_kind_of_space_is_played_and_an_endless_task_is_cut():
     player = make_player(build(NcnesConfig, {"env.id": "tests.ncnes.tasks:Composite-v0", "env.max_steps": 4}))
-    assert without_pauses(player.play(random_policies(player, 20), range(20))).steps.tolist() == [4] * 20
+    assert finish(player.play(random_policies(player, 20), range(20))).steps.tolist() == [4] * 20
 
 
 def test_outputs_become_the_parts_of_an_action_in_order():

@@ -42,7 +42,8 @@ def expected(tmp_path_factory):
     ("mode", "ranks"), list(itertools.product(["serial", "population", "individual"], [1, 2, 4]))[1:]
 )
 def test_every_mode_and_number_of_ranks_agrees(expected, tmp_path, mode, ranks):
-    train(tmp_path, *SMALL, f"parallel.mode={mode}", "parallel.shared_up_to=3", ranks=ranks)
+    nodes = {"MPIR_CVAR_NUM_CLIQUES": "2"} if ranks == 4 else {}  # MPICH then acts as if on two nodes.
+    train(tmp_path, *SMALL, f"parallel.mode={mode}", "parallel.shared_up_to=3", ranks=ranks, env=nodes)
     assert outcome(tmp_path) == expected
 
 

@@ -63,7 +63,7 @@ class SelfPlay(Section):
 class Replay(Section):
     window: int = setting(50_000, "Most recent positions kept, over all trainers.", ge=1)
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
-    reuse: float = setting(4.0, "Times that each position is drawn, on average.", gt=0)
+    reuse: float = setting(3.5, "Times that each position is drawn, on average.", gt=0)
     records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
 
     @model_validator(mode="after")

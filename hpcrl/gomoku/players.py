@@ -17,7 +17,7 @@ PLAYOUTS_PER_EVALUATION = 15  # About as dear as each other, with the default ne
 
 
 class Player(Protocol):
-    work: float  # Done so far, in network evaluations.
+    work: int  # Done so far, in network evaluations.
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         """Return a move for each game, yielding between pieces of work."""
@@ -27,7 +27,7 @@ class NetworkPlayer:
     def __init__(self, network: Inference, settings: config.Search, simulations: int | None = None) -> None:
         self._network = network
         self._settings = settings.model_copy(update={"simulations": simulations or settings.simulations})
-        self.work = 0.0
+        self.work = 0
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         return [found.move for found in (yield from self.think(games, rng))]
@@ -52,7 +52,7 @@ class NetworkPlayer:
 class RolloutPlayer:
     def __init__(self, playouts: int) -> None:
         self._playouts = playouts
-        self.work = 0.0
+        self.work = 0
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         nodes = np.zeros(self._playouts + 1, tree.NODE)
@@ -60,6 +60,6 @@ class RolloutPlayer:
         moves = []
         for game in games:
             moves.append(int(rollout_move(game.rules, game.stones, game.ply, nodes, priors, rng)))
-            self.work += self._playouts / PLAYOUTS_PER_EVALUATION
+            self.work += 1 + self._playouts // PLAYOUTS_PER_EVALUATION
             yield None
         return moves

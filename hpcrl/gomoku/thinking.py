@@ -45,7 +45,7 @@ def think_until(
 class TimedPlayer:
     def __init__(self, network: Inference, settings: config.Search, seconds: float) -> None:
         self._network, self._settings, self._seconds = network, settings, seconds
-        self.work = 0.0
+        self.work = 0
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         moves = []

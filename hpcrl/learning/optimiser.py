@@ -34,7 +34,7 @@ def load_weights(network: torch.nn.Module, weights: Mapping[str, NDArray[Any]]) 
 class FlatAdamW:
     """AdamW (Loshchilov and Hutter 2019) on parameters and gradients that are views of two vectors.
 
-    One vector means one all-reduce and a handful of kernel calls a step. torch.optim would also import
+    One vector means one all-reduce and one kernel call a step. torch.optim would also import
     torch's compiler, which costs each rank seconds. Move the network to its device first.
     """
 
@@ -75,13 +75,21 @@ class FlatAdamW:
         if max_norm and norm > max_norm:
             self.gradient *= max_norm / norm
         self.steps += 1
-        first, second = self._betas
-        self._mean.lerp_(self.gradient, 1 - first)
-        self._square.mul_(second).addcmul_(self.gradient, self.gradient, value=1 - second)
-        spread = (self._square / (1 - second**self.steps)).sqrt_().add_(self._epsilon)
-        if self._weight_decay:
-            self.parameters *= 1 - learning_rate * self._weight_decay
-        self.parameters.addcdiv_(self._mean, spread, value=-learning_rate / (1 - first**self.steps))
+        torch._fused_adamw_(  # The one-pass kernel behind torch.optim.AdamW(fused=True).
+            [self.parameters],
+            [self.gradient],
+            [self._mean],
+            [self._square],
+            [],
+            [self.parameters.new_tensor(self.steps)],
+            lr=learning_rate,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
+            weight_decay=self._weight_decay,
+            eps=self._epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
         self.gradient.zero_()
         return norm
 

@@ -98,6 +98,8 @@ class Checkpoints:
             path.unlink()
 
     def _remove_unnamed_chunks(self) -> None:
+        if not any(self._files("replay")):
+            return  # Spares reading the older checkpoints.
         for serial in self.serials():
             if serial not in self._chunks_named:
                 try:

@@ -24,3 +24,14 @@ def per_cpu_second(work, seconds=3.0):
     while (spent := time.process_time() - began) < seconds:
         done += work()
     return done / spent
+
+
+def busy_shares(rows):
+    """Return each role's busy share over a run, from its rows of metrics."""
+    shares, before = {}, 0.0
+    for row in rows:
+        busy = {name.removeprefix("busy/"): share for name, share in row.items() if name.startswith("busy/")}
+        for role, share in busy.items():
+            shares[role] = shares.get(role, 0.0) + share * (row["seconds"] - before) / rows[-1]["seconds"]
+        before = row["seconds"] if busy else before
+    return shares

@@ -22,9 +22,7 @@ def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:
     if not out.lower().endswith(".onnx"):
         raise UsageError(f"{out} must end in .onnx.")
     write_atomically(Path(out).expanduser(), to_onnx(read_model(run, "gomoku").model["weights"]))
-    say(
-        f"Wrote {out}: planes [batch, C, height, width] in; logits [batch, points], value [batch] out."
-    )
+    say(f"Wrote {out}: planes [batch, C, height, width] in; logits [batch, points], value [batch] out.")
 
 
 def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:

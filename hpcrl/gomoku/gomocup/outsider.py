@@ -40,7 +40,7 @@ class OutsideEngine:
         self._process: subprocess.Popen[bytes] | None = None
         self._unread = b""
         self._game: Game | None = None
-        self.work = 0.0
+        self.work = 0
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         (game,) = games

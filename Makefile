@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The version that the tests and figures are from. Name another, or none, for a cluster's own build.
+TORCH ?= torch==2.13.0
+RANKS ?= $(shell $(PYTHON) -c "import os; print(min(16, len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count()))")
+MINUTES ?= 3
+
+# The mpich wheel would shadow a cluster's own MPI, so it is installed only where there is none.
+MPI_EXTRA := $(if $(shell command -v mpiexec),,[mpich])
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: gomoku install test test-slurm lint
+
+gomoku: export OMPI_MCA_rmaps_base_oversubscribe = 1
+gomoku: export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
+gomoku: export OMPI_ALLOW_RUN_AS_ROOT = 1
+gomoku: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1
+gomoku: install
+	@echo "The first run also compiles the search, which takes about half a minute."
+	mpiexec -n $(RANKS) $(VENV)/bin/python -m hpcrl.gomoku run.minutes=$(MINUTES) run.dir=runs/gomoku-$$(date +%Y%m%d-%H%M%S)
+	@echo "Before that, in each new shell: source $(VENV)/bin/activate"
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.installed-for-tests
+	$(VENV)/bin/pytest
+
+test-slurm: $(VENV)/.installed-for-tests
+	$(VENV)/bin/pytest -m slurm
+
+lint: $(VENV)/.installed-for-tests
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	$(VENV)/bin/shellcheck --external-sources jobs/*.slurm jobs/*.sh .ci/run
+
+$(VENV)/.installed: setup.cfg
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".$(MPI_EXTRA)"
+	touch $@
+
+$(VENV)/.installed-for-tests: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".[test,atari,mujoco]"
+	touch $@

@@ -1,0 +1,84 @@
+"""Gomoku's speed on one core, per CPU-second: python -m tests.benchmarks.gomoku_speed"""
+
+import numpy as np
+
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.learning import Learner, make_batch
+from hpcrl.gomoku.selfplay import SelfPlay
+from hpcrl.gomoku.weights import random_weights
+from hpcrl.learning.optimiser import torch_device
+from hpcrl.runtime.world import Group, finish
+from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
+
+CONFIG, RNG = GomokuConfig(), np.random.default_rng(0)
+WEIGHTS = random_weights(CONFIG.network, 0)
+
+
+class NoNetwork:
+    """Answers at once, from a table of random outputs."""
+
+    logits = RNG.normal(size=(4096, 121)).astype(np.float32)
+    values = RNG.uniform(-0.3, 0.3, 4096).astype(np.float32)
+    start = 0
+
+    def submit(self, planes):
+        self.start = (self.start + 67) % 4000
+        rows = slice(self.start, self.start + len(planes))
+        return lambda: (self.logits[rows], self.values[rows])
+
+
+def self_play_rate(network, count, seconds):
+    play = SelfPlay(CONFIG, 64, RNG)
+
+    def work():
+        before = count(play)
+        for _ in range(6):
+            play.step(network)
+        play.take_finished()
+        return count(play) - before
+
+    return per_cpu_second(work, seconds)
+
+
+def bare_rate(network, batch):
+    planes = (RNG.random((batch, 4, 11, 11)) < 0.2).astype(np.float32)
+    return per_cpu_second(lambda: len(network.submit(planes)()[1]), 1)
+
+
+def some_games():
+    play, network = SelfPlay(CONFIG, 64, RNG), NoNetwork()
+    for _ in range(1500):
+        play.step(network)
+    return play.take_finished()
+
+
+def training_rate(batch_size):
+    device = torch_device("cpu", 1)
+    rows, learner = some_games().positions(), Learner(WEIGHTS, CONFIG.trainer, device)
+    rows = {name: column[:batch_size] for name, column in rows.items()}
+
+    def work():
+        finish(
+            learner.update(make_batch(rows, RNG.integers(8, size=batch_size), 4, device), batch_size, Group())
+        )
+        return batch_size
+
+    return per_cpu_second(work, 2)
+
+
+def main():
+    network = inference_for(WEIGHTS)
+    print(
+        f"search and rules alone: {self_play_rate(NoNetwork(), lambda play: play.simulations, 4):,.0f} simulations"
+    )
+    bare = {batch: bare_rate(network, batch) for batch in (1, 16, 32, 64, 128)}
+    print("bare network, by batch:", {batch: round(rate) for batch, rate in bare.items()})
+    playing = self_play_rate(network, lambda play: play.searches.evaluations, 6)
+    print(f"self-play: {playing:,.0f} evaluations, {playing / max(bare.values()):.1%} of the best bare rate")
+    print(f"training: {training_rate(128):,.0f} positions")
+
+
+if __name__ == "__main__":
+    with machine_to_ourselves():
+        main()

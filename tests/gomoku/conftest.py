@@ -1,0 +1,13 @@
+import pytest
+
+from tests import launch
+
+
+@pytest.fixture(scope="session")
+def small_run(tmp_path_factory):
+    """Four in a row on 6x6, trained in one process, which makes it the same run every time."""
+    directory = tmp_path_factory.mktemp("gomoku") / "run"
+    settings = ["run.steps=12000", "network.channels=16", "selfplay.games=32", "search.simulations=16"]
+    settings += ["replay.window=4000", "trainer.batch_size=64", "gate.pairs=8", "gate.max_pairs=48"]
+    launch.run("hpcrl.gomoku", "tests/gomoku/tiny.yaml", f"run.dir={directory}", *settings)
+    return directory

@@ -1,0 +1,131 @@
+import json
+import shlex
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium.utils.env_checker import check_env
+from matplotlib.image import imread
+
+import hpcrl
+from hpcrl.gomoku.commands.export import archived_games
+from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.records.files import read_records
+from hpcrl.runtime.models import read_model
+from tests import launch
+
+GOMOKU = "hpcrl.gomoku"
+
+
+def test_a_crash_a_stall_or_an_illegal_move_forfeits_that_game_only(small_run, tmp_path):
+    (tmp_path / "ledger").touch()
+    engine = "engine:" + shlex.join(
+        [sys.executable, "tests/gomoku/wayward_engine.py", str(tmp_path / "ledger")]
+    )
+    settings = "games=6", "move_ms=20", "overtime_ms=3000", f"out={tmp_path / 'games.sgf'}"
+    summary = launch.last_json(launch.run(GOMOKU, "match", small_run, engine, *settings))
+    games = read_records(tmp_path / "games.sgf", 6)
+    assert [game.comment.split()[:2] for game in games] == [
+        ["white", "crashed"], ["black", "ran"], ["white", "played"], ["black", "played"], [], [],
+    ]  # fmt: skip
+    assert [game.outcome for game in games[:4]] == [1, -1, 1, -1] and summary["forfeits"] == 4
+    assert all(game.replay(connect=4).outcome == game.outcome for game in games[4:])
+
+
+def test_our_engine_plays_a_match_as_an_outside_one(small_run, tmp_path):
+    engine = "engine:" + shlex.join(
+        [sys.executable, "-m", GOMOKU, "engine", str(small_run), "search.simulations=200"]
+    )
+    (tmp_path / "openings.txt").write_text("0,0, 1,1\nb2c3d2\n")
+    settings = "board.size=6", "board.connect=4", "games=4", "move_ms=120000", "start_seconds=120"
+    places = f"openings={tmp_path / 'openings.txt'}", f"out={tmp_path / 'psq'}"
+    summary = launch.last_json(launch.run(GOMOKU, "match", engine, "rollout:5", *settings, *places))
+    games = read_records(tmp_path / "psq", 6)
+    assert (summary["wins"], summary["forfeits"]) == (4, 0)
+    assert [game.moves[0] for game in games] == [(3, 3), (3, 3), (1, 1), (1, 1)]
+    assert [game.black == engine for game in games] == [True, False, True, False]
+
+
+def test_eval_gives_the_same_result_on_any_number_of_ranks(small_run):
+    settings = "games=10", "search.simulations=4", "opponents=[untrained, rollout:300]"
+    alone, spread = (
+        launch.last_json(launch.run(GOMOKU, "eval", small_run, *settings, ranks=n)) for n in (1, 2)
+    )
+    assert alone == spread and [result["games"] for result in alone["opponents"]] == [10, 10]
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        (["eval", "RUN", "opponents=rollout:many"], "rollout:1000"),
+        (["eval", "RUN", "network.blocks=3"], "network.blocks"),
+        (["match", "RUN", "engine:./no-such-engine"], "no-such-engine"),
+        (["engine", "README.md"], "not an hpcrl file"),
+        (["play"], "usage"),
+        (["evl", "RUN"], "Did you mean eval?"),
+    ],
+)
+def test_bad_input_gives_exit_2_and_names_the_cause(small_run, words, named):
+    result = launch.run(GOMOKU, *(small_run if word == "RUN" else word for word in words), expect=2)
+    assert named in result.stderr and "Traceback" not in result.stderr
+
+
+def test_analyse_finds_a_missed_win(small_run, tmp_path):
+    (tmp_path / "game.sgf").write_text(
+        "(;SZ[6]PB[$\\\\frac{$];B[aa];W[af];B[ba];W[bf];B[ca];W[cf];B[fc];W[df])"
+    )
+    result = launch.run(GOMOKU, "analyse", small_run, tmp_path / "game.sgf", f"out={tmp_path / 'game.png'}")
+    moves = launch.last_json(result)["moves"]
+    assert [move["black_win_rate"] for move in moves[5:]] == [1, 0, 0] and moves[6]["better"] == "d1"
+    assert imread(tmp_path / "game.png").std() > 0.1
+
+
+def test_play_takes_moves_hints_undo_and_slips_and_saves_the_game(small_run, tmp_path):
+    typed = ["undo", "hint", "z9", "what", "A1", "a1", "undo", "f6", "resign"]
+    result = launch.run(
+        GOMOKU, "play", small_run, "side=white", f"out={tmp_path / 'g.sgf'}", stdin="\n".join(typed)
+    )
+    for expected in (
+        "no move to take back",
+        "Try ",
+        "off the board",
+        "a1 is taken",
+        "Your win rate",
+        "hpcrl wins",
+    ):
+        assert expected in result.stdout
+    (record,) = read_records(tmp_path / "g.sgf", 6)
+    assert (record.black, len(record.moves), record.moves[1], record.outcome) == ("hpcrl", 3, (5, 5), 1)
+
+
+def test_the_archive_and_the_network_are_exported(small_run, tmp_path):
+    launch.run(GOMOKU, "games", small_run, tmp_path / "last.sgf", "last=30")
+    assert read_records(tmp_path / "last.sgf", 6) == list(archived_games(small_run))[-30:]
+    launch.run(GOMOKU, "export", small_run, tmp_path / "net.onnx")
+    planes = np.random.default_rng(0).random((3, 4, 15, 15), np.float32)
+    exported = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(
+        ["logits", "value"], {"planes": planes}
+    )
+    for ours, theirs in zip(
+        inference_for(read_model(small_run).model["weights"]).submit(planes)(), exported, strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_the_loaded_agent_wins_in_its_environment(small_run):
+    agent = hpcrl.load(small_run)
+    env, rewards = agent.make_env(), []
+    check_env(env, skip_render_check=True)
+    for seed in range(6):
+        (observation, _), over = env.reset(seed=seed), False
+        agent.reset()
+        while not over:
+            observation, reward, over, _, _ = env.step(agent.act(observation))
+        rewards.append(reward)
+    assert sum(rewards) >= 4
+
+
+def test_status_prints_a_table_or_json(small_run):
+    assert json.loads(launch.run("hpcrl", "status", small_run, "--json").stdout)["state"] == "finished"
+    assert "promotions" in launch.run("hpcrl", "status", small_run / "best.h5").stdout

@@ -1,0 +1,178 @@
+"""Whole runs of the real command."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from hpcrl.gomoku.app import APP
+from hpcrl.gomoku.commands.export import archived_games
+from hpcrl.gomoku.config import GomokuConfig, Search
+from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.match import Match, Tally, random_opening
+from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.records.files import write_records
+from hpcrl.gomoku.rules import Rules
+from hpcrl.gomoku.weights import random_weights, shape_of
+from hpcrl.runtime import resolve, storage
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.placement import place
+from hpcrl.runtime.world import finish
+from hpcrl.tools.status import status
+from tests import launch
+
+TINY = "hpcrl.gomoku", "tests/gomoku/tiny.yaml"
+
+
+def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(small_run):
+    trained = read_model(small_run).model["weights"]
+
+    def score(weights):
+        rules, rng = Rules(6, 6, 4), np.random.default_rng(0)
+        rival = random_weights(shape_of(trained), seed=1)
+        players = [NetworkPlayer(inference_for(side), Search(simulations=8)) for side in (weights, rival)]
+        match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(100)])
+        while not match.over:
+            finish(match.advance(*players, rng))
+        return Tally.of(match.results()).score
+
+    assert score(trained) >= 0.75 > score(random_weights(shape_of(trained), seed=0))
+
+
+def test_a_run_reports_its_progress_keeps_its_ratio_and_archives_every_game(small_run):
+    report, games = status(small_run), list(archived_games(small_run))
+    assert {"kl", "entropy", "explained_variance", "monitor/score", "gate/score"} <= report["metrics"].keys()
+    assert report["metrics"]["promotions"] > 0 and report["metrics"]["monitor/playouts"] > 20
+    assert report["updates"] == pytest.approx(report["steps"] * GomokuConfig().replay.reuse / 64, abs=8)
+    assert (
+        len(games) == report["metrics"]["games"] and sum(len(game.moves) for game in games) == report["steps"]
+    )
+    assert all(game.replay(connect=4).outcome == game.outcome for game in games)
+
+
+def learned_state(directory):
+    """Return all of the last checkpoint but its clocks and file names, with the best model and the games."""
+    tree = storage.read(launch.checkpoints(directory)[-1])
+    chunks = [
+        storage.read(directory / "replay" / name)["rows"]
+        for name in tree["roles"]["trainer"]["0"].pop("chunks")
+    ]
+    window = {name: np.concatenate([chunk[name] for chunk in chunks])[-600:] for name in chunks[0]}
+    searches = tree["roles"]["selfplay"]["0"]["lanes"]["0"]["searches"]
+    for name in ("nodes", "priors"):  # What lies beyond a tree's size is left over from earlier ones.
+        searches[name] = [
+            whole[:size] for whole, size in zip(searches[name], searches["slots"]["size"], strict=True)
+        ]
+    counts = tree["counters"]["steps"], tree["counters"]["updates"]
+    return [
+        tree["roles"],
+        tree["mail"],
+        counts,
+        window,
+        read_model(directory).model,
+        list(archived_games(directory)),
+    ]
+
+
+def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path):
+    whole, broken, budget = tmp_path / "whole", tmp_path / "broken", "run.steps=6000"
+    launch.run(*TINY, f"run.dir={whole}", budget)
+    launch.run(*TINY, f"run.dir={broken}", "run.steps=1500")
+    with launch.Started(*TINY, f"run.dir={broken}", budget, "run.log_seconds=0.05") as job:
+        job.wait_until(lambda: launch.metrics(broken)[-1]["steps"] > 2000)
+        job.process.send_signal(signal.SIGINT)
+        job.finish(expect=75)
+    launch.run(*TINY, f"run.dir={broken}", budget)
+    np.testing.assert_equal(learned_state(broken), learned_state(whole))
+
+
+def test_a_diverged_run_ends_with_its_last_good_checkpoint(tmp_path):
+    launch.run(*TINY, f"run.dir={tmp_path}", "run.steps=300")
+    before = {path: path.read_bytes() for path in launch.checkpoints(tmp_path)}
+    result = launch.run(*TINY, f"run.dir={tmp_path}", "trainer.learning_rate=1e30", ranks=2, expect=1)
+    assert "rank 0 (trainer)" in result.stderr and "non-finite" in result.stderr
+    assert before == {path: path.read_bytes() for path in launch.checkpoints(tmp_path)}
+
+
+def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, tmp_path):
+    settings = (
+        f"run.dir={tmp_path / 'run'}",
+        f"run.init_from={small_run}",
+        "board.size=9",
+        "board.connect=5",
+        "board.rule=renju",
+    )
+    assert "network.channels=16" in launch.run(*TINY, *settings, expect=2).stderr
+    settings += (
+        "network.channels=16",
+        "trainer.learning_rate=0",
+        "trainer.ranks=2",
+        "run.updates=5",
+        "run.steps=null",
+    )
+    launch.run(*TINY, *settings, ranks=3)
+    transferred = read_model(launch.checkpoints(tmp_path / "run")[-1]).model
+    np.testing.assert_equal(transferred["weights"], read_model(small_run).model["weights"])
+    games = [record.replay() for record in archived_games(tmp_path / "run")]
+    assert transferred["updates"] == 5 and games and all(game.outcome is not None for game in games)
+
+
+def test_records_seed_the_window(small_run, tmp_path):
+    records = list(archived_games(small_run))[:20]
+    write_records(tmp_path / "games", records)
+    settings = (
+        f"run.dir={tmp_path / 'run'}",
+        f"replay.records={tmp_path / 'games'}",
+        "run.updates=1",
+        "replay.start=10",
+    )
+    assert "20 skipped on another board" in launch.run(*TINY, *settings, "board.size=7", expect=2).stderr
+    assert "20 games" in launch.run(*TINY, *settings).stderr
+    (chunk,) = (tmp_path / "run/replay").iterdir()
+    moves = [6 * y + x for record in records for x, y in record.moves]
+    assert storage.read(chunk)["rows"]["policy"].argmax(1).tolist() == moves
+
+
+def test_the_reference_settings_run(tmp_path):
+    """With its network and its kind of search, on a board and a budget that fit a test."""
+    small = "board.size=5", "board.connect=3", "search.simulations=6", "selfplay.games=4", "replay.start=20"
+    settings = "trainer.batch_size=16", "run.updates=2", "run.threads=1", f"run.dir={tmp_path}"
+    launch.run("hpcrl.gomoku", "configs/gomoku/reference.yaml", *small, *settings)
+    assert shape_of(read_model(tmp_path).model["weights"]).blocks == 19 and status(tmp_path)["updates"] == 2
+
+
+def placed(hardware, **values):
+    config = resolve.build(GomokuConfig, {key.replace("__", "."): value for key, value in values.items()})
+    layout = place(APP.roles, APP.plan(config, hardware), hardware, config.run)
+    return {kind.name: {s.rank: s.device for s in layout.seats if s.role == kind.name} for kind in APP.roles}
+
+
+@pytest.mark.parametrize("trainers", [None, 1, 3, 1000])
+def test_every_role_has_a_rank_and_every_rank_a_role(trainers):
+    for count in (*range(1, 12), 43, 400):
+        roles = placed([Hardware("host", 1.0)] * count, trainer__ranks=trainers)
+        assert all(roles.values()) and {rank for ranks in roles.values() for rank in ranks} == set(
+            range(count)
+        )
+
+
+def test_trainers_follow_the_cores_that_are_really_there():
+    crowded, roomy = placed([Hardware("host", 2 / 43)] * 43), placed([Hardware("host", 1.0)] * 43)
+    assert [list(ranks) for ranks in crowded.values()] == [[0], [1], [2], list(range(3, 43))]
+    assert len(roomy["trainer"]) == 18  # 43 x 12.25 / (12.25 + 16): learning against all work, per move.
+
+
+def test_gpus_go_to_the_trainer_the_evaluator_and_a_capped_number_of_workers():
+    hardware = [Hardware("cpu", 1.0)] * 20 + [Hardware("gpu", 1.0, ("a", "b"))] * 12
+    roles = placed(hardware, run__workers_per_gpu=3)
+    assert (roles["trainer"], roles["evaluator"], roles["monitor"]) == (
+        {20: "cuda:0"},
+        {21: "cuda:1"},
+        {0: "cpu"},
+    )
+    assert sorted(roles["selfplay"].values()) == ["cpu"] * 23 + ["cuda:0"] * 3 + ["cuda:1"] * 3
+    assert set(placed(hardware, run__role_devices={"selfplay": "cpu"})["selfplay"].values()) == {"cpu"}
+    assert {device for role in placed(hardware, run__device="cpu").values() for device in role.values()} == {
+        "cpu"
+    }

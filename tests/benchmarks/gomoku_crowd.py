@@ -28,6 +28,7 @@ with machine_to_ourselves(), tempfile.TemporaryDirectory() as directory:
         job.finish()
     report = status(directory)
     print(
-        f"{report['state']}, with {len(launch.checkpoints(directory))} checkpoints; peak PSS {peak / 2**30:.2f} GiB"
+        f"{report['state']}, with {len(launch.checkpoints(directory))} checkpoints; "
+        f"peak PSS {peak / 2**30:.2f} GiB"
     )
     print(f"{report['metrics']['games']:,} games, {report['steps']:,} moves, {report['updates']:,} updates")

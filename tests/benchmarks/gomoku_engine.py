@@ -47,10 +47,12 @@ with machine_to_ourselves(), tempfile.TemporaryDirectory() as empty:
     engine = Engine()
     print(f"START answered {engine.start_seconds:.2f} s after launch")
     print(
-        f"100 moves at 100 ms: slowest {max(engine.times(100, 'timeout_turn 100')) * 1000:.0f} ms ({engine.remark})"
+        "100 moves at 100 ms: slowest "
+        f"{max(engine.times(100, 'timeout_turn 100')) * 1000:.0f} ms ({engine.remark})"
     )
     print(
-        f"a match clock of 3 s: 60 moves took {sum(engine.times(60, 'timeout_turn 5000', 'time_left 3000')):.2f} s"
+        "a match clock of 3 s: 60 moves took "
+        f"{sum(engine.times(60, 'timeout_turn 5000', 'time_left 3000')):.2f} s"
     )
     (seconds,) = engine.times(1, "timeout_turn 60000", "time_left 2147483647", "max_memory 280000000")
     print(f"max_memory of 280 MB: the search stopped after {seconds:.1f} s of 60 ({engine.remark})")
@@ -58,6 +60,7 @@ with machine_to_ourselves(), tempfile.TemporaryDirectory() as empty:
     engine = Engine(NUMBA_CACHE_DIR=empty)
     print(f"with nothing compiled, START answered after {engine.start_seconds:.2f} s")
     print(
-        f"3 moves at 1000 ms: slowest {max(engine.times(3, 'timeout_turn 1000')) * 1000:.0f} ms ({engine.remark})"
+        "3 moves at 1000 ms: slowest "
+        f"{max(engine.times(3, 'timeout_turn 1000')) * 1000:.0f} ms ({engine.remark})"
     )
     engine.end()

@@ -45,12 +45,14 @@ def train(directory, settings):
     rows = launch.metrics(directory)
     last, shares = rows[-1], busy_shares(rows)
     print(
-        f"{last['steps']:,} moves, {max(row.get('games', 0) for row in rows):,} games, {last['updates']:,} updates"
+        f"{last['steps']:,} moves, {max(row.get('games', 0) for row in rows):,} "
+        f"games, {last['updates']:,} updates"
     )
     print("games after 3 minutes:", max(row.get("games", 0) for row in rows if row["seconds"] <= 181))
     print(f"cores busy: {last['cpu_seconds'] / last['seconds'] / 2:.1%}")
     print(
-        f"evaluator and monitor: {(shares['evaluator'] + shares['monitor']) * last['seconds'] / last['cpu_seconds']:.1%} of that"
+        "evaluator and monitor: "
+        f"{(shares['evaluator'] + shares['monitor']) * last['seconds'] / last['cpu_seconds']:.1%} of that"
     )
     full = [mib for row, mib in memory[:-1] if row.get("window", 0) >= GomokuConfig().replay.window]
     print("MiB resident once the window is full, every 20 s:", [round(mib) for mib in full[::4]])
@@ -87,7 +89,8 @@ def judge(directory, games, simulations, untrained):
     if results := Spread(config.run).map(lambda numbers: map(result, numbers), games, "games"):
         tally = Tally.of(results)
         print(
-            f"{directory} at {config.search.simulations} simulations v OpenSpiel at {simulations:,}: {tally}, {tally.score:.1%}"
+            f"{directory} at {config.search.simulations} simulations v OpenSpiel at "
+            f"{simulations:,}: {tally}, {tally.score:.1%}"
         )
 
 

@@ -70,7 +70,8 @@ def training_rate(batch_size):
 def main():
     network = inference_for(WEIGHTS)
     print(
-        f"search and rules alone: {self_play_rate(NoNetwork(), lambda play: play.simulations, 4):,.0f} simulations"
+        "search and rules alone: "
+        f"{self_play_rate(NoNetwork(), lambda play: play.simulations, 4):,.0f} simulations"
     )
     bare = {batch: bare_rate(network, batch) for batch in (1, 16, 32, 64, 128)}
     print("bare network, by batch:", {batch: round(rate) for batch, rate in bare.items()})

@@ -100,14 +100,17 @@ def report():
     )
     samples = gomoku_speed.training_rate(64)
     print(
-        f"a worker makes at least {moves:,.0f} moves a second; a CPU trainer learns from {samples:,.0f} positions"
+        f"a worker makes at least {moves:,.0f} moves a second; a CPU trainer "
+        f"learns from {samples:,.0f} positions"
     )
     for workers in (100, 1000):
         flow = workers * moves
         trainers = math.ceil(flow * config.replay.reuse / samples)
         print(
-            f"{workers} workers: {flow:,.0f} positions/s, {flow * 244 / 1e6:.0f} MB/s, {flow / positions:.2f} cores to take "
-            f"them in, {flow * config.replay.reuse:,.0f} drawn/s, {trainers} CPU trainers, batch {64 * trainers:,}"
+            f"{workers} workers: {flow:,.0f} positions/s, {flow * 244 / 1e6:.0f} MB/s, "
+            f"{flow / positions:.2f} cores to take "
+            f"them in, {flow * config.replay.reuse:,.0f} drawn/s, {trainers} CPU "
+            f"trainers, batch {64 * trainers:,}"
         )
 
 

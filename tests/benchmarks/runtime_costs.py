@@ -61,7 +61,8 @@ def checkpoints(directory, window):
     ]
     share = first / (60 * DEFAULTS.run.checkpoint_minutes)
     print(
-        f"window {window:,}: {first:.2f} s with all of it new, {share:.2%} of an interval; {max(later):.2f} s with none"
+        f"window {window:,}: {first:.2f} s with all of it new, {share:.2%} of an "
+        f"interval; {max(later):.2f} s with none"
     )
 
 

@@ -1,0 +1,87 @@
+import pytest
+
+from hpcrl.runtime import resolve
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.settings_text import to_yaml
+from tests.runtime.toy.app import ToyConfig
+
+CLEAN = "run:\n  dir: runs/é\n  steps: 1e6\n  device: cpu\ntoy:\n  width: 7\n"
+BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"{new}: &{new} [{', '.join(['*' + old] * 9)}]\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+
+
+def resolved(*arguments):
+    return resolve.build(ToyConfig, resolve.given_values(ToyConfig, list(map(str, arguments))))
+
+
+def test_later_wins_and_words_beat_files(tmp_path):
+    (tmp_path / "a.yaml").write_text("run: {seed: 1, steps: 1, updates: 1}")
+    (tmp_path / "lr=2.yaml").write_text("run.steps: 2\nrun.updates: 2")
+    run = resolved("run.updates=3", tmp_path / "a.yaml", tmp_path / "lr=2.yaml").run
+    assert (run.dir, run.seed, run.steps, run.updates) == ("runs/toy", 1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        ("steps=1e6", 1_000_000),
+        ("steps=1_000_000", 1_000_000),
+        ("steps=null", None),
+        ("seed=010", 10),
+        ("minutes=.5", 0.5),
+        ("dir=007", "007"),
+        ("dir=2026-01-01", "2026-01-01"),
+        ("dir=runs/a: b #1 [x]", "runs/a: b #1 [x]"),
+        ("device=CPU", "cpu"),
+        ("progress=off", "off"),
+        ("role_devices={worker: cpu}", {"worker": "cpu"}),
+    ],
+)
+def test_a_value_is_read_as_its_key_asks_and_survives_config_yaml(tmp_path, word, expected):
+    config = resolved(f"run.{word}")
+    value = getattr(config.run, word.partition("=")[0])
+    assert value == expected and type(value) is type(expected)
+    (tmp_path / "config.yaml").write_text(to_yaml(config))
+    assert resolved(tmp_path / "config.yaml") == config
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("  ", "\t").encode(),
+        CLEAN.replace("\n", "  \n\n").replace("steps", "Steps").replace("toy", "TOY").encode(),
+        f"---\n# mine\n{CLEAN}...\n".encode(),
+    ],
+)
+def test_a_file_reads_alike_however_it_was_saved(tmp_path, data):
+    (tmp_path / "mine.yaml").write_bytes(data)
+    assert resolved(tmp_path / "mine.yaml") == resolved(
+        "run.dir=runs/é", "run.steps=1000000", "run.device=cpu", "toy.width=7"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("run:\n  seed: 1\n  seed: 2", "line 3: run.seed is set twice"),
+        ("run:\n  stepz: 1", "line 2: unknown setting run.stepz. Did you mean run.steps"),
+        ("width: 3", "Did you mean toy.width"),
+        ("run: 3", "run is a section"),
+        ("run:\n  steps: 1.5", "run.steps=1.5"),
+        ("run:\n  steps: true", "run.steps=true"),
+        ("run:\n  minutes: nan", "run.minutes"),
+        ("run:\n  seed: [1\n", "not valid YAML"),
+        ("run:\n  dir: !!python/object/apply:os.getcwd []", "no YAML tags"),
+        ("run.seed=1", "key: value"),
+        pytest.param(BOMB, "aliases", id="bomb"),
+        pytest.param("#" * 70_000, "larger than the limit", id="huge"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, complaint):
+    (tmp_path / "bad.yaml").write_text(text)
+    with pytest.raises(UsageError, match=complaint):
+        resolved(tmp_path / "bad.yaml")

@@ -1,7 +1,7 @@
-# The strategy game against the simple opponent: about three minutes on two cores.
+# The strategy game against the simple opponent: about two minutes on two cores.
 run:
   dir: runs/strategy
-  steps: 2_000_000
+  steps: 1_500_000
 env:
   id: Strategy-v0
   options: {opponent: simple}

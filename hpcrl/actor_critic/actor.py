@@ -3,14 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces, is_strategy, make_games, spaces_of
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.protocol import Policy, Rollout, Teams
 from hpcrl.actor_critic.rollouts import Player
-from hpcrl.actor_critic.sampling import sample_actions
 from hpcrl.runtime.hardware import require_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.storage import Tree
@@ -79,11 +76,3 @@ def require_room_for(rollouts: int, spaces: Spaces, config: ActorCriticConfig) -
     numbers = rollouts * games * (steps + 1) * math.prod(spaces.observation.shape)
     needed = numbers * (4 + 4 * spaces.observation.low.itemsize)
     require_memory(needed, f"a batch of {rollouts} x actor.games={games} x actor.rollout={steps}")
-
-
-def compile_kernels(config: ActorCriticConfig) -> None:
-    sample_actions(np.zeros((1, 1), np.float32), np.zeros(1), 0.0, False)
-    if is_strategy(config.env):
-        games = make_games(config.env, 1)
-        games.reset(seed=0)
-        games.step(np.zeros(1, np.int64))

@@ -57,6 +57,6 @@ APP = Application(
         "eval/score": "eval",
         "eval/best": "best",
     },
-    compile="hpcrl.actor_critic.actor:compile_kernels",
+    compile="hpcrl.actor_critic.warm_up:compile_kernels",
     farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
 )

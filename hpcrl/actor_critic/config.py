@@ -64,6 +64,9 @@ class LearningSettings(Section):
     rho_cap: float = setting(1.0, "vtrace: the cap on the ratios that weigh errors.", gt=0)
     trace_cap: float = setting(1.0, "vtrace: the cap on the ratios that carry errors back.", ge=0)
     ratio_cap: float = setting(10.0, "capped: the cap on the ratios that weigh advantages.", gt=0)
+    reward_scale: float = setting(
+        1.0, "Rewards are multiplied by this for the loss, after any clipping.", gt=0
+    )
     clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
 
 

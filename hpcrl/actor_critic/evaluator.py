@@ -1,5 +1,6 @@
 """The evaluator role: score the newest weights on games of its own, and keep the best."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -15,7 +16,7 @@ from hpcrl.runtime.world import IDLE, Loop
 
 
 class Evaluator:
-    """It yields after each step of its games, so an actor on the same rank hardly waits for it."""
+    """A turn is a quarter of a rollout's steps, so an actor on the same rank hardly waits for it."""
 
     def __init__(self, job: Job, config: ActorCriticConfig) -> None:
         self._job, self._config = job, config
@@ -68,12 +69,14 @@ class Evaluator:
         self._model.set_weights(candidate.weights)
         episodes: list[evaluation.Episode] = []
         choose, max_steps = self._model.greedy_actions, self._config.eval.max_steps
-        for ended in evaluation.play_episodes(choose, self._games, self._seeds, max_steps):
+        turn = math.ceil(self._config.actor.rollout / 4)
+        for step, ended in enumerate(evaluation.play_episodes(choose, self._games, self._seeds, max_steps)):
             episodes += ended
-            yield
-            self._read_offers()
-            if give_up():
-                return
+            if step % turn == 0:
+                yield
+                self._read_offers()
+                if give_up():
+                    return
         summary = evaluation.summarise(episodes)
         if self._rescore or self._best["score"] is None or summary["score"] >= self._best["score"]:
             self._keep(candidate, summary["score"])

@@ -50,6 +50,7 @@ class Learner:
             return torch.from_numpy(np.concatenate(parts, 1) if parts[1:] else parts[0]).to(self._device)
 
         rewards = joined("rewards").clamp(-1, 1) if self._clips else joined("rewards")
+        rewards = rewards * self._settings.reward_scale
         discounts = ~joined("terminated") * self._settings.discount
         return Batch(
             *map(joined, ("observations", "actions", "behaviour")), rewards, discounts, joined("valid")

@@ -11,9 +11,8 @@ from hpcrl.actor_critic import returns
 from hpcrl.actor_critic.config import LearningSettings
 from hpcrl.actor_critic.loss import TERMS, importance_ratios, loss_and_gradient
 
-SMALL_OBSERVATIONS = (
-    2**14
-)  # Numbers in a step of a batch, below which a second call costs more than it saves.
+# With fewer numbers than this in a row of a batch, a second call for the bootstrap costs more than it saves.
+SMALL_OBSERVATIONS = 2**14
 
 Loss = tuple[Tensor, Mapping[str, SupportsFloat]]
 
@@ -25,7 +24,7 @@ class Batch:
     observations: Tensor  # [T + 1, B, ...], uint8 or float32. The last row is only bootstrapped from.
     actions: Tensor  # [T, B], counting from 0.
     behaviour: Tensor  # [T, B], the probability with which the actor took the action.
-    rewards: Tensor  # [T, B], clipped if the settings say so.
+    rewards: Tensor  # [T, B], clipped and scaled as the settings say.
     discounts: Tensor  # [T, B], zero where the step terminated its episode.
     valid: Tensor  # [T, B], false where the step only reset its game.
 
@@ -59,24 +58,18 @@ def _actor_critic(
         logits, values = network(observations[:-1].flatten(0, 1))
         every_value = torch.cat([values.detach(), bootstrap])
     policy = _array(logits.detach().softmax(1)).reshape(-1, games, logits.shape[1])
-    actions, valid, estimated = (
-        _array(batch.actions),
-        _array(batch.valid),
-        _array(every_value).reshape(-1, games),
-    )
+    estimated = _array(every_value).reshape(-1, games)
+    actions, valid, rewards = _array(batch.actions), _array(batch.valid), _array(batch.rewards)
 
     ratios = importance_ratios(policy, actions, _array(batch.behaviour))
-    targets, advantages = estimate(
-        _array(batch.rewards), _array(batch.discounts), estimated, ratios, valid, *caps
-    )
+    targets, advantages = estimate(rewards, _array(batch.discounts), estimated, ratios, valid, *caps)
     errors = estimated[: len(policy)].copy()
     errors[:steps] -= targets
     loss, by_logits, by_values, terms = loss_and_gradient(
         policy, errors, actions, advantages, valid, settings.entropy_weight, settings.value_weight
     )
-    return _KnownGradient.apply(logits, values, loss, by_logits, by_values), dict(
-        zip(TERMS, terms, strict=True)
-    )
+    gradients = by_logits.reshape(logits.shape), by_values.ravel()
+    return _KnownGradient.apply(logits, values, loss, gradients), dict(zip(TERMS, terms, strict=True))
 
 
 def _array(tensor: Tensor) -> Any:
@@ -87,21 +80,11 @@ class _KnownGradient(torch.autograd.Function):
     """Joins a loss that was worked out elsewhere to the network's graph."""
 
     @staticmethod
-    def forward(
-        context: Any, logits: Tensor, values: Tensor, loss: float, *gradients: returns.Floats
-    ) -> Tensor:
-        context.gradients, context.device = (
-            (gradients[0].reshape(logits.shape), gradients[1].ravel()),
-            logits.device,
-        )
+    def forward(context: Any, logits: Tensor, values: Tensor, loss: float, gradients: Any) -> Tensor:
+        context.gradients = gradients
         return logits.new_full((), loss)
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> Any:
-        scale = upstream[0].item()
-        return (
-            *(torch.from_numpy(part * scale).to(context.device) for part in context.gradients),
-            None,
-            None,
-            None,
-        )
+        scale, device = upstream[0].item(), upstream[0].device
+        return *(torch.from_numpy(part * scale).to(device) for part in context.gradients), None, None

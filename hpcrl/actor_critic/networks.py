@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hpcrl.actor_critic.inputs import FlattenPlanes, Planes, as_floats, byte_scale, planes_first
+from hpcrl.actor_critic.screens import SMALLEST_SCREEN, ScreenConvolutions
 
 LEAK = 0.1
-SMALLEST_SCREEN = 36  # The least that the Atari network's convolutions leave anything of.
 
 
 class TwoHeads(nn.Module):
@@ -72,12 +72,9 @@ def grid(observations: Box, actions: Discrete) -> nn.Module:
 
 def atari(observations: Box, actions: Discrete) -> nn.Module:
     """The network of Mnih et al. 2015."""
-    planes = Planes(observations, smallest=SMALLEST_SCREEN)
-    trunk: list[nn.Module] = [planes]
-    for shape in (planes.shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1):
-        trunk += [nn.Conv2d(*shape), nn.ReLU(inplace=True)]
-    trunk += [FlattenPlanes(), nn.Linear(_features(trunk, observations), 512), nn.ReLU(inplace=True)]
-    return TwoHeads(trunk, 512, actions)
+    convolutions = ScreenConvolutions(observations)
+    dense = nn.Linear(_features([convolutions], observations), 512)
+    return TwoHeads([convolutions, dense, nn.ReLU(inplace=True)], 512, actions)
 
 
 def elf_atari(observations: Box, actions: Discrete) -> nn.Module:

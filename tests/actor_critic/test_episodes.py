@@ -61,11 +61,12 @@ def test_truncation_bootstraps_from_the_last_observation_and_termination_does_no
     assert statistics["value_loss"] + 0.5 == pytest.approx(5 + 0.5 * last * truncates - first, abs=1e-4)
 
 
-def test_rewards_are_clipped_for_the_loss_and_never_for_the_score():
-    words = f"env.id={COUNTER}", "learning.clip_rewards=true", "actor.games=2", "actor.rollout=5"
+def test_rewards_are_clipped_and_scaled_for_the_loss_and_never_for_the_score():
+    words = f"env.id={COUNTER}", "actor.games=2", "actor.rollout=5"
+    words += "learning.clip_rewards=true", "learning.reward_scale=0.5"
     player, learner, _ = assemble(*words)
     rollout, episodes = player.play(0, 0)
-    assert learner.batch([rollout]).rewards.max() == 1 and episodes == [(15, 3)] * 2
+    assert learner.batch([rollout]).rewards.max() == 0.5 and episodes == [(15, 3)] * 2
     assert played(configure(*words), always(0), 1) == [Episode(15, 3, None, False)]
 
 

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from hpcrl.actor_critic.games import Spaces, make_one_game, spaces_of
 from hpcrl.actor_critic.inputs import Planes
 from hpcrl.actor_critic.model import Model
+from hpcrl.actor_critic.screens import ScreenConvolutions
 from hpcrl.runtime.errors import Fault, UsageError
 from tests.actor_critic.helpers import assemble, configure
 
@@ -28,6 +29,32 @@ class ValuesInAColumn(torch.nn.Linear):
 
 def no_statistics(network, batch, settings):
     return network(batch.observations[0])[1].sum()
+
+
+def sprites(shape):
+    """Return flat screens, each with a small random patch on it."""
+    screens, rng = torch.full((6, *shape), 90, dtype=torch.uint8), np.random.default_rng(0)
+    for screen, (y, x) in zip(screens, rng.integers(30, size=(6, 2)), strict=True):
+        screen[:, y : y + 5, x : x + 3] = torch.from_numpy(rng.integers(256, size=(shape[0], 5, 3)))
+    return screens
+
+
+def pong_screens():
+    player, _, _ = assemble("env.id=ALE/Pong-v5", "actor.games=2", "actor.rollout=30")
+    return torch.from_numpy(player.play(0, 0)[0].observations[-4:]).flatten(0, 1)
+
+
+@pytest.mark.parametrize("make", [pong_screens, lambda: sprites((3, 64, 100))])
+def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make):
+    screens = make()
+    torch.manual_seed(0)
+    network = ScreenConvolutions(spaces(screens.shape[1:]).observation)
+    outputs = network.by_patch(screens), network.plainly(screens)
+    torch.testing.assert_close(*outputs)
+    upstream = torch.randn_like(outputs[0])
+    gradients = [torch.autograd.grad(output, list(network.parameters()), upstream) for output in outputs]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+    assert network.by_patch(torch.randint_like(screens, 256)) is None
 
 
 def test_the_strategy_network_has_its_published_size():

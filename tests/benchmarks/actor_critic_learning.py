@@ -56,15 +56,12 @@ def main():
             bar = max(row.get("eval/best", bar) for row in rows)
     first = next((row for row in rows if row.get("eval/score", -1e9) >= target), None)
     met = result["score"] >= target and first is not None and first["seconds"] <= 60 * minutes
+    print(f"{options.task}, seed {options.seed}: {'met' if met else 'MISSED'}")
+    if first:
+        print(f"  the evaluator saw {target} at {first['seconds']:.0f} s and {first['eval/steps']:,} steps")
     print(
-        f"{options.task} seed {options.seed}: {'met' if met else 'MISSED'}. "
-        + (
-            f"The evaluator saw {target} at {first['seconds']:.0f} s, {first['eval/steps']:,} steps. "
-            if first
-            else ""
-        )
-        + f"After {rows[-1]['seconds']:.0f} s and {rows[-1]['steps']:,} steps, eval gives {result['score']:.4g} "
-        f"({result['low']:.4g} to {result['high']:.4g}) over {episodes} episodes."
+        f"  after {rows[-1]['seconds']:.0f} s and {rows[-1]['steps']:,} steps, eval gives "
+        f"{result['score']:.4g} ({result['low']:.4g} to {result['high']:.4g}) over {episodes} episodes"
     )
 
 

@@ -1,0 +1,29 @@
+"""Compiling the kernels that a run will use, once a node, before its clock starts."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.games import is_strategy, make_games
+from hpcrl.actor_critic.learning import METHODS, Batch
+from hpcrl.actor_critic.networks import grid
+from hpcrl.actor_critic.sampling import sample_actions
+from hpcrl.actor_critic.screens import ScreenConvolutions
+from hpcrl.envs.atari import OBSERVATION_SHAPE
+from hpcrl.envs.construction import is_atari
+
+
+def compile_kernels(config: ActorCriticConfig) -> None:
+    sample_actions(np.zeros((1, 1), np.float32), np.zeros(1), 0.0, False)
+    network, ones = grid(Box(0, 255, (4, 5, 5), np.uint8), Discrete(2)), torch.ones(1, 1)
+    if method := METHODS.get(config.learning.method):
+        observations = torch.zeros((2, 1, 4, 5, 5), dtype=torch.uint8)
+        method(network, Batch(observations, ones.long(), ones, ones, ones, ones.bool()), config.learning)
+    if is_atari(config.env.id):
+        convolutions = ScreenConvolutions(Box(0, 255, OBSERVATION_SHAPE, np.uint8))
+        convolutions(torch.zeros((1, *OBSERVATION_SHAPE), dtype=torch.uint8)).sum().backward()
+    elif is_strategy(config.env):
+        games = make_games(config.env, 1)
+        games.reset(seed=0)
+        games.step(np.zeros(1, np.int64))

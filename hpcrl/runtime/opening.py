@@ -61,12 +61,19 @@ class Opening:
             same_work = all(key.startswith("run.") for key in self._changes)
             exact = same_work and checkpoint.mail is not None and len(self._layout.hardware) == 1
             self._resume = Resume(checkpoint.serial, checkpoint.counters, exact)
+        elif directory.has_had_a_checkpoint():
+            raise UsageError(
+                f"the checkpoints of {directory.path} are gone, and starting over would replace its results. "
+                f"Use a new run.dir, with run.init_from={directory.path} to keep the model."
+            )
         return self._resume
 
     def commit(self) -> None:
         directory, resume = self._directory, self._resume
         directory.claim()
         self._checkpoints.discard_after(resume.serial)
+        if not directory.app() and directory.config_file.exists():  # The user's own, comments and all.
+            directory.config_file.replace(directory.path / "config.original.yaml")
         directory.add_attempt(self._attempt())
         write_atomically(directory.config_file, to_yaml(self._config).encode())
         say(plain_table(self._layout.table()))

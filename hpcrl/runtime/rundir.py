@@ -41,7 +41,7 @@ class RunDirectory:
         self._lock: int | None = None
 
     def attempts(self) -> list[dict[str, Any]]:
-        return read_json_lines(self.path / "attempts.jsonl") if os.path.isdir(self.path) else []
+        return self._rows("attempts.jsonl")
 
     def add_attempt(self, attempt: dict[str, Any]) -> None:
         write_json_lines(self.path / "attempts.jsonl", [*self.attempts(), attempt])
@@ -51,8 +51,12 @@ class RunDirectory:
         attempts = self.attempts()
         return attempts[0]["app"] if attempts else None
 
+    def has_had_a_checkpoint(self) -> bool:
+        resumed = any(attempt["resumed_from"]["seconds"] for attempt in self.attempts())
+        return resumed or self.status().get("state") in ("finished", "stopped")
+
     def status(self) -> dict[str, Any]:
-        return next(iter(read_json_lines(self.path / "status.json")), {})
+        return next(iter(self._rows("status.json")), {})
 
     def write_status(self, status: dict[str, Any]) -> None:
         holder = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
@@ -86,6 +90,9 @@ class RunDirectory:
         finally:
             os.close(lock)
         return free is False or self._may_be_held_without_lock(self.status(), locks_work=bool(free))
+
+    def _rows(self, name: str) -> list[dict[str, Any]]:
+        return read_json_lines(self.path / name) if os.path.isdir(self.path) else []
 
     def _may_be_held_without_lock(self, status: dict[str, Any], *, locks_work: bool) -> bool:
         """Lustre and NFS may refuse locks, or keep them to one node. A fresh status.json then tells."""

@@ -85,11 +85,19 @@ def test_a_damaged_newest_checkpoint_falls_back_on_the_one_before(tmp_path, dama
     assert steps == sorted(set(steps)) and len(stored_rows(tmp_path)) == 100
 
 
-def test_a_run_whose_checkpoints_are_all_damaged_is_not_started_afresh(tmp_path):
+def test_a_run_whose_checkpoints_are_all_damaged_or_gone_is_not_started_afresh(tmp_path):
     launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20")
     launch.checkpoints(tmp_path)[0].write_bytes(b"")
     assert "every checkpoint" in launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
+    launch.checkpoints(tmp_path)[0].unlink()
+    assert "are gone" in launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
     assert launch.metrics(tmp_path)[-1]["steps"] == 20
+
+
+def test_a_file_of_settings_in_a_new_run_directory_is_kept(tmp_path):
+    (tmp_path / "config.yaml").write_text("run.steps: 20  # mine")
+    launch.run(TOY, tmp_path / "config.yaml", f"run.dir={tmp_path}")
+    assert "# mine" in (tmp_path / "config.original.yaml").read_text() and status(tmp_path)["steps"] == 20
 
 
 def test_a_newer_format_and_a_fixed_setting_are_refused_by_name(tmp_path):

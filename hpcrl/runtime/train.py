@@ -22,6 +22,7 @@ from hpcrl.runtime.watchdog import Watchdog
 from hpcrl.runtime.wire import Wire
 from hpcrl.runtime.world import Group, connect, on_every_rank, on_one_rank
 
+CROWDED_CORES = 0.25  # With less for each rank, roles that only fill time give way across ranks too.
 START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and reading a large replay.
 
 
@@ -57,6 +58,8 @@ def train(app: Application, arguments: Sequence[str]) -> int:
     leader = on_every_rank(world, begin, doing="starting the run")
     if leader:
         watchdog.on_hang = leader.fail
+    if ranks[world.rank].cores < CROWDED_CORES and all(held.kind.filler for held in roles):
+        os.nice(19)  # Or a trainer gets one share in forty of the cores, and all data waits for it.
     watchdog.set_limit(run.hang_minutes * 60)
     status = rank.run(leader, watchdog)
     watchdog.close()

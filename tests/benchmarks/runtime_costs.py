@@ -19,8 +19,8 @@ DEFAULTS = GomokuConfig()
 
 
 def waiting(directory):
-    """With no effort allowed, the evaluator's and the monitor's ranks only wait, while the others work."""
-    settings = f"run.dir={directory}", "gate.effort=1e-9", "monitor.effort=0"
+    """With no candidate and no effort allowed, the evaluator and the monitor wait while the others work."""
+    settings = f"run.dir={directory}", f"replay.start={DEFAULTS.replay.window}", "monitor.effort=0"
     with launch.Started("hpcrl.gomoku", *settings, ranks=8) as job:
         job.wait_until(lambda: launch.metrics(directory))
         ranks = job.ranks()[1:3]
@@ -51,8 +51,9 @@ def checkpoints(directory, window):
     launch.run(
         "hpcrl.gomoku",
         *settings,
-        "run.minutes=0.15",
-        "run.checkpoint_minutes=0.04",
+        "replay.reuse=0.001",
+        "run.minutes=0.2",
+        "run.checkpoint_minutes=0.07",
         "run.log_seconds=0.5",
         ranks=2,
     )
@@ -62,7 +63,7 @@ def checkpoints(directory, window):
     share = first / (60 * DEFAULTS.run.checkpoint_minutes)
     print(
         f"window {window:,}: {first:.2f} s with all of it new, {share:.2%} of an "
-        f"interval; {max(later):.2f} s with none"
+        f"interval; {max(later):.2f} s with little"
     )
 
 

@@ -12,7 +12,7 @@ from hpcrl.runtime.world import IDLE, Loop
 
 GAMES_PER_CORE, GAMES_PER_GPU_WORKER = 64, 1024
 MULTIPLICATIONS_PER_TURN = 2e9  # About 50 ms of a core, after which the rank's other roles get a turn.
-EVALUATIONS_PER_LOAD = 4096  # Loading a network costs about a hundred, so do this many with each.
+EVALUATIONS_PER_LOAD = 1024  # Loading a network costs about a hundred, so do this many with each.
 
 
 class Worker:

@@ -1,7 +1,7 @@
 """The actor role: play rollouts with fresh enough weights, and send them to one trainer."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces, is_strategy, make_games, spaces_of
@@ -30,7 +30,7 @@ class Actor:
         self._model = starting_model(job, config, spaces)
         self._games = make_games(config.env, config.actor.games, threads=job.threads, training=True)
         # Only the strategy game can be saved. Other games start new episodes after a resume.
-        self._saveable: Any = self._games if is_strategy(config.env) else None
+        self._saveable = cast(Any, self._games if is_strategy(config.env) else None)
         saved = job.saved()
         state = saved[job.index % len(saved)] if saved else {}
         if "games" in state and config.env.curriculum:
@@ -58,7 +58,7 @@ class Actor:
             self._number += self._team_size
             for episode_return, length in episodes:
                 job.metrics.average(episode_return=episode_return, episode_length=length)
-            yield
+            yield None
         self._games.close()
 
     def state(self) -> Tree:

@@ -57,7 +57,7 @@ def play_episodes(
             observations, rewards, terminated, truncated, info = games.step(actions)
             totals += rewards
             over = terminated | truncated
-            ended = np.flatnonzero(playing & (over | (step == max_steps)))
+            ended = np.flatnonzero(playing & (over | (step == max_steps))).tolist()
             playing[ended] = False
             yield [Episode(float(totals[game]), step, _outcome(info, game), not over[game]) for game in ended]
             if not playing.any():

@@ -25,7 +25,7 @@ class Evaluator:
         self._games = evaluation.games_for(config, count, job.threads)
         self._model = starting_model(job, config, Spaces.of(self._games))
         self._conditions = repr((config.env.options, self._seeds, config.eval.max_steps))
-        self._best = self._model.tree() | {"version": 0, "steps": 0, "score": None}
+        self._best: Tree = self._model.tree() | {"version": 0, "steps": 0, "score": None}
         self._newest: Candidate | None = None
         self._rescore = False
         if saved := job.saved():
@@ -73,7 +73,7 @@ class Evaluator:
         for step, ended in enumerate(evaluation.play_episodes(choose, self._games, self._seeds, max_steps)):
             episodes += ended
             if step % turn == 0:
-                yield
+                yield None
                 self._read_offers()
                 if give_up():
                     return

@@ -67,8 +67,8 @@ def make_games(env: EnvSettings, count: int, *, threads: int = 1, training: bool
         options["curriculum"] = env.curriculum if training else 0
     try:
         games = construction.make_vector_env(env.id, count, **options)
-    except TypeError as error:
-        if not env.options:
+    except (TypeError, ValueError, KeyError) as error:
+        if not env.options or isinstance(error, UsageError):
             raise
         reason = str(error).partition(" was raised from")[0]
         raise UsageError(f"env.options={show(env.options)} does not suit {env.id}: {reason}.") from error

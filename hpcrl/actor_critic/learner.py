@@ -52,9 +52,8 @@ class Learner:
         rewards = joined("rewards").clamp(-1, 1) if self._clips else joined("rewards")
         rewards = rewards * self._settings.reward_scale
         discounts = ~joined("terminated") * self._settings.discount
-        return Batch(
-            *map(joined, ("observations", "actions", "behaviour")), rewards, discounts, joined("valid")
-        )
+        played = joined("observations"), joined("actions"), joined("behaviour")
+        return Batch(*played, rewards, discounts, joined("valid"))
 
 
 def average_over(group: Group, tensors: Sequence[torch.Tensor]) -> Loop:

@@ -18,7 +18,8 @@ from hpcrl.runtime.kernels import kernel
 
 SMALLEST_SCREEN = 36  # The least that the convolutions leave anything of.
 TILE = 4  # Pixels: the first layer's stride, and the bytes in a word.
-BREAK_EVEN = 0.7  # The share of the plain convolutions' arithmetic above which they are faster.
+WINDOWS = (2, 1), (4, 2), (3, 1)  # Each layer's size and stride; the first layer's are in tiles.
+BREAK_EVEN = 0.7  # Above this share of the plain arithmetic, gathering patches eats up the saving.
 
 Labels = NDArray[np.uint32]
 
@@ -33,13 +34,15 @@ class ScreenConvolutions(nn.Module):
         self.layers = nn.ModuleList(
             [nn.Conv2d(count, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
         )
-        self._tiles = self.planes.scale and not self.planes.planes_last and height % TILE == width % TILE == 0
+        whole_tiles = height % TILE == width % TILE == 0
+        self._tileable = whole_tiles and space.dtype == np.uint8 and not self.planes.planes_last
 
     def forward(self, screens: Tensor) -> Tensor:
-        features = (
-            self.by_patch(screens) if self._tiles and screens.is_cpu and not torch.jit.is_tracing() else None
-        )
-        return self.plainly(screens) if features is None else features
+        if self._tileable and screens.is_cpu and not torch.jit.is_tracing():
+            features = self.by_patch(screens)
+            if features is not None:
+                return features
+        return self.plainly(screens)
 
     def plainly(self, screens: Tensor) -> Tensor:
         features = self.planes(screens)
@@ -54,15 +57,11 @@ class ScreenConvolutions(nn.Module):
         words = screens.contiguous().numpy().view(np.uint32).transpose(0, 2, 3, 1).reshape(count, height, -1)
         labels, tiles = _distinct_windows(np.ascontiguousarray(words), TILE, planes, TILE, planes)
         patches, needed, plain = [], 0, 0
-        for layer, (size, stride) in zip(
-            layers, [(2, 1), (4, 2), (3, 1)], strict=True
-        ):  # The first, in tiles.
+        for layer, (size, stride) in zip(layers, WINDOWS, strict=True):
             labels, windows = _distinct_windows(labels, size, size, stride, stride)
             patches.append(windows)
-            needed, plain = (
-                needed + len(windows) * layer.weight.numel(),
-                plain + labels.size * layer.weight.numel(),
-            )
+            needed += len(windows) * layer.weight.numel()
+            plain += labels.size * layer.weight.numel()
         if needed > BREAK_EVEN * plain:
             return None
 

@@ -70,7 +70,7 @@ class Trainer:
             self._step(progress)
             job.advance(steps=steps)
             self._hand_out()
-            yield
+            yield None
 
     def _learn_apart(self) -> Loop:
         """Step alone, and meet every few updates to take the mean of the models."""
@@ -86,7 +86,7 @@ class Trainer:
                 job.advance(steps=everyones_steps)
                 steps = 0
             self._hand_out()
-            yield
+            yield None
 
     def _next_batch(self) -> Steps[list[Rollout]]:
         """Wait for the rollouts of this update. Return none if the job stops first."""
@@ -107,7 +107,7 @@ class Trainer:
         self._job.metrics.average(**self._learner.add_gradient(rollouts, share), lag=sum(lags) / len(lags))
         if self._job.index == 0:
             self._job.metrics.record(largest_lag=self._largest_lag)
-        return sum(np.count_nonzero(rollout.valid) for rollout in rollouts)
+        return sum(int(np.count_nonzero(rollout.valid)) for rollout in rollouts)
 
     def _step(self, progress: float) -> None:
         self._job.metrics.average(**self._learner.step(progress))

@@ -86,6 +86,7 @@ def test_a_model_file_imports_nothing(run, tmp_path, monkeypatch):
         ("env.id=CartPole-v1",),
         ("env.id=Strategy-v0",),
         ("model.name=elf_rts",),
+        ("env.id=ALE/Pong-v5",),
     ],
 )
 def test_onnxruntime_agrees_with_the_exported_network(tmp_path, words):

@@ -7,9 +7,12 @@ import pytest
 import torch
 
 from hpcrl.actor_critic.app import plan
-from hpcrl.actor_critic.learner import average_over
+from hpcrl.actor_critic.games import make_games, spaces_of
+from hpcrl.actor_critic.learner import Learner, average_over
+from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.protocol import Teams
-from hpcrl.runtime import storage
+from hpcrl.actor_critic.rollouts import Player
+from hpcrl.runtime import seeds, storage
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.hardware import Hardware
 from hpcrl.runtime.world import finish
@@ -31,14 +34,27 @@ def weights(checkpoint):
 
 
 def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
-    """Both runs have the same two actors, and without lag nothing depends on timing."""
-    settings = "env.id=CartPole-v1", "run.updates=8", "actor.max_lag=0", "learning.final_rate_share=0.5"
-    two = train(tmp_path / "two", *settings, "trainer.count=2", "learning.adam_epsilon=1", ranks=2)
-    one = train(tmp_path / "one", *settings, "trainer.count=1", "learning.adam_epsilon=1", ranks=3)
-    assert one["counters"]["steps"] == two["counters"]["steps"] > 8 * 8 * 5
-    np.testing.assert_allclose(weights(two), weights(one), atol=1e-6)
-    moments = [run["roles"]["trainer"]["0"]["optimiser"]["mean"] for run in (one, two)]
-    np.testing.assert_allclose(*moments, atol=1e-5)  # Adam's steps alone would hide a wrong scale.
+    """The one is a plain loop over the same two actors' games. Without lag, nothing depends on timing."""
+    settings = "env.id=CartPole-v1", "run.updates=8", "actor.max_lag=0", "learning.adam_epsilon=1"
+    two = train(tmp_path, *settings, "trainer.count=2", ranks=2)
+
+    config = configure(*SMALL, *settings)
+    torch.manual_seed(int(seeds.stream(0, "weights").integers(2**63)))
+    model = Model("auto", spaces_of(config.env), torch.device("cpu"))
+    one, steps = Learner(model, config), 0
+    streams = [seeds.stream(0, "actor", index, 0, "") for index in range(2)]
+    players = [Player(make_games(config.env, 8), model, config.actor, stream) for stream in streams]
+    for update in range(8):
+        rollouts = [player.play(update, update)[0] for player in players]
+        steps += sum(rollout.valid.sum() for rollout in rollouts)
+        one.add_gradient(rollouts, 1.0)
+        one.step(update / 8)
+
+    state = two["roles"]["trainer"]["0"]
+    assert two["counters"]["steps"] == steps
+    torch.testing.assert_close(state["model"]["weights"], model.weights(), rtol=0, atol=1e-6)
+    moments = state["optimiser"]["mean"], one.optimiser.state()["mean"]
+    np.testing.assert_allclose(*moments, atol=1e-5)  # Adam's steps alone could hide a wrong scale.
     assert abs(moments[0]).max() > 0.1
 
 

@@ -30,7 +30,7 @@ def draw(game: Game) -> Picture:
     for side in range(2):
         x, y = _in_learners_frame(side, game["x"][side, 0] + rules.MINE_DX, game["y"][side, 0])
         board[y * CELL : (y + 1) * CELL, x * CELL : (x + 1) * CELL] = GOLD
-        for slot in np.flatnonzero(game["hp"][side]):
+        for slot in np.flatnonzero(game["hp"][side]).tolist():
             units[_in_learners_frame(side, game["x"][side, slot], game["y"][side, slot])].append((side, slot))
     for (x, y), crowd in units.items():
         across = int(np.ceil(np.sqrt(len(crowd))))

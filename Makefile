@@ -23,7 +23,7 @@ gomoku: install
 install: $(VENV)/.installed
 
 test: $(VENV)/.installed-for-tests
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest -n 2 --dist loadgroup
 
 test-slurm: $(VENV)/.installed-for-tests
 	$(VENV)/bin/pytest -m slurm

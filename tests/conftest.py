@@ -22,6 +22,14 @@ def world():
     return connect()
 
 
+def pytest_itemcollected(item):
+    """Under `make test`, tests that share a trained run stay in one of the two processes."""
+    if item.path.name == "test_behaviour.py":
+        item.add_marker(pytest.mark.xdist_group(f"behaviour-{item.callspec.params['app']}"))
+    else:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if ON_SEVERAL_RANKS:
@@ -37,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_pyfunc_call(pyfuncitem):
     if ON_SEVERAL_RANKS or not pyfuncitem.get_closest_marker("mpi"):
         return None
-    result = launch.run("pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid, ranks=3)
+    result = launch.run("pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid.partition("@")[0], ranks=3)
     assert result.stdout.count("1 passed") == 3, result.stdout
     return True
 

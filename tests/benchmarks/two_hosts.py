@@ -15,7 +15,7 @@ from tests import launch
 
 HOSTS = {"10.77.0.1": f"hpcrl{os.getpid()}a", "10.77.0.2": f"hpcrl{os.getpid()}b"}
 FIRST, SECOND = HOSTS.values()
-# Stands where ssh would. The hosts share a kernel, and so a name, unless they are given their own.
+# Stands where ssh would. The second host shares our kernel, and so our name, unless it is given its own.
 ENTER = f"""#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
 [ "$1" = 10.77.0.1 ] && host={FIRST} || host={SECOND}

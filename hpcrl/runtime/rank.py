@@ -1,8 +1,11 @@
 """One rank's loop: step its roles in turn, move messages, and do as the leader says."""
 
+import contextlib
+import os
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hpcrl.runtime import control, signals
@@ -59,6 +62,14 @@ class Rank:
         except Exception as error:
             self._give_up(describe_failure(error, self._context.layout.name(self._world.rank)))
         return self._status
+
+    def give_way(self) -> None:
+        """Leave crowded cores to other ranks. A trainer would otherwise get one share of them in forty."""
+        self._backoff = Backoff(shortest=0.05)
+        os.nice(19)
+        if os.getsid(0) == os.getpid():  # Linux may share time by session, and MPICH gives each rank its own.
+            with contextlib.suppress(OSError):
+                Path("/proc/self/autogroup").write_text("19")
 
     def states(self, serial: int) -> dict[tuple[str, int], Tree]:
         states = {}

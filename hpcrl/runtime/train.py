@@ -59,7 +59,7 @@ def train(app: Application, arguments: Sequence[str]) -> int:
     if leader:
         watchdog.on_hang = leader.fail
     if ranks[world.rank].cores < CROWDED_CORES and all(held.kind.filler for held in roles):
-        os.nice(19)  # Or a trainer gets one share in forty of the cores, and all data waits for it.
+        rank.give_way()
     watchdog.set_limit(run.hang_minutes * 60)
     status = rank.run(leader, watchdog)
     watchdog.close()

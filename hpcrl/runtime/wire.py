@@ -3,7 +3,7 @@
 import pickle
 from collections import deque
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpcrl.runtime.world import Backoff, Group
 
@@ -11,27 +11,37 @@ if TYPE_CHECKING:
     from hpcrl.runtime.mpi import Request
 
 
+EAGER_BYTES = 2**14  # MPI delivers a message this small without its sender's help.
+
+
+class _Send(NamedTuple):
+    request: "Request"
+    label: Hashable
+    size: int
+
+
 class Wire:
     def __init__(self, world: Group) -> None:
         self._world = world
-        self._sending: list[tuple[Hashable, Request]] = []
+        self._sending: list[_Send] = []
         self._receiving: dict[int, deque[tuple[bytearray, Request]]] = {}
         self._to_self: deque[Any] = deque()
 
     @property
     def transferring(self) -> bool:
-        return bool(self._sending or self._receiving)
+        """Whether polling sooner would move a message sooner."""
+        return bool(self._receiving) or any(send.size > EAGER_BYTES for send in self._sending)
 
     def is_sending(self, label: Hashable) -> bool:
-        return any(label == other for other, _ in self._sending)
+        return any(send.label == label for send in self._sending)
 
     def send(self, rank: int, packet: Any, label: Hashable = None) -> None:
         if rank == self._world.rank:
             self._to_self.append(packet)
         else:
             assert self._world.communicator
-            request = self._world.communicator.start_send(pickle.dumps(packet, protocol=5), rank)
-            self._sending.append((label, request))
+            data = pickle.dumps(packet, protocol=5)
+            self._sending.append(_Send(self._world.communicator.start_send(data, rank), label, len(data)))
 
     def arrivals(self) -> Iterator[tuple[int, Any]]:
         """Move transfers along, and yield each packet that has arrived, with its source."""
@@ -41,7 +51,7 @@ class Wire:
         if not communicator:
             return
         if self._sending:  # Large messages stall unless their sender keeps testing them.
-            self._sending = [(label, request) for label, request in self._sending if not request.Test()]
+            self._sending = [send for send in self._sending if not send.request.Test()]
         # A probe that finds nothing also polls the network, so a second one may find something.
         while started := communicator.start_receive() or communicator.start_receive():
             source, data, request = started

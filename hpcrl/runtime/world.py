@@ -32,7 +32,8 @@ Loop = Steps[None]
 class Backoff:
     """Naps that start short after any activity and grow while nothing happens."""
 
-    def __init__(self) -> None:
+    def __init__(self, shortest: float = 2e-5) -> None:
+        self._shortest = shortest
         self.reset()
 
     def reset(self) -> None:
@@ -41,7 +42,7 @@ class Backoff:
     def nap(self, *, transfer: bool) -> None:
         quiet = time.monotonic() - self._since
         # A collective takes many rounds, each of which waits for a poll, so those naps stay short longer.
-        time.sleep(min(0.01 if quiet < 1 else 0.02, quiet / (100 if transfer else 8) + 2e-5))
+        time.sleep(min(0.01 if quiet < 1 else 0.02, quiet / (100 if transfer else 8)) + self._shortest)
 
 
 def finish(steps: Steps[T]) -> T:

@@ -11,7 +11,7 @@ import psutil
 
 from hpcrl.tools.status import status
 from tests import launch
-from tests.benchmarks.harness import machine_to_ourselves
+from tests.benchmarks.harness import busy_shares, machine_to_ourselves
 
 with machine_to_ourselves(), tempfile.TemporaryDirectory() as directory:
     began, peak = time.monotonic(), 0
@@ -32,3 +32,8 @@ with machine_to_ourselves(), tempfile.TemporaryDirectory() as directory:
         f"peak PSS {peak / 2**30:.2f} GiB"
     )
     print(f"{report['metrics']['games']:,} games, {report['steps']:,} moves, {report['updates']:,} updates")
+    shares = {role: round(share, 2) for role, share in busy_shares(launch.metrics(directory)).items()}
+    print(
+        f"cores in use: {report['cpu_hours'] * 60 / report['minutes']:.2f}; "
+        f"share of the time at work: {shares}"
+    )

@@ -1,6 +1,9 @@
 """Non-blocking MPI calls. The only module that imports mpi4py; importing it starts MPI."""
 
+import contextlib
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from mpi4py import MPI
@@ -63,6 +66,17 @@ _windows: list[MPI.Win] = []  # Shared memory lasts as long as the job.
 
 def world() -> Communicator:
     return Communicator(MPI.COMM_WORLD)
+
+
+def unlink_shared_memory() -> None:
+    """Remove the name of the segment that MPICH has mapped here. Call once all ranks have started MPI.
+
+    MPICH 5 names it for the SLURM job and leaves it behind at an abort or a kill. The requeued job has the
+    same id, so on the same node it would open the stale segment and die in MPI's start-up.
+    """
+    with contextlib.suppress(OSError):
+        for name in set(re.findall(r"/dev/shm/mpich_shm_\w+$", Path("/proc/self/maps").read_text(), re.M)):
+            Path(name).unlink(missing_ok=True)
 
 
 def library() -> str:

@@ -1,6 +1,7 @@
 """The ranks of a job, and collectives among them that wait without spinning."""
 
 import enum
+import functools
 import pickle
 import time
 import traceback
@@ -125,6 +126,7 @@ def _completion(request: "Request") -> Loop:
         yield Pause.TRANSFER
 
 
+@functools.cache
 def connect() -> Group:
     """Return all ranks of the job. One process alone starts no MPI."""
     launched = launcher.size()
@@ -143,7 +145,10 @@ def connect() -> Group:
             f"the launcher started {launched} processes, but {mpi.library()} sees each one alone: the two do "
             "not match. Use that library's own mpiexec, or srun with --mpi=pmi2 (MPICH) or pmix (Open MPI)."
         )
-    return Group(world if world.size > 1 else None)
+    group = Group(world if world.size > 1 else None)
+    finish(group.barrier())
+    mpi.unlink_shared_memory()
+    return group
 
 
 def describe_failure(error: BaseException, who: str) -> str:

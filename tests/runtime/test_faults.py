@@ -170,7 +170,10 @@ def test_a_live_directory_is_refused_yet_a_restart_after_kill_9_works(tmp_path):
     with launch.Started(TOY, *settings, ENDLESS, ranks=2) as first:
         first.wait_until(lambda: launch.checkpoints(tmp_path))
         assert "in use by a live job" in launch.run(TOY, *settings, expect=2).stderr
+        mapped = [part.path for rank in first.ranks() for part in rank.memory_maps()]
         first.kill()
+        # A requeued SLURM job would open MPICH's segment again, and crash.
+        assert not [path for path in mapped if "mpich_shm" in path and os.path.exists(path)]
         killed = status(tmp_path)
         launch.run(TOY, *settings, f"run.steps={killed['steps'] + 300}")
     assert status(tmp_path)["attempts"] == 2

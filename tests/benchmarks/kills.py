@@ -32,10 +32,14 @@ def kill_and_resume(directory, kills, seed):
             written = launch.checkpoints(directory)[-1]
             rng.choice(job.ranks()).kill()
             result = job.finish(expect=None, timeout=60)
+        deadline = time.monotonic() + 30
+        while run.is_live() and time.monotonic() < deadline:  # Open MPI's launcher exits before its ranks.
+            time.sleep(0.05)
         after, rows = status(directory), launch.metrics(directory)
         assert result.returncode != 0 and "warning" not in result.stderr, result.stderr
         assert run.attempts()[-1]["resumed_from"]["steps"] == before["steps"] <= after["steps"]
-        assert after["state"] == "failed" and launch.checkpoints(directory)[-1] >= written
+        assert after["state"] == "failed", after
+        assert launch.checkpoints(directory)[-1] >= written
         assert read_model(directory).model["weights"]
         lost.append(max(0, rows[-1]["seconds"] - 60 * after["minutes"]))
         before = after

@@ -35,6 +35,8 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
         signals.ignore()
         if launcher.rank() == 0:
             say(f"error: {error}")
+        else:
+            time.sleep(0.5)  # A launcher may kill rank 0, message and all, at the first bad exit.
         status = EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAULT
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -27,6 +27,10 @@ def rank() -> int:
     return 0 if size() == 1 else _first((*_RANKS, "SLURM_PROCID")) or 0
 
 
+def is_open_mpi() -> bool:
+    return "OMPI_COMM_WORLD_SIZE" in os.environ
+
+
 def without_launcher(environment: Mapping[str, str]) -> dict[str, str]:
     """Return an environment for a child process, which would otherwise try to join the parent's job."""
     return {name: value for name, value in environment.items() if not name.startswith(_PREFIXES)}

@@ -1,15 +1,19 @@
-"""Non-blocking MPI calls. The only module that imports mpi4py; importing it starts MPI."""
+"""Non-blocking MPI calls. The only module that imports mpi4py."""
 
 import contextlib
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mpi4py import MPI
+import mpi4py
 from numpy.typing import NDArray
 
 from hpcrl.runtime.errors import Fault
+
+mpi4py.rc(initialize=False, finalize=True)  # The library's name is checked before `world` starts it.
+from mpi4py import MPI  # noqa: E402
 
 Request = MPI.Request
 MAX_MESSAGE_BYTES = 2**31 - 1  # MPI before version 4 counts in 32 bits.
@@ -65,6 +69,9 @@ _windows: list[MPI.Win] = []  # Shared memory lasts as long as the job.
 
 
 def world() -> Communicator:
+    if not MPI.Is_initialized():
+        with warnings.catch_warnings(action="ignore"):  # Each would warn of a launcher that we refuse anyway.
+            MPI.Init_thread()
     return Communicator(MPI.COMM_WORLD)
 
 

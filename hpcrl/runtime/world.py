@@ -139,11 +139,12 @@ def connect() -> Group:
             f"no MPI library could be loaded ({str(error).splitlines()[0]}). Load your cluster's MPI module, "
             "or on a laptop run: pip install '.[mpich]'"
         ) from error
-    world = mpi.world()
-    if launched and world.size == 1:
+    # MPICH would abort in its start-up under Open MPI's launcher. Other pairs start one-rank jobs.
+    world = None if launcher.is_open_mpi() and mpi.library().startswith("MPICH") else mpi.world()
+    if not world or (launched and world.size == 1):
         raise UsageError(
-            f"the launcher started {launched} processes, but {mpi.library()} sees each one alone: the two do "
-            "not match. Use that library's own mpiexec, or srun with --mpi=pmi2 (MPICH) or pmix (Open MPI)."
+            f"the launcher started {launched} processes, but it does not match the library, {mpi.library()}. "
+            "Use that library's own mpiexec, or srun with --mpi=pmi2 (MPICH) or pmix (Open MPI)."
         )
     group = Group(world if world.size > 1 else None)
     finish(group.barrier())

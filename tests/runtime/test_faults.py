@@ -198,9 +198,10 @@ def test_a_holder_on_another_host_is_judged_by_whether_it_still_writes(tmp_path)
     launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40")
 
 
-def test_a_launcher_that_does_not_match_the_library_is_refused(tmp_path):
+@pytest.mark.parametrize("size", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"])
+def test_a_launcher_that_does_not_match_the_library_is_refused(tmp_path, size):
     """This is all that a foreign launcher leaves for the library to see."""
-    foreign = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
+    foreign = {size: "4", "SLURM_PROCID": "0"}
     result = launch.run(TOY, f"run.dir={tmp_path / 'run'}", env=foreign, expect=2)
     assert "started 4 processes" in result.stderr and not (tmp_path / "run").exists()
 

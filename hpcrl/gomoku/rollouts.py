@@ -52,9 +52,8 @@ def rollout_move(
         index, depth, is_new = 0, ply, False
         while not is_new and not nodes[index].terminal:
             if nodes[index].first_child == NONE and index:  # Most nodes are never visited twice.
-                _open(
-                    nodes, priors, index, mark_legal(rules, board, WHITE, priors[index]), rng
-                )  # Every empty point.
+                empties = mark_legal(rules, board, WHITE, priors[index])  # Nothing is forbidden to white.
+                _open(nodes, priors, index, empties, rng)
             point, child = puct.select(nodes, priors, index, C_PUCT, 0.0)
             depth += 1
             is_new = child == NONE

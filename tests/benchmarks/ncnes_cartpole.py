@@ -44,9 +44,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     seeds = parser.parse_args().seeds
-    rows = list(
-        itertools.starmap(measure, itertools.product(FORMS, seeds))
-    )  # Not timed, so it needs no lock.
+    # Not timed, so it needs no lock.
+    rows = list(itertools.starmap(measure, itertools.product(FORMS, seeds)))
     print(plain_table([["form", "seed", "steps to 475", "best final mean", "average final mean"], *rows]))
     learned = sum(row[2] != "never" and row[2] <= 1e6 and row[3] >= 475 for row in rows if row[0] == "NCNES")
     failed = sum(row[3] < 250 for row in rows if row[0] == "zero rates")

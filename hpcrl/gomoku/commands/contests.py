@@ -114,9 +114,8 @@ class Contest:
         else:
             saved = read_model(name, "gomoku")
             weights, search = saved.model["weights"], playing_config(type(config), saved, self._given).search
-        network = inference_for(
-            weights, seat.device, config.run.threads or 1
-        )  # One position gains nothing from more.
+        threads = config.run.threads or 1  # One position at a time gains nothing from more.
+        network = inference_for(weights, seat.device, threads)
         return (
             NetworkPlayer(network, search)
             if config.move_ms is None

@@ -23,9 +23,7 @@ class Worker:
         games = config.selfplay.games or (
             GAMES_PER_GPU_WORKER if on_gpu else max(2, round(GAMES_PER_CORE * min(job.cores, job.threads)))
         )
-        lanes = (
-            2 if on_gpu and games > 1 else 1
-        )  # The CPU prepares one batch while the GPU works on the other.
+        lanes = 2 if on_gpu and games > 1 else 1  # The CPU prepares a batch while the GPU has the other.
         self._lanes = [SelfPlay(config, games // lanes, self._rng) for _ in range(lanes)]
         self._games = [games, lanes]
         batch_cost = games * config.board.size**2 * 18 * config.network.blocks * config.network.channels**2

@@ -12,7 +12,7 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Games, is_strategy, make_games
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.envs.construction import is_atari
-from hpcrl.learning.statistics import Z_95, wilson_interval
+from hpcrl.learning.statistics import Z_95, standard_error, wilson_interval
 from hpcrl.runtime import seeds
 
 
@@ -69,7 +69,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     interval, which for a return needs two episodes."""
     count, totals = len(episodes), [episode.total_reward for episode in episodes]
     mean = statistics.fmean(totals)
-    error = float(np.std(sorted(totals), ddof=1)) / math.sqrt(count) if count > 1 else None
+    error = standard_error(sorted(totals))
     summary = {
         "episodes": count,
         "mean_return": mean,

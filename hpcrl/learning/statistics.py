@@ -2,7 +2,16 @@
 
 import math
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 Z_95 = 1.959964
+
+
+def standard_error(scores: ArrayLike) -> float | None:
+    """Return the standard error of the mean, or None for a single score."""
+    count = np.size(scores)
+    return float(np.std(np.asarray(scores), ddof=1)) / math.sqrt(count) if count > 1 else None
 
 
 def wilson_interval(successes: float, trials: int) -> tuple[float, float]:

@@ -1,12 +1,12 @@
 """The `eval` command."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.learning.statistics import standard_error
 from hpcrl.ncnes.config import EvalConfig
 from hpcrl.ncnes.model import unpack_model
 from hpcrl.ncnes.players import make_player
@@ -42,7 +42,7 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         "env": config.env.id,
         "episodes": len(scores),
         "mean": float(scores.mean()),
-        "standard_error": float(scores.std(ddof=1) / math.sqrt(len(scores))) if len(scores) > 1 else None,
+        "standard_error": standard_error(scores),
         "min": float(scores.min()),
         "max": float(scores.max()),
         "mean_length": float(lengths.mean()),

@@ -41,5 +41,5 @@ $(VENV)/.installed: setup.cfg
 	touch $@
 
 $(VENV)/.installed-for-tests: $(VENV)/.installed
-	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".[test,atari,mujoco]"
+	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".[test,atari,mujoco,dmc,robot,wandb]"
 	touch $@

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.errors import Fault, UsageError
 
 PARTIAL = ".partial"
 
@@ -31,3 +31,21 @@ def write_atomically(path: Path, data: bytes | memoryview, *, durable: bool = Tr
                 os.fsync(directory)
             finally:
                 os.close(directory)
+
+
+def output_path(name: str, *suffixes: str) -> Path:
+    """Return where a command is to write its result. The suffix guards against arguments in a wrong order."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(
+            f"{name} does not end in {' or '.join(suffixes)}. Name the file to write, as in out{suffixes[0]}."
+        )
+    return path
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """Write a file that the user named, so a failure is bad input and not a fault."""
+    try:
+        write_atomically(path, data)
+    except Fault as error:
+        raise UsageError(f"{error} Choose another place for {path.name}.") from error

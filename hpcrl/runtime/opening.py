@@ -19,7 +19,7 @@ from hpcrl.runtime.placement import Layout
 from hpcrl.runtime.progress import plain_table
 from hpcrl.runtime.rundir import RunDirectory
 from hpcrl.runtime.settings import Config
-from hpcrl.runtime.settings_text import read_file, show, to_yaml
+from hpcrl.runtime.settings_text import show, to_yaml
 
 
 def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
@@ -32,7 +32,8 @@ def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
     owner = directory.app()
     if owner and owner != app.name:
         raise UsageError(f"{directory.path} holds a run of {owner}, not of {app.name}. Use another run.dir.")
-    saved = read_file(app.config, directory.config_file) if owner and directory.config_file.exists() else {}
+    has_settings = owner and directory.config_file.exists()
+    saved = resolve.file_values(app.config, directory.config_file) if has_settings else {}
     return resolve.build(app.config, saved | given)
 
 

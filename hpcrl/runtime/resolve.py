@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.settings import flatten, is_fixed, leaves
+from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.settings import flatten, former_values, is_fixed, leaves, saved_values
 from hpcrl.runtime.settings_text import read_file, read_words, show
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -21,8 +22,15 @@ def given_values(model: type[BaseModel], arguments: Sequence[str]) -> dict[str, 
     for name in files:
         if name.startswith("-") or name in dict(leaves(model)):
             raise UsageError(f"{name} is not understood. Write settings as key=value; --help lists them.")
-        values |= read_file(model, Path(name).expanduser())
+        values |= file_values(model, Path(name).expanduser())
     return values | read_words(model, [word for word in arguments if word not in files])
+
+
+def file_values(model: type[BaseModel], path: Path) -> dict[str, Any]:
+    """Return a YAML file's values. A run's own config.yaml still means that run after keys are added."""
+    directory = RunDirectory(path.parent)
+    of_a_run = path == directory.config_file and directory.app()
+    return (former_values(model) if of_a_run else {}) | read_file(model, path)
 
 
 def build(model: type[Model], values: Mapping[str, Any]) -> Model:
@@ -47,7 +55,7 @@ def build(model: type[Model], values: Mapping[str, Any]) -> Model:
 
 def changes(config: BaseModel, saved: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Return [old, new] for each key that differs from the saved settings."""
-    old = flatten(type(config), saved)
+    old = saved_values(type(config), saved)
     new = flatten(type(config), config.model_dump(mode="json"))
     return {key: [old[key], new[key]] for key in old if old[key] != new[key]}
 
@@ -61,6 +69,6 @@ def refuse_fixed_changes(config: BaseModel, saved: Mapping[str, Any], *, source:
 
 def over_saved(model: type[Model], saved: Mapping[str, Any], given: Mapping[str, Any]) -> Model:
     """Return a trained model's settings with the given ones on top, for commands such as `eval`."""
-    config = build(model, flatten(model, saved) | dict(given))
+    config = build(model, saved_values(model, saved) | dict(given))
     refuse_fixed_changes(config, saved, source="the model", fix="Leave that setting out.")
     return config

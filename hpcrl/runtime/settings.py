@@ -9,9 +9,13 @@ from pydantic.fields import FieldInfo
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 
-def setting(default: Any, meaning: str, *, fixed: bool = False, **limits: Any) -> Any:
-    """Declare a key. A `fixed` one shapes the saved state, so a resume refuses to change it."""
-    return Field(default, description=meaning, json_schema_extra={"fixed": fixed}, **limits)
+def setting(default: Any, meaning: str, *, fixed: bool = False, formerly: Any = ..., **limits: Any) -> Any:
+    """Declare a key. A `fixed` one shapes the saved state, so a resume refuses to change it.
+
+    `formerly` is the value, as JSON would hold it, of runs that were saved before the key existed.
+    """
+    marks = {"fixed": fixed} if formerly is ... else {"fixed": fixed, "formerly": formerly}
+    return Field(default, description=meaning, json_schema_extra=marks, **limits)
 
 
 class Section(BaseModel):
@@ -44,6 +48,12 @@ class Config(Section):
     run: RunSettings
 
 
+class GifSettings(Section):
+    """A base for the `eval` section of an `eval` command's settings."""
+
+    gif: str | None = setting(None, "Also save the film of one episode, as this .gif file.", min_length=1)
+
+
 def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Yield every dotted key with its declaration."""
     for name, field in model.model_fields.items():
@@ -66,5 +76,19 @@ def flatten(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[str, Any]
     return flat
 
 
+def former_values(model: type[BaseModel]) -> dict[str, Any]:
+    """Return what saved settings mean by leaving a key out, where that is not today's default."""
+    return {key: _marks(field)["formerly"] for key, field in leaves(model) if "formerly" in _marks(field)}
+
+
+def saved_values(model: type[BaseModel], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the nested settings of a checkpoint or a model by dotted key."""
+    return former_values(model) | flatten(model, saved)
+
+
 def is_fixed(field: FieldInfo) -> bool:
-    return isinstance(field.json_schema_extra, dict) and bool(field.json_schema_extra.get("fixed"))
+    return bool(_marks(field).get("fixed"))
+
+
+def _marks(field: FieldInfo) -> Mapping[str, Any]:
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}

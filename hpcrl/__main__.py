@@ -1,4 +1,4 @@
-"""`python -m hpcrl`: the commands that work on any run."""
+"""`python -m hpcrl`: the same as the `hpcrl` command."""
 
 from hpcrl.tools.cli import main
 

@@ -12,9 +12,10 @@ from pathlib import Path
 import psutil
 
 from hpcrl.runtime.launcher import without_launcher
-from hpcrl.runtime.rundir import read_json_lines
+from hpcrl.runtime.rundir import RunDirectory
 
 ROOT = Path(__file__).parents[1]
+APPS = sorted(path.parent.name for path in ROOT.glob("tests/*/tiny.yaml"))
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 MPIEXEC = shutil.which("mpiexec", path=PATH)
 OPEN_MPI_PERMISSIONS = {
@@ -26,9 +27,9 @@ OPEN_MPI_PERMISSIONS = {
 
 
 def environment(**extra):
-    return (
-        without_launcher(os.environ) | OPEN_MPI_PERMISSIONS | {"PATH": PATH, "PYTHONPATH": str(ROOT)} | extra
-    )
+    ours = {"PATH": PATH, "PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
+    never_online = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    return without_launcher(os.environ) | OPEN_MPI_PERMISSIONS | ours | never_online | extra
 
 
 class Started:
@@ -107,7 +108,7 @@ def last_json(result):
 
 
 def metrics(directory):
-    return read_json_lines(Path(directory, "metrics.jsonl"))
+    return RunDirectory(directory).metrics()
 
 
 def checkpoints(directory):

@@ -19,7 +19,6 @@ from hpcrl.tools.status import status
 from tests import launch
 
 pytestmark = pytest.mark.slurm
-APPS = sorted(path.parent.name for path in launch.ROOT.glob("tests/*/tiny.yaml"))
 TINY = "tests/gomoku/tiny.yaml"
 GPUS = "--partition=" + os.environ.get("HPCRL_TEST_GPU_PARTITION", "gpu")
 
@@ -72,7 +71,7 @@ def cluster():
     shutil.rmtree(directory, ignore_errors=True)
 
 
-@pytest.mark.parametrize("app", APPS)
+@pytest.mark.parametrize("app", launch.APPS)
 def test_a_plain_job(cluster, app):
     cluster.submit(["--nodes=2", "--ntasks=3"], app, f"tests/{app}/tiny.yaml")
     restarts, log = cluster.finish()

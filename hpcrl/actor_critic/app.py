@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.hardware import Hardware
@@ -36,7 +36,7 @@ APP = Application(
     roles=(
         RoleKind("trainer", "hpcrl.actor_critic.trainer:Trainer", gpu="first", together=True),
         RoleKind("actor", "hpcrl.actor_critic.actor:Actor", gpu="shared", expendable=True),
-        RoleKind("evaluator", "hpcrl.actor_critic.evaluator:Evaluator", gpu="shared"),
+        RoleKind("evaluator", "hpcrl.actor_critic.evaluator:Evaluator", gpu="shared", aside=True),
     ),
     plan=plan,
     commands=(
@@ -45,6 +45,7 @@ APP = Application(
             ("RUN",),
             "Play eval.episodes greedy episodes, over any number of ranks.",
             "hpcrl.actor_critic.commands:evaluate",
+            EvalConfig,
         ),
         Command(
             "export", ("RUN", "OUT.onnx"), "Write the network as ONNX.", "hpcrl.actor_critic.commands:export"
@@ -57,6 +58,7 @@ APP = Application(
         "eval/score": "eval",
         "eval/best": "best",
     },
+    curves=("eval/score", "episode_return", "entropy", "steps_per_second"),
     compile="hpcrl.actor_critic.warm_up:compile_kernels",
     farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
 )

@@ -1,22 +1,22 @@
 """The `eval` and `export` commands."""
 
-import io
-import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from hpcrl.actor_critic import evaluation
-from hpcrl.actor_critic.agent import saved_model
-from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.agent import Agent, saved_model
+from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.games import spaces_of
 from hpcrl.actor_critic.model import Model
 from hpcrl.learning.optimiser import torch_device
+from hpcrl.learning.torch_export import to_onnx
 from hpcrl.runtime import launcher
-from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.files import output_path, write_output
+from hpcrl.runtime.gif import film_episode, save_gif
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.progress import readable
 from hpcrl.runtime.resolve import over_saved
@@ -26,10 +26,7 @@ from hpcrl.runtime.world import on_every_rank
 
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "actor_critic")
-    # Where it was trained says nothing about this machine.
-    config = over_saved(
-        ActorCriticConfig, saved.settings, {"run.device": "auto", "run.threads": None, **given}
-    )
+    config = over_saved(EvalConfig, saved.settings, given)
     spread = Spread(config.run)
     seat, world = spread.seat, spread.world
 
@@ -39,17 +36,19 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         return model
 
     model = on_every_rank(world, prepare, doing="loading the model")
-    count = evaluation.episode_count(config)
+    agent, first_seed = Agent(config, model), evaluation.first_seed(config, "eval")
+    max_steps, count = config.eval.max_steps, evaluation.episode_count(config)
+    save_gif(world, config.eval.gif, lambda: film_episode(agent, agent.make_env, first_seed, max_steps))
 
     def play(share: range) -> Iterator[tuple[int, evaluation.Episode]]:
         if not share:
             return
         # Vector environments count seeds up, so each rank takes a block. Together they are the same seeds.
         before = sum(len(range(rank, count, world.size)) for rank in range(world.rank))
-        first, numbers = evaluation.first_seed(config, "eval") + before, iter(share)
+        first, numbers = first_seed + before, iter(share)
         games = evaluation.games_for(config, len(share), seat.threads)
         seeds = range(first, first + len(share))
-        for ended in evaluation.play_episodes(model.greedy_actions, games, seeds, config.eval.max_steps):
+        for ended in evaluation.play_episodes(model.greedy_actions, games, seeds, max_steps):
             yield from ((next(numbers), episode) for episode in ended)
         games.close()
 
@@ -63,28 +62,11 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     model = saved_model(
         saved, over_saved(ActorCriticConfig, saved.settings, given), given, torch.device("cpu")
     )
-    path = Path(out).expanduser()
-    if path.suffix != ".onnx":
-        raise UsageError(f"{out} does not end in .onnx. Give the file to write, such as model.onnx.")
+    path = output_path(out, ".onnx")
     if launcher.rank():
         return
-    example, buffer = model.tensor(np.zeros((2, *model.spaces.observation.shape))), io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # The newer exporter needs one more package.
-        torch.onnx.export(
-            model.network,
-            (example,),
-            buffer,  # type: ignore[arg-type]
-            input_names=["observations"],
-            output_names=["logits", "values"],
-            dynamic_axes={name: {0: "batch"} for name in ("observations", "logits", "values")},
-            opset_version=17,
-            dynamo=False,
-        )
-    try:
-        path.write_bytes(buffer.getvalue())
-    except OSError as error:
-        raise UsageError(f"cannot write {out}: {error.strerror}.") from error
+    example = model.tensor(np.zeros((2, *model.spaces.observation.shape)))
+    write_output(path, to_onnx(model.network, {"observations": example}, ["logits", "values"]))
     say(f"Wrote {out}: from a batch of {model.spaces} to logits and values.")
 
 

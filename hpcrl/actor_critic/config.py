@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
 
 
 class EnvSettings(Section):
@@ -87,3 +87,11 @@ class ActorCriticConfig(Config):
     trainer: TrainerSettings = TrainerSettings()
     learning: LearningSettings = LearningSettings()
     eval: EvalSettings = EvalSettings()
+
+
+class EvalCommandSettings(EvalSettings, GifSettings):
+    pass
+
+
+class EvalConfig(ActorCriticConfig):
+    eval: EvalCommandSettings = EvalCommandSettings()

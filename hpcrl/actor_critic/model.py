@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces
-from hpcrl.actor_critic.heap import keep_freed_memory
 from hpcrl.actor_critic.naming import look_up
 from hpcrl.actor_critic.networks import NETWORKS, Dense
+from hpcrl.learning.heap import keep_freed_memory
 from hpcrl.learning.optimiser import Weights, torch_device
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError

@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from hpcrl.envs import spaces
 from hpcrl.envs.atari import OBSERVATION_SHAPE
-from hpcrl.ncnes import episodes, spaces
+from hpcrl.ncnes import episodes
 from hpcrl.ncnes.atari_network import AtariNetwork
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.dense_network import DenseNetworks
@@ -17,8 +18,8 @@ from hpcrl.runtime.resolve import over_saved
 
 
 class NcnesAgent:
-    def __init__(self, saved: SavedModel) -> None:
-        self._settings = over_saved(NcnesConfig, saved.settings, {}).env
+    def __init__(self, saved: SavedModel, config: NcnesConfig) -> None:
+        self._settings = config.env
         architecture, policy = unpack_model(saved.model)
         self._inputs = architecture.inputs
         self._encode = spaces.encoder(spaces.rebuild(architecture.observations))
@@ -29,8 +30,8 @@ class NcnesAgent:
             else DenseNetworks(architecture, [policy])
         )
 
-    def make_env(self) -> gymnasium.Env[Any, Any]:
-        return episodes.make_env(self._settings)
+    def make_env(self, **options: Any) -> gymnasium.Env[Any, Any]:
+        return episodes.make_env(self._settings, **options)
 
     def reset(self) -> None:
         if isinstance(self._network, AtariNetwork):
@@ -52,4 +53,4 @@ def load(saved: SavedModel, task: str | None) -> NcnesAgent:
     trained_on = saved.settings["env"]["id"]
     if task not in (None, trained_on):
         raise UsageError(f"{saved.path} plays {trained_on} only, not {task}. Leave the task out.")
-    return NcnesAgent(saved)
+    return NcnesAgent(saved, over_saved(NcnesConfig, saved.settings, {}))

@@ -36,6 +36,7 @@ APP = Application(
         "best_score": "best",
         "deviation": "deviation",
     },
+    curves=("eval/score", "episode_return", "best_score", "deviation"),
     compile="hpcrl.ncnes.players:compile_kernels",
     farewell="Try it: python -m hpcrl.ncnes eval {run}",
 )

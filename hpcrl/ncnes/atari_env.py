@@ -21,7 +21,9 @@ Pixels = NDArray[np.uint8]
 class SeededAtari(gymnasium.Env[Pixels, Any]):
     """The seed fixes how many frames, from 1 to 30, pass without an action at the start."""
 
-    def __init__(self, game: str, max_steps: int) -> None:
+    def __init__(self, game: str, max_steps: int, render_mode: str | None = None) -> None:
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // atari.FRAMES_PER_STEP}
+        self.render_mode = render_mode
         ale, rom = atari.find_rom(game)
         self._emulator = ale.ALEInterface()
         self._emulator.setInt("random_seed", 0)
@@ -51,6 +53,9 @@ class SeededAtari(gymnasium.Env[Pixels, Any]):
         self._steps += 1
         over = self._emulator.game_over(with_truncation=False)
         return self._observation, reward, over, not over and self._steps >= self._max_steps, self._info()
+
+    def render(self) -> Any:
+        return self._emulator.getScreenRGB() if self.render_mode else None
 
     def close(self) -> None:
         """Let go of ale-py's objects: it prints a long report on any that are alive at exit."""

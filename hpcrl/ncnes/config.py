@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
 
 PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
 MAX_REPEATS = 10
@@ -76,7 +76,7 @@ class NcnesConfig(Config):
     parallel: ParallelSettings = ParallelSettings()
 
 
-class EvalSettings(Section):
+class EvalSettings(GifSettings):
     episodes: int | None = setting(None, "Episodes to play; null is test.episodes.", ge=1, le=10**7)
 
 

@@ -92,6 +92,7 @@ class Coordinator:
         }
         self._count()
         self._job.metrics.record(
+            episode_return=fitness.mean(),  # The name that all applications share.
             fitness_mean=fitness.mean(),
             fitness_max=fitness.max(),
             best_score=self._standings.best_score,
@@ -218,6 +219,7 @@ class Coordinator:
             distance=self._ready.distance,
         )
         self._job.metrics.record(**{name: row[name] for name in ("best_score", "test_mean", "mean_score")})
+        self._job.metrics.record(**{"eval/score": row["mean_score"]})
         self._write_curve()
 
     def _write_curve(self) -> None:

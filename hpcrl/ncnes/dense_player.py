@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hpcrl.ncnes import spaces
+from hpcrl.envs import spaces
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.dense_network import DenseNetworks
 from hpcrl.ncnes.episodes import Outcomes, Turn, describe_spaces, make_env

@@ -7,8 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from hpcrl.envs import atari, construction
-from hpcrl.ncnes import spaces
+from hpcrl.envs import atari, construction, spaces
 from hpcrl.ncnes.atari_env import SeededAtari
 from hpcrl.ncnes.config import EnvSettings
 from hpcrl.ncnes.model import Array
@@ -31,11 +30,11 @@ class Outcomes:
         return cls(np.zeros(count), np.zeros(count, int), np.zeros(count, int), np.zeros((count, 3, watched)))
 
 
-def make_env(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+def make_env(settings: EnvSettings, **options: Any) -> gymnasium.Env[Any, Any]:
     if game := construction.atari_game(settings.id):
-        return SeededAtari(game, settings.max_steps or MAX_STEPS)
+        return SeededAtari(game, settings.max_steps or MAX_STEPS, **options)
     limit = settings.max_steps or construction.find_spec(settings.id).max_episode_steps or MAX_STEPS
-    return construction.make_env(settings.id, max_episode_steps=limit, disable_env_checker=True)
+    return construction.make_env(settings.id, max_episode_steps=limit, disable_env_checker=True, **options)
 
 
 class Turn:

@@ -7,11 +7,13 @@ import numpy as np
 
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.learning.statistics import standard_error
+from hpcrl.ncnes.agent import NcnesAgent
 from hpcrl.ncnes.config import EvalConfig
 from hpcrl.ncnes.model import unpack_model
 from hpcrl.ncnes.players import make_player
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.gif import Film, film_episode, save_gif
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.resolve import over_saved
 from hpcrl.runtime.spread import Spread, print_results
@@ -33,7 +35,13 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
             outcomes = finish(player.play([policy] * len(batch), starts))
             yield from zip(batch, zip(outcomes.scores, outcomes.steps, strict=True), strict=True)
 
-    results = Spread(config.run).map(play, config.eval.episodes or config.test.episodes, "episodes")
+    def film() -> Film:
+        agent = NcnesAgent(saved, config)
+        return film_episode(agent, agent.make_env, episode_seed(config.run.seed, 0))
+
+    spread = Spread(config.run)
+    save_gif(spread.world, config.eval.gif, film)
+    results = spread.map(play, config.eval.episodes or config.test.episodes, "episodes")
     player.close()
     if results is None:
         return
@@ -48,7 +56,8 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         "mean_length": float(lengths.mean()),
     }
     headings = [name.replace("_", " ") for name in summary]
-    print_results([headings, ["-" if value is None else value for value in summary.values()]], summary)
+    cells = ["-" if value is None else value for value in summary.values()]
+    print_results([headings, cells], summary | {"score": summary["mean"]})
 
 
 def episode_seed(run_seed: int, number: int) -> int:

@@ -1,20 +1,20 @@
 """The `export` command: a policy as an ONNX graph that needs nothing else, with its normalisation inside."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
+from hpcrl.envs import spaces
 from hpcrl.envs.atari import OBSERVATION_SHAPE
 from hpcrl.learning.onnx_graph import Graph
-from hpcrl.ncnes import atari_network, dense_network, spaces
+from hpcrl.ncnes import atari_network, dense_network
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.model import Architecture, Policy, unpack_model
 from hpcrl.runtime import launcher
-from hpcrl.runtime.errors import Fault, UsageError, say
-from hpcrl.runtime.files import write_atomically
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.files import output_path, write_output
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.resolve import over_saved
 
@@ -22,15 +22,10 @@ from hpcrl.runtime.resolve import over_saved
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
     over_saved(NcnesConfig, saved.settings, given)
-    path = Path(out).expanduser()
-    if path.suffix != ".onnx":
-        raise UsageError(f"{out} does not end in .onnx. Name the file to write, such as policy.onnx.")
+    path = output_path(out, ".onnx")
     if launcher.rank() == 0:
         architecture, policy = unpack_model(saved.model)
-        try:
-            write_atomically(path, to_onnx(architecture, policy))
-        except (Fault, OSError) as error:
-            raise UsageError(f"{str(error).rstrip('.')}. Choose another place for {path.name}.") from error
+        write_output(path, to_onnx(architecture, policy))
         say(f"Wrote {path}: {architecture}.")
 
 

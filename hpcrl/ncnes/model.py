@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.spaces import flatdim
 from numpy.typing import NDArray
 
-from hpcrl.ncnes import spaces
+from hpcrl.envs import spaces
 from hpcrl.runtime.storage import Tree
 
 Array = NDArray[Any]

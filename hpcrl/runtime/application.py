@@ -32,6 +32,7 @@ class RoleKind:
     together: bool = False  # Its instances use `job.group`.
     filler: bool = False  # It works only while the rank's other roles are idle.
     expendable: bool = False  # If it fails, the other roles' states still make a sound checkpoint.
+    aside: bool = False  # It only judges or watches, so `status` never blames it for the job's pace.
 
 
 @dataclass(frozen=True)
@@ -54,5 +55,7 @@ class Application:
     plan: Callable[[Any, Sequence["Hardware"]], Mapping[str, Sequence[int]]]  # The ranks of each role.
     commands: tuple[Command, ...] = ()
     shown: Mapping[str, str] = field(default_factory=dict)  # The metrics in the progress display: labels.
+    curves: tuple[str, ...] = ()  # What `plot` draws, as names or patterns. Else scores and `shown`.
     compile: str | None = None  # Called with the config on one rank a node, before the roles are built.
     farewell: str = ""  # Printed at the end of a run, with {run} filled in.
+    inherited: tuple[str, ...] = ()  # Keys that a new run takes from run.init_from, unless they are given.

@@ -2,10 +2,12 @@
 
 import os
 import pkgutil
+import sys
 from collections.abc import Sequence
 
 from hpcrl.runtime import launcher, signals
 from hpcrl.runtime.application import Application, Command
+from hpcrl.runtime.catalogue import APPLICATIONS
 from hpcrl.runtime.errors import UsageError, suggestion
 from hpcrl.runtime.resolve import given_values
 from hpcrl.runtime.settings import leaves
@@ -53,14 +55,19 @@ def _print_once(text: str) -> None:
         print(text)
 
 
+def _program(app: Application) -> str:
+    own = getattr(sys.modules["__main__"].__spec__, "name", app.name).removesuffix(".__main__")
+    return f"python -m {f'hpcrl.{app.name}' if app.name in APPLICATIONS else own}"
+
+
 def _usage(app: Application, command: Command) -> str:
-    return f"python -m hpcrl.{app.name} {command.name} {' '.join(command.arguments)} [key=value ...]"
+    return f"{_program(app)} {command.name} {' '.join(command.arguments)} [key=value ...]"
 
 
 def _help(app: Application) -> str:
     forms = [
-        (f"[mpiexec -n N] python -m hpcrl.{app.name} {_SETTINGS}", "Train. The same line again resumes."),
-        (f"python -m hpcrl.{app.name} config {_SETTINGS}", "Print the resolved settings as YAML."),
+        (f"[mpiexec -n N] {_program(app)} {_SETTINGS}", "Train. The same line again resumes."),
+        (f"{_program(app)} config {_SETTINGS}", "Print the resolved settings as YAML."),
         *((_usage(app, command), command.summary) for command in app.commands),
     ]
     usage = "\n".join(f"  {form}\n        {summary}" for form, summary in forms)

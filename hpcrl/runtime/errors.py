@@ -4,6 +4,7 @@ import difflib
 import importlib
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 EXIT_FINISHED = 0
@@ -45,6 +46,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(
-            f"{module} is needed and cannot be imported ({error}). "
-            f"From the project's root, run: pip install '.[{extra}]'"
+            f"{module} is needed and cannot be imported ({error}). {install_line(extra)}"
         ) from error
+
+
+def install_line(extra: str) -> str:
+    """An installed copy has no project root, and pip takes its extras from what it has recorded."""
+    if (Path(__file__).parents[2] / "setup.cfg").exists():
+        return f"From the project's root, run: pip install '.[{extra}]'"
+    return f"Run: {sys.executable} -m pip install 'hpcrl[{extra}]'"

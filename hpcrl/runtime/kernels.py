@@ -1,10 +1,12 @@
 """Compiled functions, with a cache that works from a read-only install and is never stale."""
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -49,11 +51,24 @@ def _cache_directory(package: Path) -> str:
         if b"runtime.kernels import" in (source := path.read_bytes()):
             digest.update(source)
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    directory = Path(os.path.expanduser(home), "hpcrl", f"{package.name}-{digest.hexdigest()[:16]}")
+    directory = Path(os.path.expanduser(home), "hpcrl", name := f"{package.name}-{digest.hexdigest()[:16]}")
     try:
         directory.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=directory).close()
     except OSError:
-        directory = Path(tempfile.mkdtemp(prefix="hpcrl-kernels-"))
-        atexit.register(shutil.rmtree, directory, ignore_errors=True)
+        directory = _private_scratch() / name
     return str(directory)
+
+
+@functools.cache
+def _private_scratch() -> Path:
+    """Return a place that a node's ranks share, and no other user can write to: a cache holds code."""
+    directory = Path(tempfile.gettempdir(), f"hpcrl-kernels-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        directory.mkdir(mode=0o700, exist_ok=True)
+        found = directory.lstat()
+        if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700:
+            return directory
+    directory = Path(tempfile.mkdtemp(prefix="hpcrl-kernels-"))
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return directory

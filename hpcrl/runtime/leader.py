@@ -97,6 +97,10 @@ class Leader:
         if now >= self._roll_call_at:
             self._roll_call(now)
 
+    def close(self) -> None:
+        """Call once the job has ended: an upload of metrics may take longer than a hang."""
+        self._reporter.close()
+
     def _budget_spent(self) -> bool:
         return self._context.counters.progress(self._run) >= 1
 

@@ -1,14 +1,15 @@
-"""Numbers on their way from the roles to metrics.jsonl and TensorBoard."""
+"""Numbers on their way from the roles to metrics.jsonl and the dashboards."""
 
 import json
 import math
 import os
-import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, SupportsFloat
 
 from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.rundir import RunDirectory, read_json_lines, write_json_lines
+from hpcrl.runtime.dashboards import TensorBoard, Wandb
+from hpcrl.runtime.rundir import RunDirectory, write_json_lines
+from hpcrl.runtime.settings import Config
 
 
 @dataclass
@@ -55,19 +56,20 @@ class Readings:
 class MetricsLog:
     """Rows with rising `steps`: a second row at the same step is merged into the first."""
 
-    def __init__(self, directory: RunDirectory, start: Counters) -> None:
-        rows = read_json_lines(directory.metrics_file)
-        rows = [row for row in rows if start.steps and row["steps"] <= start.steps]
+    def __init__(self, directory: RunDirectory, start: Counters, config: Config) -> None:
+        rows = [row for row in directory.metrics() if start.steps and row["steps"] <= start.steps]
         write_json_lines(directory.metrics_file, rows)
         self.latest: dict[str, Any] = {name: value for row in rows for name, value in row.items()}
         self._last_row = rows[-1] if rows else {}
         self._file = directory.metrics_file.open("r+b", buffering=0)
         self._file.seek(0, os.SEEK_END)
-        self._board = _TensorBoard(directory, start.steps)
+        self._board, self._wandb = TensorBoard(directory, start.steps), Wandb(directory, config)
 
     def write(self, counters: Counters, values: dict[str, Any]) -> None:
         row = asdict(counters) | values
-        self._board.write(counters.steps, row)
+        numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
+        self._board.write(counters.steps, numbers)
+        self._wandb.write(counters.steps, numbers)
         if self._last_row.get("steps") == counters.steps:
             self._file.seek(-len(_line(self._last_row)), os.SEEK_CUR)
             row = self._last_row | row
@@ -76,29 +78,9 @@ class MetricsLog:
         self._last_row = row
         self.latest |= row
 
+    def close(self, *, failed: bool) -> None:
+        self._wandb.close(int(failed))
+
 
 def _line(row: dict[str, Any]) -> bytes:
     return json.dumps(row).encode() + b"\n"
-
-
-class _TensorBoard:
-    """Writes events itself, since TensorBoard's own writer hides a full disk in a thread."""
-
-    def __init__(self, directory: RunDirectory, resumed_steps: int) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        folder = directory.path / "tensorboard"
-        folder.mkdir(exist_ok=True)
-        name = f"events.out.tfevents.{int(time.time())}.{len(directory.attempts()):06d}"
-        self._event, self._writer = Event, RecordWriter((folder / name).open("wb", buffering=0))
-        self._emit(file_version="brain.Event:2")
-        # This makes TensorBoard hide what an earlier attempt logged after its last checkpoint.
-        self._emit(step=resumed_steps + 1, session_log=SessionLog(status=SessionLog.START))
-
-    def write(self, steps: int, row: dict[str, Any]) -> None:
-        numbers = [{"tag": tag, "simple_value": v} for tag, v in row.items() if isinstance(v, int | float)]
-        self._emit(step=steps, summary={"value": numbers})
-
-    def _emit(self, **fields: Any) -> None:
-        self._writer.write(self._event(wall_time=time.time(), **fields).SerializeToString())

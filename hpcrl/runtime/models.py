@@ -1,14 +1,13 @@
 """Trained models on disk, and the agents made from them."""
 
 import importlib
-import importlib.util
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from hpcrl.runtime import storage
+from hpcrl.runtime import catalogue, storage
 from hpcrl.runtime.checkpoints import Checkpoint
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings import Config
@@ -16,9 +15,6 @@ from hpcrl.runtime.storage import Tree
 
 if TYPE_CHECKING:
     import gymnasium
-
-# A file only chooses among these: it never names a module to import.
-APPLICATIONS = ("gomoku", "unizero", "ncnes", "actor_critic", "robot")
 
 
 class Agent(Protocol):
@@ -68,6 +64,6 @@ def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedMode
 
 def load_agent(run: str | os.PathLike[str], task: str | None) -> Agent:
     saved = read_model(run)
-    if saved.app not in APPLICATIONS or not importlib.util.find_spec(f"hpcrl.{saved.app}"):
+    if not catalogue.find(saved.app):
         raise UsageError(f"{saved.path} belongs to {saved.app!r}, which this hpcrl does not have.")
     return importlib.import_module(f"hpcrl.{saved.app}.agent").load(saved, task)

@@ -9,16 +9,17 @@ from importlib import metadata
 from typing import Any
 
 import hpcrl
-from hpcrl.runtime import resolve
+from hpcrl.runtime import dashboards, resolve
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.checkpoints import Checkpoints
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.files import write_atomically
 from hpcrl.runtime.job import Resume
+from hpcrl.runtime.models import read_model
 from hpcrl.runtime.placement import Layout
 from hpcrl.runtime.progress import plain_table
 from hpcrl.runtime.rundir import RunDirectory
-from hpcrl.runtime.settings import Config
+from hpcrl.runtime.settings import Config, saved_values
 from hpcrl.runtime.settings_text import show, to_yaml
 
 
@@ -34,7 +35,17 @@ def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
         raise UsageError(f"{directory.path} holds a run of {owner}, not of {app.name}. Use another run.dir.")
     has_settings = owner and directory.config_file.exists()
     saved = resolve.file_values(app.config, directory.config_file) if has_settings else {}
-    return resolve.build(app.config, saved | given)
+    return resolve.build(app.config, (saved or _inherited(app, given.get("run.init_from"))) | given)
+
+
+def _inherited(app: Application, source: object) -> dict[str, Any]:
+    if not app.inherited or not isinstance(source, str):
+        return {}
+    try:
+        values = saved_values(app.config, read_model(source, app.name).settings)
+    except UsageError:
+        return {}  # The role that needs the weights reports it. `config` may run before they exist.
+    return {key: values[key] for key in app.inherited if key in values}
 
 
 class Opening:
@@ -48,6 +59,8 @@ class Opening:
 
     def find_resume(self) -> Resume:
         directory = self._directory
+        if self._config.run.wandb_project:
+            dashboards.import_wandb()
         if directory.app() or self._checkpoints.serials():
             directory.claim()
         elif taken := [p.name for p in (directory.best_file, directory.metrics_file) if os.path.exists(p)]:
@@ -98,6 +111,7 @@ class Opening:
             "versions": versions(with_mpi=len(layout.hardware) > 1),
             "changed": self._changes,
             "slurm_job": os.environ.get("SLURM_JOB_ID"),
+            "wandb_id": dashboards.wandb_id(self._directory) if self._config.run.wandb_project else None,
         }
 
 

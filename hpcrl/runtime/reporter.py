@@ -20,7 +20,7 @@ from hpcrl.runtime.rundir import STATUS_SECONDS
 class Reporter:
     def __init__(self, app: Application, context: RankContext) -> None:
         self._app, self._context, self._run = app, context, context.config.run
-        self._log = MetricsLog(context.directory, context.counters)
+        self._log = MetricsLog(context.directory, context.counters, context.config)
         self._progress = Progress(f"{app.name}: {self._run.dir}", app.shown, self._run, context.counters)
         self._readings = Readings()
         self._busy: dict[str, float] = defaultdict(float)
@@ -73,6 +73,9 @@ class Reporter:
         else:
             cause = f"Stopped by {signal}" if status == EXIT_STOPPED else "The other roles stopped"
             say(f"{cause}, with a checkpoint at {counters}. The same command resumes.")
+
+    def close(self) -> None:
+        self._log.close(failed=self._outcome["state"] == "failed")
 
     def _keep_status_fresh(self) -> None:
         while self._outcome["state"] == "running":

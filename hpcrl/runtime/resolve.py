@@ -14,6 +14,9 @@ from hpcrl.runtime.settings_text import read_file, read_words, show
 
 Model = TypeVar("Model", bound=BaseModel)
 
+# Where a model was trained says nothing about the machine that uses it.
+_ANY_MACHINE: dict[str, Any] = {"run.device": "auto", "run.role_devices": {}, "run.threads": None}
+
 
 def given_values(model: type[BaseModel], arguments: Sequence[str]) -> dict[str, Any]:
     """Return what `[FILE.yaml ...] [key=value ...]` sets, by dotted key. Later wins; words beat files."""
@@ -69,6 +72,6 @@ def refuse_fixed_changes(config: BaseModel, saved: Mapping[str, Any], *, source:
 
 def over_saved(model: type[Model], saved: Mapping[str, Any], given: Mapping[str, Any]) -> Model:
     """Return a trained model's settings with the given ones on top, for commands such as `eval`."""
-    config = build(model, saved_values(model, saved) | dict(given))
+    config = build(model, saved_values(model, saved) | _ANY_MACHINE | dict(given))
     refuse_fixed_changes(config, saved, source="the model", fix="Leave that setting out.")
     return config

@@ -43,6 +43,9 @@ class RunDirectory:
     def attempts(self) -> list[dict[str, Any]]:
         return self._rows("attempts.jsonl")
 
+    def metrics(self) -> list[dict[str, Any]]:
+        return self._rows(self.metrics_file.name)
+
     def add_attempt(self, attempt: dict[str, Any]) -> None:
         write_json_lines(self.path / "attempts.jsonl", [*self.attempts(), attempt])
 

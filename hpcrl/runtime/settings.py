@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pydantic.fields import FieldInfo
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
@@ -40,6 +40,16 @@ class RunSettings(Section):
     progress: Literal["auto", "table", "lines", "off"] = setting(
         "auto", "auto is a live table on a terminal, and lines in a log."
     )
+    wandb_project: str | None = setting(
+        None, "Also log to this Weights & Biases project.", min_length=1, max_length=128
+    )
+
+    @field_validator("wandb_project")
+    @classmethod
+    def _suits_wandb(cls, name: str | None) -> str | None:
+        if name and set(name) & set("/\\#?%:"):
+            raise ValueError("a project's name holds none of / \\ # ? % :. Give a team as WANDB_ENTITY")
+        return name
 
 
 class Config(Section):

@@ -73,10 +73,14 @@ def describe(model: type[BaseModel], only: Iterable[str] | None = None) -> str:
     lines = []
     for key, field in leaves(model):
         if only is None or key in only:
-            choices = f" One of: {', '.join(_choices(field))}." if _choices(field) else ""
             lines.append(f"  {key}={show(defaults[key])}")
-            lines.append(textwrap.indent(textwrap.fill(f"{field.description}{choices}", 92), " " * 8))
+            lines.append(textwrap.indent(textwrap.fill(meaning(field), 92), " " * 8))
     return "\n".join(lines)
+
+
+def meaning(field: FieldInfo) -> str:
+    choices = f" One of: {', '.join(_choices(field))}." if _choices(field) else ""
+    return f"{field.description}{choices}"
 
 
 def show(value: Any) -> str:

@@ -63,6 +63,8 @@ def train(app: Application, arguments: Sequence[str]) -> int:
     watchdog.set_limit(run.hang_minutes * 60)
     status = rank.run(leader, watchdog)
     watchdog.close()
+    if leader:
+        leader.close()
     return status
 
 

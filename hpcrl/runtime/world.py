@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hpcrl.runtime import launcher, signals
-from hpcrl.runtime.errors import Fault, UsageError
+from hpcrl.runtime.errors import Fault, UsageError, install_line
 
 if TYPE_CHECKING:
     from hpcrl.runtime.mpi import Communicator, Request
@@ -137,7 +137,7 @@ def connect() -> Group:
     except (ImportError, RuntimeError) as error:
         raise UsageError(
             f"no MPI library could be loaded ({str(error).splitlines()[0]}). Load your cluster's MPI module, "
-            "or on a laptop run: pip install '.[mpich]'"
+            f"or on a laptop install one. {install_line('mpich')}"
         ) from error
     # MPICH would abort in its start-up under Open MPI's launcher. Other pairs start one-rank jobs.
     world = None if launcher.is_open_mpi() and mpi.library().startswith("MPICH") else mpi.world()

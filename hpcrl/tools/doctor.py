@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcrl.runtime import hardware, storage
-from hpcrl.runtime.errors import EXIT_FAULT, Fault, UsageError
+from hpcrl.runtime.errors import EXIT_FAULT, Fault, UsageError, install_line
 from hpcrl.runtime.hardware import Hardware
 from hpcrl.runtime.opening import versions
 from hpcrl.runtime.placement import auto_threads, spans
@@ -52,7 +52,9 @@ def _software(world: Group, found: Findings) -> None:
         from hpcrl.runtime import mpi
     except (ImportError, RuntimeError):
         found.facts.append(("MPI library", "none"))
-        found.advice.append("only one process can run. Load an MPI module, or: pip install '.[mpich]'")
+        found.advice.append(
+            f"only one process can run. Load an MPI module, or install one. {install_line('mpich')}"
+        )
         return
     found.facts += [("MPI library", mpi.library()), ("mpiexec", shutil.which("mpiexec") or "not on the PATH")]
     if world.size == 1:

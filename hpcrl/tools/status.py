@@ -1,44 +1,39 @@
-"""How a run stands."""
+"""How a run stands, or each run in a folder."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from hpcrl.runtime import catalogue
 from hpcrl.runtime.budget import Counters
 from hpcrl.runtime.checkpoints import Checkpoints
 from hpcrl.runtime.errors import DamagedFile, UsageError, say
+from hpcrl.runtime.placement import spans
 from hpcrl.runtime.progress import plain_table
-from hpcrl.runtime.rundir import RunDirectory, read_json_lines
+from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.tools.bottleneck import busy_shares, limiting_role
+from hpcrl.tools.runs import find_runs, one_run
+
+_HEADLINE = ("app", "state", "steps", "updates", "minutes", "cpu_hours", "attempts", "ranks")
 
 
 def status(run: str | Path) -> dict[str, Any]:
     """Return the live figures of a running job, and otherwise those that a resume would start from."""
-    directory = RunDirectory(run)
-    if directory.path.suffix == ".h5":
-        folder = directory.path.parent
-        directory = RunDirectory(folder.parent if folder.name == "checkpoints" else folder)
-    app = directory.app()
-    if not app:
+    directory = one_run(run)
+    if not directory:
         raise UsageError(f"{run} is not a run directory: it has no attempts.jsonl.")
-    live, written = directory.is_live(), directory.status()
-    state, error = written.get("state", "running"), written.get("error")
-    counters = Counters()
-    if live and written:
-        state, error = "running", None
-        counters = Counters(**{name: written[name] for name in asdict(counters)})
-    else:
-        if state == "running":
-            state, error = "failed", "the job was killed, or ended before it could say why"
-        try:
-            checkpoint = Checkpoints(directory.path, app).newest_good(warn=say)
-            counters = checkpoint.counters if checkpoint else counters
-        except DamagedFile as damage:
-            state, error = "failed", str(damage)
-    rows = [row for row in read_json_lines(directory.metrics_file) if live or row["steps"] <= counters.steps]
     attempts = directory.attempts()
+    name, roles = attempts[0]["app"], attempts[-1]["roles"]
+    state, counters, error = _standing(directory, name)
+    rows = directory.metrics()
+    busy = busy_shares(rows, since=attempts[-1]["resumed_from"]["seconds"])
+    app = catalogue.find(name)
+    rows = [row for row in rows if state == "running" or row["steps"] <= counters.steps]
     return {
-        "app": app,
+        "run": str(directory.path),
+        "app": name,
         "state": state,
         "steps": counters.steps,
         "updates": counters.updates,
@@ -47,19 +42,71 @@ def status(run: str | Path) -> dict[str, Any]:
         "attempts": len(attempts),
         "ranks": attempts[-1]["ranks"],
         "error": error,
-        "metrics": {
-            name: value for row in rows for name, value in row.items() if name not in asdict(counters)
-        },
+        "roles": {role: {"ranks": ranks, "busy": busy.get(role)} for role, ranks in roles.items() if ranks},
+        "limited_by": limiting_role(busy, roles, [k.name for k in app.roles if k.aside] if app else []),
+        "metrics": _latest(rows, but=asdict(counters)),
     }
 
 
-def print_status(run: str, *, as_json: bool) -> int:
-    report = status(run)
+def print_status(places: Sequence[str], *, as_json: bool) -> None:
+    """One run that is named gets all its figures, and several get a line each."""
+    reports = [status(run.path) for run in find_runs(places)]
+    alone = len(places) == 1 and one_run(places[0])
     if as_json:
-        print(json.dumps(report))
+        print(json.dumps(reports[0] if alone else reports))
     else:
-        metrics = report.pop("metrics")
-        print(plain_table([[name, value] for name, value in report.items() if value is not None]))
-        if metrics:
-            print("\n" + plain_table(sorted(metrics.items())))
-    return 0
+        print(_in_full(reports[0]) if alone else _line_each(reports))
+
+
+def _standing(directory: RunDirectory, app: str) -> tuple[str, Counters, str | None]:
+    written, counters = directory.status(), Counters()
+    if written and directory.is_live():
+        return "running", Counters(**{name: written.get(name, 0) for name in asdict(counters)}), None
+    state, error = written.get("state", "running"), written.get("error")
+    if state == "running":
+        state, error = "failed", "the job was killed, or ended before it could say why"
+    try:
+        checkpoint = Checkpoints(directory.path, app).newest_good(warn=say)
+    except DamagedFile as damage:
+        return "failed", counters, str(damage)
+    except UsageError as refusal:  # A newer format, or a file that this user may not read.
+        return state, counters, str(refusal)
+    return state, checkpoint.counters if checkpoint else counters, error
+
+
+def _latest(rows: Sequence[dict[str, Any]], but: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for row in rows for name, value in row.items() if name not in but}
+
+
+def _in_full(report: dict[str, Any]) -> str:
+    headline = [[name, report[name]] for name in (*_HEADLINE, "error") if report[name] is not None]
+    roles = [["role", "ranks", "busy", ""]] + [
+        [
+            name,
+            spans(role["ranks"]),
+            _percent(role["busy"]),
+            "limits the job" * (name == report["limited_by"]),
+        ]
+        for name, role in report["roles"].items()
+    ]
+    metrics = sorted(item for item in report["metrics"].items() if not item[0].startswith("busy/"))
+    parts = [plain_table(rows) for rows in (headline, roles, metrics) if rows]
+    if not report["limited_by"] and any(role["busy"] is not None for role in report["roles"].values()):
+        parts[1] += "\nNo role limits the job: they mostly wait, for each other or for the network."
+    return "\n\n".join(parts)
+
+
+def _line_each(reports: Sequence[dict[str, Any]]) -> str:
+    rows = [["run", *_HEADLINE, "busy (* limits the job)"]]
+    for report in reports:
+        busy = ", ".join(
+            f"{name} {_percent(role['busy'])}{'*' * (name == report['limited_by'])}"
+            for name, role in report["roles"].items()
+        )
+        rows.append([report["run"], *(report[name] for name in _HEADLINE), busy])
+    errors = [f"{report['run']}: {report['error']}" for report in reports if report["error"]]
+    return "\n".join([plain_table(rows), *([""] if errors else []), *errors])
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"

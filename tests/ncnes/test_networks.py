@@ -4,8 +4,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch.nn import functional
 
+from hpcrl.envs import spaces
 from hpcrl.learning.onnx_graph import cpu_session
-from hpcrl.ncnes import spaces
 from hpcrl.ncnes.atari_network import AtariNetwork, fold
 from hpcrl.ncnes.dense_network import DenseNetworks
 from hpcrl.ncnes.export import to_onnx

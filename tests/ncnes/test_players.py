@@ -4,8 +4,8 @@ import gymnasium
 import numpy as np
 import pytest
 
+from hpcrl.envs import spaces
 from hpcrl.envs.atari import AtariGame
-from hpcrl.ncnes import spaces
 from hpcrl.ncnes.atari_env import AreaResize, SeededAtari
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.model import Policy

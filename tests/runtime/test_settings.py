@@ -1,9 +1,14 @@
+import dataclasses
+
 import pytest
 
 from hpcrl.runtime import resolve
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.models import write_best
+from hpcrl.runtime.opening import resolve_config
+from hpcrl.runtime.settings import setting
 from hpcrl.runtime.settings_text import to_yaml
-from tests.runtime.toy.app import ToyConfig
+from tests.runtime.toy.app import APP, ToyConfig, ToySettings
 
 CLEAN = "run:\n  dir: runs/é\n  steps: 1e6\n  device: cpu\ntoy:\n  width: 7\n"
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
@@ -85,3 +90,43 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, complaint):
     (tmp_path / "bad.yaml").write_text(text)
     with pytest.raises(UsageError, match=complaint):
         resolved(tmp_path / "bad.yaml")
+
+
+class LaterToySettings(ToySettings):
+    depth: int = setting(3, "Came after the first release.", fixed=True, formerly=1)
+
+
+class LaterConfig(ToyConfig):
+    toy: LaterToySettings = LaterToySettings()
+
+
+def test_a_run_from_before_a_key_existed_keeps_the_former_value(tmp_path):
+    later, saved = dataclasses.replace(APP, config=LaterConfig), ToyConfig().model_dump(mode="json")
+    (tmp_path / "config.yaml").write_text(to_yaml(ToyConfig()))
+    assert resolve_config(later, [str(tmp_path / "config.yaml")]).toy.depth == 3  # So far, just a file.
+    (tmp_path / "attempts.jsonl").write_text('{"app": "toy"}')
+
+    resumed = resolve_config(later, [f"run.dir={tmp_path}"])
+    repeated = resolve_config(later, [str(tmp_path / "config.yaml"), f"run.dir={tmp_path / 'new'}"])
+
+    assert (
+        resumed.toy.depth == repeated.toy.depth == resolve.over_saved(LaterConfig, saved, {}).toy.depth == 1
+    )
+    assert resolve.changes(resumed, saved).keys() == {"run.dir"}
+    with pytest.raises(UsageError, match=r"toy\.depth=1, which cannot change to 3"):
+        resolve.over_saved(LaterConfig, saved, {"toy.depth": 3})
+
+
+def test_a_new_run_takes_the_inherited_keys_of_init_from_unless_they_are_given(tmp_path):
+    later = dataclasses.replace(APP, config=LaterConfig, inherited=("toy.width", "toy.depth"))
+    write_best(tmp_path / "best.h5", "toy", resolved("toy.width=9", "toy.window=9"), {"total": 0})
+    words = [f"run.init_from={tmp_path}", f"run.dir={tmp_path / 'new'}"]
+    toy = resolve_config(later, words).toy
+    assert (toy.width, toy.depth, toy.window) == (9, 1, 200)
+    assert resolve_config(later, [*words, "toy.width=2"]).toy.width == 2
+
+
+def test_a_model_does_not_bring_the_hardware_that_it_was_trained_on():
+    saved = resolved("run.device=cuda", "run.threads=32", "run.seed=5").model_dump(mode="json")
+    run = resolve.over_saved(ToyConfig, saved, {}).run
+    assert (run.device, run.threads, run.seed) == ("auto", None, 5)

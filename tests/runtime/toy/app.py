@@ -16,7 +16,7 @@ class ToySettings(Section):
     width: int = setting(4, "Numbers in a row.", ge=1, fixed=True)
     window: int = setting(200, "Rows kept.")
     learners: int = setting(1, "Ranks that reduce together.")
-    trouble: str = setting("", "ROLE:WHAT, where WHAT is raise, sleep, hold or rest.")
+    trouble: str = setting("", "ROLE:WHAT, where WHAT is raise, sleep, hold, rest or dawdle.")
 
 
 class ToyConfig(Config):
@@ -41,6 +41,8 @@ def misbehave(job, config):
             raise ZeroDivisionError("told to")
         if what == "sleep":
             time.sleep(1000)
+        if what == "dawdle":
+            time.sleep(0.05)
         if what == "hold":
             re.match("(a+)+b", "a" * 100)  # Never ends, and never lets another thread run.
         if what == "rest":

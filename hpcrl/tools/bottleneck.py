@@ -1,0 +1,50 @@
+"""How busy each role is, and which of them limits the job."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+RECENT_SECONDS = 600.0
+MOSTLY_IDLE = 0.5  # If no role's ranks are busier than this, the time goes on waiting.
+ALIKE = 0.1  # Loads that differ by less are not told apart.
+
+
+def busy_shares(rows: Sequence[Mapping[str, Any]], *, since: float) -> dict[str, float]:
+    """Return the share of its time that an instance of each role has lately worked."""
+    rows = [row for row in rows if row["seconds"] > since and any(name.startswith("busy/") for name in row)]
+    worked: dict[str, float] = {}
+    total, before = 0.0, since
+    for row in rows:
+        seconds, before = row["seconds"] - before, row["seconds"]
+        if row["seconds"] > rows[-1]["seconds"] - RECENT_SECONDS:
+            total += seconds
+            for name, share in row.items():
+                if name.startswith("busy/"):
+                    role = name.removeprefix("busy/")
+                    worked[role] = worked.get(role, 0.0) + share * seconds
+    # Work is reported when it ends, so a long piece can overfill the first row.
+    return {role: min(1.0, seconds / total) for role, seconds in worked.items()}
+
+
+def limiting_role(
+    busy: Mapping[str, float], ranks: Mapping[str, Sequence[int]], aside: Collection[str]
+) -> str | None:
+    """Return the role whose ranks are the fullest; of several that share them, the one that works most."""
+    on_rank: Counter[int] = Counter()
+    for role, share in busy.items():
+        on_rank.update(dict.fromkeys(ranks.get(role, ()), share))
+    load = {
+        role: fmean(on_rank[rank] for rank in ranks[role])
+        for role in busy
+        if ranks.get(role) and role not in aside
+    }
+    fullest = max(load, key=load.__getitem__, default=None)
+    if fullest is None or load[fullest] < MOSTLY_IDLE:
+        return None
+    rivals = [
+        role
+        for role in load
+        if set(ranks[role]) & set(ranks[fullest]) and load[role] >= min(1.0, load[fullest]) - ALIKE
+    ]
+    return max(rivals, key=lambda role: busy[role] * len(ranks[role]))

@@ -48,12 +48,16 @@ def make_games(
     sticky_actions: float = 0.0,
     fire_on_reset: bool = False,
     episodic_life: bool = False,
+    all_actions: bool = False,
+    colour_size: int | None = None,
 ) -> VectorEnv[Any, Any, Any]:
     """Return `count` emulators of a ROM such as 'pong'. Seeds must be Python ints below SEED_LIMIT.
 
-    Rewards are never clipped. `info` has `lives` and `episode_frame_number`.
+    Rewards are never clipped. `info` has `lives` and `episode_frame_number`. `all_actions` gives every game
+    the same 18. With a `colour_size`, an observation is the newest image alone, [1, size, size, 3].
     """
     find_rom(game)
+    colour = {"img_height": colour_size, "img_width": colour_size, "grayscale": False, "stack_num": 1}
     return import_extra("ale_py.vector_env", "atari").AtariVectorEnv(
         game,
         count,
@@ -65,6 +69,8 @@ def make_games(
         episodic_life=episodic_life,
         reward_clipping=False,
         use_fire_reset=fire_on_reset,
+        full_action_space=all_actions,
+        **(colour if colour_size else {}),
     )
 
 
@@ -77,7 +83,7 @@ class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
         self._games = make_games(game, 1, **options)
         self.observation_space = self._games.single_observation_space
         self.action_space = self._games.single_action_space
-        self._observation = np.zeros(OBSERVATION_SHAPE, np.uint8)
+        self._observation = np.zeros(self.observation_space.shape or (), np.uint8)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -94,7 +100,10 @@ class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
 
     def render(self) -> Any:
         """Return the newest image as the agent sees it."""
-        return np.repeat(self._observation[-1, :, :, None], 3, axis=2) if self.render_mode else None
+        if not self.render_mode:
+            return None
+        image = self._observation[-1]
+        return image.copy() if image.ndim == 3 else np.repeat(image[:, :, None], 3, axis=2)
 
     def close(self) -> None:
         self._games.close()

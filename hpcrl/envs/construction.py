@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hpcrl.envs import atari
-from hpcrl.runtime.errors import UsageError, import_extra, suggestion
+from hpcrl.runtime.errors import UsageError, import_extra, install_line, suggestion
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -26,6 +27,9 @@ def find_spec(env_id: str) -> EnvSpec:
                 "directory to PYTHONPATH."
             ) from error
     spec = _registered(name)
+    if spec is None and name.startswith("dm_control/"):
+        _register_control_suite()
+        spec = _registered(name)
     if spec is None and (atari.looks_like_atari(name) or importlib.util.find_spec("ale_py")):
         import_extra("ale_py", "atari")  # This registers its games.
         spec = _registered(name)
@@ -76,6 +80,13 @@ def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, A
         return gymnasium.make_vec(spec, count, "sync", **options)
 
 
+def _register_control_suite() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Every rank would say that it has no display, and states need none.
+        import_extra("dm_control.suite", "dmc")
+        import_extra("shimmy", "dmc")
+
+
 def _registered(name: str) -> EnvSpec | None:
     if name not in gymnasium.registry:
         with contextlib.suppress(gymnasium.error.Error):
@@ -91,7 +102,5 @@ def _explained(env_id: str) -> Iterator[None]:
         yield
     except (gymnasium.error.Error, ImportError) as error:
         if "gymnasium[mujoco]" in str(error):
-            raise UsageError(
-                f"env.id={env_id} needs MuJoCo. From the project's root, run: pip install '.[mujoco]'"
-            ) from error
+            raise UsageError(f"env.id={env_id} needs MuJoCo. {install_line('mujoco')}") from error
         raise UsageError(f"env.id={env_id} cannot be made: {error}") from error

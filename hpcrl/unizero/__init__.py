@@ -1,0 +1,1 @@
+"""Multi-task UniZero: one transformer world model that plans for many tasks."""

@@ -1,0 +1,41 @@
+"""UniZero's one role, which every rank holds, and its commands."""
+
+from collections.abc import Sequence
+
+from hpcrl.runtime.application import Application, Command, RoleKind
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.unizero.config import EvalConfig, ExportConfig, ModelSettings, UniZeroConfig
+
+
+def plan(config: UniZeroConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
+    return {"trainer": range(len(hardware))}
+
+
+APP = Application(
+    name="unizero",
+    summary="Multi-task UniZero: one transformer world model that plans for many tasks.",
+    config=UniZeroConfig,
+    roles=(RoleKind("trainer", "hpcrl.unizero.trainer:Trainer", gpu="first", together=True),),
+    plan=plan,
+    commands=(
+        Command(
+            "eval",
+            ("RUN",),
+            "Play eval.episodes greedy episodes of each task, over any number of ranks.",
+            "hpcrl.unizero.commands:evaluate",
+            EvalConfig,
+        ),
+        Command(
+            "export",
+            ("RUN", "OUT.onnx"),
+            "Write one task's network as ONNX.",
+            "hpcrl.unizero.commands:export",
+            ExportConfig,
+        ),
+    ),
+    shown={"steps_per_second": "steps/s", "eval/returns": "eval", "eval/score": "score", "eval/best": "best"},
+    curves=("eval/score", "eval/return/*", "*/episode_return"),
+    compile="hpcrl.unizero.warm_up:compile_kernels",
+    farewell="Score its best model with: python -m hpcrl.unizero eval {run}",
+    inherited=tuple(f"model.{name}" for name in ModelSettings.model_fields),
+)

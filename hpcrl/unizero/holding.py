@@ -1,0 +1,149 @@
+"""One rank's hold on one task: its games, its replay, and its part of the task's batches.
+
+Ranks that share a task are a team. They split its games and each of its batches, and each keeps the whole
+replay. They draw the same batches from the same stream, so an update does not depend on their number.
+"""
+
+import math
+
+import numpy as np
+
+from hpcrl.runtime import seeds
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.world import Group, Loop, Steps
+from hpcrl.unizero import balance, schedules
+from hpcrl.unizero.batches import cut_batch
+from hpcrl.unizero.collector import Collector, Harvest
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.replay import Replay, Revision
+from hpcrl.unizero.tasks import Floats, Integers
+from hpcrl.unizero.transformer import Dropout, no_dropout
+
+REANALYSED_TOGETHER = 128
+
+
+def games_of(config: UniZeroConfig, place: int, members: int) -> int:
+    return max(1, len(balance.blocks(config.collect.games, members)[place]))
+
+
+class Holding:
+    def __init__(self, number: int, ranks: range, rank: int, learner: Learner, config: UniZeroConfig) -> None:
+        self.number, self.ranks, self.place = number, ranks, ranks.index(rank)
+        self.part = slice(self.place, None, len(ranks))
+        self.task = learner.model.tasks[number]
+        self.team = Group()
+        self.replay = Replay(self.task, config.replay, config.search.samples)
+        self.mean_priority: float | None = None
+        self._learner, self._config = learner, config
+        self._collector = Collector(self.task, games_of(config, self.place, len(ranks)), config)
+        self._errors: list[tuple[Integers, Floats]] = []
+        self._revisions: list[Revision] = []
+
+    def begin_round(self, round_number: int) -> None:
+        """Streams are named by task and round, so a resume goes on with the ones that were due."""
+        path = "task", self.number, "round", round_number
+        self._common = seeds.stream(self._config.run.seed, *path)
+        self._own = seeds.stream(self._config.run.seed, *path, self.place)
+
+    def collect(self, job: Job, steps_so_far: int) -> Steps[Harvest]:
+        """Play this rank's games, store the whole team's, and return its own."""
+        settings, model = self._config.collect, self._learner.model.views[self.number]
+
+        def enough(length: int, harvest: Harvest) -> bool:
+            if settings.episodes:
+                return job.stopping or len(harvest.returns) >= math.ceil(settings.episodes / len(self.ranks))
+            return job.stopping or length >= settings.steps
+
+        temperature = schedules.visit_temperature(settings, self._learner.updates)
+        epsilon = schedules.epsilon(settings, steps_so_far)
+        harvest = yield from self._collector.collect(
+            Planner(model, self._config), self._own, temperature=temperature, epsilon=epsilon, enough=enough
+        )
+        for source, segments in enumerate((yield from self.team.gather(harvest.segments))):
+            self.replay.add_segments(segments, source)
+        for total in harvest.returns:
+            job.metrics.average(**{"episode_return": total, f"{self.task.id}/episode_return": total})
+        exploring = {"epsilon": epsilon, "temperature": temperature}
+        if self._config.search.method == "gumbel" or epsilon is not None:
+            del exploring["temperature"]
+        self._record(job, replay_mib=len(self.replay) * self.replay.bytes_per_row / 2**20, **exploring)
+        return harvest
+
+    def add_gradient(self, size: int, weight: float) -> Loop:
+        config, replay = self._config, self.replay
+        starts, importance = replay.draw(size, self._common)
+        dropout_seed = int(self._common.integers(2**63))
+        if share := config.replay.reanalyze_share:
+            chains = replay.chains(starts[: max(1, int(share * size))][self.part], config.model.window + 1)
+            yield from self._reanalyze(np.unique(chains[:, :-1][chains[:, 1:] != chains[:, :-1]]))
+        if self.place >= size:
+            return
+        batch = cut_batch(
+            replay,
+            starts,
+            importance,
+            window=config.model.window,
+            return_steps=config.learning.return_steps,
+            discount=config.learning.discount,
+            part=self.part,
+        )
+        rate, device = config.model.dropout, self._learner.model.views[self.number].device
+        drop = Dropout(rate, dropout_seed, size, self.part, device) if rate else no_dropout
+        errors = self._learner.add_gradient(self.number, batch, weight, drop)
+        if replay.prioritised:
+            self._errors.append((starts[self.part], errors))
+
+    def sweep(self) -> Loop:
+        yield from self._reanalyze(
+            self.replay.choose_sweep(self._config.model.window, self._common)[self.part]
+        )
+        yield from self._share_revisions()
+
+    def end_round(self, job: Job) -> Loop:
+        """Bring the team's replays back in step, with the new priorities."""
+        if self._config.replay.reanalyze_share:
+            yield from self._share_revisions()
+        if not self.replay.prioritised:
+            return
+        mine, self._errors = self._errors, []
+        everyones = yield from self.team.gather(mine)
+        # In the order of the updates, so that the newest error stands.
+        parts = [
+            own[update] for update in range(max(map(len, everyones))) for own in everyones if own[update:]
+        ]
+        for slots, errors in parts:
+            self.replay.prioritise(slots, errors)
+        if parts:
+            priorities = np.concatenate([errors for _, errors in parts])
+            mean = float(priorities.mean())
+            self.mean_priority = mean if self.mean_priority is None else 0.1 * mean + 0.9 * self.mean_priority
+            self._record(
+                job, priority=mean, priority_spread=priorities.std(), priority_trend=self.mean_priority
+            )
+
+    def close(self) -> None:
+        self._collector.close()
+
+    def _reanalyze(self, slots: Integers) -> Loop:
+        """Search stored steps again with the target network (Schrittwieser et al. 2020)."""
+        planner = Planner(self._learner.target.views[self.number], self._config) if len(slots) else None
+        for first in range(0, len(slots), REANALYSED_TOGETHER):
+            assert planner
+            some = slots[first : first + REANALYSED_TOGETHER]
+            outcome = planner.search(self.replay.history(some, self._config.model.context), self._own)
+            self._revisions.append(Revision(some, outcome.policies, outcome.offers))
+            self.replay.revise(self._revisions[-1])
+            yield None
+
+    def _share_revisions(self) -> Loop:
+        mine, self._revisions = self._revisions, []
+        if self.team.size > 1:
+            for revisions in (yield from self.team.gather(mine)):
+                for revision in revisions:
+                    self.replay.revise(revision)
+
+    def _record(self, job: Job, **values: float | None) -> None:
+        if self.place == 0:
+            job.metrics.record(**{f"{self.task.id}/{name}": v for name, v in values.items() if v is not None})

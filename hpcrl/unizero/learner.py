@@ -1,0 +1,138 @@
+"""The update that all ranks make together, with one all-reduce."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hpcrl.learning.optimiser import FlatAdamW, load_weights, weights_of
+from hpcrl.runtime import seeds
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.world import Group, Steps
+from hpcrl.unizero import schedules
+from hpcrl.unizero.batches import Batch
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.losses import TERMS, losses, term_weights
+from hpcrl.unizero.model import new_model
+from hpcrl.unizero.tasks import Floats, Task
+from hpcrl.unizero.transformer import Drop, no_dropout
+
+
+class EntropyBonuses:
+    """A bonus for each task, whose logarithm Adam moves until the entropy meets its target."""
+
+    RATE, BETAS, BOUNDS = 1e-3, (0.9, 0.999), np.log([0.005, 10])
+
+    def __init__(self, tasks: int) -> None:
+        self.logarithms, self._mean, self._square = np.zeros((3, tasks))
+        self._steps = 0
+
+    def step(self, excess_entropy: NDArray[np.floating]) -> None:
+        self._steps += 1
+        first, second = self.BETAS
+        self._mean = first * self._mean + (1 - first) * excess_entropy
+        self._square = second * self._square + (1 - second) * excess_entropy**2
+        spread = np.sqrt(self._square / (1 - second**self._steps)) + 1e-8
+        change = self.RATE * self._mean / (1 - first**self._steps) / spread
+        self.logarithms = np.clip(self.logarithms - change, *self.BOUNDS)
+
+    def state(self) -> Tree:
+        return {
+            "logarithms": self.logarithms,
+            "mean": self._mean,
+            "square": self._square,
+            "steps": self._steps,
+        }
+
+    def restore(self, state: Tree) -> None:
+        self.logarithms, self._mean, self._square = state["logarithms"], state["mean"], state["square"]
+        self._steps = state["steps"]
+
+
+class Learner:
+    """Every rank holds the whole model and its target, and all start from the same weights."""
+
+    def __init__(self, config: UniZeroConfig, tasks: Sequence[Task], device: torch.device) -> None:
+        self._config, self._tasks = config, tasks
+        seed = int(seeds.stream(config.run.seed, "weights").integers(2**63))
+        self.model, self.target = (new_model(config.model, tasks, seed, device) for _ in range(2))
+        for part in config.learning.freeze:
+            getattr(self.model, part).requires_grad_(False)
+        self.target.requires_grad_(False)
+        pairs = zip(self.model.parameters(), self.target.parameters(), strict=True)
+        trained = sorted((pair for pair in pairs if pair[0].requires_grad), key=lambda pair: pair[0].ndim < 2)
+        if not trained:
+            raise UsageError("learning.freeze leaves nothing to train. Name fewer parts.")
+        self.optimiser = FlatAdamW(torch.nn.ParameterList(own for own, _ in trained), betas=(0.9, 0.95))
+        # The matrices come first, so that the part that decays is one slice.
+        self._matrices = self.optimiser.parameters[: sum(own.numel() for own, _ in trained if own.ndim >= 2)]
+        self._followers = self.optimiser.parameters.clone()
+        for own, follower in trained:
+            follower.data = self._followers.as_strided(own.size(), own.stride(), own.storage_offset())
+        self.bonuses = EntropyBonuses(len(tasks))
+        self._terms = torch.zeros(len(tasks), len(TERMS), device=device)
+        self._message: torch.Tensor | None = None
+
+    @property
+    def updates(self) -> int:
+        return self.optimiser.steps
+
+    def entropy_bonus(self, number: int) -> float | None:
+        adapts = self._config.loss.adaptive_entropy_updates and self._tasks[number].choices
+        return float(np.exp(self.bonuses.logarithms[number])) if adapts else None
+
+    def add_gradient(self, number: int, batch: Batch, weight: float, drop: Drop = no_dropout) -> Floats:
+        """Add a task's part of the gradient, and return the value errors of its windows."""
+        settings, views = self._config.loss, (self.model.views[number], self.target.views[number])
+        terms, errors = losses(*views, batch, drop=drop, smoothing=settings.label_smoothing)
+        factors = terms.new_tensor(term_weights(settings, self._tasks[number], self.entropy_bonus(number)))
+        if terms.requires_grad:  # All that this task uses may be frozen.
+            terms.backward(factors * (weight / len(self._tasks)))
+        self._terms[number] = terms.detach()
+        return errors.cpu().numpy()
+
+    def update(self, group: Group, *, stop: bool = False) -> Steps[tuple[Floats, float, bool]]:
+        """Sum, clip and step. Return each task's TERMS, the norm, and whether a rank would stop."""
+        settings = self._config.learning
+        if group.size > 1:
+            stop = yield from self._sum(group, stop)
+        terms = self._terms.cpu().numpy().copy()
+        self._terms.zero_()
+        if length := self._config.loss.adaptive_entropy_updates:
+            uniform = np.log([task.choices or 1 for task in self._tasks])
+            self.bonuses.step(terms[:, -1] - schedules.entropy_share(self.updates, length) * uniform)
+        rate = schedules.learning_rate(settings, self.updates)
+        self._matrices.mul_(1 - rate * settings.weight_decay)
+        norm = self.optimiser.step(rate, max_norm=settings.max_gradient_norm)
+        self._followers.lerp_(self.optimiser.parameters, settings.target_rate)
+        return terms, norm, stop
+
+    def tree(self) -> Tree:
+        """Return what acting needs."""
+        return {"tasks": [task.tree() for task in self._tasks], "weights": weights_of(self.model)}
+
+    def state(self) -> Tree:
+        model = self.tree() | {"target": weights_of(self.target)}
+        return {"model": model, "optimiser": self.optimiser.state(), "entropy_bonuses": self.bonuses.state()}
+
+    def restore(self, state: Tree) -> None:
+        load_weights(self.model, state["model"]["weights"])
+        load_weights(self.target, state["model"]["target"])
+        self.optimiser.restore(state["optimiser"])
+        self.bonuses.restore(state["entropy_bonuses"])
+
+    def _sum(self, group: Group, stop: bool) -> Steps[bool]:
+        """The losses and the wish to stop ride with the gradient, through host memory."""
+        gradient, terms = self.optimiser.gradient, self._terms.view(-1)
+        if self._message is None:
+            self._message = torch.empty(len(gradient) + len(terms) + 1, pin_memory=gradient.is_cuda)
+        parts = self._message.split([len(gradient), len(terms), 1])
+        parts[0].copy_(gradient)
+        parts[1].copy_(terms)
+        parts[2].fill_(float(stop))
+        yield from group.sum(self._message.numpy())
+        gradient.copy_(parts[0])
+        terms.copy_(parts[1])
+        return bool(parts[2])

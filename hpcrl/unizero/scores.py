@@ -1,0 +1,117 @@
+"""Returns of different tasks on one scale, and which model is the best."""
+
+import statistics
+from collections.abc import Mapping
+
+from hpcrl.envs.construction import atari_game
+from hpcrl.runtime.storage import Tree
+from hpcrl.unizero.config import UniZeroConfig
+
+Baselines = dict[str, tuple[float, float]]
+Returns = Mapping[str, float]
+
+# The random and the human scores of the Atari 100k benchmark (Kaiser et al. 2020).
+ATARI: Baselines = {
+    "alien": (227.8, 7127.7),
+    "amidar": (5.8, 1719.5),
+    "assault": (222.4, 742.0),
+    "asterix": (210.0, 8503.3),
+    "bank_heist": (14.2, 753.1),
+    "battle_zone": (2360.0, 37187.5),
+    "boxing": (0.1, 12.1),
+    "breakout": (1.7, 30.5),
+    "chopper_command": (811.0, 7387.8),
+    "crazy_climber": (10780.5, 35829.4),
+    "demon_attack": (152.1, 1971.0),
+    "freeway": (0.0, 29.6),
+    "frostbite": (65.2, 4334.7),
+    "gopher": (257.6, 2412.5),
+    "hero": (1027.0, 30826.4),
+    "jamesbond": (29.0, 302.8),
+    "kangaroo": (52.0, 3035.0),
+    "krull": (1598.0, 2665.5),
+    "kung_fu_master": (258.5, 22736.3),
+    "ms_pacman": (307.3, 6951.6),
+    "pong": (-20.7, 14.6),
+    "private_eye": (24.9, 69571.3),
+    "qbert": (163.9, 13455.0),
+    "road_runner": (11.5, 7845.0),
+    "seaquest": (68.4, 42054.7),
+    "up_n_down": (533.4, 11693.2),
+}
+# About what random play gets, and a good return in place of a human's.
+CLASSIC: Baselines = {"CartPole-v1": (22, 500), "Acrobot-v1": (-500, -100), "Pendulum-v1": (-1200, -150)}
+CONTROL_SUITE = (0.0, 1000.0)
+
+
+def baselines_of(config: UniZeroConfig) -> Baselines:
+    """Return the returns that score 0 and 1, for the tasks that have two distinct ones."""
+    found = {}
+    for name in config.env.tasks:
+        usual = CONTROL_SUITE if name.startswith("dm_control/") else CLASSIC.get(name)
+        pair = config.eval.baselines.get(name) or usual or ATARI.get(atari_game(name) or "")
+        if pair and pair[0] != pair[1]:
+            found[name] = pair
+    return found
+
+
+def normalised(returns: Returns, baselines: Baselines) -> dict[str, float]:
+    return {
+        name: (returns[name] - low) / (high - low)
+        for name, (low, high) in baselines.items()
+        if name in returns
+    }
+
+
+def summary(returns: Returns, baselines: Baselines) -> dict[str, float]:
+    """Return the mean and the median normalised score, if any task has baselines."""
+    scores = list(normalised(returns, baselines).values())
+    if not scores:
+        return {}
+    return {"normalised_mean": statistics.fmean(scores), "normalised_median": statistics.median(scores)}
+
+
+def score(returns: Returns, baselines: Baselines, ranges: Baselines) -> float:
+    """Return the mean normalised score. A task without baselines is measured by the range of its returns.
+
+    A single task without baselines scores its return, which orders models alike and says more.
+    """
+    if len(returns) == 1 and not returns.keys() & baselines.keys():
+        return next(iter(returns.values()))
+    spans = {name: (low, high if high > low else low + 1) for name, (low, high) in ranges.items()}
+    return statistics.fmean(normalised(returns, spans | baselines).values())
+
+
+class Standings:
+    """What the evaluations have shown so far. A task whose evaluation fails keeps its last good return."""
+
+    def __init__(self, baselines: Baselines) -> None:
+        self.baselines = baselines
+        self.returns: dict[str, float] = {}
+        self.best_returns: dict[str, float] = {}
+        self.ranges: Baselines = {}
+        self.failures = 0
+
+    def hear(self, returns: Returns) -> bool:
+        """Take new returns, and say whether they are the best. The old best is scored on today's ranges."""
+        self.returns |= returns
+        for name, value in returns.items():
+            low, high = self.ranges.get(name, (value, value))
+            self.ranges[name] = min(low, value), max(high, value)
+        known = {name: self.returns[name] for name in self.best_returns}
+        if not returns or (known and self.score(known) < self.score(self.best_returns)):
+            return False
+        self.best_returns = dict(self.returns)
+        return True
+
+    def score(self, returns: Returns) -> float:
+        return score(returns, self.baselines, self.ranges)
+
+    def state(self) -> Tree:
+        tables = {"returns": self.returns, "best_returns": self.best_returns, "ranges": self.ranges}
+        return {"failures": self.failures, **{name: list(table.items()) for name, table in tables.items()}}
+
+    def restore(self, state: Tree) -> None:
+        self.returns, self.best_returns = dict(state["returns"]), dict(state["best_returns"])
+        self.ranges = {name: (low, high) for name, (low, high) in state["ranges"]}
+        self.failures = state["failures"]

@@ -1,0 +1,161 @@
+"""A task: its environment, and its observations and actions as the model sees them.
+
+The model takes any action as D float32s: the number of a discrete one, or a continuous one within +-1.
+"""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import FlattenObservation, ReshapeObservation
+from numpy.typing import NDArray
+
+from hpcrl.envs import construction
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.storage import Tree
+from hpcrl.unizero.config import EnvSettings
+
+Env = gymnasium.Env[Any, Any]
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+
+ATARI_SIZE = 64
+SMALLEST_IMAGE = 8  # The encoders' stride.
+WIDEST_REAL_BOUNDS = 256  # Wider ones tend to mean that the designer knew none.
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    shown_shape: tuple[int, ...]  # Of the environment's observations.
+    is_image: bool
+    choices: int  # Discrete actions; 0 if they are continuous.
+    first_choice: int = 0
+    action_shape: tuple[int, ...] = ()
+    action_low: tuple[float, ...] = ()
+    action_high: tuple[float, ...] = ()
+    # These only set up a new encoder, whose weights then hold them.
+    centre: Floats | None = field(default=None, compare=False)
+    scale: Floats | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, name: str, env: Env) -> Self:
+        seen, actions = env.observation_space, env.action_space
+        assert isinstance(seen, Box)
+        is_image = seen.dtype == np.uint8 and len(seen.shape) == 3 and sorted(seen.shape)[1] >= SMALLEST_IMAGE
+        scaling = {} if is_image else _scaling(seen)
+        if isinstance(actions, Discrete):
+            return cls(name, seen.shape, is_image, int(actions.n), int(actions.start), **scaling)
+        if isinstance(actions, Box) and actions.is_bounded() and np.issubdtype(actions.dtype, np.floating):
+            low, high = (tuple(bound.ravel().tolist()) for bound in (actions.low, actions.high))
+            return cls(name, seen.shape, is_image, 0, 0, actions.shape, low, high, **scaling)
+        raise UsageError(
+            f"{name} has the actions {actions}, and UniZero takes Discrete ones or a bounded Box of floats. "
+            "Wrap it, or choose other env.ids."
+        )
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        fields: Tree = {name: tuple(v) if isinstance(v, list | tuple) else v for name, v in tree.items()}
+        return cls(**fields)
+
+    def tree(self) -> Tree:
+        return {name: value for name, value in asdict(self).items() if name not in ("centre", "scale")}
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        """A vector, or an image with its channels first."""
+        if not self.is_image:
+            return (math.prod(self.shown_shape),)
+        return (self.shown_shape[2], *self.shown_shape[:2]) if self._channels_last else self.shown_shape
+
+    @property
+    def observation_type(self) -> type[np.generic]:
+        return np.uint8 if self.is_image else np.float32
+
+    @property
+    def action_width(self) -> int:
+        return len(self.action_low) or 1
+
+    def observations(self, shown: Any) -> NDArray[Any]:
+        """Return a batch of the environment's observations in the model's form."""
+        batch = np.asarray(shown, self.observation_type)
+        if not self.is_image:
+            return batch.reshape(len(batch), -1)
+        return batch.transpose(0, 3, 1, 2) if self._channels_last else batch
+
+    def env_actions(self, actions: Floats) -> list[Any]:
+        """Return a batch of the model's actions [B, D] in the environment's form."""
+        if self.choices:
+            return (actions[:, 0].astype(np.int64) + self.first_choice).tolist()
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        scaled = np.clip(low + (actions + 1) / 2 * (high - low), low, high)
+        return list(scaled.astype(np.float32).reshape(len(actions), *self.action_shape))
+
+    def random_actions(self, count: int, rng: np.random.Generator) -> Floats:
+        if self.choices:
+            return rng.integers(self.choices, size=(count, 1)).astype(np.float32)
+        return rng.uniform(-1, 1, (count, self.action_width)).astype(np.float32)
+
+    def require_same(self, other: "Task", *, source: str) -> None:
+        if self != other:
+            raise UsageError(
+                f"{self.id} now has other observations or actions than those that {source} was trained on. "
+                "Check env.options."
+            )
+
+    @property
+    def _channels_last(self) -> bool:
+        return self.shown_shape[2] < self.shown_shape[0]
+
+
+class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, times: int) -> None:
+        super().__init__(env)
+        self._times = times
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self._times):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
+    """Return one environment whose observations are one array. Atari is in colour, with all 18 actions."""
+    options = settings.options.get(name, {}) | options
+    is_atari = construction.is_atari(name)
+    if is_atari:
+        options = {"colour_size": ATARI_SIZE, "all_actions": True} | options
+    try:
+        env = construction.make_env(name, **options)
+    except TypeError as error:
+        if name not in settings.options:
+            raise
+        raise UsageError(f"env.options does not suit {name}: {error}") from error
+    if is_atari and len(shape := env.observation_space.shape or ()) == 4:
+        env = ReshapeObservation(env, shape[1:])
+    elif not isinstance(env.observation_space, Box):
+        if not env.observation_space.is_np_flattenable:
+            raise UsageError(f"the observations of {name} have no fixed size. Choose other env.ids.")
+        env = FlattenObservation(env)
+    return ActionRepeat(env, times) if (times := settings.action_repeat.get(name, 1)) > 1 else env
+
+
+def describe_task(settings: EnvSettings, name: str) -> Task:
+    with make_env(settings, name) as env:
+        return Task.of(name, env)
+
+
+def _scaling(space: Box) -> dict[str, Any]:
+    """Bring bounded numbers to +-2, and leave the others."""
+    low, high = (np.clip(bound.ravel().astype(np.float64), -1e9, 1e9) for bound in (space.low, space.high))
+    bounded = (high > low) & (high - low <= WIDEST_REAL_BOUNDS)
+    centre, scale = np.where(bounded, (low + high) / 2, 0), 4 / np.where(bounded, high - low, 4)
+    return {"centre": centre.astype(np.float32), "scale": scale.astype(np.float32)}

@@ -36,7 +36,7 @@ train_one_seed() {
 
 # with_app FUNCTION [APP] ...: the application is gomoku unless one is named.
 with_app() {
-    if [[ -n ${2:-} && -f hpcrl/$2/__main__.py ]]; then "$@"; else "$1" gomoku "${@:2}"; fi
+    if [[ ${2:-} =~ ^(gomoku|unizero|ncnes|actor_critic|robot|robot\.autoencoder)$ ]]; then "$@"; else "$1" gomoku "${@:2}"; fi
 }
 
 supervise() {

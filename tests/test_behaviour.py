@@ -4,24 +4,28 @@ That file sets a `run.steps` that takes about a second, includes some updates, a
 """
 
 import json
+import shutil
 import signal
 
 import h5py
+import numpy as np
 import pytest
+from PIL import Image
 
 import hpcrl
+from hpcrl.runtime import catalogue
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.tools import plot
 from hpcrl.tools.status import status
-from tests import launch
-
-APPS = sorted(path.parent.name for path in launch.ROOT.glob("tests/*/tiny.yaml"))
+from tests import format1, launch
 
 
 def command(app, directory, *settings):
     return f"hpcrl.{app}", f"tests/{app}/tiny.yaml", f"run.dir={directory}", *settings
 
 
-@pytest.fixture(scope="module", params=APPS)
+@pytest.fixture(scope="module", params=launch.APPS)
 def app(request):
     return request.param
 
@@ -76,7 +80,11 @@ def test_the_saved_settings_are_what_config_prints(app, trained):
 
 
 def test_the_best_model_plays_an_episode(trained):
-    agent = hpcrl.load(trained[0])
+    plays_an_episode(trained[0])
+
+
+def plays_an_episode(run):
+    agent = hpcrl.load(run)
     env = agent.make_env()
     observation, _ = env.reset(seed=0)
     agent.reset()
@@ -88,10 +96,45 @@ def test_the_best_model_plays_an_episode(trained):
             break
 
 
-def test_eval_prints_a_table_and_then_json(app, trained):
-    lines = launch.run(f"hpcrl.{app}", "eval", trained[0], ranks=2).stdout.splitlines()
-    assert isinstance(json.loads(lines[-1]), dict)
+def test_eval_prints_a_table_and_then_json_and_saves_a_film(app, trained, tmp_path):
+    gif = tmp_path / "new folder" / "film.gif"
+    lines = launch.run(f"hpcrl.{app}", "eval", trained[0], f"eval.gif={gif}", ranks=2).stdout.splitlines()
+    assert isinstance(json.loads(lines[-1])["score"], float)
     assert len(lines) > 1 and sum(line.startswith("{") for line in lines) == 1
+    with Image.open(gif) as film:  # Pillow merges frames that are equal, so these differ.
+        assert film.format == "GIF" and film.n_frames > 1
+
+
+def test_the_export_takes_any_batch_and_replaces_no_other_kind_of_file(app, trained, tmp_path):
+    one, three = (format1.exported_outputs(app, trained[0], tmp_path, batch) for batch in (1, 3))
+    for name, values in three.items():
+        assert len(values) == 3 and np.isfinite(values).all()
+        np.testing.assert_allclose(values[:1], one[name], atol=1e-4, rtol=1e-4)
+    with pytest.raises(UsageError, match=r"\.onnx"):
+        format1.export(app, trained[0], trained[0] / "best.h5")
+
+
+def test_status_and_plot_know_the_application(app, trained):
+    roles = status(trained[0])["roles"]
+    assert roles and roles.keys() <= {kind.name for kind in catalogue.find(app).roles}
+    figure = plot.draw([str(trained[0])], axis="cpu-hours", patterns=[])
+    assert figure.axes and all(axes.lines for axes in figure.axes)
+
+
+def test_a_run_in_format_1_keeps_its_model_and_settings_and_resumes(app, tmp_path):
+    run = shutil.copytree(format1.RUNS / app, tmp_path / "run")
+    before = status(run)
+    plays_an_episode(run)
+    found = format1.exported_outputs(app, run, tmp_path, format1.BATCH)
+    for name, values in json.loads((run / format1.OUTPUTS).read_text()).items():
+        np.testing.assert_allclose(found[name], values, atol=1e-4, rtol=1e-4)
+
+    launch.run(f"hpcrl.{app}", f"run.dir={run}", f"run.steps={2 * before['steps']}")
+
+    after, attempt = status(run), RunDirectory(run).attempts()[-1]
+    assert attempt["resumed_from"]["steps"] == before["steps"] > 0
+    assert attempt["changed"].keys() == {"run.dir", "run.steps"}
+    assert after["steps"] >= 2 * before["steps"] and after["updates"] > before["updates"] > 0
 
 
 def test_a_signal_gives_exit_75_and_a_checkpoint(app, tmp_path):
@@ -117,7 +160,7 @@ def test_bad_settings_give_exit_2_one_message_and_no_directory(app, tmp_path, se
 
 
 def test_help_lists_the_settings_without_torch_or_mpi(app):
-    result = launch.run(f"hpcrl.{app}", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    result = launch.run("hpcrl", app, "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert f"run.dir=runs/{app}" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "pydantic" in imported and not imported & {"torch", "mpi4py", "numba"}

@@ -9,8 +9,10 @@ import numpy as np
 class Catch(gymnasium.Env):
     """A ball falls a row a step. Move the paddle left, not at all or right, to be under it when it lands."""
 
-    def __init__(self, rows: int = 6, columns: int = 5) -> None:
-        self.rows, self.columns = rows, columns
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, rows: int = 6, columns: int = 5, render_mode: str | None = None) -> None:
+        self.rows, self.columns, self.render_mode = rows, columns, render_mode
         self.observation_space = gymnasium.spaces.Box(0, 1, (rows, columns), np.uint8)
         self.action_space = gymnasium.spaces.Discrete(3, start=-1)
 
@@ -27,6 +29,10 @@ class Catch(gymnasium.Env):
             return self._screen(), 0.0, False, False, {}
         outcome = 1 if self.paddle == self.ball else -1
         return self._screen(), float(outcome), True, False, {"outcome": outcome}  # Gives a win rate.
+
+    def render(self) -> np.ndarray:
+        """For eval.gif."""
+        return np.dstack([self._screen() * 255] * 3)
 
     def _screen(self) -> np.ndarray:
         screen = np.zeros((self.rows, self.columns), np.uint8)

@@ -3,6 +3,8 @@
 Code is named as 'module:attribute', so that a rank imports only what its own roles need.
 """
 
+import gc
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -59,3 +61,13 @@ class Application:
     compile: str | None = None  # Called with the config on one rank a node, before the roles are built.
     farewell: str = ""  # Printed at the end of a run, with {run} filled in.
     inherited: tuple[str, ...] = ()  # Keys that a new run takes from run.init_from, unless they are given.
+
+
+def import_code(name: str) -> Any:
+    """Return 'module:attribute'. Imports leave no garbage, and looking for it costs torch half a second."""
+    gc.disable()
+    try:
+        return pkgutil.resolve_name(name)
+    finally:
+        gc.freeze()
+        gc.enable()

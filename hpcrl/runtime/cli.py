@@ -1,12 +1,11 @@
 """An application's command line: train, config, and the commands that it adds."""
 
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 
 from hpcrl.runtime import launcher, signals
-from hpcrl.runtime.application import Application, Command
+from hpcrl.runtime.application import Application, Command, import_code
 from hpcrl.runtime.catalogue import APPLICATIONS
 from hpcrl.runtime.errors import UsageError, suggestion
 from hpcrl.runtime.resolve import given_values
@@ -47,7 +46,7 @@ def _run(app: Application, command: Command, arguments: Sequence[str]) -> None:
     ):
         raise UsageError(f"usage: {_usage(app, command)}")
     given = given_values(model, arguments[count:])
-    pkgutil.resolve_name(command.run)(*arguments[:count], given)
+    import_code(command.run)(*arguments[:count], given)
 
 
 def _print_once(text: str) -> None:

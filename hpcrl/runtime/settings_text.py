@@ -1,7 +1,9 @@
 """Settings as text: YAML files and `key=value` words in, YAML and help out."""
 
 import io
+import itertools
 import json
+import re
 import textwrap
 import typing
 from collections.abc import Iterable, Iterator
@@ -19,12 +21,19 @@ from hpcrl.runtime.text import read_text
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_VALUES = 10_000  # Counted with aliases expanded.
+MAX_DEPTH = 16
+_COMMAND_LINE = "the command line"
 _NULLS = ("", "~", "null", "none")
+_SLIPS = (
+    (r"^ *\t", " Indent with spaces, not tabs."),
+    (r"^```", " Remove the lines of backticks."),
+    (r"^\s*[\w.]+(:\w|\s*=|\uff1a)", " Write `key: value`, with a space after the colon."),
+)
 
 
 def read_file(model: type[BaseModel], path: Path) -> dict[str, Any]:
     """Return a YAML file's values by dotted key."""
-    text = read_text(path, limit=MAX_FILE_BYTES).replace("\xa0", " ").expandtabs(4)
+    text = read_text(path, limit=MAX_FILE_BYTES).replace("\xa0", " ")
     fields = dict(leaves(model))
     values: dict[str, Any] = {}
     root = _compose(text, str(path))
@@ -49,12 +58,12 @@ def read_words(model: type[BaseModel], words: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise UsageError(f"expected key=value, not {word!r}. See --help.")
         key, text = _normal(key), text.strip()
-        field = _field(key, fields, "the command line")
+        field = _field(key, fields, _COMMAND_LINE)
         if _takes(field, str) and not _takes(field, list) and not text.startswith(("'", '"')):
             node: Node = ScalarNode(None, text)  # A path may hold '#', ': ' or brackets.
         else:
             node = _compose(text, word) or ScalarNode(None, "")
-        values[key] = _setting(key, node, field, "the command line")
+        values[key] = _setting(key, node, field, _COMMAND_LINE)
     return values
 
 
@@ -89,18 +98,26 @@ def show(value: Any) -> str:
 
 def _compose(text: str, source: str) -> Node | None:
     """Parse to nodes. Nothing is constructed from tags, so a file can run no code."""
+    too_much = UsageError(
+        f"{source} expands to over {MAX_VALUES:,} values or nests too deep. Check its aliases."
+    )
+    # The parser's time grows with the square of the brackets that are open.
+    if max(itertools.accumulate((mark in "[{") - (mark in "]}") for mark in text), default=0) > 4 * MAX_DEPTH:
+        raise too_much
     try:
-        root = YAML(typ="safe", pure=True).compose(text)
+        root = YAML(typ="safe", pure=True).compose(text.expandtabs(4))
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
-        raise UsageError(f"{source}{line}: not valid YAML: {getattr(error, 'problem', error)}.") from error
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        advice = "".join(advice for pattern, advice in _SLIPS if re.search(pattern, text, re.MULTILINE))
+        raise UsageError(f"{source}{line}: not valid YAML: {problem}.{advice}") from error
     waiting = [(root, 0)]
     for _ in range(MAX_VALUES):
         if not waiting:
             return root
         node, depth = waiting.pop()
-        if depth > 16:
+        if depth > MAX_DEPTH:
             break
         if node is not None and not str(node.tag).removeprefix("tag:yaml.org,2002:").isalpha():
             raise UsageError(f"{source}, line {node.start_mark.line + 1}: settings take no YAML tags.")
@@ -108,7 +125,7 @@ def _compose(text: str, source: str) -> Node | None:
             waiting += [(part, depth + 1) for pair in node.value for part in pair]
         elif isinstance(node, SequenceNode):
             waiting += [(item, depth + 1) for item in node.value]
-    raise UsageError(f"{source} expands to over {MAX_VALUES:,} values or nests too deep. Check its aliases.")
+    raise too_much
 
 
 def _normal(key: object) -> str:
@@ -130,7 +147,8 @@ def _field(key: str, fields: dict[str, FieldInfo], where: str) -> FieldInfo:
         return fields[key]
     inside = [known for known in fields if known.startswith(key + ".")]
     if inside:
-        raise UsageError(f"{where}: {key} is a section. Set one of its keys, such as {inside[0]}.")
+        layout = " Indent them as `key: value`." * (where != _COMMAND_LINE)
+        raise UsageError(f"{where}: {key} is a section. Set one of its keys, such as {inside[0]}.{layout}")
     same_name = [known for known in fields if known.endswith("." + key)]
     raise UsageError(f"{where}: unknown setting {key}. {suggestion(key, same_name or fields)}")
 
@@ -166,6 +184,8 @@ def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:
         return items
     assert isinstance(node, ScalarNode)
     text: str = node.value
+    if not node.style and text.startswith(tuple("\u201c\u201e\u2018")):  # They would end up in a path.
+        raise UsageError(f"{where}: {key} is in curly quotes. Use straight ones, or none.")
     if text.lower() in _choices(field):
         return text.lower()
     if not node.style and text.lower() in _NULLS:

@@ -1,13 +1,17 @@
 """Reading the text files that people write, however their editor saved them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from hpcrl.runtime.errors import UsageError
 
 
-def read_text(path: Path, *, limit: int) -> str:
-    """Return the file's text with plain newlines. Takes UTF-8, UTF-16, UTF-32 and Windows-1252."""
+def read_text(path: Path, *, limit: int, declaration: bytes = b"") -> str:
+    """Return the file's text with plain newlines. Takes UTF-8, UTF-16, UTF-32 and Windows-1252.
+
+    `declaration` is a pattern for the place where the format names any other encoding.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -15,13 +19,13 @@ def read_text(path: Path, *, limit: int) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from error
     if len(data) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit:,} bytes. Is it the right file?")
-    text = _decode(data)
+    text = _decode(data, declaration)
     if text is None or "\0" in text:
-        raise UsageError(f"{path} is not a text file. Is it the right file?")
+        raise UsageError(f"{path} is not a text file, or has a rare encoding. If so, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
 
 
-def _decode(data: bytes) -> str | None:
+def _decode(data: bytes, declaration: bytes) -> str | None:
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encodings = ["utf-32"]
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -29,10 +33,11 @@ def _decode(data: bytes) -> str | None:
     elif b"\0" in data[:2]:
         encodings = ["utf-16-le" if data[0] else "utf-16-be"]
     else:
-        encodings = ["utf-8", "cp1252"]
+        declared = re.findall(declaration, data)[:1] if declaration else []
+        encodings = ["utf-8", *(name.decode() for name in declared), "cp1252"]
     for encoding in encodings:
         try:
             return data.decode(encoding)
-        except UnicodeDecodeError:
+        except (UnicodeError, LookupError):
             continue
     return None

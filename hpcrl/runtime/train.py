@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hpcrl.runtime import hardware, placement
-from hpcrl.runtime.application import Application
+from hpcrl.runtime.application import Application, import_code
 from hpcrl.runtime.budget import Counters
 from hpcrl.runtime.errors import EXIT_FINISHED, say
 from hpcrl.runtime.job import Job, RankContext
@@ -77,7 +77,7 @@ def _build_roles(app: Application, world: Group, context: RankContext) -> list[H
 
     def prepare() -> None:
         for seat in seats:
-            pkgutil.resolve_name(kinds[seat.role].build)
+            import_code(kinds[seat.role].build)
         if app.compile and hosts.index(hosts[world.rank]) == world.rank:  # The others load its cache.
             pkgutil.resolve_name(app.compile)(context.config)
 

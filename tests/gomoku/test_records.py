@@ -1,11 +1,13 @@
 import contextlib
 import dataclasses
+import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcrl.gomoku.records import pos, psq, sgf
+from hpcrl.gomoku.records import picture, pos, psq, sgf
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
 from hpcrl.gomoku.records.record import BrokenRecord, Record, name_of
 from hpcrl.runtime.errors import UsageError
@@ -115,6 +117,27 @@ def test_names_with_brackets_backslashes_and_accents_survive_a_file(tmp_path):
 def test_a_file_reads_alike_however_it_was_saved(tmp_path, text, encoding, newline):
     (tmp_path / "GAME.TXT").write_bytes(text.replace("\n", newline).encode(encoding))
     assert read_records(tmp_path / "GAME.TXT", 15) == [GAME]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("Shift_JIS", "表ゾ"), ("GBK", "五子棋"), ("unheard-of", "Zoë")]
+)
+def test_sgf_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
+    """The second bytes of the Japanese name are those of a backslash and a closing bracket."""
+    text = SGF.replace("FF[4]", f"FF[4]CA[{encoding}]").replace("Björn", name)
+    (tmp_path / "a.sgf").write_bytes(text.encode(encoding.replace("unheard-of", "cp1252")))
+    assert read_records(tmp_path / "a.sgf", 15) == [dataclasses.replace(GAME, white=name)]
+
+
+def test_a_film_adds_one_stone_to_each_frame():
+    frames = list(picture.positions(GAME))
+    changed = [np.argwhere((a != b).any(axis=2)) for a, b in itertools.pairwise(frames)]
+    (first_y, first_x), (second_y, second_x), (third_y, third_x) = (where.mean(axis=0) for where in changed)
+    cell = second_x - first_x
+    assert all(np.ptp(where, axis=0).max() < 1.1 * cell for where in changed)
+    assert [second_y - first_y, third_y - first_y, third_x - first_x] == pytest.approx(
+        [cell, 7 * cell, -7 * cell], rel=0.05
+    )
 
 
 def test_forms_found_in_the_wild():

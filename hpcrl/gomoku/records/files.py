@@ -24,7 +24,7 @@ def read_records(place: str | Path, size: int) -> list[Record]:
         if not files:
             raise UsageError(f"{path} holds no {', '.join(SUFFIXES)} files.")
         return [record for file in files if file.is_file() for record in read_records(file, size)]
-    text = read_text(path, limit=MAX_FILE_BYTES).replace("\xa0", " ")
+    text = read_text(path, limit=MAX_FILE_BYTES, declaration=sgf.CHARSET).replace("\xa0", " ")
     # Content decides before the name does: programs save all three as .txt.
     start, suffix = text.lstrip().lower(), path.suffix.lower()
     if start.startswith("piskvorky") or (suffix == ".psq" and not start.startswith("(")):

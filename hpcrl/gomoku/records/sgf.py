@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from hpcrl.gomoku.records.record import BrokenRecord, Point, Record, check_size
 
+CHARSET = rb"CA\[\s*([\w-]{1,30})\s*\]"
+
 _TOKEN = re.compile(r"\s*(?:([();])|([A-Za-z]+)|\[((?:[^\\\]]|\\.)*+)\])", re.DOTALL)
 _GAME_START = re.compile(r"\(\s*;")
 _RULES = {"0": "freestyle", "1": "standard", "4": "renju", "8": "caro", "9": "caro"}

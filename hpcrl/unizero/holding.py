@@ -19,7 +19,7 @@ from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.planner import Planner
 from hpcrl.unizero.replay import Replay, Revision
 from hpcrl.unizero.tasks import Floats, Integers
-from hpcrl.unizero.transformer import Dropout, no_dropout
+from hpcrl.unizero.transformer import Dropout
 
 REANALYSED_TOGETHER = 128
 
@@ -90,7 +90,7 @@ class Holding:
             part=self.part,
         )
         rate, device = config.model.dropout, self._learner.model.views[self.number].device
-        drop = Dropout(rate, dropout_seed, size, self.part, device) if rate else no_dropout
+        drop = Dropout(rate, dropout_seed, size, self.part, device) if rate else None
         errors = self._learner.add_gradient(self.number, batch, weight, drop)
         if replay.prioritised:
             self._errors.append((starts[self.part], errors))

@@ -11,13 +11,14 @@ from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import Group, Steps
-from hpcrl.unizero import schedules
+from hpcrl.unizero import lean, schedules
 from hpcrl.unizero.batches import Batch
 from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.lean import gradient
 from hpcrl.unizero.losses import TERMS, losses, term_weights
 from hpcrl.unizero.model import new_model
 from hpcrl.unizero.tasks import Floats, Task
-from hpcrl.unizero.transformer import Drop, no_dropout
+from hpcrl.unizero.transformer import Dropout, no_dropout
 
 
 class EntropyBonuses:
@@ -71,6 +72,10 @@ class Learner:
         self._followers = self.optimiser.parameters.clone()
         for own, follower in trained:
             follower.data = self._followers.as_strided(own.size(), own.stride(), own.storage_offset())
+        self._lean = [
+            (gradient.Network(own), gradient.Network(follower)) if lean.can_train(own) else None
+            for own, follower in zip(self.model.views, self.target.views, strict=True)
+        ]
         self.bonuses = EntropyBonuses(len(tasks))
         self._terms = torch.zeros(len(tasks), len(TERMS), device=device)
         self._message: torch.Tensor | None = None
@@ -83,13 +88,18 @@ class Learner:
         adapts = self._config.loss.adaptive_entropy_updates and self._tasks[number].choices
         return float(np.exp(self.bonuses.logarithms[number])) if adapts else None
 
-    def add_gradient(self, number: int, batch: Batch, weight: float, drop: Drop = no_dropout) -> Floats:
+    def add_gradient(self, number: int, batch: Batch, weight: float, drop: Dropout | None = None) -> Floats:
         """Add a task's part of the gradient, and return the value errors of its windows."""
-        settings, views = self._config.loss, (self.model.views[number], self.target.views[number])
-        terms, errors = losses(*views, batch, drop=drop, smoothing=settings.label_smoothing)
-        factors = terms.new_tensor(term_weights(settings, self._tasks[number], self.entropy_bonus(number)))
+        settings, share = self._config.loss, weight / len(self._tasks)
+        factors = [share * f for f in term_weights(settings, self._tasks[number], self.entropy_bonus(number))]
+        if networks := self._lean[number]:
+            sums, misses = gradient.add_gradient(*networks, batch, factors, drop, settings.label_smoothing)
+            self._terms[number] = torch.from_numpy(sums)
+            return misses
+        views = self.model.views[number], self.target.views[number]
+        terms, errors = losses(*views, batch, drop=drop or no_dropout, smoothing=settings.label_smoothing)
         if terms.requires_grad:  # All that this task uses may be frozen.
-            terms.backward(factors * (weight / len(self._tasks)))
+            terms.backward(terms.new_tensor(factors))
         self._terms[number] = terms.detach()
         return errors.cpu().numpy()
 
@@ -125,14 +135,14 @@ class Learner:
 
     def _sum(self, group: Group, stop: bool) -> Steps[bool]:
         """The losses and the wish to stop ride with the gradient, through host memory."""
-        gradient, terms = self.optimiser.gradient, self._terms.view(-1)
+        flat, terms = self.optimiser.gradient, self._terms.view(-1)
         if self._message is None:
-            self._message = torch.empty(len(gradient) + len(terms) + 1, pin_memory=gradient.is_cuda)
-        parts = self._message.split([len(gradient), len(terms), 1])
-        parts[0].copy_(gradient)
+            self._message = torch.empty(len(flat) + len(terms) + 1, pin_memory=flat.is_cuda)
+        parts = self._message.split([len(flat), len(terms), 1])
+        parts[0].copy_(flat)
         parts[1].copy_(terms)
         parts[2].fill_(float(stop))
         yield from group.sum(self._message.numpy())
-        gradient.copy_(parts[0])
+        flat.copy_(parts[0])
         terms.copy_(parts[1])
         return bool(parts[2])

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hpcrl.unizero import cached
+from hpcrl.unizero import lean
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.dynamics import RecomputedDynamics
+from hpcrl.unizero.lean.dynamics import CachedDynamics
 from hpcrl.unizero.model import TaskModel
 from hpcrl.unizero.search import Context, Dynamics, Outcome, search
 from hpcrl.unizero.tasks import Floats, Integers, Task
@@ -52,8 +53,7 @@ class Planner:
     def __init__(self, model: TaskModel, config: UniZeroConfig) -> None:
         self._model, self._config, self.task = model, config, model.task
         self._identity = object()
-        lean = cached.suits(model.settings, model.device)
-        self._dynamics: Dynamics = cached.CachedDynamics(model) if lean else RecomputedDynamics(model)
+        self._dynamics: Dynamics = (CachedDynamics if lean.can_search(model) else RecomputedDynamics)(model)
 
     def search(self, history: History, rng: np.random.Generator) -> Outcome:
         """Search as in training, with noise at the root."""

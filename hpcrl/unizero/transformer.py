@@ -1,6 +1,7 @@
 """The causal pre-norm transformer that all tasks share."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpcrl.unizero.config import ModelSettings
+from hpcrl.unizero.tasks import Floats
 
 TASK_TOKENS = 4
 
@@ -27,13 +29,16 @@ class Dropout:
         self._gpu = torch.Generator(device).manual_seed(seed) if device.type == "cuda" else None
 
     def __call__(self, x: Tensor) -> Tensor:
-        shape = (self._windows, *x.shape[1:])
-        if self._gpu:
-            kept = torch.rand(shape, generator=self._gpu, device=x.device)[self._part] >= self._rate
-            return x * kept / (1 - self._rate)
-        size = int(np.prod(shape))  # Sixteen bits a draw are several times faster than torch's own.
-        draws = self._host.random_raw(size // 4 + 1).view(np.uint16)[:size].reshape(shape)[self._part]
-        return x * torch.from_numpy((draws >= round(self._rate * 2**16)) * np.float32(1 / (1 - self._rate)))
+        if not self._gpu:
+            return x * torch.from_numpy(self.factors(x.shape))
+        draws = torch.rand((self._windows, *x.shape[1:]), generator=self._gpu, device=x.device)
+        return x * (draws[self._part] >= self._rate) / (1 - self._rate)
+
+    def factors(self, shape: Sequence[int]) -> Floats:
+        """Sixteen bits a draw are several times faster than torch's own."""
+        size = self._windows * math.prod(shape[1:])
+        draws = self._host.random_raw(size // 4 + 1).view(np.uint16)[:size].reshape(-1, *shape[1:])
+        return (draws[self._part] >= round(self._rate * 2**16)) * np.float32(1 / (1 - self._rate))
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

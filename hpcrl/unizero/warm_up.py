@@ -3,19 +3,21 @@
 import numpy as np
 import torch
 
-from hpcrl.unizero.config import ModelSettings, UniZeroConfig
-from hpcrl.unizero.model import new_model
-from hpcrl.unizero.planner import History, Planner
-from hpcrl.unizero.sum_tree import SumTree
+from hpcrl.unizero.batches import cut_batch
+from hpcrl.unizero.config import ModelSettings, ReplaySettings, UniZeroConfig
+from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.replay import Replay, columns_of
 from hpcrl.unizero.tasks import Task
 
 
 def compile_kernels(config: UniZeroConfig) -> None:
+    """Search and learn once, with a toy model on blank steps."""
     task, rng = Task("warm-up", (1,), False, 2), np.random.default_rng(0)
-    model = new_model(ModelSettings(width=8, layers=1, window=2, context=2), [task], 0, torch.device("cpu"))
-    history = History.empty(task, 2, 2)
-    history.push(np.zeros((2, 1), np.float32), 0.0, True)
-    Planner(model.views[0], UniZeroConfig()).search(history, rng)
-    tree = SumTree(1)
-    tree.assign(np.zeros(1, np.int64), np.ones(1))
-    tree.draw(1, rng)
+    model = ModelSettings(width=8, layers=1, heads=2, window=2, context=2, positions=config.model.positions)
+    toy = UniZeroConfig(model=model)
+    learner, replay = Learner(toy, [task], torch.device("cpu")), Replay(task, ReplaySettings(capacity=4), 2)
+    replay.add({name: np.ones((4, *shape), kind) for name, (shape, kind) in columns_of(task, 2).items()})
+    starts, importance = replay.draw(2, rng)
+    Planner(learner.model.views[0], toy).search(replay.history(starts, 2), rng)
+    learner.add_gradient(0, cut_batch(replay, starts, importance, window=2, return_steps=1, discount=1), 1)

@@ -1,4 +1,4 @@
-"""What lies between the matrix products of `cached`, each in one pass over float32 rows."""
+"""What lies between the matrix products of a search, each in one pass over float32 rows."""
 
 import functools
 

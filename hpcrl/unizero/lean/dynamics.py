@@ -1,8 +1,7 @@
-"""The world model as the search uses it, for small models on a CPU, where torch's overhead would dominate.
+"""The world model as the search uses it, with the keys and values of each node's window cached by node.
 
-It is bare matrix products and compiled kernels, with the keys and values of each node's window cached by
-node. An action then costs one token. A window that slides changes all its keys, so a new latent's window is
-read whole, which keeps the result equal to that of `dynamics`.
+An action then costs one token. A window that slides changes all its keys, so a new latent's window is read
+whole, which keeps the result exact.
 """
 
 from typing import Any
@@ -11,18 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcrl.unizero import layer_kernels as kernels
-from hpcrl.unizero.config import GROUP, ModelSettings
+from hpcrl.unizero.config import GROUP
+from hpcrl.unizero.lean import search_kernels as kernels
+from hpcrl.unizero.lean.layers import softmax
 from hpcrl.unizero.model import Head, TaskModel
 from hpcrl.unizero.search import Context
 from hpcrl.unizero.tasks import Floats, Integers
-
-WIDEST = 256  # Beyond it the products are all that counts, and torch has threads for them.
-
-
-def suits(settings: ModelSettings, device: torch.device) -> bool:
-    plain = not settings.experts and settings.task_embedding == "none"
-    return plain and device.type == "cpu" and settings.width <= WIDEST
 
 
 class CachedDynamics:
@@ -87,9 +80,7 @@ class CachedDynamics:
         if self._discrete:
             return self._actions[actions[..., 0].astype(np.int64)]
         mapped = actions.dot(self._actions)
-        groups = mapped.reshape(-1, GROUP)
-        groups = np.exp(groups - groups.max(1, keepdims=True))
-        return (groups / groups.sum(1, keepdims=True)).reshape(mapped.shape)
+        return softmax(mapped.reshape(-1, GROUP)).reshape(mapped.shape)
 
     def _decode(self, logits: Floats) -> Floats:
         logits -= logits.max(1, keepdims=True)

@@ -9,7 +9,7 @@ MINUTES ?= 3
 MPI_EXTRA := $(if $(shell command -v mpiexec),,[mpich])
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: gomoku install test test-slurm lint
+.PHONY: gomoku install test test-release test-slurm lint reference
 
 gomoku: export OMPI_MCA_rmaps_base_oversubscribe = 1
 gomoku: export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
@@ -25,6 +25,9 @@ install: $(VENV)/.installed
 test: $(VENV)/.installed-for-tests
 	$(VENV)/bin/pytest -n 2 --dist loadgroup
 
+test-release: $(VENV)/.installed-for-tests
+	$(VENV)/bin/pytest -n 2 --dist load -m release
+
 test-slurm: $(VENV)/.installed-for-tests
 	$(VENV)/bin/pytest -m slurm
 
@@ -34,6 +37,9 @@ lint: $(VENV)/.installed-for-tests
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/shellcheck --external-sources jobs/*.slurm jobs/*.sh .ci/run
+
+reference: $(VENV)/.installed
+	$(VENV)/bin/python -m tests.settings_reference
 
 $(VENV)/.installed: setup.cfg
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)

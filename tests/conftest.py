@@ -4,6 +4,7 @@ In one process, each is run again under `mpiexec -n 3`. On several ranks, all ru
 rank 0 alone runs the others.
 """
 
+import os
 import sys
 
 import pytest
@@ -14,6 +15,8 @@ from hpcrl.runtime.world import connect, finish
 from tests import launch
 
 ON_SEVERAL_RANKS = launcher.size() != 1
+# Tests run side by side. torch's threads would spin for cores that are taken, at several times the cost.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")

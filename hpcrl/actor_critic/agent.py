@@ -38,8 +38,7 @@ class Agent:
 
 def load(saved: SavedModel, task: str | None) -> Agent:
     config = over_saved(ActorCriticConfig, saved.settings, {})
-    if task not in (None, config.env.id):
-        raise UsageError(f"{saved.path} plays only {config.env.id}, not {task}. Leave task out.")
+    saved.require_task(task)
     with torch.random.fork_rng(devices=[]):  # Building a network draws from the caller's stream.
         return Agent(config, saved_model(saved, config, {}, torch.device("cpu")))
 

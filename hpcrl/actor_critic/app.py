@@ -6,7 +6,7 @@ from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.placement import gpu_ranks_first
+from hpcrl.runtime.placement import gpu_ranks_first, gpus_for
 
 RANKS_FOR_OWN_EVALUATOR = 4
 
@@ -22,8 +22,7 @@ def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, S
         )
     if len(ranks) >= RANKS_FOR_OWN_EVALUATOR and wanted != len(ranks):
         ranks.pop()
-    on_gpus = config.run.role_devices.get("trainer", config.run.device) != "cpu"
-    gpus = len({gpu for rank in hardware for gpu in rank.gpus}) if on_gpus else 0
+    gpus = gpus_for("trainer", config.run, hardware)
     trainers = wanted or min(gpus, len(ranks)) or max(1, len(ranks) // 2)
     actors = ranks[trainers:] if 2 * trainers <= len(ranks) else ranks
     return {"trainer": ranks[:trainers], "actor": actors, "evaluator": [evaluator]}

@@ -12,13 +12,13 @@ from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.games import spaces_of
 from hpcrl.actor_critic.model import Model
 from hpcrl.learning.optimiser import torch_device
+from hpcrl.learning.scores import summary_table
 from hpcrl.learning.torch_export import to_onnx
 from hpcrl.runtime import launcher
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.files import output_path, write_output
 from hpcrl.runtime.gif import film_episode, save_gif
 from hpcrl.runtime.models import read_model
-from hpcrl.runtime.progress import readable
 from hpcrl.runtime.resolve import over_saved
 from hpcrl.runtime.spread import Spread, print_results
 from hpcrl.runtime.world import on_every_rank
@@ -54,7 +54,8 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
 
     if episodes := spread.map(play, count, "episodes"):
         summary = {"env": config.env.id, **evaluation.summarise(episodes)}
-        print_results(_table(summary), summary)
+        shown = ["wins", "draws", "losses", "win_rate"] if "wins" in summary else ["mean_return"]
+        print_results(summary_table(summary, shown), summary)
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
@@ -68,14 +69,3 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     example = model.tensor(np.zeros((2, *model.spaces.observation.shape)))
     write_output(path, to_onnx(model.network, {"observations": example}, ["logits", "values"]))
     say(f"Wrote {out}: from a batch of {model.spaces} to logits and values.")
-
-
-def _table(summary: Mapping[str, Any]) -> list[list[Any]]:
-    shown = ["wins", "draws", "losses", "win_rate"] if "wins" in summary else ["mean_return"]
-    cells = {name.replace("_", " "): summary[name] for name in ("env", "episodes", *shown)}
-    if summary["low"] is not None:
-        cells["95% interval"] = f"{readable(summary['low'])} to {readable(summary['high'])}"
-    cells["mean length"] = summary["mean_length"]
-    if summary["cut_short"]:
-        cells["cut short"] = summary["cut_short"]
-    return [list(cells), list(cells.values())]

@@ -1,7 +1,6 @@
 """Playing a fixed number of episodes, and what their results say."""
 
 import math
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,8 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Games, is_strategy, make_games
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.envs.construction import is_atari
-from hpcrl.learning.statistics import Z_95, standard_error, wilson_interval
+from hpcrl.learning.scores import summarise_returns
+from hpcrl.learning.statistics import wilson_interval
 from hpcrl.runtime import seeds
 
 
@@ -65,27 +65,15 @@ def play_episodes(
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """`score` is the win rate in games with outcomes, else the mean return. `low` to `high` is its 95%
-    interval, which for a return needs two episodes."""
-    count, totals = len(episodes), [episode.total_reward for episode in episodes]
-    mean = statistics.fmean(totals)
-    error = standard_error(sorted(totals))
-    summary = {
-        "episodes": count,
-        "mean_return": mean,
-        "standard_error": error,
-        "mean_length": statistics.fmean(episode.steps for episode in episodes),
-        "cut_short": sum(episode.cut_short for episode in episodes),
-    }
+    """In games with outcomes, `score` and its interval are the win rate's."""
+    summary, count = summarise_returns(episodes), len(episodes)
     outcomes = [episode.outcome for episode in episodes]
-    if any(outcome is not None for outcome in outcomes):
-        wins, losses = outcomes.count(1), outcomes.count(-1)
-        low, high = wilson_interval(wins, count)
-        tally = {"wins": wins, "draws": count - wins - losses, "losses": losses, "win_rate": wins / count}
-        return summary | tally | {"score": wins / count, "low": low, "high": high}
-    if error is None:
-        return summary | {"score": mean, "low": None, "high": None}
-    return summary | {"score": mean, "low": mean - Z_95 * error, "high": mean + Z_95 * error}
+    if all(outcome is None for outcome in outcomes):
+        return summary
+    wins, losses = outcomes.count(1), outcomes.count(-1)
+    low, high = wilson_interval(wins, count)
+    tally = {"wins": wins, "draws": count - wins - losses, "losses": losses, "win_rate": wins / count}
+    return summary | tally | {"score": wins / count, "low": low, "high": high}
 
 
 def _outcome(info: dict[str, Any], game: int) -> int | None:

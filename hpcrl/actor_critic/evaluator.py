@@ -1,7 +1,6 @@
 """The evaluator role: score the newest weights on games of its own, and keep the best."""
 
 import math
-import time
 from collections.abc import Callable
 
 from hpcrl.actor_critic import evaluation
@@ -9,7 +8,7 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.protocol import Candidate
-from hpcrl.runtime import signals
+from hpcrl.learning.scores import last_chance, record_summary
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
@@ -43,10 +42,8 @@ class Evaluator:
             if candidate:
                 yield from self._consider(candidate, give_up=lambda: job.stopping)
             yield IDLE
-        # The runtime takes a role that outlasts a stop by run.hang_minutes for hung.
-        seconds = min(config.eval.last_seconds, config.run.hang_minutes * 30) if candidate.finished else 0
-        deadline = time.monotonic() + seconds
-        yield from self._consider(candidate, lambda: time.monotonic() >= deadline or bool(signals.received))
+        seconds = config.eval.last_seconds if candidate.finished else 0
+        yield from self._consider(candidate, last_chance(config.run, seconds))
         self._games.close()
 
     def state(self) -> Tree:
@@ -82,8 +79,7 @@ class Evaluator:
             self._keep(candidate, summary["score"])
             self._rescore = False
         summary |= {"version": candidate.version, "steps": candidate.steps, "best": self._best["score"]}
-        self._job.metrics.record(**{f"eval/{name}": v for name, v in summary.items() if v is not None})
-        self._job.metrics.end_row()
+        record_summary(self._job.metrics, summary)
 
     def _keep(self, candidate: Candidate, score: float | None) -> None:
         origin = {"version": candidate.version, "steps": candidate.steps, "score": score}

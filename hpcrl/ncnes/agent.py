@@ -50,7 +50,5 @@ class NcnesAgent:
 
 
 def load(saved: SavedModel, task: str | None) -> NcnesAgent:
-    trained_on = saved.settings["env"]["id"]
-    if task not in (None, trained_on):
-        raise UsageError(f"{saved.path} plays {trained_on} only, not {task}. Leave the task out.")
+    saved.require_task(task)
     return NcnesAgent(saved, over_saved(NcnesConfig, saved.settings, {}))

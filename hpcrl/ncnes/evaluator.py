@@ -59,6 +59,9 @@ class Evaluator:
         config, architecture = self._config, self._architecture
         needed = 2 * 4 * architecture.size * (2 * config.evolution.processes + 4)  # Twice, for a checkpoint.
         require_memory(needed, f"evolution.processes={config.evolution.processes} of {architecture}")
+        samples, repeats = config.evolution.samples, config.evolution.repeats
+        results = config.evolution.processes * samples * repeats * 2 * (48 + 24 * self._player.watched)
+        require_memory(results, f"the results of evolution.samples={samples} x evolution.repeats={repeats}")
         if saved := self._job.saved():
             self._checked_policy(saved[0]["best"], f"run.dir={config.run.dir}", "Use a new run.dir.")
             return saved[0]["population"]

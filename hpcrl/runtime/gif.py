@@ -1,5 +1,6 @@
 """The film of one episode that `eval eval.gif=FILE` saves."""
 
+import ctypes.util
 import io
 import itertools
 import math
@@ -42,7 +43,10 @@ def film_episode(
 ) -> Film:
     """Return one episode at its natural speed. `make_env` is given render_mode='rgb_array'."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # It would go to standard output.
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    for device in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
+        os.environ.setdefault(device, "dummy")
+    if not os.environ.get("DISPLAY") and ctypes.util.find_library("EGL"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
     try:
         env = make_env(render_mode="rgb_array")
     except TypeError as error:

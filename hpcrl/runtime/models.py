@@ -35,6 +35,11 @@ class SavedModel:
     settings: dict[str, Any]
     model: Tree
 
+    def require_task(self, task: str | None) -> None:
+        """For a model of one task, which its env.id names."""
+        if task not in (None, own := self.settings["env"]["id"]):
+            raise UsageError(f"{self.path} plays {own} only, not {task}. Leave task out.")
+
 
 def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
     storage.write(path, app, {"settings": config.model_dump_json(), "model": model})

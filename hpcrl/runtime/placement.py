@@ -73,6 +73,12 @@ def gpu_ranks_first(hardware: Sequence[Hardware]) -> list[int]:
     return sorted(range(len(hardware)), key=turns.__getitem__)
 
 
+def gpus_for(role: str, run: RunSettings, hardware: Sequence[Hardware]) -> int:
+    """Return how many of the job's GPUs the settings let a role use."""
+    on_gpus = run.role_devices.get(role, run.device) != "cpu"
+    return len({gpu for rank in hardware for gpu in rank.gpus}) if on_gpus else 0
+
+
 def auto_threads(rank: Hardware) -> int:
     return max(1, min(MAX_AUTO_THREADS, int(rank.cores + 1e-6)))
 

@@ -71,7 +71,7 @@ def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure
 def _draw_seeds(axes: Axes, curves: Sequence[Curve], colour: str, dash: str) -> None:
     several = len(curves) > 1
     for x, y in curves:
-        marker, width = "." if len(x) < FEW_POINTS else "", 0.5 if several else 1.5
+        marker, width = "." * (len(x) <= (1 if several else FEW_POINTS)), 0.5 if several else 1.5
         axes.plot(x, y, color=colour, linestyle=dash, marker=marker, linewidth=width, alpha=1 - several / 2)
     if several:
         x, low, mean, high = band(curves)

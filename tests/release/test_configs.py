@@ -1,0 +1,61 @@
+"""Every file in configs/ trains for a few steps, or is validated if it is meant for GPUs."""
+
+import pytest
+
+from hpcrl.runtime import catalogue, resolve
+from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.tools.status import status
+from tests import launch
+
+pytestmark = pytest.mark.release
+CONFIGS = sorted(
+    str(path.relative_to(launch.ROOT / "configs")) for path in launch.ROOT.glob("configs/**/*.yaml")
+)
+NEED_A_GPU = {
+    "gomoku/reference.yaml",
+    "unizero/atari.yaml",
+    "unizero/dmc.yaml",
+    "robot/autoencoder/push_reference.yaml",
+}
+FEATURE_POINTS, AUTOENCODER = "robot/reach_feature_points.yaml", "robot/autoencoder/reach.yaml"
+# These shorten the wait for the first update and the closing tests, with the task and network unchanged.
+BRIEFLY = {
+    "gomoku": "replay.start=50 selfplay.games=4",
+    "unizero": "learning.batch=8 collect.games=4 eval.episodes=1 eval.max_steps=5",
+    "ncnes": "env.max_steps=5 evolution.samples=2 test.episodes=1",
+    "actor_critic": "eval.last_seconds=0",
+    "robot": "sac.warm_up=120 ppo.rollout=16 eval.last_seconds=0",
+    "robot.autoencoder": "",
+}
+
+
+def application(name):
+    return ".".join(name.split("/")[:-1])
+
+
+def train(name, cwd):
+    app, path = application(name), launch.ROOT / "configs" / name
+    launch.run(f"hpcrl.{app}", path, "run.updates=1", "run.threads=1", *BRIEFLY[app].split(), cwd=cwd)
+    (report,) = (status(run) for run in cwd.glob("runs/*") if RunDirectory(run).app() == app)
+    assert report["state"] == "finished" and report["steps"] > 0 and report["updates"] > 0
+
+
+@pytest.mark.parametrize("name", sorted({*CONFIGS} - NEED_A_GPU - {FEATURE_POINTS, AUTOENCODER}))
+def test_a_config_trains(name, tmp_path):
+    if name.startswith("robot/"):
+        pytest.importorskip("panda_gym")
+    train(name, tmp_path)
+
+
+def test_the_configs_for_feature_points_train_in_their_order(tmp_path):
+    pytest.importorskip("panda_gym")
+    words = "collect", "runs/reach-images", launch.ROOT / "configs" / FEATURE_POINTS, "dataset.sequences=40"
+    launch.run("hpcrl.robot", *words, cwd=tmp_path)
+    train(AUTOENCODER, tmp_path)
+    train(FEATURE_POINTS, tmp_path)
+
+
+@pytest.mark.parametrize("name", sorted(NEED_A_GPU))
+def test_a_config_for_gpus_is_valid(name):
+    model = catalogue.find(application(name)).config
+    assert resolve.build(model, resolve.file_values(model, launch.ROOT / "configs" / name)) != model()

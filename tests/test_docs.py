@@ -1,0 +1,95 @@
+"""Holds the code to docs/api.md, and the manual to the code."""
+
+import argparse
+import configparser
+import pkgutil
+import re
+
+import pytest
+
+import hpcrl
+from hpcrl.runtime import catalogue, errors
+from hpcrl.runtime.models import Agent
+from hpcrl.tools import cli
+from hpcrl.tools.status import status
+from tests import format1, launch, settings_reference
+
+PAGES = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*.md"))]
+
+
+def listed(heading, column=0):
+    """Return what stands in backticks in one column of the table under a heading of api.md."""
+    section = (launch.ROOT / "docs/api.md").read_text().partition(f"## {heading}\n")[2].partition("\n#")[0]
+    rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
+    return {name for row in rows for name in re.findall("`([^`]+)`", row[column])}
+
+
+def test_the_commands_of_the_applications():
+    assert sorted(name for name in catalogue.APPLICATIONS if "." not in name) == launch.APPS
+    forms = listed("Commands of the applications")
+    assert {form.replace("APP", app) for form in forms for app in catalogue.APPLICATIONS} == {
+        " ".join(["hpcrl", app, *words])
+        for app in catalogue.APPLICATIONS
+        for words in ([], ["config"], *([c.name, *c.arguments] for c in catalogue.find(app).commands))
+    }
+
+
+def test_the_tools_and_their_flags():
+    (commands,) = (a for a in cli.parser()._actions if isinstance(a, argparse._SubParsersAction))
+    tools = {name: tool for name, tool in commands.choices.items() if name not in catalogue.APPLICATIONS}
+    flags = {name: set(re.findall(r"--[a-z-]+", tool.format_usage())) for name, tool in tools.items()}
+    assert {form.split()[1]: set(re.findall(r"--[a-z-]+", form)) for form in listed("Tools")} == flags
+
+
+def test_the_fields_of_status():
+    assert listed("Fields of `status --json`") == status(format1.RUNS / "ncnes").keys()
+
+
+def test_the_exit_statuses():
+    assert listed("Exit statuses") == {str(v) for name, v in vars(errors).items() if name.startswith("EXIT_")}
+
+
+def test_the_python_names():
+    names = {form.partition("(")[0] for form in listed("Python")}
+    assert {name for name in names if name.count(".") == 1} == {
+        *(f"hpcrl.{name}" for name in [*hpcrl.__all__, "__version__"]),
+        *(f"agent.{name}" for name in vars(Agent) if not name.startswith("_")),
+    }
+    for name in names:
+        assert name.startswith("agent.") or pkgutil.resolve_name(name)
+
+
+def test_the_programs_and_extras():
+    setup = configparser.ConfigParser()
+    setup.read(launch.ROOT / "setup.cfg")
+    assert listed("Programs") == set(re.findall(r"(\S+) =", setup["options.entry_points"]["console_scripts"]))
+    assert listed("Extras") == set(setup["options.extras_require"])
+
+
+def test_the_job_templates_and_variables():
+    assert listed("Job templates") == {f"jobs/{path.name}" for path in launch.ROOT.glob("jobs/*.slurm")}
+    named = re.search(r"=~ \^\((.*)\)\$", (launch.ROOT / "jobs/common.sh").read_text())[1]
+    assert tuple(named.replace("\\", "").split("|")) == catalogue.APPLICATIONS
+    sources = [*launch.ROOT.glob("hpcrl/**/*.py"), *launch.ROOT.glob("jobs/*")]
+    assert listed("Environment variables") == {
+        name for path in sources for name in re.findall(r"HPCRL_[A-Z_]+", path.read_text())
+    }
+
+
+def test_the_files_of_a_run():
+    written = {path.name for path in format1.RUNS.glob("*/*") if path.parent.name in launch.APPS}
+    assert written - {format1.OUTPUTS, "status.json"} <= {name.split("/")[0] for name in listed("Files")}
+
+
+def test_the_reference_of_settings_is_current():
+    assert settings_reference.PAGE.read_text() == settings_reference.compose(), "Run: make reference"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

@@ -1,0 +1,64 @@
+"""The robot application's roles, the ranks that hold them, and its commands."""
+
+from collections.abc import Sequence
+
+from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
+from hpcrl.runtime.application import Application, Command, RoleKind
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.placement import gpu_ranks_first
+from hpcrl.runtime.settings import is_fixed, leaves
+
+RANKS_FOR_OWN_ROLES = 5
+
+
+def plan(config: RobotConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
+    """In a small job every rank also collects, whenever its other role has nothing to do."""
+    ranks = gpu_ranks_first(hardware)
+    collectors = ranks[1:-1] if len(ranks) >= RANKS_FOR_OWN_ROLES else ranks
+    return {"trainer": ranks[:1], "collector": collectors, "evaluator": ranks[-1:]}
+
+
+APP = Application(
+    name="robot",
+    summary="SAC and PPO for continuous control. Feature points come from python -m hpcrl.robot.autoencoder.",
+    config=RobotConfig,
+    roles=(
+        RoleKind("trainer", "hpcrl.robot.trainer:Trainer", gpu="first"),
+        RoleKind("collector", "hpcrl.robot.collector:Collector", filler=True, expendable=True),
+        RoleKind("evaluator", "hpcrl.robot.evaluator:Evaluator", expendable=True, aside=True),
+    ),
+    plan=plan,
+    commands=(
+        Command(
+            "eval",
+            ("RUN",),
+            "Play eval.episodes deterministic episodes, over any number of ranks.",
+            "hpcrl.robot.commands:evaluate",
+            EvalConfig,
+        ),
+        Command(
+            "export",
+            ("RUN", "OUT.onnx"),
+            "Write the policy, or its image encoder, as ONNX.",
+            "hpcrl.robot.export:export",
+            ExportConfig,
+        ),
+        Command(
+            "collect",
+            ("DIRECTORY",),
+            "Record images for an autoencoder, over any number of ranks. Takes the files that training does.",
+            "hpcrl.robot.recording:collect",
+        ),
+    ),
+    shown={
+        "steps_per_second": "steps/s",
+        "episode_return": "return",
+        "episode_success": "success",
+        "eval/score": "eval",
+        "eval/success_rate": "eval success",
+        "eval/best": "best",
+    },
+    curves=("eval/score", "eval/success_rate", "episode_return", "steps_per_second"),
+    inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field)),
+    farewell="Score its best model with: python -m hpcrl.robot eval {run}",
+)

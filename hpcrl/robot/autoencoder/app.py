@@ -1,0 +1,48 @@
+"""The autoencoder's one role, and its commands."""
+
+from collections.abc import Sequence
+
+from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, EvalConfig, ModelSettings
+from hpcrl.runtime.application import Application, Command, RoleKind
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.placement import gpu_ranks_first, gpus_for
+
+
+def plan(config: AutoencoderConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
+    """One trainer a GPU, since the slowest sets the pace. Without GPUs, one a rank."""
+    gpus = gpus_for("trainer", config.run, hardware)
+    return {"trainer": gpu_ranks_first(hardware)[: min(gpus or len(hardware), config.learning.batch)]}
+
+
+APP = Application(
+    name=APP_NAME,
+    summary="A spatial autoencoder, trained on the images of `python -m hpcrl.robot collect`.",
+    config=AutoencoderConfig,
+    roles=(RoleKind("trainer", "hpcrl.robot.autoencoder.trainer:Trainer", gpu="first", together=True),),
+    plan=plan,
+    commands=(
+        Command(
+            "eval",
+            ("RUN",),
+            "Report how well the feature points track the keypoints of the test sequences, with a picture.",
+            "hpcrl.robot.autoencoder.report:evaluate",
+            EvalConfig,
+        ),
+        Command(
+            "export",
+            ("RUN", "OUT.onnx"),
+            "Write the encoder as ONNX.",
+            "hpcrl.robot.autoencoder.encoder:export",
+        ),
+    ),
+    shown={
+        "steps_per_second": "samples/s",
+        "epoch": "epoch",
+        "loss": "loss",
+        "eval/loss": "validation",
+        "eval/tracked": "tracked",
+    },
+    curves=("loss", "eval/loss", "eval/tracked", "affine_error/*"),
+    inherited=tuple(f"model.{name}" for name in ModelSettings.model_fields),
+    farewell="See what it tracks with: python -m hpcrl.robot.autoencoder eval {run}",
+)

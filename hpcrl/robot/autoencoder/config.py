@@ -1,0 +1,58 @@
+"""The autoencoder's settings."""
+
+from typing import Literal
+
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+
+APP_NAME = "robot.autoencoder"
+
+
+class DatasetSettings(Section):
+    dir: str = setting("runs/dataset", "What `python -m hpcrl.robot collect` wrote.", min_length=1)
+
+
+class ModelSettings(Section):
+    name: Literal["basic", "dsae", "keynet"] = setting("basic", "The architecture.", fixed=True)
+    points: int | None = setting(
+        None, "Feature points; null is 30 for keynet, else 16.", fixed=True, ge=1, le=256
+    )
+    width: float = setting(1.0, "A factor on the channels of every hidden layer.", fixed=True, gt=0, le=8)
+    learn_sigma: bool = setting(False, "Learn the size of the spots that the decoder is given.", fixed=True)
+    background: Literal["off", "zero", "mean"] = setting(
+        "off", "Add a learned image to the decoder's, which starts at zero or as the mean image.", fixed=True
+    )
+
+    @property
+    def point_count(self) -> int:
+        return self.points or (30 if self.name == "keynet" else 16)
+
+
+class LearningSettings(Section):
+    rate: float = setting(1e-3, "Adam's step size.", ge=0)
+    final_rate_share: float = setting(1.0, "The rate falls linearly to this share of itself.", ge=0, le=1)
+    batch: int = setting(32, "Samples in an update, over all ranks. A sample is a step.", ge=1, le=2**16)
+    velocity_weight: float | None = setting(
+        None, "The weight of changes in the points' velocity; null is 0.1 for dsae, else 0.", ge=0
+    )
+    noise: float = setting(0.001, "The deviation of the noise on training images.", ge=0)
+
+
+class AutoencoderConfig(Config):
+    run: RunSettings = RunSettings(dir="runs/autoencoder", steps=2_000_000)
+    dataset: DatasetSettings = DatasetSettings()
+    model: ModelSettings = ModelSettings()
+    learning: LearningSettings = LearningSettings()
+
+    @property
+    def velocity_weight(self) -> float:
+        chosen = self.learning.velocity_weight
+        return 0.1 * (self.model.name == "dsae") if chosen is None else chosen
+
+
+class EvalSettings(Section):
+    picture: str | None = setting(None, "The .png to write; null is tracking.png beside the model.")
+    also: list[str] = setting([], "More runs, such as other seeds, to count in the tracking capability.")
+
+
+class EvalConfig(AutoencoderConfig):
+    eval: EvalSettings = EvalSettings()

@@ -1,0 +1,67 @@
+"""A trained encoder in ONNX, so that the ranks that play need no torch."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from hpcrl.learning.onnx_graph import Graph, cpu_session
+from hpcrl.robot.autoencoder import layers
+from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, ModelSettings
+from hpcrl.runtime import launcher
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.files import output_path, write_output
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.storage import Tree
+
+
+class FrozenEncoder:
+    def __init__(self, encoder: Tree, threads: int) -> None:
+        self._session = cpu_session(encoder_graph(encoder), threads)
+
+    def __call__(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._session.run(None, {"images": images})[0]
+
+
+def encoder_graph(encoder: Tree) -> bytes:
+    """From bytes [N, 3, height, width] to feature points [N, K, 2] as (x, y)."""
+    settings, camera = ModelSettings.model_validate_json(encoder["model"]), json.loads(encoder["camera"])
+    graph, weights, blocks = Graph(), encoder["weights"], layers.encoder_blocks(settings)
+    maps = graph.input("images", ["batch", 3, camera["height"], camera["width"]], np.uint8)
+    maps = graph.add("Div", graph.add("Cast", maps, to=TensorProto.FLOAT), np.array(255, np.float32))
+    for index, block in enumerate(blocks):
+        kernel, norm = (f"blocks.{index}.{name}." for name in ("convolution", "norm"))
+        if block.kernel == 1:
+            maps = graph.add("Conv", maps, weights[kernel + "weight"], weights[kernel + "bias"])
+            continue
+        maps = graph.add(
+            "Conv", maps, weights[kernel + "weight"], strides=[block.stride] * 2, pads=[block.padding] * 4
+        )
+        if block.pooled:
+            maps = graph.add("MaxPool", maps, kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4)
+        statistics = (weights[norm + name] for name in ("weight", "bias", "running_mean", "running_var"))
+        maps = graph.add("Relu", graph.add("BatchNormalization", maps, *statistics))
+    if "temperature" in weights:
+        maps = graph.add("Div", maps, weights["temperature"])
+    shares = graph.add("Softmax", graph.add("Reshape", maps, np.array([0, 0, -1], np.int64)), axis=2)
+    grid = layers.grid(*(layers.map_sides(blocks, camera[side])[-1] for side in ("height", "width")))
+    return graph.serialise(
+        {"feature_points": (graph.add("MatMul", shares, grid), ["batch", settings.point_count, 2])}
+    )
+
+
+def write_encoder(encoder: Tree, path: Path) -> None:
+    if launcher.rank() == 0:
+        write_output(path, encoder_graph(encoder))
+        say(f"Wrote {path}: from uint8 images [N, 3, height, width] to feature_points [N, K, 2].")
+
+
+def export(run: str, out: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, APP_NAME)
+    over_saved(AutoencoderConfig, saved.settings, given)
+    write_encoder(saved.model["encoder"], output_path(out, ".onnx"))

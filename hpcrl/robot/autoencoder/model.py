@@ -1,0 +1,151 @@
+"""The autoencoder as a torch network, and its loss."""
+
+import hashlib
+import json
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpcrl.learning.optimiser import load_weights, weights_of
+from hpcrl.robot.autoencoder import layers
+from hpcrl.robot.autoencoder.config import ModelSettings
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.storage import Tree
+
+OUTPUT_SIDE = 64
+SIGMA = 0.1
+
+
+def soft_argmax(maps: Tensor) -> Tensor:
+    """From [N, K, height, width] to the expected (x, y) of each map's softmax: [N, K, 2]."""
+    grid = torch.from_numpy(layers.grid(*maps.shape[2:])).to(maps.device)
+    return maps.flatten(2).softmax(2) @ grid
+
+
+def spots(points: Tensor, side: int, sigma: Tensor | float) -> Tensor:
+    """From [N, K, 2] to maps [N, K, side, side] of exp(-distance² / sigma²), a product of two axes."""
+    axis = torch.linspace(-1, 1, side, device=points.device)
+    across, down = (
+        torch.exp(-(((axis - points[..., None]) / sigma) ** 2)).transpose(1, 3).contiguous().unbind(2)
+    )
+    return (down[:, :, None] * across[:, None]).permute(0, 3, 1, 2)  # Channels last, for the convolutions.
+
+
+def velocity_changes(points: Tensor) -> Tensor:
+    """From [N, frames, K, 2] to the mean squared second difference of each triple: [N, frames - 2]."""
+    return points.diff(n=2, dim=1).square().mean((2, 3))
+
+
+def resized(images: Tensor) -> Tensor:
+    size = OUTPUT_SIDE, OUTPUT_SIDE
+    return (
+        images
+        if images.shape[2:] == size
+        else functional.interpolate(images, size, mode="bilinear", antialias=True)
+    )
+
+
+class Encoder(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.blocks = _stack(3, layers.encoder_blocks(settings))
+        self.temperature = nn.Parameter(torch.ones(1)) if settings.name == "dsae" else 1.0
+
+    def forward(self, images: Tensor) -> Tensor:
+        return soft_argmax(self.blocks(images) / self.temperature)
+
+
+class Decoder(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        points, shape = settings.point_count, (3, OUTPUT_SIDE, OUTPUT_SIDE)
+        self._side = {"basic": OUTPUT_SIDE, "keynet": OUTPUT_SIDE // 4, "dsae": 0}[settings.name]
+        if self._side:
+            self.blocks = _stack(points, layers.decoder_blocks(settings))
+        elif settings.learn_sigma:
+            raise UsageError(
+                "model.name=dsae draws no spots, so it has no sigma. Set model.learn_sigma=false."
+            )
+        else:
+            self.blocks = nn.Sequential(
+                nn.Flatten(), nn.Linear(2 * points, 3 * OUTPUT_SIDE**2), nn.Unflatten(1, shape)
+            )
+        self.sigma = nn.Parameter(torch.tensor([SIGMA])) if settings.learn_sigma else SIGMA
+        self.background = nn.Parameter(torch.zeros(1, *shape)) if settings.background != "off" else 0.0
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.blocks(spots(points, self._side, self.sigma) if self._side else points) + self.background
+
+    @torch.no_grad()
+    def start_from(self, images: Tensor) -> None:
+        """Begin by drawing the mean of these bytes alone. Points would otherwise settle on the scenery."""
+        assert isinstance(self.background, Tensor)
+        self.background.copy_(resized(images.mean(0, keepdim=True, dtype=torch.float32) / 255))
+        for parameter in list(self.blocks.parameters())[-2:]:
+            parameter.mul_(0.01)
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, settings: ModelSettings, camera: dict[str, Any]) -> None:
+        super().__init__()
+        self._settings, self._camera = settings, camera
+        if min(layers.map_sides(layers.encoder_blocks(settings), min(camera["width"], camera["height"]))) < 2:
+            raise UsageError(
+                f"images of {camera['width']} by {camera['height']} are too small for "
+                f"model.name={settings.name}. Use model.name=basic, or collect larger ones."
+            )
+        self.encoder, self.decoder = Encoder(settings), Decoder(settings)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, clips: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
+        """From bytes [N, frames, 3, height, width] to each frame's squared error and its points."""
+        images = clips.flatten(0, 1).contiguous(memory_format=torch.channels_last) / 255
+        points = self.encoder(images + noise * torch.randn_like(images) if noise else images)
+        errors = (self.decoder(points) - resized(images)).square().mean((1, 2, 3))
+        return errors.unflatten(0, clips.shape[:2]), points.unflatten(0, clips.shape[:2])
+
+    def tree(self) -> Tree:
+        """`encoder` is all that a policy carries away."""
+        weights = weights_of(self.encoder)
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in weights.values())).hexdigest()
+        about = {
+            "model": self._settings.model_dump_json(),
+            "camera": json.dumps(self._camera),
+            "identity": digest,
+        }
+        return {"encoder": {"weights": weights, **about}, "decoder": weights_of(self.decoder)}
+
+    def restore(self, tree: Tree) -> None:
+        load_weights(self.encoder, tree["encoder"]["weights"])
+        load_weights(self.decoder, tree["decoder"])
+
+
+def losses(errors: Tensor, points: Tensor, velocity_weight: float) -> dict[str, Tensor]:
+    """Return means over every triple of consecutive frames, or over the frames of clips too short for one."""
+    if errors.shape[1] < 3:
+        return {"loss": errors.mean(), "reconstruction_loss": errors.mean()}
+    reconstruction, velocity = errors.unfold(1, 3, 1).mean(), velocity_changes(points).mean()
+    total = reconstruction + velocity_weight * velocity
+    return {"loss": total, "reconstruction_loss": reconstruction, "velocity_loss": velocity}
+
+
+def _stack(channels: int, blocks: list[layers.Block]) -> nn.Sequential:
+    stack = nn.Sequential()
+    for block in blocks:
+        parts: OrderedDict[str, nn.Module] = OrderedDict()
+        if block.doubled:
+            parts["enlarge"] = nn.Upsample(scale_factor=2, mode="bilinear")
+        bare = block.kernel == 1
+        parts["convolution"] = nn.Conv2d(
+            channels, block.channels, block.kernel, block.stride, block.padding, bias=bare
+        )
+        if block.pooled:
+            parts["pool"] = nn.MaxPool2d(2, padding=1)
+        if not bare:
+            parts |= {"norm": nn.BatchNorm2d(block.channels), "relu": nn.ReLU(inplace=True)}
+        stack.append(nn.Sequential(parts))
+        channels = block.channels
+    return stack

@@ -1,0 +1,98 @@
+"""The autoencoder's `eval` command: its tracking errors on the test sequences, and a picture of them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hpcrl.learning.optimiser import torch_device
+from hpcrl.robot.autoencoder import picture, tracking, validation
+from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
+from hpcrl.robot.autoencoder.model import Autoencoder
+from hpcrl.robot.dataset import Dataset
+from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.files import output_path, write_output
+from hpcrl.runtime.models import SavedModel, read_model
+from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.spread import Spread, print_results
+from hpcrl.runtime.world import finish, on_one_rank
+
+PICTURED_FRAMES = 6
+
+
+@dataclass(frozen=True)
+class Findings:
+    names: list[str]
+    losses: dict[str, float]
+    fits: dict[str, tracking.Fit]
+    frames: picture.Frames
+
+    @property
+    def tracked(self) -> dict[str, bool]:
+        return tracking.tracked(self.fits["affine"].errors, self.names)
+
+
+def evaluate(run: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, APP_NAME)
+    config = over_saved(EvalConfig, saved.settings, given)
+    path = output_path(config.eval.picture or str(saved.path.with_name("tracking.png")), ".png")
+    spread = Spread(config.run)
+
+    def report() -> None:
+        device = torch_device(spread.seat.device, spread.seat.threads)
+        models = [saved, *(read_model(other, APP_NAME) for other in config.eval.also)]
+        _report([examine(model, given, device) for model in models], path)
+
+    on_one_rank(spread.world, 0, report, doing="measuring the tracking errors")
+
+
+def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -> Findings:
+    config = over_saved(EvalConfig, saved.settings, given)
+    dataset, camera = Dataset.open(config.dataset.dir), json.loads(saved.model["encoder"]["camera"])
+    if dataset.settings["camera"] != camera:
+        raise UsageError(f"{config.dataset.dir} is from another camera than {saved.path}. Check dataset.dir.")
+    network, test = Autoencoder(config.model, camera).to(device), dataset.read(dataset.splits["test"])
+    network.restore(saved.model)
+    sums, found = finish(validation.measure(network, test.images, config.velocity_weight))
+    opening = tracking.first_frames(test.images.shape[1])
+    points: NDArray[np.float32] = np.stack(found)[:, opening]
+    flat = [array.reshape(-1, *array.shape[2:]) for array in (points, test.keypoints[:, opening])]
+    fits = {kind: tracking.fit(flat[0], flat[1], kind) for kind in tracking.MAPS}
+    shown = slice(PICTURED_FRAMES)
+    with torch.no_grad():
+        rebuilt = network.eval().decoder(torch.tensor(points[shown, 0], device=device)).cpu().numpy()
+    mapped = fits["affine"].mapped[:: points.shape[1]]
+    frames = picture.Frames(
+        test.images[shown, 0], rebuilt, points[shown, 0], test.keypoints[shown, 0], mapped[shown]
+    )
+    return Findings(
+        dataset.keypoint_names, {name: total / len(found) for name, total in sums.items()}, fits, frames
+    )
+
+
+def _report(runs: list[Findings], path: Path) -> None:
+    first = runs[0]
+    write_output(path, picture.draw(first.frames, first.names))
+    say(f"Wrote {path}.")
+    errors = {
+        name: {kind: float(fit.errors[j]) for kind, fit in first.fits.items()}
+        for j, name in enumerate(first.names)
+    }
+    rows: list[list[Any]] = [["keypoint", *tracking.MAPS, "feature point", "tracked"]]
+    for name, point in zip(first.names, first.fits["affine"].chosen.tolist(), strict=True):
+        verdict = {True: "yes", False: "no", None: ""}[first.tracked.get(name)]
+        rows.append([name, *(f"{error:.3g}" for error in errors[name].values()), point, verdict])
+    capability = sum(sum(run.tracked.values()) for run in runs) / len(runs)
+    summary = {
+        **first.losses,
+        "errors": errors,
+        "tracked": first.tracked,
+        "runs": len(runs),
+        "capability": capability,
+    }
+    print_results(rows, summary)

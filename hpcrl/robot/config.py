@@ -1,0 +1,222 @@
+"""The robot application's settings, and the recipes that fill in those left at null."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
+
+# By whether the task has goals and is seen as state. The others get Stable-Baselines3's defaults.
+RECIPES: dict[bool, dict[str, dict[str, Any]]] = {
+    True: {
+        "observation": {"standardise": True},
+        "sac": {"hindsight": True, "hidden": [64, 64], "rate": 1e-3, "discount": 0.95, "alpha": 0.2},
+        "eval": {"every_steps": 1000, "selection_episodes": 20},
+    },
+    False: {
+        "observation": {"standardise": False},
+        "sac": {"hindsight": False, "hidden": [256, 256], "rate": 3e-4, "discount": 0.99, "alpha": 1.0},
+        "eval": {"every_steps": 10_000, "selection_episodes": 5},
+    },
+}
+
+Width = Annotated[int, Field(ge=1, le=2**14)]
+
+
+def _by_recipe(section: str, name: str, meaning: str, **limits: Any) -> Any:
+    goal, other = (str(RECIPES[kind][section][name]).lower() for kind in (True, False))
+    return setting(None, f"{meaning} null is {goal} for goal tasks from state, else {other}.", **limits)
+
+
+class EnvSettings(Section):
+    id: str = setting(
+        "PandaReach-v3",
+        "A gymnasium id with continuous actions; my_module:MyEnv-v0 imports your own.",
+        fixed=True,
+        min_length=1,
+    )
+    options: dict[str, Any] = setting({}, "Keywords for the environment: {g: 9.81}.")
+    max_steps: int | None = setting(None, "An episode's time limit; null is the task's own.", ge=1, lt=2**31)
+
+
+class ObservationSettings(Section):
+    measurable: bool = setting(True, "Panda: the hand's position, velocity and finger gap.", fixed=True)
+    immeasurable: bool = setting(True, "Panda: the objects' states and the goal.", fixed=True)
+    keypoints: bool = setting(False, "Panda: where bodies and links are in the camera's image.", fixed=True)
+    feature_points: bool = setting(False, "Panda: what an autoencoder finds in that image.", fixed=True)
+    autoencoder: str | None = setting(
+        None, "Its run directory or .h5 file. A resume uses the copy in the checkpoint."
+    )
+    frames: int = setting(1, "Observations stacked for the policy.", fixed=True, ge=1, le=64)
+    standardise: bool | None = _by_recipe(
+        "observation",
+        "standardise",
+        "Shift and scale the inputs by their statistics before the first update.",
+    )
+
+    @model_validator(mode="after")
+    def _shows_something(self) -> Self:
+        if not (self.measurable or self.immeasurable or self.uses_camera):
+            raise ValueError("every part of the observation is off. Set observation.measurable=true")
+        if self.autoencoder and not self.feature_points:
+            raise ValueError("observation.autoencoder is only used with observation.feature_points=true")
+        return self
+
+    @property
+    def uses_camera(self) -> bool:
+        return self.keypoints or self.feature_points
+
+    @property
+    def is_state(self) -> bool:
+        """Whether the goal is seen as plain numbers, and in no other way."""
+        return self.immeasurable and not self.uses_camera
+
+
+class KeypointSettings(Section):
+    bodies: list[str] | None = setting(None, "null is the task's objects, then its targets.", fixed=True)
+    links: list[Annotated[int, Field(ge=0, le=11)]] = setting(
+        [4, 5, 11], "Links of the arm; 11 is the grasp point.", fixed=True
+    )
+
+
+class CameraSettings(Section):
+    width: int = setting(256, "Of the image, in pixels.", fixed=True, ge=8, le=2048)
+    height: int = setting(256, "Of the image, in pixels. It spans 60 degrees.", fixed=True, ge=8, le=2048)
+    antialias: int = setting(2, "Rendered pixels along the side of each pixel.", fixed=True, ge=1, le=4)
+    target: list[float] = setting(
+        [0.0, -0.1, 0.0], "The point that it looks at.", fixed=True, min_length=3, max_length=3
+    )
+    distance: float = setting(0.7, "From that point, in metres.", fixed=True, gt=0.1, le=50)
+    yaw: float = setting(45.0, "Degrees about the vertical.", fixed=True)
+    pitch: float = setting(-35.0, "Degrees above the horizontal.", fixed=True, ge=-90, le=90)
+    marker: Literal["task", "plate", "ball"] = setting(
+        "task",
+        "The target's looks: the task's own, a blue plate on the table, or a blue ball that shows what "
+        "counts as success.",
+        fixed=True,
+    )
+    meshes: Literal["fine", "coarse"] = setting(
+        "fine", "coarse draws the arm's collision shapes, which is several times faster.", fixed=True
+    )
+
+
+class AlgorithmSettings(Section):
+    name: Literal["sac", "ppo"] = setting("sac", "The learning method.", fixed=True)
+
+
+class SacSettings(Section):
+    hindsight: bool | None = _by_recipe("sac", "hindsight", "Relabel goals with ones achieved later.")
+    relabelled: int = setting(4, "Relabelled goals in a batch for each real one.", ge=1, le=1000)
+    hidden: list[Width] | None = _by_recipe(
+        "sac", "hidden", "Layers of the policy and each critic.", fixed=True, min_length=1, max_length=16
+    )
+    rate: float | None = _by_recipe("sac", "rate", "Adam's step size.", ge=0)
+    discount: float | None = _by_recipe("sac", "discount", "The discount of a step.", ge=0, le=1)
+    alpha: float | None = _by_recipe("sac", "alpha", "The weight of entropy at the start.", gt=0)
+    target_entropy: float | None = setting(None, "What alpha steers to; null is minus the action's size.")
+    tau: float = setting(0.005, "How far the target critics follow in an update.", gt=0, le=1)
+    batch: int = setting(256, "Transitions in an update.", ge=1, le=2**20)
+    buffer: int = setting(1_000_000, "Transitions kept for replay.", ge=1, le=2**40)
+    warm_up: int = setting(500, "Steps with uniform actions before the first update.", ge=0)
+    updates_per_step: float = setting(1.0, "After the warm-up. Collectors wait for them.", gt=0, le=1000)
+
+
+class PpoSettings(Section):
+    hidden: list[Width] = setting(
+        [64, 64], "Layers of the policy and of the value network.", fixed=True, min_length=1, max_length=16
+    )
+    rollout: int = setting(2048, "Steps of each environment between rounds of updates.", ge=1, le=2**30)
+    batch: int = setting(64, "Steps in an update.", ge=1, le=2**20)
+    epochs: int = setting(10, "Passes over each rollout.", ge=1)
+    rate: float = setting(3e-4, "Adam's step size.", ge=0)
+    discount: float = setting(0.99, "The discount of a step.", ge=0, le=1)
+    gae_lambda: float = setting(0.95, "0 is one-step TD, and 1 is Monte Carlo.", ge=0, le=1)
+    clip: float = setting(0.2, "How far a probability ratio may move from 1 and still gain.", gt=0)
+    value_weight: float = setting(0.5, "The weight of the value loss.", ge=0)
+    entropy_weight: float = setting(0.0, "The weight of the entropy bonus.", ge=0)
+    max_gradient_norm: float = setting(0.5, "Longer gradients are scaled down to this.", gt=0)
+
+
+class CollectorSettings(Section):
+    envs: int = setting(1, "Environments of each collector.", ge=1, le=1024)
+    steps: int = setting(10, "Steps of each environment in a message to the trainer.", ge=1, le=10_000)
+
+
+class EvalSettings(Section):
+    episodes: int = setting(100, "Episodes of the eval command.", ge=1, le=10**7)
+    max_steps: int = setting(10_000, "An episode that lasts this long is scored as it stands.", ge=1)
+    every_steps: int | None = _by_recipe("eval", "every_steps", "Between the evaluator's scores.", ge=1)
+    selection_episodes: int | None = _by_recipe(
+        "eval", "selection_episodes", "The evaluator's episodes, which choose best.h5.", ge=1, le=10**7
+    )
+    last_seconds: float = setting(120.0, "Most time for evaluating a finished run's last weights.", ge=0)
+
+
+class DatasetSettings(Section):
+    sequences: int = setting(
+        1000, "collect: how many. Half train; quarters validate and test.", ge=4, le=10**7
+    )
+    frames: int = setting(10, "collect: consecutive frames in a sequence.", ge=1, le=1000)
+    episode_steps: int = setting(20, "collect: most steps of an episode.", ge=1, lt=2**31)
+    gap: int = setting(0, "collect: most steps, drawn uniformly, that pass unseen before a sequence.", ge=0)
+
+    @model_validator(mode="after")
+    def _fits_in_an_episode(self) -> Self:
+        if self.frames + self.gap > self.episode_steps:
+            raise ValueError(
+                f"dataset.frames={self.frames} and dataset.gap={self.gap} need "
+                f"dataset.episode_steps={self.frames + self.gap} or more"
+            )
+        return self
+
+
+class RobotConfig(Config):
+    run: RunSettings = RunSettings(dir="runs/robot", steps=50_000)
+    env: EnvSettings = EnvSettings()
+    observation: ObservationSettings = ObservationSettings()
+    keypoints: KeypointSettings = KeypointSettings()
+    camera: CameraSettings = CameraSettings()
+    algorithm: AlgorithmSettings = AlgorithmSettings()
+    sac: SacSettings = SacSettings()
+    ppo: PpoSettings = PpoSettings()
+    collector: CollectorSettings = CollectorSettings()
+    eval: EvalSettings = EvalSettings()
+    dataset: DatasetSettings = DatasetSettings()
+
+    @model_validator(mode="after")
+    def _hindsight_is_possible(self) -> Self:
+        if self.sac.hindsight and self.algorithm.name != "sac":
+            raise ValueError("sac.hindsight=true needs algorithm.name=sac, since PPO has no replay")
+        if self.sac.hindsight and not self.observation.is_state:
+            raise ValueError(
+                "sac.hindsight=true needs observation.immeasurable, which holds the goal, and neither "
+                "keypoints nor feature points, which would still show the old one. Set sac.hindsight=false"
+            )
+        return self
+
+    def with_recipe(self, *, goals_from_state: bool) -> Self:
+        """Return these settings with no null left where a recipe has a value."""
+        sections = {}
+        for name, recipe in RECIPES[goals_from_state].items():
+            section = getattr(self, name)
+            unset = {key: value for key, value in recipe.items() if getattr(section, key) is None}
+            sections[name] = section.model_copy(update=unset)
+        return self.model_copy(update=sections)
+
+
+class EvalCommandSettings(EvalSettings, GifSettings):
+    pass
+
+
+class EvalConfig(RobotConfig):
+    eval: EvalCommandSettings = EvalCommandSettings()
+
+
+class ExportSettings(Section):
+    part: Literal["policy", "encoder"] = setting(
+        "policy", "From observations to actions, or from images to feature points."
+    )
+
+
+class ExportConfig(RobotConfig):
+    export: ExportSettings = ExportSettings()

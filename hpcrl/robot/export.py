@@ -1,0 +1,55 @@
+"""The `export` command."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import flatdim
+
+from hpcrl.envs.spaces import box_scaling
+from hpcrl.learning.onnx_graph import Graph
+from hpcrl.robot.autoencoder.encoder import write_encoder
+from hpcrl.robot.config import ExportConfig
+from hpcrl.robot.model import Model, is_ppo
+from hpcrl.robot.networks import layers_of
+from hpcrl.runtime import launcher
+from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.files import output_path, write_output
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.resolve import over_saved
+
+
+def export(run: str, out: str, given: Mapping[str, Any]) -> None:
+    saved = read_model(run, "robot")
+    config, model = over_saved(ExportConfig, saved.settings, given), Model.from_tree(saved.model)
+    path = output_path(out, ".onnx")
+    if config.export.part == "encoder":
+        if not model.encoder:
+            raise UsageError(
+                f"{run} does not use feature points, so it has no encoder. Leave export.part out."
+            )
+        write_encoder(model.encoder, path)
+    elif launcher.rank() == 0:
+        write_output(path, policy_graph(model))
+        also = " Its feature points come from export.part=encoder." if model.encoder else ""
+        say(f"Wrote {path}: from observations [N, {flatdim(model.observation_space)}] to actions.{also}")
+
+
+def policy_graph(model: Model) -> bytes:
+    """From flat observations to the deterministic actions, in the task's own units."""
+    graph, weights, space = Graph(), model.weights, model.action_space
+    values = graph.input("observations", ["batch", flatdim(model.observation_space)])
+    values = graph.add("Mul", graph.add("Sub", values, weights["input.shift"]), weights["input.scale"])
+    *hidden, last = (layer[0] for layer in layers_of(weights, "policy"))
+    for layer in hidden:
+        values = graph.add("Gemm", values, layer[:, :-1], layer[:, -1], transB=1)
+        values = graph.add("Tanh" if is_ppo(weights) else "Relu", values)
+    means = last[: flatdim(space)]
+    values = graph.add("Gemm", values, means[:, :-1], means[:, -1], transB=1)
+    if not is_ppo(weights):
+        values = graph.add("Tanh", values)
+    centre, half_width = box_scaling(space)
+    for operator, operand in (("Mul", half_width), ("Add", centre), ("Max", space.low), ("Min", space.high)):
+        values = graph.add(operator, values, operand.ravel().astype(np.float32))
+    values = graph.add("Reshape", values, np.array([-1, *space.shape], np.int64))
+    return graph.serialise({"actions": (values, ["batch", *space.shape])})

@@ -1,0 +1,128 @@
+"""Hindsight replay. In `walk`, a goal's two numbers are the episode and the step that it is from."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from hpcrl.envs import spaces
+from hpcrl.robot import task
+from hpcrl.robot.protocol import Transitions
+from hpcrl.robot.replay import Replay, relabel
+from hpcrl.runtime import storage
+from hpcrl.runtime.checkpoints import Chunks
+from tests.robot.tasks import POINT, configured
+
+REAL_GOAL = -7
+
+
+def goals_of(*words):
+    config = configured(f"env.id={POINT}", *words)
+    return task.goals_of(task.make_env(config, None), config)
+
+
+def walk(episodes, rng, lengths):
+    """Yield one environment's steps for ever, and note how long each episode has been so far."""
+    for episode in episodes:
+        length, terminal = rng.integers(1, 12), rng.random() < 0.5
+        for age in range(length):
+            lengths[episode], last = age + 1, age + 1 == length
+            now, later = ([episode, t, REAL_GOAL, REAL_GOAL, episode, t] for t in (age, age + 1))
+            yield now, [0, 0], -1, later, last and terminal, last and not terminal, age, later[:2]
+
+
+def feed(replay, episodes, rng, lengths, messages):
+    """Two collectors of two environments each send five steps at a time, in any order."""
+    collectors = [[walk(episodes, rng, lengths) for _ in range(2)] for _ in range(2)]
+    for index in rng.integers(2, size=messages).tolist():
+        steps = [[next(env) for env in collectors[index]] for _ in range(5)]
+        columns = (np.array([[step[field] for step in row] for row in steps]) for field in range(8))
+        replay.add(Transitions(index, *columns))
+
+
+def check_goals(replay, lengths, rng):
+    """Return the (episode, step, goal's step) of the relabelled rows."""
+    rows = replay.sample(100, 200, 160, rng)
+    now, later = rows["observations"], rows["next_observations"]
+    new = np.arange(len(now)) % 200 < 160
+    assert (now[:, 2:4] == later[:, 2:4]).all() and (now[~new, 2:4] == REAL_GOAL).all()
+    episode, step, goal_episode, goal_step = now[new, :4].astype(int).T
+    assert (goal_episode == episode).all() and (goal_step > step).all()
+    assert (goal_step <= [lengths[number] for number in episode]).all()
+    assert (rows["terminated"][new] == (goal_step == step + 1)).all()
+    assert (rows["rewards"][new] == (goal_step == step + 1) - 1).all() and (rows["rewards"][~new] == -1).all()
+    return set(zip(episode.tolist(), step.tolist(), goal_step.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("capacity", [7, 50, 1000])
+def test_no_goal_crosses_the_end_of_an_episode_and_every_later_step_can_be_one(capacity):
+    replay, rng, lengths = Replay(capacity, 6, 2, goals_of()), np.random.default_rng(0), {}
+    feed(replay, itertools.count(), rng, lengths, messages=12)
+    drawn = check_goals(replay, lengths, rng)
+    stored = replay.observations()[:, :2].astype(int).tolist()
+    assert drawn == {(e, step, later + 1) for e, step in stored for later in range(step, lengths[e])}
+
+
+@pytest.mark.parametrize("capacity", [60, 1000])
+def test_no_goal_crosses_a_resume_and_interrupted_episodes_are_kept(tmp_path, capacity):
+    rng, lengths, episodes, state = np.random.default_rng(1), {}, itertools.count(), None
+    for serial in (1, 2, 3):
+        replay, chunks = Replay(capacity, 6, 2, goals_of()), Chunks(tmp_path, "robot", "trainer0")
+        if state:
+            replay.restore(chunks, state)
+            assert state["open"] and len(replay) == min(capacity, sum(lengths.values()))
+            check_goals(replay, lengths, rng)
+        feed(replay, episodes, rng, lengths, messages=8)
+        check_goals(replay, lengths, rng)
+        chunks.begin(serial)
+        storage.write(tmp_path / "state.h5", "robot", replay.state(chunks))
+        state = storage.read(tmp_path / "state.h5")
+
+
+def test_worked_relabelling():
+    rows = {
+        "achieved_goals": np.array([[0], [0.10], [0.13]]),
+        "ages": np.arange(3),
+        "rewards": np.full(3, 9.0),
+    }
+    rows |= {
+        "observations": np.zeros((3, 3)),
+        "next_observations": np.zeros((3, 3)),
+        "terminated": np.zeros(3, bool),
+    }
+    relabel(rows, np.arange(3), np.full((3, 1), 0.13), goals_of("env.options={size: 1}"))
+    assert rows["rewards"].tolist() == [-1, 0, 0] and rows["terminated"].tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("env_id", [POINT, "PandaPush-v3"])
+def test_relabelled_stacks_are_what_the_task_would_have_shown_with_that_goal(env_id):
+    if env_id != POINT:
+        pytest.importorskip("panda_gym")
+    config = configured(f"env.id={env_id}", "observation.frames=3")
+
+    def play(goal):
+        env = task.make_env(config, None)
+        if goal is not None and env_id == POINT:
+            observe = env.unwrapped._observe
+            env.unwrapped._observe = lambda: observe() | {"desired_goal": goal}
+        elif goal is not None:
+            env.unwrapped.task.get_goal = lambda: goal
+        seen = [env.reset(seed=1)[0], *(env.step(env.action_space.high)[0] for _ in range(4))]
+        return np.array([spaces.encoder(env.observation_space)(one) for one in seen]), task.goals_of(
+            env, config
+        )
+
+    seen, goals = play(None)
+    goal = np.arange(5, 5 + goals.columns.shape[1], dtype=np.float32)
+    rows = {"observations": seen[:-1].copy(), "next_observations": seen[1:].copy(), "ages": np.arange(4)}
+    rows |= {
+        "achieved_goals": np.zeros((4, len(goal))),
+        "rewards": np.zeros(4),
+        "terminated": np.ones(4, bool),
+    }
+    relabel(rows, np.arange(4), np.tile(goal, (4, 1)), goals)
+
+    expected, _ = play(goal)
+    np.testing.assert_array_equal(rows["observations"], expected[:-1])
+    np.testing.assert_array_equal(rows["next_observations"], expected[1:])
+    assert rows["rewards"].tolist() == [-1] * 4 and not rows["terminated"].any()

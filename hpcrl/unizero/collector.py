@@ -93,8 +93,8 @@ class Collector:
         return harvest
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        while self._envs:  # An emulator that is still alive at exit complains of a leak.
+            self._envs.pop().close()
 
     def _start(self, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         task, games = self._task, len(self._envs)

@@ -1,14 +1,13 @@
 """The `eval` and `export` commands."""
 
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hpcrl.learning.optimiser import torch_device
-from hpcrl.learning.statistics import Z_95, standard_error
+from hpcrl.learning.scores import summarise_returns
 from hpcrl.learning.torch_export import to_onnx
 from hpcrl.runtime import files, launcher
 from hpcrl.runtime.errors import say
@@ -61,7 +60,7 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
 
     if episodes := spread.map(play, len(views) * len(starts), "episodes"):
         tasks = {
-            view.task.id: _summarise(episodes[place * len(starts) : (place + 1) * len(starts)])
+            view.task.id: summarise_returns(episodes[place * len(starts) : (place + 1) * len(starts)])
             for place, view in enumerate(views)
         }
         returns, baselines = (
@@ -121,20 +120,6 @@ def as_onnx(model: TaskModel) -> bytes:
         torch.zeros(steps, dtype=torch.int64) if task.choices else torch.zeros(*steps, task.action_width)
     )
     return to_onnx(network, {"observations": observations, "actions": actions}, network.outputs)
-
-
-def _summarise(episodes: Sequence[evaluation.Episode]) -> dict[str, Any]:
-    totals = [episode.total_reward for episode in episodes]
-    mean, error = statistics.fmean(totals), standard_error(totals)
-    return {
-        "episodes": len(episodes),
-        "mean_return": mean,
-        "standard_error": error,
-        "low": None if error is None else mean - Z_95 * error,
-        "high": None if error is None else mean + Z_95 * error,
-        "mean_length": statistics.fmean(episode.steps for episode in episodes),
-        "cut_short": sum(episode.cut_short for episode in episodes),
-    }
 
 
 def _table(tasks: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:

@@ -40,10 +40,10 @@ class EnvSettings(Section):
 
 
 class ModelSettings(Section):
-    width: int = setting(48, "Channels of a token.", fixed=True, ge=GROUP, le=2**16, multiple_of=GROUP)
+    width: int = setting(32, "Channels of a token.", fixed=True, ge=GROUP, le=2**16, multiple_of=GROUP)
     layers: int = setting(2, "Layers of the transformer.", fixed=True, ge=1, le=1024)
     heads: int = setting(2, "Attention heads.", fixed=True, ge=1)
-    window: int = setting(3, "H: steps in a training window.", fixed=True, ge=1, le=1024)
+    window: int = setting(2, "H: steps in a training window.", fixed=True, ge=1, le=1024)
     context: int = setting(2, "C: observations that acting and the search see. At most H.", ge=1)
     positions: Literal["learned", "rotary"] = setting("learned", "How tokens know their place.", fixed=True)
     dropout: float = setting(0.0, "Dropout in the transformer.", ge=0, le=0.9)
@@ -125,7 +125,7 @@ class LearningSettings(Section):
     batch: int = setting(64, "Windows of each task in an update.", ge=1, le=2**24)
     updates_per_step: float = setting(0.1, "Updates for each new step of the mean task.", gt=0, le=1e4)
     updates_per_round: int | None = setting(None, "A fixed number of updates in a round, instead.", ge=1)
-    rate: float = setting(1e-3, "AdamW's step size.", ge=0)
+    rate: float = setting(2e-3, "AdamW's step size.", ge=0)
     cosine_updates: int | None = setting(None, "The rate falls to 0 on a cosine over these updates.", ge=1)
     weight_decay: float = setting(1e-4, "AdamW's decay, on matrices only.", ge=0)
     max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from hpcrl.learning.optimiser import load_weights
+from hpcrl.learning.scores import record_summary
 from hpcrl.runtime import signals
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
@@ -90,12 +91,11 @@ class Judge:
                 "score": standings.score(standings.returns),
                 "best": standings.score(standings.best_returns),
             }
-            if len(self._config.env.tasks) <= 4:  # More would not fit on a line of progress.
+            if len(self._config.env.tasks) <= 3:  # More would not fit on a line of progress.
                 results["returns"] = ", ".join(
                     f"{name} {readable(v)}" for name, v in standings.returns.items()
                 )
-        self._job.metrics.record(**{f"eval/{name}": value for name, value in results.items()})
-        self._job.metrics.end_row()
+        record_summary(self._job.metrics, results)
 
     def _returns(
         self, model: WorldModel, seconds: float, abandon: Callable[[], bool]

@@ -131,6 +131,8 @@ class Trainer:
                 if sweeps:
                     yield from held.sweep()
                 yield from held.add_gradient(sizes[held.number], float(weights[held.number]))
+                if held is not self._holdings[-1]:
+                    yield None  # Several large tasks on a CPU would look like a hang.
             terms, norm, stopping = yield from learner.update(job.group, stop=job.stopping)
             self._spent.updates += 1
             job.advance(updates=1)

@@ -1,0 +1,57 @@
+"""Environments that are quickly learnt, and some that go wrong when they are evaluated."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+
+from hpcrl.unizero.collector import SEED_LIMIT
+
+
+class Echo(gymnasium.Env):
+    """A cue, then a blank, and a reward of 1 for naming the cue then. It takes a memory."""
+
+    def __init__(self):
+        self.observation_space = Dict({"cue": Discrete(4)})
+        self.action_space = Discrete(3, start=1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.shown = int(self.np_random.integers(1, 4)), True
+        return {"cue": self.cue}, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        over, self.shown = not self.shown, False
+        return {"cue": 0}, float(over and action == self.cue), over, False, {}
+
+
+class Aim(gymnasium.Env):
+    """One step, which costs its distance from a target between 11 and 13."""
+
+    def __init__(self, trouble=None, actions=None):
+        self.observation_space = Box(-1, 1, (1,))
+        self.action_space = actions or Box(10, 14, (1,))
+        self.trouble = trouble
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.evaluated = seed is not None and seed >= SEED_LIMIT
+        self.place = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.evaluated and self.trouble == "raise":
+            raise RuntimeError("told to")
+        over = not (self.evaluated and self.trouble == "linger")
+        return self.place.copy(), -abs(float(action[0] - 12 - self.place[0])), over, False, {}
+
+
+gymnasium.register("Echo-v0", Echo)
+gymnasium.register("Aim-v0", Aim)
+gymnasium.register("Raising-v0", Aim, kwargs={"trouble": "raise"})
+gymnasium.register("Endless-v0", Aim, kwargs={"trouble": "linger"})
+gymnasium.register("Pairs-v0", Aim, kwargs={"actions": MultiDiscrete([2, 2])})
+ECHO, AIM, RAISING, ENDLESS, PAIRS = (
+    f"tests.unizero.tasks:{name}-v0" for name in ("Echo", "Aim", "Raising", "Endless", "Pairs")
+)

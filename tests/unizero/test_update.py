@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+from hpcrl.learning.optimiser import weights_of
+from hpcrl.runtime.world import Group, finish
+from hpcrl.unizero import balance, lean
+from hpcrl.unizero.batches import cut_batch
+from hpcrl.unizero.holding import Holding
+from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.losses import losses, term_weights
+from hpcrl.unizero.model import new_model
+from hpcrl.unizero.replay import Replay
+from hpcrl.unizero.tasks import Task, describe_task
+from hpcrl.unizero.transformer import Dropout
+from tests.unizero.helpers import CHOOSING, CPU, STEERING, new_job, segments, settings, shaken
+
+TASKS = "env.ids=[CartPole-v1,Pendulum-v1]"
+
+
+def prepared(config, group):
+    """Return a learner, and this rank's holdings with the same experience on any number of ranks."""
+    torch.set_num_threads(1)
+    tasks = [describe_task(config.env, name) for name in config.env.tasks]
+    learner, holdings = Learner(config, tasks, CPU), []
+    shaken(learner.model), shaken(learner.target, 1)
+    for number, team in enumerate(balance.teams(len(tasks), group.size)):
+        if group.rank in team:
+            holdings.append(held := Holding(number, team, group.rank, learner, config))
+            held.team = group.subgroup(team)
+            held.replay.add_segments(segments(tasks[number], 9, 5, np.random.default_rng(number)), 0)
+            held.begin_round(0)
+    return learner, holdings
+
+
+def after_two_rounds(config, group):
+    learner, holdings = prepared(config, group)
+    reports = []
+    for _ in range(2):
+        for _ in range(2):
+            for held in holdings:
+                finish(held.add_gradient([7, 2, 5][held.number], [0.5, 1.2, 1.3][held.number]))
+            terms, norm, _ = finish(learner.update(group))
+            reports.append([*terms.ravel(), norm])
+        for held in holdings:
+            finish(held.end_round(new_job(config)))
+    state = learner.state()
+    return reports, state["optimiser"]["mean"], learner.optimiser.parameters, state["entropy_bonuses"]["mean"]
+
+
+@pytest.mark.mpi
+def test_the_update_is_the_same_on_1_2_and_3_ranks(world):
+    """With uneven blocks of tasks, and with teams, one of which has more ranks than windows."""
+    options = "model.dropout=0.2 model.experts=4 model.task_embedding=add replay.priorities=error"
+    options += (
+        " loss.adaptive_entropy_updates=10 learning.max_gradient_norm=0.1 collect.games=1 learning.rate=1e-4"
+    )
+    for ids in (TASKS, "env.ids=[Pendulum-v1,CartPole-v1,Acrobot-v1]", "env.ids=[Acrobot-v1]"):
+        config = settings(ids, *options.split())
+        reports, moments, weights, bonuses = after_two_rounds(config, Group())
+        assert min(report[-1] for report in reports) > 0.1  # So the clipping counts.
+        for ranks in range(2, min(3, world.size) + 1):
+            if world.rank < ranks:
+                shared = after_two_rounds(config, world.subgroup(range(ranks)))
+                assert_allclose(shared[0], reports, rtol=1e-3, atol=1e-5)
+                assert_allclose(shared[1], moments, atol=1e-3 * np.abs(moments).max())
+                # Adam makes a full step of a gradient that is only rounding, such as that of a key's bias.
+                assert float((shared[2] - weights).abs().quantile(0.99)) < 1e-6
+                assert_allclose(shared[3], bonuses, atol=1e-5)
+            finish(world.barrier())
+
+
+def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
+    config = settings(TASKS, "learning.weight_decay=0.5", "learning.max_gradient_norm=0.3", "collect.games=1")
+    learner, holdings = prepared(config, Group())
+    model, target = (shaken(new_model(config.model, learner.model.tasks, 0, CPU)) for _ in range(2))
+    model.load_state_dict(learner.model.state_dict())
+    target.load_state_dict(learner.target.state_dict())
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim >= 2], "weight_decay": 0.5},
+        {"params": [p for p in model.parameters() if p.ndim < 2], "weight_decay": 0.0},
+    ]
+    adamw, rng = torch.optim.AdamW(groups, config.learning.rate, (0.9, 0.95)), np.random.default_rng(0)
+    factors = [[10, 1, 0.5, 1, 1, -0.005], [10, 0.1, 0.1, 0.1, 1, -0.005]]
+    for _ in range(3):
+        adamw.zero_grad()
+        for held, weight in zip(holdings, (0.4, 1.6), strict=True):
+            number, defaults = held.number, type(config.loss)(latent=10)
+            assert_allclose(term_weights(defaults, held.task), factors[number])
+            batch = cut_batch(held.replay, *held.replay.draw(6, rng), window=3, return_steps=2, discount=0.9)
+            learner.add_gradient(number, batch, weight)
+            terms = losses(model.views[number], target.views[number], batch).terms
+            (terms @ torch.tensor(term_weights(config.loss, held.task)) * weight / 2).backward()
+        _, norm, _ = finish(learner.update(Group()))
+        assert norm == pytest.approx(float(torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3)), rel=1e-3)
+        adamw.step()
+        with torch.no_grad():
+            for follower, leader in zip(target.parameters(), model.parameters(), strict=True):
+                assert follower.grad is None
+                follower.copy_(0.95 * follower + 0.05 * leader)
+    for ours, theirs in ((learner.model, model), (learner.target, target)):
+        for name, array in weights_of(theirs).items():
+            if not name.endswith("project.bias"):  # A key's bias has no gradient but rounding.
+                assert_allclose(weights_of(ours)[name], array, atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("task", [0, 1, 2])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "model.layers=1 model.window=1 model.context=1 model.bins=8 model.bin_limit=1",
+        "model.shared_heads=true loss.label_smoothing=0.1 learning.freeze=[actions] loss.entropy=0.5",
+        "model.positions=rotary model.dropout=0.2 model.predict_change=false",
+    ],
+)
+def test_the_gradient_by_hand_equals_autograds(words, task):
+    config, rng = settings(*words.split()), np.random.default_rng(0)
+    learner = Learner(config, [CHOOSING, STEERING, Task("Wider-v0", (2,), False, 5)], CPU)
+    model, target = shaken(learner.model).views[task], shaken(learner.target, 1).views[task]
+    assert lean.can_train(model)
+    replay = Replay(model.task, config.replay, 8)
+    replay.add_segments(segments(model.task, 4, 6, rng, terminated=([False] * 5 + [True]) * 4), 0)
+    starts, importance = replay.draw(13, rng)[0], rng.random(13, np.float32)
+    batch = cut_batch(replay, starts, importance, window=config.model.window, return_steps=2, discount=0.9)
+    drops = [Dropout(config.model.dropout, 0, 13, slice(None), CPU) for _ in range(2)]
+
+    terms, errors = losses(model, target, batch, drop=drops[0], smoothing=config.loss.label_smoothing)
+    terms.backward(torch.tensor(term_weights(config.loss, model.task)))
+    expected = {name: p.grad.clone() for name, p in learner.model.named_parameters() if p.requires_grad}
+    learner.optimiser.gradient.zero_()
+    assert_allclose(learner.add_gradient(task, batch, 3.0, drops[1]), errors, rtol=1e-3, atol=1e-3)
+    for name, gradient in expected.items():
+        bound = 1e-5 + 3e-4 * float(gradient.abs().max())
+        assert_allclose(learner.model.get_parameter(name).grad, gradient, atol=bound, err_msg=name)
+    assert_allclose(finish(learner.update(Group()))[0][task], terms.detach(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("task", [0, 1])
+@pytest.mark.parametrize("form", ["batch", "sweep"])
+def test_reanalyze_overwrites_some_targets_with_the_target_networks_search(task, form):
+    words = {
+        "batch": ["replay.reanalyze_share=0.01"],
+        "sweep": ["replay.sweep_windows=3", "replay.segment=5"],
+    }
+    config, found = settings(TASKS, "collect.games=1", *words[form]), []
+    for changed in (None, "model", "target"):
+        learner, holdings = prepared(config, Group())
+        held = holdings[task]
+        if changed:
+            shaken(getattr(learner, changed), 2)
+        before = {name: held.replay[name].copy() for name in ["policy", *["offers"] * task]}
+        finish(held.sweep() if form == "sweep" else held.add_gradient(8, 1.0))
+        for name, old in before.items():
+            rows = np.count_nonzero((held.replay[name] != old).reshape(len(old), -1).any(1))
+            assert rows == 8 if form == "sweep" else 1 <= rows <= 3
+        found.append(held.replay["policy"][:45].copy())
+    assert_array_equal(found[0], found[1])
+    assert not np.array_equal(found[0], found[2])
+    assert_allclose(found[0].sum(1), 1, atol=1e-5)

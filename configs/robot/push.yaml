@@ -13,4 +13,4 @@ sac:
   updates_per_step: 0.5
 eval:
   every_steps: 20_000
-  selection_episodes: 30
+  selection_episodes: 50

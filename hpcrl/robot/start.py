@@ -69,7 +69,7 @@ def _chosen_encoder(config: RobotConfig, earlier: Model | None) -> Tree | None:
         )
     trained, now = json.loads(encoder["camera"]), config.camera.model_dump(mode="json")
     if differing := [key for key in trained if trained[key] != now.get(key)]:
-        wanted = " ".join(f"camera.{key}={show(trained[key])}" for key in differing)
+        wanted = " ".join(f"camera.{key}={show(trained[key])}".replace(" ", "") for key in differing)
         raise UsageError(
             f"the autoencoder in {path or config.run.init_from} was trained with another camera. Set "
             f"{wanted}, or train one on images from this camera."

@@ -1,6 +1,5 @@
 """The applications that come with hpcrl. A stored file only chooses among these: it never names a module."""
 
-import importlib.util
 import pkgutil
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,6 @@ APPLICATIONS = ("gomoku", "unizero", "ncnes", "actor_critic", "robot", "robot.au
 
 def find(name: str) -> "Application | None":
     """Return None for a name that is not one of ours, such as that of a user's own application."""
-    if name not in APPLICATIONS or not importlib.util.find_spec(f"hpcrl.{name}.app"):
+    if name not in APPLICATIONS:
         return None
     return pkgutil.resolve_name(f"hpcrl.{name}.app:APP")

@@ -14,7 +14,7 @@ def setting(default: Any, meaning: str, *, fixed: bool = False, formerly: Any = 
 
     `formerly` is the value, as JSON would hold it, of runs that were saved before the key existed.
     """
-    marks = {"fixed": fixed} if formerly is ... else {"fixed": fixed, "formerly": formerly}
+    marks: dict[str, Any] = {"fixed": fixed} | ({} if formerly is ... else {"formerly": formerly})
     return Field(default, description=meaning, json_schema_extra=marks, **limits)
 
 

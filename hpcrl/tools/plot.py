@@ -6,8 +6,10 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -49,7 +51,7 @@ def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure
     down = math.ceil(len(metrics) / across)
     size = max(6.4, 4 * across), (2.9 if across > 1 else 4) * down + 0.25 * len(groups)
     figure = Figure(figsize=size, layout="constrained")
-    styles = [(f"C{colour}", dash) for dash in ("-", "--", ":", "-.") for colour in range(10)]
+    styles: list[Any] = [(f"C{colour}", dash) for dash in ("-", "--", ":", "-.") for colour in range(10)]
     for number, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(down, across, number, title=metric, xlabel=axis_label)
         axes.grid(alpha=0.3)
@@ -57,7 +59,7 @@ def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for group, style in zip(groups, itertools.cycle(styles)):
-            curves = [curve(seed, column, metric) / [[unit], [1]] for seed in group.seeds]
+            curves = [curve(seed, column, metric) / np.array([[unit], [1]]) for seed in group.seeds]
             _draw_seeds(axes, [points for points in curves if points.size], *style)
             if len(group.seeds) == 1 and (bars := intervals(group.seeds[0], column, metric)).size:
                 axes.vlines(bars[0] / unit, bars[1], bars[2], color=style[0], alpha=0.4, linewidth=1)
@@ -102,7 +104,7 @@ def _asked_for(patterns: Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 def _main_metrics(apps: Sequence[str], known: Sequence[str]) -> list[str]:
-    patterns = []
+    patterns: list[str] = []
     for app in map(catalogue.find, dict.fromkeys(apps)):
         patterns += app.curves or ["eval/score", "episode_return", *app.shown] if app else []
     main = list(dict.fromkeys(name for pattern in patterns for name in _matching(pattern, known)))

@@ -33,9 +33,10 @@ def application(name):
     return ".".join(name.split("/")[:-1])
 
 
-def train(name, cwd):
+def train(name, cwd, *words):
     app, path = application(name), launch.ROOT / "configs" / name
-    launch.run(f"hpcrl.{app}", path, "run.updates=1", "run.threads=1", *BRIEFLY[app].split(), cwd=cwd)
+    words = "run.updates=1", "run.threads=1", *BRIEFLY[app].split(), *words
+    launch.run(f"hpcrl.{app}", path, *words, cwd=cwd)
     (report,) = (status(run) for run in cwd.glob("runs/*") if RunDirectory(run).app() == app)
     assert report["state"] == "finished" and report["steps"] > 0 and report["updates"] > 0
 
@@ -59,3 +60,10 @@ def test_the_configs_for_feature_points_train_in_their_order(tmp_path):
 def test_a_config_for_gpus_is_valid(name):
     model = catalogue.find(application(name)).config
     assert resolve.build(model, resolve.file_values(model, launch.ROOT / "configs" / name)) != model()
+
+
+@pytest.mark.parametrize("name", ["unizero/atari.yaml", "unizero/dmc.yaml"])
+def test_the_tasks_of_a_config_for_gpus_train_with_a_narrow_model(name, tmp_path):
+    narrow = "model.width=48 model.image_layers=1 search.simulations=2 eval.simulations=2 eval.max_steps=2"
+    few = "collect.games=1 collect.steps=3 learning.batch=1 replay.capacity=100"
+    train(name, tmp_path, *narrow.split(), *few.split())

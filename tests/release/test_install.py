@@ -92,7 +92,7 @@ def test_a_git_url_runs_the_main_job_and_finds_a_users_environment(source, tmp_p
     shutil.rmtree(source)
     shutil.copy(launch.ROOT / "examples/actor_critic/catch.py", tmp_path)
     cache = {"cwd": tmp_path, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    call(launch.MPIEXEC, "-n", 2, programs / "python", "-m", "hpcrl.gomoku", "run.minutes=0.05", **cache)
+    call(launch.MPIEXEC, "-n", 2, programs / "python", "-m", "hpcrl.gomoku", "run.steps=100", **cache)
     call(programs / "hpcrl", "ncnes", "env.id=catch:Catch-v0", "run.updates=1", **cache)
     assert call(programs / "hpcrl", "status", "runs", **cache).stdout.count("finished") == 2
 

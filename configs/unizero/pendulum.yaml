@@ -1,6 +1,6 @@
 # Continuous actions, by sampled search.
 run:
   dir: runs/pendulum-unizero
-  steps: 100_000
+  steps: 60_000
 env:
   ids: [Pendulum-v1]

@@ -1,5 +1,6 @@
 """The `eval` and `export` commands."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -119,7 +120,9 @@ def as_onnx(model: TaskModel) -> bytes:
     actions = (
         torch.zeros(steps, dtype=torch.int64) if task.choices else torch.zeros(*steps, task.action_width)
     )
-    return to_onnx(network, {"observations": observations, "actions": actions}, network.outputs)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torch.nn.functional")  # GroupNorm's check of its input.
+        return to_onnx(network, {"observations": observations, "actions": actions}, network.outputs)
 
 
 def _table(tasks: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:

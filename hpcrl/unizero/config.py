@@ -177,7 +177,7 @@ class EvalSettings(Section):
 
 
 class UniZeroConfig(Config):
-    run: RunSettings = RunSettings(dir="runs/unizero", steps=300_000)
+    run: RunSettings = RunSettings(dir="runs/unizero", steps=200_000)
     env: EnvSettings = EnvSettings()
     model: ModelSettings = ModelSettings()
     search: SearchSettings = SearchSettings()
@@ -204,12 +204,13 @@ class UniZeroConfig(Config):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        for key, entries in {
+        by_task: dict[str, dict[str, Any]] = {
             "env.options": self.env.options,
             "env.action_repeat": self.env.action_repeat,
             "tasks.batches": self.tasks.batches,
             "eval.baselines": self.eval.baselines,
-        }.items():
+        }
+        for key, entries in by_task.items():
             for name in entries.keys() - set(self.env.tasks):
                 raise ValueError(f"{key} names {name}, which is not one of {', '.join(self.env.tasks)}")
         # Up to half of the observations end an episode, and one more for each game awaits its step.

@@ -4,7 +4,7 @@ Simulation s makes node s + 1 in every tree, so the model can keep what it knows
 A walk that ends on a terminal node leaves that place unused.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from hpcrl.search.tree import NONE, Floats, Nodes
 Integers = NDArray[np.int64]
 Doubles = NDArray[np.float64]
 
+ROOT: Any = np.int64(0)  # For a literal, numba would compile each callee a second time.
 C_FIRST, C_BASE = 1.25, 19652.0  # MuZero's (Schrittwieser et al. 2020).
 SMALLEST_RANGE = 0.01
 TERMINAL_BELOW = 0.05
@@ -126,14 +127,13 @@ def plant(
     forest: Forest, logits: Floats, values: Floats, alpha: float, weight: float, rng: np.random.Generator
 ) -> None:
     """Start each tree. A `weight` above zero mixes Dirichlet noise into the root's priors."""
-    root = np.int64(0)
     for number in range(len(values)):
         nodes, priors = forest.nodes[number], forest.priors[number]
-        tree.clear_node(nodes, root)
-        _open(nodes, priors, root, logits[number])
+        tree.clear_node(nodes, ROOT)
+        _open(nodes, priors, ROOT, logits[number])
         if weight > 0:
-            tree.add_dirichlet_noise(nodes, priors, root, alpha, weight, rng)
-        tree.back_up(nodes, root, np.float64(values[number]))
+            tree.add_dirichlet_noise(nodes, priors, ROOT, alpha, weight, rng)
+        tree.back_up(nodes, ROOT, np.float64(values[number]))
         forest.bounds[number, 0], forest.bounds[number, 1] = np.inf, -np.inf
         gumbel.rank_root_actions(priors, forest.noise[number], forest.candidates[number])
 
@@ -144,7 +144,7 @@ def descend(plan: Plan, forest: Forest, done: int, chances: Doubles) -> None:
     scores, considered = np.empty(forest.priors.shape[2]), forest.candidates.shape[1]
     for number in range(len(chances)):
         nodes, priors, bounds = forest.nodes[number], forest.priors[number], forest.bounds[number]
-        index, mean, scale = np.int64(0), 0.0, _gumbel_scale(plan, bounds)
+        index, mean, scale = ROOT, 0.0, _gumbel_scale(plan, bounds)
         while True:
             if not plan.gumbel:
                 mean = puct_scores(nodes, priors, index, bounds, mean, scores)
@@ -156,7 +156,7 @@ def descend(plan: Plan, forest: Forest, done: int, chances: Doubles) -> None:
             else:
                 due = gumbel.visits_due(considered, plan.simulations, done)
                 action = nodes[gumbel.best_root_child(nodes, forest.noise[number], scale, due)].action
-            child = np.int64(_child(nodes, index, action))
+            child = _child(nodes, index, action)
             if child == NONE or nodes[child].terminal:
                 break
             index = child

@@ -27,7 +27,8 @@ def start_from(source: str, learner: Learner, config: UniZeroConfig) -> str:
     load_weights(learner.model, _laid_over(own, given, names))
     # A frozen part's target never moves, so it has to start out equal.
     frozen = tuple(config.learning.freeze)
-    targets = {n: (given if n.startswith(frozen) else saved.model.get("target", given))[n] for n in names}
+    followers: Weights = saved.model.get("target") or given
+    targets = {name: (given if name.startswith(frozen) else followers)[name] for name in names}
     load_weights(learner.target, _laid_over(own, targets, names))
     lists = {"Loaded": loaded, "New": [part for part in parts if part not in loaded], "Frozen": frozen}
     listed = (f"{label}: {', '.join(items) or 'nothing'}." for label, items in lists.items())

@@ -159,7 +159,7 @@ class Replay(Window):
         if self.prioritised or self._revised.any():
             slots = self._newest_first(len(self))
             revised = slots[self._revised[slots]]
-            changes = {"priorities": self._priorities[slots], "sweeps": self._sweeps[slots]}
+            changes: Tree = {"priorities": self._priorities[slots], "sweeps": self._sweeps[slots]}
             changes["revised"] = self._revised[slots]
             changes |= {name: self[name][revised] for name in self._columns.keys() & {"policy", "offers"}}
             state["changes"] = chunks.write(changes)

@@ -108,7 +108,7 @@ class Standings:
         return score(returns, self.baselines, self.ranges)
 
     def state(self) -> Tree:
-        tables = {"returns": self.returns, "best_returns": self.best_returns, "ranges": self.ranges}
+        tables: Tree = {"returns": self.returns, "best_returns": self.best_returns, "ranges": self.ranges}
         return {"failures": self.failures, **{name: list(table.items()) for name, table in tables.items()}}
 
     def restore(self, state: Tree) -> None:

@@ -50,7 +50,7 @@ def _assign(sums: Doubles, leaves: Integers, weights: Doubles) -> None:
 @kernel
 def _draw(sums: Doubles, first_leaf: int, chances: Doubles, leaves: Integers, weights: Doubles) -> None:
     for number in range(len(chances)):
-        mass, node = chances[number] * sums[1], np.int64(1)
+        mass, node = chances[number] * sums[1], 1
         while node < first_leaf:
             first = node = FAN * node
             for child in range(first, first + FAN):

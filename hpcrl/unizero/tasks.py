@@ -3,6 +3,7 @@
 The model takes any action as D float32s: the number of a discrete one, or a continuous one within +-1.
 """
 
+import contextlib
 import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, SupportsFloat
@@ -149,7 +150,7 @@ def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
 
 
 def describe_task(settings: EnvSettings, name: str) -> Task:
-    with make_env(settings, name) as env:
+    with contextlib.closing(make_env(settings, name)) as env:
         return Task.of(name, env)
 
 

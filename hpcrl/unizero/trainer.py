@@ -64,7 +64,7 @@ class Trainer:
             held.close()
 
     def state(self) -> Tree:
-        replays = {
+        replays: Tree = {
             str(held.number): held.replay.state(self._job.chunks) | {"mean_priority": held.mean_priority}
             for held in self._holdings
             if held.place == 0

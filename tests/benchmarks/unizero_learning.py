@@ -73,6 +73,13 @@ def measure(options, seed, directory):
         if met or not can_go_on:
             break
     print(f"  {'met' if met else 'MISSED'}", flush=True)
+    if options.whole and can_go_on:
+        launch.run(*command, ranks=2)
+        tasks, last = (
+            score(launch.checkpoints(directory)[-1], options.episodes),
+            launch.metrics(directory)[-1],
+        )
+        print(f"  at the end, after {last['seconds']:.0f} s, the last weights: {shown(tasks)}", flush=True)
 
 
 def main():
@@ -80,6 +87,7 @@ def main():
     parser.add_argument("goal", choices=GOALS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--early", type=int, default=1000, help="Updates before the comparison; 0 has none.")
+    parser.add_argument("--whole", action="store_true", help="Then spend the rest of the budget.")
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--minutes", type=float, default=MINUTES)
     parser.add_argument("--dir", help="Keep the runs here, for `python -m hpcrl plot`.")

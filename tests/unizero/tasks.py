@@ -8,7 +8,7 @@ from hpcrl.unizero.collector import SEED_LIMIT
 
 
 class Echo(gymnasium.Env):
-    """A cue, then a blank, and a reward of 1 for naming the cue then. It takes a memory."""
+    """A cue, and then a blank at which naming the cue earns 1 and anything else a fine. It takes a memory."""
 
     def __init__(self):
         self.observation_space = Dict({"cue": Discrete(4)})
@@ -22,7 +22,7 @@ class Echo(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         over, self.shown = not self.shown, False
-        return {"cue": 0}, float(over and action == self.cue), over, False, {}
+        return {"cue": 0}, over * (1.0 if action == self.cue else -self.cue / 2), over, False, {}
 
 
 class Aim(gymnasium.Env):

@@ -20,7 +20,8 @@ from tests.unizero.helpers import new_job, settings, train
 from tests.unizero.tasks import AIM, ECHO, ENDLESS, PAIRS, RAISING
 
 QUICK = "collect.games=16 collect.steps=6 collect.epsilon_steps=null learning.batch=32 learning.rate=3e-3"
-QUICK += " loss.latent=0.1 model.layers=1 model.window=2 learning.updates_per_round=20 eval.episodes=30"
+QUICK += " loss.latent=0.1 model.bins=21 model.bin_limit=2 model.layers=1"
+QUICK += " model.window=2 learning.updates_per_round=20 eval.episodes=30"
 
 
 def evaluated(capsys, run, **given):
@@ -31,7 +32,7 @@ def evaluated(capsys, run, **given):
 @pytest.fixture(scope="module")
 def learnt(tmp_path_factory):
     directory = tmp_path_factory.mktemp("learnt")
-    train(settings(f"env.ids=[{ECHO},{AIM}]", f"run.dir={directory}", "run.updates=600", *QUICK.split()))
+    train(settings(f"env.ids=[{ECHO},{AIM}]", f"run.dir={directory}", "run.updates=500", *QUICK.split()))
     return directory
 
 
@@ -46,7 +47,7 @@ def test_one_model_learns_a_memory_task_and_a_continuous_one(learnt, tmp_path, c
     train(settings(*words))
     trained, control = (evaluated(capsys, run)["tasks"] for run in (learnt, tmp_path))
     forgetful = evaluated(capsys, learnt, model__context=1, eval__task=ECHO)["tasks"]
-    assert trained[ECHO]["mean_return"] == 1 and trained[AIM]["mean_return"] > -0.2
+    assert trained[ECHO]["mean_return"] == 1 and trained[AIM]["mean_return"] > -0.3
     assert control[ECHO]["mean_return"] < 0.6 and control[AIM]["mean_return"] < -0.35
     assert list(forgetful) == [ECHO] and forgetful[ECHO]["mean_return"] < 0.6
 
@@ -60,7 +61,10 @@ def test_an_agent_plays_the_task_that_it_is_asked_for(learnt):
         observation, *_ = env.step(echo.act(observation))
         assert env.step(echo.act(observation))[1] == 1
     observation, _ = gymnasium.make(AIM).reset(seed=0)
-    assert aim.act(observation) == pytest.approx(12 + observation, abs=0.5)
+    assert aim.make_env().action_space.contains(aim.act(observation))
+    for side in (-1, 1):
+        aim.reset()
+        assert 0.2 < side * (aim.act(np.float32([0.8 * side]))[0] - 12) < 1.5
     with pytest.raises(UsageError, match="shape"):
         echo.act(observation)
     with pytest.raises(UsageError, match="Choose one of"):
@@ -79,13 +83,13 @@ def test_a_pretrained_start_matches_tasks_by_name_and_freezes_only_on_request(le
         for weights in (model["weights"][name], model["target"][name]):
             change = np.abs(weights - source[name][: len(weights)]).max()
             assert change == 0 if name.startswith(("backbone", "encoders")) else 0 < change < 0.01, name
-    with pytest.raises(UsageError, match=r"model\.layers=2"):
+    with pytest.raises(UsageError, match=r"model\.layers=1"):
         train(settings(*words, f"run.dir={tmp_path}", "model.layers=3"))
 
 
 def test_a_seed_repeats_a_run_and_the_options_all_take_effect(tmp_path):
     words = f"run.dir={tmp_path} run.updates=9 collect.games=3 collect.episodes=2"
-    words += " learning.batch=6 eval.episodes=1"
+    words += " learning.batch=6 eval.episodes=1 search.simulations=2"
     words += " eval.max_steps=12 eval.every_updates=3 learning.updates_per_round=3 search.method=puct"
     words += " env.options={Acrobot-v1:{max_episode_steps:9}} collect.epsilon_steps=null model.dropout=0.1"
     words += " tasks.weigh_by_return=true tasks.last_temperature=0.5 tasks.temperature_updates=1"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hpcrl.unizero.config import GROUP
 from hpcrl.unizero.lean import training_kernels as kernels
 from hpcrl.unizero.tasks import Floats
-from hpcrl.unizero.transformer import Backbone, Block, Dropout
+from hpcrl.unizero.transformer import Backbone, Dropout
 
 NO_DROPOUT = np.zeros((0, 0, 0, 0), np.float32)
 
@@ -134,12 +134,12 @@ class Transformer:
             pull = block.backward(pull)
         pull = _times(pull, self._kept).reshape(self._shape)
         if self._positions:
-            self._positions[1][: pull.shape[1]] += pull.sum(0)
+            self._positions[1][: self._shape[1]] += pull.sum(0)
         return pull
 
 
 class _Block:
-    def __init__(self, block: Block | Any, turns: Floats | None) -> None:
+    def __init__(self, block: Any, turns: Floats | None) -> None:
         self._heads, self._turns = block.heads, turns
         self._project, self._mix = Chain(Norm(block.attention_norm), Linear(block.project)), Linear(block.mix)
         self._feed = Chain(Norm(block.feed_norm), perceptron(block.feed))

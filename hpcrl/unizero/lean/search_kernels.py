@@ -10,11 +10,11 @@ from hpcrl.unizero.tasks import Floats, Integers
 
 vector_kernel = functools.partial(kernel, fastmath={"reassoc", "contract", "arcp", "nsz"})
 
-ZERO, HALF, ONE = np.float32([0, 0.5, 1])
-NORM_EPSILON, ROOT_HALF, ERF_IS_ONE = np.float32([1e-5, 0.5**0.5, 5])
+ZERO, HALF, ONE = map(np.float32, [0, 0.5, 1])
+NORM_EPSILON, ROOT_HALF, ERF_IS_ONE = map(np.float32, [1e-5, 0.5**0.5, 5])
 # Abramowitz and Stegun, 7.1.28: an error function without exp, so that it vectorises.
-A1, A2, A3, A4, A5, A6 = np.float32(
-    [0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638]
+A1, A2, A3, A4, A5, A6 = map(
+    np.float32, [0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638]
 )
 
 

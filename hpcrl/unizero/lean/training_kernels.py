@@ -22,7 +22,7 @@ from hpcrl.unizero.scalars import SLOPE
 from hpcrl.unizero.tasks import Floats
 
 # The slope of the polynomial in the error function, with the factors of the chain rule.
-B1, B2, B3, B4, B5, B6 = (np.arange(1, 7) * [A1, A2, A3, A4, A5, A6] * 8).astype(np.float32)
+B1, B2, B3, B4, B5, B6 = (np.float32(8 * power * a) for power, a in enumerate([A1, A2, A3, A4, A5, A6], 1))
 
 
 @vector_kernel

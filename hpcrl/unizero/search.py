@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
         return self.offers[np.arange(len(chosen)), chosen]
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A non-finite result is refused with a clearer message.
 def search(
     dynamics: Dynamics,
     context: Context,

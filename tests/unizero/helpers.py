@@ -76,9 +76,9 @@ def new_job(config, checkpoint=0):
     )
 
 
-def train(config):
+def train(config, checkpoint=0):
     """Run the trainer in this process until its steps or updates are spent. Return it and its metrics."""
-    job = new_job(config)
+    job = new_job(config, checkpoint)
     trainer = Trainer(job, config)
     finish(trainer.run())
     return trainer, job.metrics.values()

@@ -28,10 +28,10 @@ class Echo(gymnasium.Env):
 class Aim(gymnasium.Env):
     """One step, which costs its distance from a target between 11 and 13."""
 
-    def __init__(self, trouble=None, actions=None):
+    def __init__(self, trouble=None, actions=None, fee=0):
         self.observation_space = Box(-1, 1, (1,))
         self.action_space = actions or Box(10, 14, (1,))
-        self.trouble = trouble
+        self.trouble, self.fee = trouble, fee
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -44,7 +44,7 @@ class Aim(gymnasium.Env):
         if self.evaluated and self.trouble == "raise":
             raise RuntimeError("told to")
         over = not (self.evaluated and self.trouble == "linger")
-        return self.place.copy(), -abs(float(action[0] - 12 - self.place[0])), over, False, {}
+        return self.place.copy(), -self.fee - abs(float(action[0] - 12 - self.place[0])), over, False, {}
 
 
 gymnasium.register("Echo-v0", Echo)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import gymnasium
 import numpy as np
@@ -161,6 +162,13 @@ def test_a_resume_in_one_process_restores_what_two_ranks_saved(troubled):
         )
         changes = (storage.read(directory / "replay" / state["changes"]) for state in (replay, saved[number]))
         np.testing.assert_equal(*changes)
+
+
+def test_a_best_score_from_other_episodes_is_measured_again(troubled, tmp_path):
+    directory = shutil.copytree(troubled[0], tmp_path / "run")
+    words = f"run.dir={directory}", "run.threads=1", "run.updates=1", f"env.options={{'{AIM}': {{fee: 100}}}}"
+    _, found = train(resolve_config(APP, words), int(launch.checkpoints(directory)[-1].stem))
+    assert found["eval/score"] <= found["eval/best"] < -100
 
 
 def test_the_control_suite_repeats_actions_and_flattens_states():

@@ -49,6 +49,7 @@ class Network:
         return Norm(nn.LayerNorm(self.settings.width))
 
 
+@np.errstate(over="ignore", invalid="ignore")  # The optimiser refuses a non-finite result, and says why.
 def add_gradient(
     model: Network,
     target: Network,

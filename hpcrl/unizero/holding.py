@@ -128,9 +128,8 @@ class Holding:
 
     def _reanalyze(self, slots: Integers) -> Loop:
         """Search stored steps again with the target network (Schrittwieser et al. 2020)."""
-        planner = Planner(self._learner.target.views[self.number], self._config) if len(slots) else None
+        planner = Planner(self._learner.target.views[self.number], self._config)
         for first in range(0, len(slots), REANALYSED_TOGETHER):
-            assert planner
             some = slots[first : first + REANALYSED_TOGETHER]
             outcome = planner.search(self.replay.history(some, self._config.model.context), self._own)
             self._revisions.append(Revision(some, outcome.policies, outcome.offers))

@@ -18,8 +18,8 @@ algorithm:
 ppo:
   rollout: 512
   batch: 128
-  rate: 3.0e-3
-  discount: 0.95
+  rate: 1.0e-3
+  discount: 0.98
   gae_lambda: 0.8
 eval:
   every_steps: 6000

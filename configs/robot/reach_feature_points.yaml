@@ -22,7 +22,7 @@ camera:
   marker: ball  # The task's own is under 4 pixels wide.
   meshes: coarse
 dataset:  # Single frames, far apart: a frame costs more than the steps between.
-  sequences: 3000
+  sequences: 2400
   frames: 1
   gap: 10
 algorithm:

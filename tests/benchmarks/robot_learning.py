@@ -70,7 +70,7 @@ def make_autoencoder(directory, seed):
     return f"observation.autoencoder={autoencoder}"
 
 
-def learn(task, seed, directory, *, minutes=None, settings=(), whole=False):
+def learn(task, seed, directory, *, minutes=None, settings=(), margin=0.0):
     """Print how it went. Return the success, and the CPU-seconds of the training commands."""
     target, allowed, words = TASKS[task]
     run, began, cpu_seconds, tried_steps = Path(directory, "run"), time.monotonic(), 0.0, 0
@@ -88,7 +88,7 @@ def learn(task, seed, directory, *, minutes=None, settings=(), whole=False):
     )
     for attempt in range(1, 1000):
         before = children_cpu_seconds()
-        can_go_on = train([*command, *settings], run, float("inf") if whole else target, tried_steps)
+        can_go_on = train([*command, *settings], run, target + margin, tried_steps)
         cpu_seconds += children_cpu_seconds() - before
         scoring = "eval", run, "eval.episodes=100", f"run.seed={1000 * seed + attempt}"
         result, tried_steps = (
@@ -106,7 +106,7 @@ def learn(task, seed, directory, *, minutes=None, settings=(), whole=False):
             break
     if task not in ("control", "push"):
         met = result["success_rate"] >= target and seconds <= 60 * allowed
-        print(f"  {target:.0%} within {allowed} minutes: {'met' if met else 'MISSED'}", flush=True)
+        print(f"  {target:.0%} within {allowed} min: {'met' if met else 'MISSED'}", flush=True)
     return result["success_rate"], cpu_seconds
 
 
@@ -115,7 +115,7 @@ def main():
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--minutes", type=float, help="Give up sooner than the target allows.")
-    parser.add_argument("--whole", action="store_true", help="Train on after the target.")
+    parser.add_argument("--margin", type=float, default=0.0, help="The evaluator must see this much more.")
     parser.add_argument("--dir", help="Keep the runs here.")
     parser.add_argument("--set", nargs="*", default=[], help="More settings for the policy.")
     options = parser.parse_args()
@@ -128,7 +128,7 @@ def main():
                 directory,
                 minutes=options.minutes,
                 settings=options.set,
-                whole=options.whole,
+                margin=options.margin,
             )
 
 

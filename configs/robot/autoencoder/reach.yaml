@@ -1,7 +1,7 @@
 # A narrow Basic autoencoder for ../reach_feature_points.yaml, which takes minutes on a CPU.
 run:
   dir: runs/reach-autoencoder
-  steps: 24_000
+  steps: 16_000
 dataset:
   dir: runs/reach-images
 model:

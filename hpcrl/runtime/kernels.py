@@ -14,24 +14,50 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba import extending, types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Widens a small integer in a kernel, where int() would not. Each width of an argument is compiled anew.
+int64 = cast(Callable[[Any], int], np.int64)
 
-def kernel(function: Function, **options: Any) -> Function:
+
+def kernel(function: Function, *, inline: bool = False, **options: Any) -> Function:
     """Compile with numba. Kernels release the interpreter's lock, so the watchdog can see one hang."""
     config: Any = numba.config
     default = config.CACHE_DIR
     config.CACHE_DIR = _cache_directory(Path(function.__code__.co_filename).parent)
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+        # Left unsaid, `forceinline` would be inherited from whichever kernel calls this one first.
+        options |= {"cache": True, "nogil": True, "error_model": "numpy", "forceinline": inline}
+        compiled = numba.njit(**options)(function)
     finally:
         config.CACHE_DIR = default
+    if typed := getattr(compiled, "get_call_template", None):
+        # Otherwise numba compiles it anew for each constant that another kernel passes.
+        compiled.get_call_template = lambda args, keywords: typed(tuple(map(types.unliteral, args)), keywords)
+    return cast(Function, compiled)
 
 
 def inlined_kernel(function: Function) -> Function:
     """For a small kernel in a hot loop, where the call would cost more than the work."""
-    return kernel(function, forceinline=True)
+    return kernel(function, inline=True)
+
+
+def never_inline() -> None:
+    """Call this first in a large kernel that others call. Copies of it would multiply their compile time."""
+
+
+@extending.type_callable(never_inline)
+def _type_never_inline(context: Any) -> Callable[[], Any]:
+    return lambda: types.none
+
+
+@extending.lower_builtin(never_inline)
+def _lower_never_inline(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    builder.function.attributes.add("noinline")
+    return context.get_dummy_value()
 
 
 def interpreted(module: ModuleType) -> Any:

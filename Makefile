@@ -16,7 +16,7 @@ gomoku: export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
 gomoku: export OMPI_ALLOW_RUN_AS_ROOT = 1
 gomoku: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1
 gomoku: install
-	@echo "The first run also compiles the search, which takes about half a minute."
+	@echo "The first run also compiles the search, which takes about a minute."
 	mpiexec -n $(RANKS) $(VENV)/bin/python -m hpcrl.gomoku run.minutes=$(MINUTES) run.dir=runs/gomoku-$$(date +%Y%m%d-%H%M%S)
 	@echo "Before that, in each new shell: source $(VENV)/bin/activate"
 

@@ -35,11 +35,12 @@ def plan(config: GomokuConfig, hardware: Sequence["Hardware"]) -> dict[str, list
 
 def _trainers_needed(config: GomokuConfig, hardware: Sequence["Hardware"]) -> int:
     """Give training the share of the machine that the ratio of learning to playing asks for."""
+    from hpcrl.runtime.placement import gpus_for
+
     learning = config.replay.reuse * EVALUATIONS_PER_SAMPLE
     share = learning / (learning + config.search.simulations)
     cores = sum(rank.cores for rank in hardware)
-    gpus = len({gpu for rank in hardware for gpu in rank.gpus})
-    if gpus and config.run.role_devices.get("trainer", config.run.device) != "cpu":
+    if gpus := gpus_for("trainer", config.run, hardware):
         ranks_with_gpus = sum(bool(rank.gpus) for rank in hardware)
         return max(1, min(gpus, ranks_with_gpus, round(share * (gpus + cores / CORES_PER_GPU))))
     return max(1, math.floor(share * min(cores, len(hardware)) + 0.25))
@@ -51,8 +52,8 @@ APP = Application(
     config=GomokuConfig,
     roles=(
         RoleKind("trainer", "hpcrl.gomoku.roles.trainer:Trainer", gpu="first", together=True),
-        RoleKind("evaluator", "hpcrl.gomoku.roles.evaluator:Evaluator", gpu="first"),
-        RoleKind("monitor", "hpcrl.gomoku.roles.monitor:Monitor"),
+        RoleKind("evaluator", "hpcrl.gomoku.roles.evaluator:Evaluator", gpu="first", aside=True),
+        RoleKind("monitor", "hpcrl.gomoku.roles.monitor:Monitor", aside=True),
         RoleKind("selfplay", "hpcrl.gomoku.roles.worker:Worker", gpu="shared", filler=True, expendable=True),
     ),
     plan=plan,
@@ -63,8 +64,11 @@ APP = Application(
         "policy_loss": "policy loss",
         "value_loss": "value loss",
         "promotions": "promotions",
+        "monitor/elo": "Elo",
         "monitor/result": "monitor",
     },
+    curves=("monitor/elo", "policy_loss", "value_loss", "game_length"),
+    inherited=("network.blocks", "network.channels", "network.history", "network.shapes"),
     compile="hpcrl.gomoku.warmup:compile_kernels",
     farewell="To play against it: python -m hpcrl.gomoku play {run}",
 )

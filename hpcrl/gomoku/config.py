@@ -8,6 +8,8 @@ from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 SMALLEST_BOARD, LARGEST_BOARD = 5, 22
 PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is given again.
+MOST_HISTORY = 8
+MOST_NODES = 10**9  # A move, for the classical engine.
 
 RuleName = Literal["freestyle", "standard", "renju"]
 
@@ -28,8 +30,11 @@ class Board(Section):
 
 class Network(Section):
     blocks: int = setting(2, "Residual blocks.", fixed=True, ge=1, le=64)
-    channels: int = setting(32, "Channels of each convolution.", fixed=True, ge=1, le=512)
-    history: int = setting(1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=8)
+    channels: int = setting(16, "Channels of each convolution.", fixed=True, ge=1, le=512)
+    history: int = setting(
+        1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
+    )
+    shapes: bool = setting(True, "Also show it the line shapes at each point.", fixed=True, formerly=False)
 
 
 class Search(Section):
@@ -41,6 +46,7 @@ class Search(Section):
     unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
     keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
     random_symmetry: bool = setting(True, "Show the network each position under a random symmetry.")
+    solver: bool = setting(True, "Prove wins by fours, and skip moves that lose to one.", formerly=False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -58,12 +64,22 @@ class SelfPlay(Section):
     dirichlet_weight: float = setting(0.25, "PUCT: share of that noise.", ge=0, le=1)
     noise_at: Literal["root", "all"] = setting("root", "PUCT: the nodes that get that noise.")
     sampled_moves: int = setting(12, "PUCT: first moves of a game that are drawn by their visits.", ge=0)
+    opening_stones: int = setting(
+        4, "Games begin with up to this many random stones.", formerly=0, ge=0, le=4
+    )
 
 
 class Replay(Section):
-    window: int = setting(50_000, "Most recent positions kept, over all trainers.", ge=1)
+    window: int = setting(400_000, "Most recent positions kept, over all trainers.", ge=1)
+    recent: float = setting(
+        0.4, "Draw only from this newest share of all positions.", formerly=1.0, gt=0, le=1
+    )
+    obvious: float = setting(0.1, "Share kept of forced and decided positions.", formerly=1.0, ge=0, le=1)
+    value_lambda: float = setting(
+        0.8, "Value targets: 1 is the game's result, 0 the search's value.", formerly=1.0, ge=0, le=1
+    )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
-    reuse: float = setting(3.5, "Times that each position is drawn, on average.", gt=0)
+    reuse: float = setting(4.5, "Times that each position is drawn, on average.", gt=0)
     records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
 
     @model_validator(mode="after")
@@ -76,29 +92,36 @@ class Replay(Section):
 class Trainer(Section):
     ranks: int | None = setting(None, "Ranks that train; null is enough to keep up with the workers.", ge=1)
     batch_size: int | None = setting(
-        None, "Positions in an update, over all trainers; null is 64 each (512 on a GPU), at least 128.", ge=1
+        None, "Positions in an update, over all trainers; null is 64 each, or 512 on a GPU.", ge=1
     )
-    learning_rate: float = setting(3e-3, "AdamW's step size.", ge=0)
+    learning_rate: float | None = setting(None, "AdamW's step size; null is 0.16 / network.channels.", ge=0)
+    shape_prior: bool = setting(
+        True, "A new network's policy starts out liking strong shapes.", formerly=False
+    )
     warmup_updates: int = setting(30, "Updates over which the step size rises from zero.", ge=0)
     weight_decay: float = setting(1e-2, "AdamW's decoupled weight decay.", ge=0)
     max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)
-    publish_every: int = setting(20, "Updates between networks offered to the other roles.", ge=1)
+    publish_every: int = setting(40, "Updates between networks offered to the other roles.", ge=1)
+    averaging: float = setting(
+        0.04, "Those networks are a moving average over this share of the updates.", formerly=0.0, ge=0, le=1
+    )
 
 
 class Gate(Section):
-    simulations: int | None = setting(None, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    simulations: int | None = setting(8, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
     pairs: int = setting(16, "Openings played at once, each with both colours.", ge=1, le=4096)
     max_pairs: int = setting(96, "Openings after which an undecided candidate is dropped.", ge=1)
     false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
-    effort: float = setting(0.2, "Most work for the gate, as a share of self-play's simulations.", gt=0)
+    effort: float = setting(0.12, "Most work for the gate, as a share of self-play's simulations.", gt=0)
 
 
 class Monitor(Section):
     simulations: int | None = setting(None, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
-    games: int = setting(10, "Games against rollout MCTS in each match.", ge=1, le=4096)
-    playouts: int = setting(200, "That opponent's playouts a move, at first.", ge=1, le=10**6)
+    games: int = setting(32, "Games in each match.", ge=1, le=4096)
+    playouts: int = setting(200, "The first opponent's playouts a move.", ge=1, le=10**6)
     increase: int | None = setting(None, "Playouts added after a clean sweep; null doubles them.", ge=1)
-    max_playouts: int = setting(10_000, "The top of the ladder.", ge=1, le=10**6)
+    max_playouts: int = setting(200, "After these the classical engine takes over.", ge=1, le=10**6)
+    max_nodes: int = setting(102_400, "That engine's top level; 0 leaves it out.", ge=0, le=MOST_NODES)
     effort: float = setting(0.04, "Most work for the monitor, as a share of self-play's simulations.", ge=0)
 
 

@@ -1,8 +1,7 @@
 """The kernels of Gomoku's search: many trees, each walked to one position that needs the network.
 
-No node below a root has a win on the board for its mover, since that player's opponent would have had to
-block it. So the move into a node alone decides whether the node is lost, forced or open, and lost and forced
-nodes cost no network call.
+No node below a root has a five on the board for its mover, since that player's opponent would have had to
+block it. Nodes that are won, lost or forced cost no network call.
 """
 
 from typing import Any, NamedTuple
@@ -10,13 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.gomoku.planes import Floats, Points, encode
-from hpcrl.gomoku.rules import Rules, Stones, is_forbidden, mark_legal, threats_through, winning_points
-from hpcrl.runtime.kernels import kernel
+from hpcrl.gomoku import lines, proofs
+from hpcrl.gomoku.lines import Layout, Position
+from hpcrl.gomoku.planes import Floats, Points, encode_position
+from hpcrl.gomoku.proofs import FORCED, LOST, OPEN, WON
+from hpcrl.gomoku.rules import Stones
+from hpcrl.runtime.kernels import int64, kernel, never_inline
 from hpcrl.search import gumbel, puct, tree
 from hpcrl.search.tree import NONE, Nodes
 
 EMPTY, SEARCHING, FINISHED = 0, 1, 2
+SETTLED, ASKS, WAITS = (
+    0,
+    1,
+    2,
+)  # A walk ends at a known value, at a new leaf, or at one that is already asked.
+ABOVE_A_LOSS = -1 + 1e-9  # An untried move is always tried before a refuted one.
 
 SLOT = np.dtype(
     [
@@ -28,7 +36,7 @@ SLOT = np.dtype(
             "size",  # Nodes in use.
             "done",  # Simulations so far.
             "considered",
-            "leaf",  # The node that waits for the network.
+            "leaf",  # Where the last walk ended.
             "symmetry",
             "obvious",  # A move that needs no search, or NONE.
         )
@@ -42,11 +50,13 @@ class Plan(NamedTuple):
     value_scale: float
     c_puct: float
     unvisited_as_parent: bool
+    unvisited_penalty: float
     explore: bool
     dirichlet_alpha: float
     dirichlet_weight: float
     noise_everywhere: bool
-    search_forced: bool  # Search a forced block too, to learn its value.
+    search_forced: bool  # Search a forced move too, to learn its value.
+    fours: int  # That the solver may try at a root. 0 turns the solver and proofs off.
 
 
 class Forest(NamedTuple):
@@ -56,17 +66,18 @@ class Forest(NamedTuple):
     priors: Floats  # [B, N, A]
     noise: Floats  # [B, A]
     candidates: Points  # [B, considered]
+    positions: NDArray[Any]  # [B] of POSITION
+    layouts: NDArray[Any]  # [1] of LAYOUT
 
 
 @kernel
-def _force(nodes: Nodes, priors: Floats, index: int, point: int) -> None:
-    for other in range(priors.shape[1]):
-        priors[index, other] = other == point
-    nodes[index].untried = point
+def set_up_positions(forest: Forest) -> None:
+    for number in range(len(forest.slots)):
+        lines.set_up(forest.layouts[0], forest.positions[number], forest.stones[number])
 
 
 @kernel
-def plant(rules: Rules, plan: Plan, forest: Forest, number: int, stones: Stones, ply: int, kept: int) -> None:
+def plant(plan: Plan, forest: Forest, number: int, stones: Stones, ply: int, kept: int) -> None:
     """Start a search of a position with an empty point. `kept` nodes of its tree are there already."""
     slot, nodes, priors = forest.slots[number], forest.nodes[number], forest.priors[number]
     slot.phase, slot.ply, slot.last_ply, slot.done, slot.obvious = SEARCHING, ply, ply, 0, NONE
@@ -74,29 +85,21 @@ def plant(rules: Rules, plan: Plan, forest: Forest, number: int, stones: Stones,
     for point in range(len(stones)):
         forest.stones[number, point] = stones[point]
         slot.last_ply += stones[point] == 0
-    colour = (ply + 1) & 1
-    can_win, win = winning_points(rules, stones, colour)
-    threats, block = winning_points(rules, stones, 1 - colour)
-    if kept and not can_win and not threats:
+    layout, position = forest.layouts[0], forest.positions[number]
+    lines.set_up(layout, position, stones)
+    allowed = np.empty(len(stones), np.float32) if kept else priors[0]
+    verdict, move = proofs.judge_root(layout, position, (ply + 1) & 1, plan.fours, allowed)
+    if kept and verdict in (OPEN, FORCED):
+        slot.obvious = move if verdict == FORCED and not plan.search_forced else NONE
+        slot.phase = FINISHED if nodes[0].terminal or slot.obvious != NONE else SEARCHING
         return
     slot.size = 0
     tree.clear_node(nodes, 0)
-    legal = mark_legal(rules, stones, colour, priors[0])
-    if can_win:
-        slot.obvious, nodes[0].value = win, 1.0
-    elif not legal:
-        slot.obvious, nodes[0].value = np.argmax(stones == 0), -1.0
-    elif threats and not priors[0, block]:
-        slot.obvious, nodes[0].value = np.argmax(priors[0]), -1.0  # Lost, but never by a forbidden move.
-    elif threats > 1:
-        slot.obvious, nodes[0].value = block, -1.0
-    elif threats and plan.search_forced:
-        _force(nodes, priors, 0, block)
-        slot.size = 1
-    elif threats:
-        slot.obvious = block
-    if slot.obvious != NONE:
-        slot.phase = FINISHED
+    if verdict == FORCED and plan.search_forced:
+        nodes[0].untried, slot.size = move, 1
+    elif verdict != OPEN:
+        slot.phase, slot.obvious = FINISHED, move
+        nodes[0].value = (verdict == WON) - np.float32(verdict == LOST)
 
 
 @kernel
@@ -114,22 +117,27 @@ def _prepare_root(plan: Plan, forest: Forest, number: int, rng: np.random.Genera
 
 
 @kernel
-def _simulate(
-    rules: Rules,
+def walk(
     plan: Plan,
+    layout: Layout,
+    position: Position,
     slot: Any,
     nodes: Nodes,
     priors: Floats,
     noise: Floats,
     candidates: Points,
-    board: Stones,
-) -> int:
-    """Walk down once, playing on `board`. Returns the new leaf's ply, or NONE if the rules gave its value."""
+) -> tuple[int, int]:
+    """Walk down to `slot.leaf`, playing on `position`. Returns how it ended, and the ply there."""
+    never_inline()
     index, ply = 0, slot.ply
     while not nodes[index].terminal:
+        slot.leaf = index
+        if nodes[index].untried == NONE and nodes[index].first_child == NONE:
+            return WAITS, ply
         if not plan.gumbel:
             mean = nodes[index].value_sum / max(1, nodes[index].visits)
-            point, child = puct.select(nodes, priors, index, plan.c_puct, mean * plan.unvisited_as_parent)
+            unvisited = max(mean * plan.unvisited_as_parent - plan.unvisited_penalty, ABOVE_A_LOSS)
+            point, child = puct.select(nodes, priors, index, plan.c_puct, unvisited)
         elif index:
             point, child = gumbel.select_inside(nodes, priors, index, plan.value_scale)
         elif slot.done < slot.considered:
@@ -139,68 +147,80 @@ def _simulate(
             child = gumbel.best_root_child(nodes, noise, plan.value_scale, due)
             point = nodes[child].action
         ply += 1
-        board[point] = ply
+        lines.put(layout, position, point, ply)
         if child == NONE:
-            child, colour = slot.size, (ply + 1) & 1
+            child = slot.leaf = slot.size
             slot.size += 1
             tree.add_child(nodes, priors, child, index, point, 0.0, -1.0)
-            threats, block = threats_through(rules, board, point)
+            node = nodes[child]
             if ply == slot.last_ply:
-                nodes[child].terminal = True
-            elif threats > 1 or (threats and is_forbidden(rules, board, block, colour)):
-                nodes[child].terminal, nodes[child].value = True, -1.0
-            elif threats:
-                _force(nodes, priors, child, block)
-                if slot.size + plan.simulations - slot.done >= len(nodes):  # No room to follow the line.
-                    slot.leaf = child
-                    return ply
-            elif mark_legal(rules, board, colour, priors[child]):
-                slot.leaf = child
-                return ply
+                node.terminal = True
             else:
-                nodes[child].terminal, nodes[child].value = True, -1.0
+                verdict, move = proofs.judge_leaf(layout, position, point, plan.fours > 0, priors[child])
+                has_room = slot.size + plan.simulations - slot.done < len(nodes)
+                if verdict == OPEN or (verdict == FORCED and not has_room):
+                    return ASKS, ply
+                if verdict == FORCED:
+                    node.untried = move
+                else:
+                    node.terminal, node.value = True, 1.0 if verdict == WON else -1.0
         index = child
+    slot.leaf = index
     tree.back_up(nodes, index, np.float64(nodes[index].value))
-    return NONE
+    if plan.fours:
+        proofs.prove_upwards(nodes, priors, index, not plan.gumbel)
+    return SETTLED, ply
+
+
+@kernel
+def rewind(layout: Layout, position: Position, nodes: Nodes, index: int) -> None:
+    while index:
+        lines.lift(layout, position, int64(nodes[index].action))
+        index = int64(nodes[index].parent)
 
 
 @kernel
 def gather(
-    rules: Rules,
-    plan: Plan,
-    forest: Forest,
-    symmetries: Points,
-    rng: np.random.Generator,
-    planes: Floats,
-    asking: Points,
+    plan: Plan, forest: Forest, symmetries: Points, rng: np.random.Generator, planes: Floats, asking: Points
 ) -> int:
     """Advance every search to its next question for the network. Returns the rows of `planes` filled."""
-    board = np.empty(forest.stones.shape[1], np.int16)
-    rows = 0
+    layout, rows = forest.layouts[0], 0
     for number in range(len(forest.slots)):
-        slot = forest.slots[number]
-        while slot.phase == SEARCHING:
-            for point in range(len(board)):
-                board[point] = forest.stones[number, point]
+        slot, position, nodes = forest.slots[number], forest.positions[number], forest.nodes[number]
+        ending = SETTLED
+        while slot.phase == SEARCHING and ending == SETTLED:
             if slot.size == 0:
-                slot.size, slot.leaf, ply = 1, 0, slot.ply
+                slot.size, slot.leaf, ending, ply = 1, 0, ASKS, slot.ply
             else:
                 if slot.considered == 0:
                     _prepare_root(plan, forest, number, rng)
-                nodes, priors = forest.nodes[number], forest.priors[number]
-                ply = _simulate(
-                    rules, plan, slot, nodes, priors, forest.noise[number], forest.candidates[number], board
+                priors, noise, candidates = (
+                    forest.priors[number],
+                    forest.noise[number],
+                    forest.candidates[number],
                 )
-            if ply != NONE:
+                ending, ply = walk(plan, layout, position, slot, nodes, priors, noise, candidates)
+            if ending == SETTLED:
+                slot.done += 1
+                if slot.done == plan.simulations or nodes[0].terminal:
+                    slot.phase = FINISHED
+            else:
                 slot.symmetry = int(rng.random() * len(symmetries))
-                encode(board, ply, symmetries[slot.symmetry], planes[rows])
+                encode_position(layout, position, ply, symmetries[slot.symmetry], planes[rows])
                 asking[rows] = number
                 rows += 1
-                break
-            slot.done += 1
-            if slot.done == plan.simulations:
-                slot.phase = FINISHED
+            rewind(layout, position, nodes, slot.leaf)
     return rows
+
+
+@kernel
+def unturn(logits: Floats, value: float, symmetry: Points, upright: Floats) -> bool:
+    """Undo the symmetry that the network was shown. Returns False if its answer is not finite."""
+    total = np.float32(value)
+    for shown in range(len(upright)):
+        upright[np.uint64(symmetry[shown])] = logits[shown]
+        total += logits[shown]
+    return np.isfinite(total)
 
 
 @kernel
@@ -214,16 +234,12 @@ def absorb(
     values: Floats,
 ) -> bool:
     """Take the network's answers to the last `gather`. Returns False if one is not finite."""
-    unturned = np.empty(logits.shape[1], np.float32)
+    upright = np.empty(logits.shape[1], np.float32)
     for row in range(len(values)):
         slot, nodes, priors = forest.slots[asking[row]], forest.nodes[asking[row]], forest.priors[asking[row]]
-        total = np.float64(values[row])
-        for shown in range(len(unturned)):
-            unturned[symmetries[slot.symmetry, shown]] = logits[row, shown]
-            total += logits[row, shown]
-        if not np.isfinite(total):
+        if not unturn(logits[row], values[row], symmetries[slot.symmetry], upright):
             return False
-        tree.set_priors(nodes, priors, slot.leaf, unturned)
+        tree.set_priors(nodes, priors, slot.leaf, upright)
         if plan.explore and plan.noise_everywhere and not plan.gumbel:
             tree.add_dirichlet_noise(
                 nodes, priors, slot.leaf, plan.dirichlet_alpha, plan.dirichlet_weight, rng
@@ -236,16 +252,28 @@ def absorb(
 
 
 @kernel
-def conclude(plan: Plan, forest: Forest, number: int, policy: Floats) -> tuple[int, float]:
-    """Write the search's policy into the zeroed `policy`. Returns the move, and its value to the mover."""
+def conclude(plan: Plan, forest: Forest, number: int, policy: Floats) -> tuple[int, float, bool, int]:
+    """Write the search's policy into the zeroed `policy`.
+
+    Returns the move, its value to the mover, whether there was nothing to choose, and the simulations.
+    """
     slot, nodes, priors = forest.slots[number], forest.nodes[number], forest.priors[number]
     slot.phase = EMPTY
     if slot.obvious != NONE or nodes[0].first_child == NONE:
-        move = slot.obvious if slot.obvious != NONE else np.argmax(priors[0])
+        move = slot.obvious if slot.obvious != NONE else int64(np.argmax(priors[0]))
         policy[move] = 1.0
-        return int(move), np.float64(nodes[0].value)
+        return move, np.float64(nodes[0].value), slot.obvious != NONE, slot.done
     if plan.gumbel:
         child = gumbel.conclude(nodes, priors, forest.noise[number], plan.value_scale, policy)
     else:
         child = puct.conclude(nodes, policy)
-    return int(nodes[child].action), tree.action_value(nodes, child)
+    move = int64(nodes[child].action)
+    if plan.fours:
+        move = proofs.respect_proofs(nodes, move, policy)
+    child = nodes[0].first_child
+    while child != NONE and nodes[child].action != move:
+        child = nodes[child].next_sibling
+    value = (
+        np.float64(nodes[0].value) if child == NONE or nodes[0].terminal else tree.action_value(nodes, child)
+    )
+    return move, value, proofs.is_proven(nodes, 0, -1.0), slot.done

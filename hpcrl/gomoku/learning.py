@@ -1,6 +1,5 @@
 """AlphaZero's update (Silver et al. 2018), on positions drawn under the board's symmetries."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +8,16 @@ from torch import Tensor
 
 from hpcrl.gomoku import config
 from hpcrl.gomoku.model import PolicyValueNetwork
-from hpcrl.gomoku.planes import encode_batch, symmetries
-from hpcrl.gomoku.weights import Weights
-from hpcrl.learning.optimiser import FlatAdamW
+from hpcrl.gomoku.planes import encode_batch, stone_planes, symmetries
+from hpcrl.gomoku.rules import Rules
+from hpcrl.gomoku.shapes import layout_of
+from hpcrl.gomoku.weights import Weights, shape_of
+from hpcrl.learning.optimiser import FlatAdamW, weights_of
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.replay import Rows
 from hpcrl.runtime.world import Group, Steps
 
+RATE_TIMES_CHANNELS = 0.16  # Adam moves each weight alike, so a wider layer needs smaller steps.
 CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
 
 
@@ -26,13 +28,13 @@ class Batch:
     results: Tensor  # [B], for the mover
 
 
-def make_batch(rows: Rows, turns: np.ndarray, input_planes: int, device: torch.device) -> Batch:
+def make_batch(rows: Rows, turns: np.ndarray, rules: Rules, input_planes: int, device: torch.device) -> Batch:
     """Show each stored position, and its policy, under the symmetry that `turns` [B] picks."""
     count, area = rows["stones"].shape
-    size = math.isqrt(area)
+    size = rules.width
     chosen = symmetries(size, size)[turns]
     planes = np.empty((count, input_planes, area), np.float32)
-    encode_batch(rows["stones"], rows["ply"], chosen, planes)
+    encode_batch(layout_of(rules), rows["stones"], rows["ply"], chosen, planes)
     policies = np.take_along_axis(rows["policy"], chosen, axis=1)
     arrays = planes.reshape(count, -1, size, size), policies, rows["result"]
     return Batch(*(torch.from_numpy(array).to(device).float() for array in arrays))
@@ -41,8 +43,20 @@ def make_batch(rows: Rows, turns: np.ndarray, input_planes: int, device: torch.d
 class Learner:
     def __init__(self, weights: Weights, settings: config.Trainer, device: torch.device) -> None:
         self._settings = settings
+        by_width = RATE_TIMES_CHANNELS / shape_of(weights).channels
+        self._rate = by_width if settings.learning_rate is None else settings.learning_rate
         self.network = PolicyValueNetwork(weights).to(device)
         self.optimiser = FlatAdamW(self.network, weight_decay=settings.weight_decay)
+        self._average = self.optimiser.parameters.clone()
+
+    def averaged_weights(self) -> Weights:
+        """The average is free of the last updates' noise, as a decayed rate would be, but at any moment."""
+        parameters = self.optimiser.parameters
+        newest = parameters.clone()
+        parameters.copy_(self._average)
+        weights = weights_of(self.network)
+        parameters.copy_(newest)
+        return weights
 
     def update(
         self, batch: Batch, total: int, group: Group, *, diagnose: bool = False
@@ -59,7 +73,8 @@ class Learner:
             outputs.append([tensor.detach() for tensor in (log_policy, values, policy_loss, value_loss)])
         yield from self.optimiser.sum_gradient(group)
         warmth = min(1.0, (self.optimiser.steps + 1) / (settings.warmup_updates + 1))
-        norm = self.optimiser.step(settings.learning_rate * warmth, max_norm=settings.max_gradient_norm)
+        norm = self.optimiser.step(self._rate * warmth, max_norm=settings.max_gradient_norm)
+        self._average.lerp_(self.optimiser.parameters, 1 / (1 + settings.averaging * self.optimiser.steps))
 
         log_policy, values, policy_loss, value_loss = map(torch.cat, zip(*outputs, strict=True))
         figures = {"policy_loss": float(policy_loss.mean()), "value_loss": float(value_loss.mean())}
@@ -84,5 +99,5 @@ class Learner:
 
     def _predict(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         logits, values = self.network(planes)
-        taken = (planes[:, 0] + planes[:, planes.shape[1] // 2 - 1]).flatten(1)
+        taken = (planes[:, 0] + planes[:, stone_planes(planes.shape[1]) // 2 - 1]).flatten(1)
         return (logits - 1e4 * taken).log_softmax(1), values

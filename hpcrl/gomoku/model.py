@@ -21,7 +21,8 @@ class PolicyValueNetwork(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         shape = shape_of(weights)
-        self.stem = nn.Conv2d(input_planes(shape), shape.channels, 5, padding=2)
+        reach = weights["stem.weight"].shape[-1] // 2
+        self.stem = nn.Conv2d(input_planes(shape), shape.channels, 2 * reach + 1, padding=reach)
         self.blocks = nn.Sequential(*(ResidualBlock(shape.channels) for _ in range(shape.blocks)))
         self.policy = nn.Conv2d(shape.channels, 1, 1)
         self.value_hidden = nn.Linear(2 * shape.channels, VALUE_UNITS)

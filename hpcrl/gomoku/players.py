@@ -1,19 +1,25 @@
 """Players that choose a move in each of many games."""
 
+import math
+import time
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
-from hpcrl.gomoku import config
+from hpcrl.gomoku import classical, config, lines, shapes
 from hpcrl.gomoku.game import Game
 from hpcrl.gomoku.inference import Inference
 from hpcrl.gomoku.rollouts import rollout_move
 from hpcrl.gomoku.search import Conclusion, Searches
+from hpcrl.gomoku.thinking import deadline_for
 from hpcrl.runtime.world import Steps
 from hpcrl.search import tree
 
-PLAYOUTS_PER_EVALUATION = 15  # About as dear as each other, with the default network on a CPU.
+# About as dear as each other, with the default network on a CPU.
+PLAYOUTS_PER_EVALUATION, NODES_PER_EVALUATION = 6, 40
+NODES_PER_LOOK_AT_THE_CLOCK = 250
+NODES_PER_FOUR = 64  # At the root, the classical engine's solver may try one four for so many nodes.
 
 
 class Player(Protocol):
@@ -63,3 +69,33 @@ class RolloutPlayer:
             self.work += 1 + self._playouts // PLAYOUTS_PER_EVALUATION
             yield None
         return moves
+
+
+class ClassicalPlayer:
+    """Searches a number of nodes a move, or for a time."""
+
+    def __init__(self, *, nodes: int = config.MOST_NODES, seconds: float = math.inf) -> None:
+        self._nodes, self._seconds = nodes, seconds
+        self._expected = int(max(1, min(nodes, seconds * 1e6)))
+        self._position, self._searches = np.zeros(1, lines.POSITION), np.zeros(1, classical.SEARCH)
+        self._frames = np.zeros(classical.FRAMES, classical.FRAME)
+        self.search = self._searches[0]  # The last move's, with its depth and nodes.
+        self.work = 0
+
+    def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
+        moves = []
+        for game in games:
+            moves.append(self._move(game))
+            yield None
+        return moves
+
+    def _move(self, game: Game) -> int:
+        deadline, search = deadline_for(self._seconds), self.search
+        table = np.zeros(2 ** min(22, (self._expected // 4).bit_length()), classical.ENTRY)
+        state = shapes.layout_of(game.rules), self._position, self._searches, self._frames, table
+        classical.begin(*state, game.stones, game.colour, min(50_000, 8 + self._expected // NODES_PER_FOUR))
+        stride = self._nodes if math.isinf(deadline) else NODES_PER_LOOK_AT_THE_CLOCK
+        while not search["over"] and search["nodes"] < self._nodes and time.monotonic() < deadline:
+            classical.go_on(*state, min(self._nodes, int(search["nodes"]) + stride))
+        self.work += 1 + int(search["nodes"]) // NODES_PER_EVALUATION
+        return int(search["move"])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.kernels import inlined_kernel, kernel
+from hpcrl.runtime.kernels import inlined_kernel, kernel, never_inline
 
 Stones = NDArray[np.int16]
 
@@ -91,6 +91,7 @@ def _completions(
 @kernel
 def threats_through(rules: Rules, stones: Stones, point: int) -> tuple[int, int]:
     """Return at how many points the stone on `point` threatens to win next move, and one of them."""
+    never_inline()
     count, threat = 0, NO_POINT
     for direction in range(4):
         _, front, back = _completions(rules, stones, point, direction, stones[point] & 1)
@@ -105,6 +106,7 @@ def _straight_four_point(rules: Rules, stones: Stones, point: int, way: int) -> 
 
     `way` is twice the direction, plus one for its far side.
     """
+    never_inline()
     direction, sign = way // 2, 1 - 2 * (way % 2)
     _, gap = _run(rules, stones, point, sign * _DX[direction], sign * _DY[direction], BLACK)
     if gap == NO_POINT:
@@ -116,6 +118,7 @@ def _straight_four_point(rules: Rules, stones: Stones, point: int, way: int) -> 
 @kernel
 def _first_verdict(rules: Rules, stones: Stones, point: int) -> int:
     """Judge black's stone on `point`. DOUBLE_THREE here only means that two rows look like threes."""
+    never_inline()
     fours = threes = longest = 0
     for direction in range(4):
         length, front, back = _completions(rules, stones, point, direction, BLACK)
@@ -136,17 +139,15 @@ def renju_verdict(rules: Rules, stones: Stones, point: int) -> int:
     A three counts only if the move that makes it a straight four is itself LEGAL, to any depth. The stack
     is explicit because numba cannot cache a recursive function.
     """
+    never_inline()
     stones[point] = BLACK
     verdict = _first_verdict(rules, stones, point)
     if verdict != DOUBLE_THREE:
         stones[point] = 0
         return verdict
-    points, ways, threes = (
-        np.zeros(len(stones), np.int64),
-        np.zeros(len(stones), np.int64),
-        np.zeros(len(stones), np.int64),
-    )
-    depth, points[0] = 0, point
+    stack = np.empty((3, len(stones)), np.int64)
+    points, ways, threes = stack[0], stack[1], stack[2]
+    depth, points[0], ways[0], threes[0] = 0, point, 0, 0
     while True:
         if threes[depth] < 2 and ways[depth] < 8:
             gap = _straight_four_point(rules, stones, points[depth], ways[depth])
@@ -179,6 +180,7 @@ def is_forbidden(rules: Rules, stones: Stones, point: int, colour: int) -> bool:
 @kernel
 def mark_legal(rules: Rules, stones: Stones, colour: int, legal: NDArray[np.float32]) -> int:
     """Write 1 for each legal move and 0 for the others. Returns their number."""
+    never_inline()
     count = 0
     for point in range(len(stones)):
         legal[point] = stones[point] == 0
@@ -194,6 +196,7 @@ def mark_legal(rules: Rules, stones: Stones, colour: int, legal: NDArray[np.floa
 @kernel
 def winning_points(rules: Rules, stones: Stones, colour: int) -> tuple[int, int]:
     """Return whether `colour` would win at once at no point, one or several (0, 1, 2), and one such point."""
+    never_inline()
     found = NO_POINT
     for point in range(len(stones)):
         if stones[point] > 0 and stones[point] & 1 == colour:

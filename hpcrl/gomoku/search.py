@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcrl.gomoku import config, descent
+from hpcrl.gomoku import config, descent, lines, shapes
 from hpcrl.gomoku.game import Game
 from hpcrl.gomoku.inference import Answer, Inference
 from hpcrl.gomoku.planes import Floats, symmetries
@@ -14,7 +14,10 @@ from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.hardware import require_memory
 from hpcrl.search import tree
 
-NODES_PER_SIMULATION = 3  # Forced blocks add nodes without using up simulations.
+NODES_PER_SIMULATION = 3  # Forced moves add nodes without using up simulations.
+FOURS_AT_A_ROOT = 200
+NON_FINITE = "the network's output is non-finite."
+_NO_EXPLORATION = config.SelfPlay()
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,50 @@ class Conclusion:
     value: float  # To the mover, from -1 to 1.
     policy: Floats  # [A]
     simulations: int
+    obvious: bool  # The rules or the solver left nothing to choose.
 
 
-def bytes_per_simulation(rules: Rules) -> int:
-    return NODES_PER_SIMULATION * (tree.NODE.itemsize + 4 * rules.area)
+def bytes_per_node(rules: Rules) -> int:
+    return tree.NODE.itemsize + 4 * rules.area
+
+
+def make_plan(
+    settings: config.Search, rules: Rules, exploration: config.SelfPlay | None = None, *, search_forced: bool
+) -> descent.Plan:
+    noise = exploration or _NO_EXPLORATION
+    return descent.Plan(
+        simulations=settings.simulations,
+        gumbel=settings.method == "gumbel",
+        value_scale=float(settings.value_scale),
+        c_puct=float(settings.c_puct),
+        unvisited_as_parent=settings.unvisited == "parent",
+        unvisited_penalty=0.0,
+        explore=exploration is not None,
+        dirichlet_alpha=float(noise.dirichlet_alpha),
+        dirichlet_weight=float(noise.dirichlet_weight),
+        noise_everywhere=noise.noise_at == "all",
+        search_forced=search_forced,
+        fours=FOURS_AT_A_ROOT if settings.solver and shapes.are_exact(rules) else 0,
+    )
+
+
+def make_forest(rules: Rules, slots: int, nodes: int, considered: int) -> descent.Forest:
+    return descent.Forest(
+        slots=np.zeros(slots, descent.SLOT),
+        stones=np.zeros((slots, rules.area), np.int16),
+        nodes=np.zeros((slots, nodes), tree.NODE),
+        priors=np.zeros((slots, nodes, rules.area), np.float32),
+        noise=np.zeros((slots, rules.area), np.float32),
+        candidates=np.zeros((slots, considered), np.int64),
+        positions=np.zeros(slots, lines.POSITION),
+        layouts=shapes.layout_of(rules),
+    )
+
+
+def conclusion(plan: descent.Plan, forest: descent.Forest, slot: int) -> Conclusion:
+    policy = np.zeros(forest.stones.shape[1], np.float32)
+    move, value, obvious, simulations = descent.conclude(plan, forest, slot, policy)
+    return Conclusion(move, value, policy, simulations, obvious)
 
 
 class Searches:
@@ -45,32 +88,13 @@ class Searches:
     ) -> None:
         self.rules, self.rng = rules, rng
         self.evaluations = 0
-        noise = exploration or config.SelfPlay()
-        self._plan = descent.Plan(
-            simulations=settings.simulations,
-            gumbel=settings.method == "gumbel",
-            value_scale=float(settings.value_scale),
-            c_puct=float(settings.c_puct),
-            unvisited_as_parent=settings.unvisited == "parent",
-            explore=exploration is not None,
-            dirichlet_alpha=float(noise.dirichlet_alpha),
-            dirichlet_weight=float(noise.dirichlet_weight),
-            noise_everywhere=noise.noise_at == "all",
-            search_forced=search_forced,
-        )
+        self._plan = make_plan(settings, rules, exploration, search_forced=search_forced)
         self._keeps_subtree = settings.keep_subtree and exploration is not None
         simulations = settings.simulations * (1 + self._keeps_subtree)
-        needed = slots * simulations * bytes_per_simulation(rules)
-        require_memory(needed, f"search.simulations={settings.simulations} in {slots} games at once")
         nodes = NODES_PER_SIMULATION * simulations + 16
-        self.forest = descent.Forest(
-            slots=np.zeros(slots, descent.SLOT),
-            stones=np.zeros((slots, rules.area), np.int16),
-            nodes=np.zeros((slots, nodes), tree.NODE),
-            priors=np.zeros((slots, nodes, rules.area), np.float32),
-            noise=np.zeros((slots, rules.area), np.float32),
-            candidates=np.zeros((slots, min(settings.considered, settings.simulations)), np.int64),
-        )
+        needed = slots * (nodes * bytes_per_node(rules) + lines.POSITION.itemsize)
+        require_memory(needed, f"search.simulations={settings.simulations} in {slots} games at once")
+        self.forest = make_forest(rules, slots, nodes, min(settings.considered, settings.simulations))
         self._phases = self.forest.slots["phase"]
         self._symmetries = symmetries(rules.width, rules.height)[: 8 if settings.random_symmetry else 1]
         self._planes = np.zeros((slots, input_planes, rules.area), np.float32)
@@ -85,13 +109,11 @@ class Searches:
             size = int(forest.slots["size"][slot])
             kept = tree.keep_subtree(forest.nodes[slot], forest.priors[slot], size, game.moves[-1])
             kept *= kept + 2 * self._plan.simulations <= forest.nodes.shape[1]
-        descent.plant(self.rules, self._plan, forest, slot, game.stones, game.ply, kept)
+        descent.plant(self._plan, forest, slot, game.stones, game.ply, kept)
 
     def ask(self, network: Inference) -> None:
         """Send the network one position from each search. A GPU works on them until `listen`."""
-        rows = descent.gather(
-            self.rules, self._plan, self.forest, self._symmetries, self.rng, self._planes, self._asking
-        )
+        rows = descent.gather(self._plan, self.forest, self._symmetries, self.rng, self._planes, self._asking)
         self.evaluations += rows
         self._answer = network.submit(self._images[:rows]) if rows else None
 
@@ -101,7 +123,7 @@ class Searches:
             if not descent.absorb(
                 self._plan, self.forest, self._symmetries, self.rng, self._asking, logits, values
             ):
-                raise Fault("the network's output is non-finite.")
+                raise Fault(NON_FINITE)
 
     @property
     def searching(self) -> bool:
@@ -112,16 +134,14 @@ class Searches:
 
     def conclude(self, slot: int) -> Conclusion:
         """End a search, finished or not, and free its slot."""
-        policy = np.zeros(self.rules.area, np.float32)
-        move, value = descent.conclude(self._plan, self.forest, slot, policy)
-        return Conclusion(move, value, policy, int(self.forest.slots["done"][slot]))
+        return conclusion(self._plan, self.forest, slot)
 
     def state(self) -> dict[str, Any]:
-        used = max(1, int(self.forest.slots["size"].max()))
-        return self.forest._replace(
-            nodes=self.forest.nodes[:, :used], priors=self.forest.priors[:, :used]
-        )._asdict()
+        forest, used = self.forest, max(1, int(self.forest.slots["size"].max()))
+        trees = {"nodes": forest.nodes[:, :used], "priors": forest.priors[:, :used]}
+        return {name: getattr(forest, name) for name in ("slots", "stones", "noise", "candidates")} | trees
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, array in self.forest._asdict().items():
-            array[tuple(map(slice, state[name].shape))] = state[name]
+        for name, array in state.items():
+            getattr(self.forest, name)[tuple(map(slice, array.shape))] = array
+        descent.set_up_positions(self.forest)

@@ -14,5 +14,9 @@ def playing_config(model: type[Settings], saved: SavedModel, given: Mapping[str,
     """A model plays on any board, rule and hardware, and searches more than it did in training."""
     unbound = {name: section for name, section in saved.settings.items() if name not in ("run", "board")}
     defaults = {f"board.{key}": value for key, value in saved.settings["board"].items()}
-    defaults |= {"search.simulations": PLAYING_SIMULATIONS, "search.keep_subtree": False}
+    defaults |= {
+        "search.simulations": PLAYING_SIMULATIONS,
+        "search.keep_subtree": False,
+        "search.solver": True,
+    }
     return resolve.over_saved(model, unbound, defaults | dict(given))

@@ -1,27 +1,45 @@
-"""Compiles every kernel that a run uses, by using each once on a tiny board."""
+"""Compiles kernels ahead of need, by using each once on a tiny board."""
 
 import numpy as np
 
+from hpcrl.gomoku import shapes
 from hpcrl.gomoku.config import Board, GomokuConfig, Network, Search
 from hpcrl.gomoku.game import Game, rules_of
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.planes import encode_batch, symmetries
-from hpcrl.gomoku.players import RolloutPlayer
+from hpcrl.gomoku.players import ClassicalPlayer, RolloutPlayer
+from hpcrl.gomoku.rules import Rules
 from hpcrl.gomoku.selfplay import SelfPlay
+from hpcrl.gomoku.thinking import Thinker
 from hpcrl.gomoku.weights import random_weights
 from hpcrl.runtime.world import finish
 
+_RULES, _NETWORK = Rules(5, 5), Network(blocks=1, channels=1)
+
 
 def compile_kernels(config: GomokuConfig) -> None:
+    """Compile all that a training run uses."""
     search = Search(simulations=1, method=config.search.method, keep_subtree=config.search.keep_subtree)
-    tiny = GomokuConfig(
-        board=Board(size=5, rule=config.board.rule), network=Network(blocks=1, channels=1), search=search
-    )
+    tiny = GomokuConfig(board=Board(size=5, rule=config.board.rule), network=_NETWORK, search=search)
     rng, game = np.random.default_rng(0), Game(rules_of(tiny.board))
-    network, play = inference_for(random_weights(tiny.network, 0)), SelfPlay(tiny, 1, rng)
+    network, play = inference_for(random_weights(_NETWORK, 0)), SelfPlay(tiny, 1, rng)
     for _ in range(3):
         play.step(network)
+    play.restore(play.state())
     finish(RolloutPlayer(1).choose([game], rng))
+    planes = np.zeros((1, 4, 25), np.float32)
     encode_batch(
-        game.stones[None], np.zeros(1, np.int16), symmetries(5, 5)[:1], np.zeros((1, 4, 25), np.float32)
+        shapes.layout_of(_RULES), game.stones[None], np.zeros(1, np.int16), symmetries(5, 5)[:1], planes
     )
+    if config.monitor.max_nodes:
+        compile_classical()
+
+
+def compile_classical() -> None:
+    finish(ClassicalPlayer(nodes=1).choose([Game(_RULES)], np.random.default_rng(0)))
+
+
+def compile_thinking() -> None:
+    thinker, game = Thinker(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
+    for _ in range(2):  # The second move keeps the tree.
+        game.play(thinker.think(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)

@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.gomoku.planes import SHAPE_PLANES, stone_planes
+from hpcrl.gomoku.rules import Rules
+from hpcrl.gomoku.shapes import STRENGTHS, add_shape_planes
 from hpcrl.learning.onnx_graph import Graph
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
@@ -18,19 +21,21 @@ VALUE_UNITS = 64
 
 
 def input_planes(network: Network) -> int:
-    return 2 * network.history + 2
+    return 2 * network.history + 2 + SHAPE_PLANES * network.shapes
 
 
 def shape_of(weights: Weights) -> Network:
     channels, planes = weights["stem.weight"].shape[:2]
     blocks = sum(name.endswith(".first.weight") for name in weights)
-    return Network(blocks=blocks, channels=channels, history=(planes - 2) // 2)
+    stones = stone_planes(planes)
+    return Network(blocks=blocks, channels=channels, history=(stones - 2) // 2, shapes=stones < planes)
 
 
 def random_weights(network: Network, seed: int) -> Weights:
     """Each block starts as the identity, which stands in for batch norm (Zhang et al. 2019, Fixup)."""
     rng, width = seeds.stream(seed, "weights"), network.channels
-    layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), 5, 5), 1.0)}
+    stem = (1, 1) if network.shapes else (5, 5)  # Shapes have looked along the lines already.
+    layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), *stem), 1.0)}
     for block in range(network.blocks):
         layers[f"blocks.{block}.first"] = (width, width, 3, 3), network.blocks**-0.5
         layers[f"blocks.{block}.second"] = (width, width, 3, 3), 0.0
@@ -45,19 +50,35 @@ def random_weights(network: Network, seed: int) -> Weights:
     return weights
 
 
+def _with_an_eye_for_shapes(weights: Weights) -> Weights:
+    """Start the policy at each point's strength of shapes, by two channels that the blocks pass on."""
+    stem, policy = weights["stem.weight"][:, :, 0, 0], weights["policy.weight"][0, :, 0, 0]
+    strengths = np.minimum(STRENGTHS[1:], 20) / 10
+    for side, gain in enumerate((3.0, 2.5)[: len(policy)]):
+        stem[side], policy[side] = 0, gain
+        stem[side, -SHAPE_PLANES:].reshape(2, -1)[side] = strengths
+    return weights
+
+
 def starting_weights(config: GomokuConfig) -> Weights:
     """No layer depends on the board's size, so a model of any size transfers whole."""
     if not config.run.init_from:
-        return random_weights(config.network, config.run.seed)
+        fresh = random_weights(config.network, config.run.seed)
+        return (
+            _with_an_eye_for_shapes(fresh) if config.network.shapes and config.trainer.shape_prior else fresh
+        )
     weights = read_model(config.run.init_from, "gomoku").model["weights"]
     if (theirs := shape_of(weights)) != config.network:
-        needed = " ".join(f"network.{key}={value}" for key, value in theirs)
+        needed = " ".join(f"network.{key}={str(value).lower()}" for key, value in theirs)
         raise UsageError(f"run.init_from={config.run.init_from} has another network. Add: {needed}")
     return weights
 
 
-def to_onnx(weights: Weights) -> bytes:
-    """Return the graph of `model.PolicyValueNetwork`, for any batch and any board."""
+def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
+    """Return the graph of `model.PolicyValueNetwork`, for any batch and any board.
+
+    Given rules, it takes the stones' planes alone and works out the shapes itself.
+    """
     graph = Graph()
 
     def layer(name: str, source: str) -> str:
@@ -67,7 +88,10 @@ def to_onnx(weights: Weights) -> bytes:
         return graph.add("Conv", source, weight, bias, pads=[weight.shape[-1] // 2] * 4)
 
     network = shape_of(weights)
-    planes = graph.input("planes", ["batch", input_planes(network), "height", "width"])
+    count = stone_planes(input_planes(network)) if shapes_by else input_planes(network)
+    planes = graph.input("planes", ["batch", count, "height", "width"])
+    if shapes_by and network.shapes:
+        planes = add_shape_planes(graph, planes, network.history, shapes_by)
     trunk = graph.add("Relu", layer("stem", planes))
     for block in range(network.blocks):
         inner = graph.add("Relu", layer(f"blocks.{block}.first", trunk))

@@ -1,6 +1,6 @@
 """43 ranks for three minutes on this machine's cores: python -m tests.benchmarks.gomoku_crowd
 
-Compare its games with those that gomoku_learning reports for 2 ranks after three minutes.
+Compare its games with those that gomoku_learning reports for baseline.yaml on 2 ranks after three minutes.
 """
 
 import contextlib
@@ -11,12 +11,17 @@ import psutil
 
 from hpcrl.tools.status import status
 from tests import launch
-from tests.benchmarks.harness import busy_shares, machine_to_ourselves
+from tests.benchmarks.harness import GOMOKU_BASELINE, busy_shares, machine_to_ourselves
 
 with machine_to_ourselves(), tempfile.TemporaryDirectory() as directory:
     began, peak = time.monotonic(), 0
     with launch.Started(
-        "hpcrl.gomoku", f"run.dir={directory}", "run.minutes=3", "run.checkpoint_minutes=1", ranks=43
+        "hpcrl.gomoku",
+        GOMOKU_BASELINE,
+        f"run.dir={directory}",
+        "run.minutes=3",
+        "run.checkpoint_minutes=1",
+        ranks=43,
     ) as job:
         job.wait_until(lambda: launch.metrics(directory), timeout=600)
         print(f"first metrics after {time.monotonic() - began:.0f} s")

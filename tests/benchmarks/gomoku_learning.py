@@ -1,6 +1,6 @@
-"""How strong is Gomoku after some minutes on 2 ranks with the defaults, and how busy were the cores?
+"""How strong is Gomoku after some minutes on 2 ranks, and how busy were the cores?
 
-python -m tests.benchmarks.gomoku_learning train DIR [key=value ...]     five minutes, unless told
+python -m tests.benchmarks.gomoku_learning train DIR [SETTING ...]       five minutes, unless told
 python -m tests.benchmarks.gomoku_learning judge DIR [--untrained]       against OpenSpiel's MCTS
 
 Judging counts simulations and not time, so it needs no lock. Run it under mpiexec to spread the games.
@@ -54,7 +54,8 @@ def train(directory, settings):
         "evaluator and monitor: "
         f"{(shares['evaluator'] + shares['monitor']) * last['seconds'] / last['cpu_seconds']:.1%} of that"
     )
-    full = [mib for row, mib in memory[:-1] if row.get("window", 0) >= GomokuConfig().replay.window]
+    window = read_model(directory).settings["replay"]["window"]
+    full = [mib for row, mib in memory[:-1] if row.get("window", 0) >= window]
     print("MiB resident once the window is full, every 20 s:", [round(mib) for mib in full[::4]])
 
 
@@ -74,7 +75,7 @@ class OpenSpielMcts:
 
 def judge(directory, games, simulations, untrained):
     saved = read_model(directory, "gomoku")
-    config = playing_config(GomokuConfig, saved, {})
+    config = playing_config(GomokuConfig, saved, {"search.solver": False})  # It would win much by itself.
     weights = (
         random_weights(config.network, saved.settings["run"]["seed"]) if untrained else saved.model["weights"]
     )

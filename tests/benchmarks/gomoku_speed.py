@@ -1,18 +1,29 @@
-"""Gomoku's speed on one core, per CPU-second: python -m tests.benchmarks.gomoku_speed"""
+"""Gomoku's speed on one core, per CPU-second: python -m tests.benchmarks.gomoku_speed [--defaults]
+
+Without the flag it measures baseline.yaml.
+"""
+
+import sys
 
 import numpy as np
 
 from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.game import Game, rules_of
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.learning import Learner, make_batch
+from hpcrl.gomoku.players import ClassicalPlayer
 from hpcrl.gomoku.selfplay import SelfPlay
-from hpcrl.gomoku.weights import random_weights
+from hpcrl.gomoku.thinking import Thinker
+from hpcrl.gomoku.weights import input_planes, random_weights
 from hpcrl.learning.optimiser import torch_device
+from hpcrl.runtime import resolve
 from hpcrl.runtime.world import Group, finish
-from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
+from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves, per_cpu_second
 
-CONFIG, RNG = GomokuConfig(), np.random.default_rng(0)
+FILES = [] if "--defaults" in sys.argv else [GOMOKU_BASELINE]
+CONFIG, RNG = resolve.build(GomokuConfig, resolve.given_values(GomokuConfig, FILES)), np.random.default_rng(0)
 WEIGHTS = random_weights(CONFIG.network, 0)
+RULES = rules_of(CONFIG.board)
 
 
 class NoNetwork:
@@ -42,7 +53,7 @@ def self_play_rate(network, count, seconds):
 
 
 def bare_rate(network, batch):
-    planes = (RNG.random((batch, 4, 11, 11)) < 0.2).astype(np.float32)
+    planes = (RNG.random((batch, network.input_planes, 11, 11)) < 0.2).astype(np.float32)
     return per_cpu_second(lambda: len(network.submit(planes)()[1]), 1)
 
 
@@ -60,11 +71,34 @@ def training_rate(batch_size):
 
     def work():
         finish(
-            learner.update(make_batch(rows, RNG.integers(8, size=batch_size), 4, device), batch_size, Group())
+            learner.update(
+                make_batch(
+                    rows, RNG.integers(8, size=batch_size), RULES, input_planes(CONFIG.network), device
+                ),
+                batch_size,
+                Group(),
+            )
         )
         return batch_size
 
     return per_cpu_second(work, 2)
+
+
+def single_game_rates(network):
+    """Return simulations and classical nodes, each from a quiet opening."""
+    game, thinker, engine = (
+        Game(RULES, [60, 49, 72, 48]),
+        Thinker(network, CONFIG.search),
+        ClassicalPlayer(nodes=50_000),
+    )
+
+    def search_classically():
+        finish(engine.choose([game], RNG))
+        return int(engine.search["nodes"])
+
+    return per_cpu_second(lambda: thinker.think(game, RNG, simulations=3000).simulations, 1), per_cpu_second(
+        search_classically, 1
+    )
 
 
 def main():
@@ -77,6 +111,7 @@ def main():
     print("bare network, by batch:", {batch: round(rate) for batch, rate in bare.items()})
     playing = self_play_rate(network, lambda play: play.searches.evaluations, 6)
     print(f"self-play: {playing:,.0f} evaluations, {playing / max(bare.values()):.1%} of the best bare rate")
+    print("one game: {:,.0f} simulations, or {:,.0f} classical nodes".format(*single_game_rates(network)))
     print(f"training: {training_rate(128):,.0f} positions")
 
 

@@ -13,16 +13,16 @@ import time
 import numpy as np
 
 from hpcrl.gomoku.app import APP as GOMOKU
+from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.roles.messages import Candidate
-from hpcrl.gomoku.selfplay import Games
 from hpcrl.runtime.application import RoleKind
 from hpcrl.runtime.entry import main
 from hpcrl.runtime.post import FAN_OUT
 from hpcrl.runtime.world import IDLE
 from tests import launch
 from tests.benchmarks import gomoku_speed
-from tests.benchmarks.harness import machine_to_ourselves
+from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves
 
 MODULE = "tests.benchmarks.gomoku_traffic"
 
@@ -56,7 +56,7 @@ class Replayer:
 
 
 class Publisher:
-    """Publishes the default network every 5 ms, and counts each as a step."""
+    """Publishes the baseline's network every 5 ms, and counts each as a step."""
 
     def __init__(self, job, config):
         self.job = job
@@ -75,7 +75,7 @@ def measure(kind, ranks):
     """Return rank 0's steps and games for each of its CPU-seconds."""
     with tempfile.TemporaryDirectory() as directory:
         settings = f"run.dir={directory}", "replay.reuse=1e-9", "run.steps=1e12", "run.log_seconds=0.1"
-        with launch.Started(MODULE, kind, *settings, ranks=ranks) as job:
+        with launch.Started(MODULE, kind, GOMOKU_BASELINE, *settings, ranks=ranks) as job:
             job.wait_until(lambda: len(launch.metrics(directory)) > 5)
             samples = []
             for pause in (0, 5):

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 LOCK = Path(tempfile.gettempdir(), "hpcrl-benchmark.lock")
+GOMOKU_BASELINE = "configs/gomoku/baseline.yaml"  # A frozen workload, by which the runtime is measured.
 
 
 @contextlib.contextmanager

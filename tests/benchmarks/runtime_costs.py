@@ -6,22 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.game import Game
 from hpcrl.gomoku.records.files import write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.rules import Rules
 from tests import launch
-from tests.benchmarks.gomoku_speed import some_games
-from tests.benchmarks.harness import machine_to_ourselves
-
-DEFAULTS = GomokuConfig()
+from tests.benchmarks.gomoku_speed import CONFIG, some_games
+from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves
 
 
 def waiting(directory):
     """With no candidate and no effort allowed, the evaluator and the monitor wait while the others work."""
-    settings = f"run.dir={directory}", f"replay.start={DEFAULTS.replay.window}", "monitor.effort=0"
-    with launch.Started("hpcrl.gomoku", *settings, ranks=8) as job:
+    settings = f"run.dir={directory}", f"replay.start={CONFIG.replay.window}", "monitor.effort=0"
+    with launch.Started("hpcrl.gomoku", GOMOKU_BASELINE, *settings, ranks=8) as job:
         job.wait_until(lambda: launch.metrics(directory))
         ranks = job.ranks()[1:3]
         before = [sum(rank.cpu_times()[:2]) for rank in ranks]
@@ -50,6 +47,7 @@ def checkpoints(directory, window):
     )
     launch.run(
         "hpcrl.gomoku",
+        GOMOKU_BASELINE,
         *settings,
         "replay.reuse=0.001",
         "run.minutes=0.2",
@@ -60,7 +58,7 @@ def checkpoints(directory, window):
     first, *later = [
         row["checkpoint_seconds"] for row in launch.metrics(directory / "run") if "checkpoint_seconds" in row
     ]
-    share = first / (60 * DEFAULTS.run.checkpoint_minutes)
+    share = first / (60 * CONFIG.run.checkpoint_minutes)
     print(
         f"window {window:,}: {first:.2f} s with all of it new, {share:.2%} of an "
         f"interval; {max(later):.2f} s with little"
@@ -70,4 +68,4 @@ def checkpoints(directory, window):
 with machine_to_ourselves(), tempfile.TemporaryDirectory() as scratch:
     waiting(Path(scratch, "waiting"))
     for factor in (1, 10):
-        checkpoints(Path(scratch, str(factor)), factor * DEFAULTS.replay.window)
+        checkpoints(Path(scratch, str(factor)), factor * CONFIG.replay.window)

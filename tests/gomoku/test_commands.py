@@ -10,8 +10,12 @@ from matplotlib.image import imread
 
 import hpcrl
 from hpcrl.gomoku.commands.export import archived_games
+from hpcrl.gomoku.game import Game
 from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.planes import encode_batch
 from hpcrl.gomoku.records.files import read_records
+from hpcrl.gomoku.rules import Rules
+from hpcrl.gomoku.shapes import layout_of
 from hpcrl.runtime.models import read_model
 from tests import launch
 
@@ -48,7 +52,7 @@ def test_our_engine_plays_a_match_as_an_outside_one(small_run, tmp_path):
 
 
 def test_eval_gives_the_same_result_on_any_number_of_ranks(small_run):
-    settings = "games=10", "search.simulations=4", "opponents=[untrained, rollout:300]"
+    settings = "games=10", "search.simulations=4", "opponents=[untrained, classical:300]"
     alone, spread = (
         launch.last_json(launch.run(GOMOKU, "eval", small_run, *settings, ranks=n)) for n in (1, 2)
     )
@@ -62,6 +66,7 @@ def test_eval_gives_the_same_result_on_any_number_of_ranks(small_run):
         (["eval", "RUN", "network.blocks=3"], "network.blocks"),
         (["match", "RUN", "engine:./no-such-engine"], "no-such-engine"),
         (["engine", "README.md"], "not an hpcrl file"),
+        (["match", "classical", "rollout:5", "board.connect=6"], "up to five"),
         (["play"], "usage"),
         (["evl", "RUN"], "Did you mean eval?"),
     ],
@@ -84,7 +89,13 @@ def test_analyse_finds_a_missed_win(small_run, tmp_path):
 def test_play_takes_moves_hints_undo_and_slips_and_saves_the_game(small_run, tmp_path):
     typed = ["undo", "hint", "z9", "what", "A1", "a1", "undo", "f6", "resign"]
     result = launch.run(
-        GOMOKU, "play", small_run, "side=white", f"out={tmp_path / 'g.sgf'}", stdin="\n".join(typed)
+        GOMOKU,
+        "play",
+        small_run,
+        "side=white",
+        "move_ms=50",
+        f"out={tmp_path / 'g.sgf'}",
+        stdin="\n".join(typed),
     )
     for expected in (
         "no move to take back",
@@ -103,9 +114,12 @@ def test_the_archive_and_the_network_are_exported(small_run, tmp_path):
     launch.run(GOMOKU, "games", small_run, tmp_path / "last.sgf", "last=30")
     assert read_records(tmp_path / "last.sgf", 6) == list(archived_games(small_run))[-30:]
     launch.run(GOMOKU, "export", small_run, tmp_path / "net.onnx")
-    planes = np.random.default_rng(0).random((3, 4, 15, 15), np.float32)
+    rules, planes = Rules(15, 15, 4), np.empty((1, 24, 225), np.float32)
+    stones = Game(rules, [0, 112, 1, 113, 97]).stones
+    encode_batch(layout_of(rules), stones[None], np.array([5], np.int16), np.arange(225)[None], planes)
+    planes = planes.reshape(1, 24, 15, 15)
     exported = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(
-        ["logits", "value"], {"planes": planes}
+        ["logits", "value"], {"planes": planes[:, :4]}
     )
     for ours, theirs in zip(
         inference_for(read_model(small_run).model["weights"]).submit(planes)(), exported, strict=True
@@ -124,6 +138,15 @@ def test_the_loaded_agent_wins_in_its_environment(small_run):
             observation, reward, over, _, _ = env.step(agent.act(observation))
         rewards.append(reward)
     assert sum(rewards) >= 4
+
+
+def test_the_engine_searches_with_all_ranks(small_run):
+    typed = "START 11\nTURN 5,5\nEND\n"
+    result = launch.run(
+        GOMOKU, "engine", small_run, "board.connect=5", "search.simulations=900", ranks=2, stdin=typed
+    )
+    ready, remark, move = result.stdout.splitlines()
+    assert ready == "OK" and remark.startswith("MESSAGE 900 simulations") and move != "5,5"
 
 
 def test_status_prints_a_table_or_json(small_run):

@@ -3,13 +3,16 @@ import pytest
 import torch
 
 from hpcrl.gomoku import config, gate
+from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.game import Game, rules_of
 from hpcrl.gomoku.inference import CpuInference, HalfInference
 from hpcrl.gomoku.learning import Learner, make_batch
 from hpcrl.gomoku.model import PolicyValueNetwork
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.selfplay import Games, SelfPlay
-from hpcrl.gomoku.weights import random_weights
+from hpcrl.gomoku.rules import Rules, winning_points
+from hpcrl.gomoku.selfplay import SelfPlay
+from hpcrl.gomoku.weights import random_weights, starting_weights, to_onnx
+from hpcrl.learning.onnx_graph import cpu_session
+from hpcrl.learning.optimiser import weights_of
 from hpcrl.runtime.world import Group, finish
 
 CPU = torch.device("cpu")
@@ -42,7 +45,11 @@ def test_a_symmetry_moves_a_position_and_its_policy_together():
     policy = np.arange(25, dtype=np.float32)
     rows = Games.of([(game, [policy] * 5)], 25).positions()
     batch = make_batch(
-        {name: np.repeat(column[4:], 8, axis=0) for name, column in rows.items()}, np.arange(8), 6, CPU
+        {name: np.repeat(column[4:], 8, axis=0) for name, column in rows.items()},
+        np.arange(8),
+        game.rules,
+        6,
+        CPU,
     )
 
     def stones(*points):
@@ -61,8 +68,10 @@ def test_a_symmetry_moves_a_position_and_its_policy_together():
     "search", [SMALL.search, config.Search(method="puct", simulations=6, keep_subtree=True)]
 )
 def test_each_position_has_its_own_board_policy_and_result(search):
-    games = played_games(SMALL.model_copy(update={"search": search}))
+    every_move = {"selfplay": config.SelfPlay(opening_stones=0), "replay": config.Replay(obvious=1)}
+    games = played_games(SMALL.model_copy(update={"search": search, **every_move}))
     rows, row = games.positions(), 0
+    assert len(rows["ply"]) == len(games.moves)
     for length in games.lengths:
         game, first = Game(rules_of(SMALL.board)), row
         for move in games.moves[first : first + length]:
@@ -85,7 +94,7 @@ def test_each_position_has_its_own_board_policy_and_result(search):
 )
 def test_onnx_and_half_precision_agree_with_the_trained_network(device):
     weights = lively_weights()
-    planes = (np.random.default_rng(0).random((5, 6, 9, 7)) < 0.3).astype(np.float32)
+    planes = (np.random.default_rng(0).random((5, 26, 9, 7)) < 0.3).astype(np.float32)
     expected = [output.detach().numpy() for output in PolicyValueNetwork(weights)(torch.from_numpy(planes))]
     assert expected[1].std() > 1e-3
     for network, tolerance in ((CpuInference(weights, 1), 1e-5), (HalfInference(weights, device, 1), 2e-2)):
@@ -96,17 +105,19 @@ def test_onnx_and_half_precision_agree_with_the_trained_network(device):
 @pytest.mark.mpi
 def test_several_trainers_make_the_same_update_as_one(world):
     rows = {name: column[:100] for name, column in played_games(SMALL).positions().items()}
-    turns = np.arange(100) % 8
+    turns, rules = np.arange(100) % 8, rules_of(SMALL.board)
 
     def trained(group):
         learner, share = (
             Learner(lively_weights(), config.Trainer(warmup_updates=0), CPU),
             slice(group.rank, None, group.size),
         )
-        batch = make_batch({name: column[share] for name, column in rows.items()}, turns[share], 6, CPU)
+        batch = make_batch(
+            {name: column[share] for name, column in rows.items()}, turns[share], rules, 26, CPU
+        )
         norms = [finish(learner.update(batch, 100, group))["gradient_norm"] for _ in range(3)]
         with torch.no_grad():
-            logits, values = learner.network(make_batch(rows, turns, 6, CPU).planes)
+            logits, values = learner.network(make_batch(rows, turns, rules, 26, CPU).planes)
         return norms, logits.softmax(1), values
 
     alone = trained(Group())
@@ -114,6 +125,64 @@ def test_several_trainers_make_the_same_update_as_one(world):
     torch.testing.assert_close(trained(world), alone, atol=1e-4, rtol=1e-4)
     if world.rank < 2:
         torch.testing.assert_close(trained(world.subgroup([0, 1])), alone, atol=1e-4, rtol=1e-4)
+
+
+def test_value_targets_are_a_mixture_of_later_values_and_the_result():
+    game, nothing, even = Game(Rules(5, 5, 3), [0, 5, 1, 6, 2]), np.zeros(25), np.full(25, 0.04)
+    games = Games.of([(game, [nothing, even, even, even, even])] * 2, 25, [np.nan, 0.5, np.nan, -0.25, 1] * 2)
+    rows = games.positions(value_lambda=0.5)
+    assert rows["ply"].tolist() == [1, 2, 3, 4] * 2
+    # White moves first here. Each estimate takes half of the weight that is left, and the result the rest.
+    first = 0.5 * 0.5 + 0.25 * -0.25 + 0.125 * -1 + 0.125 * -1
+    np.testing.assert_allclose(rows["result"], [first, 0.625, -0.625, 1] * 2)
+
+
+def test_random_openings_and_obvious_moves_are_played_but_not_learned_from():
+    games = played_games(SMALL.model_copy(update={"replay": config.Replay(obvious=0)}))
+    rows, rules = games.positions(), rules_of(SMALL.board)
+    assert 0 < len(rows["ply"]) < len(games.moves) - len(games.lengths)
+    assert not any(winning_points(rules, stones, side)[0] for stones in rows["stones"] for side in (0, 1))
+
+
+def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
+    rows, rules = played_games(SMALL).positions(), rules_of(SMALL.board)
+    batch = make_batch(rows, np.zeros(len(rows["ply"]), int), rules, 26, CPU)
+    learner, seen = (
+        Learner(lively_weights(), config.Trainer(averaging=1, warmup_updates=0), CPU),
+        [lively_weights()],
+    )
+    for _ in range(4):
+        finish(learner.update(batch, len(rows["ply"]), Group()))
+        seen.append(weights_of(learner.network))
+    for name, average in learner.averaged_weights().items():
+        np.testing.assert_allclose(average, np.mean([weights[name] for weights in seen], 0), atol=1e-6)
+    np.testing.assert_equal(weights_of(learner.network), seen[-1])
+
+
+@pytest.mark.parametrize("rule", [0, 1, 4])
+def test_the_exported_graph_finds_the_shapes_as_the_kernel_does(rule):
+    rules, rng, weights = Rules(9, 9, 5, rule), np.random.default_rng(0), lively_weights()
+    stones = rng.choice([0, 1, 2, -1], (40, 81), p=[0.45, 0.4, 0.13, 0.02]).astype(np.int16)
+    rows = {
+        "stones": stones,
+        "ply": 2 + np.arange(40, dtype=np.int16) % 2,
+        "policy": stones,
+        "result": stones[:, 0],
+    }
+    planes = make_batch(rows, np.arange(40) % 8, rules, 26, CPU).planes.numpy()
+    exported = cpu_session(to_onnx(weights, rules), 1).run(None, {"planes": planes[:, :6].copy()})
+    assert planes[:, 6:16].any((0, 2, 3)).all()
+    for ours, theirs in zip(CpuInference(weights, 1).submit(planes)(), exported, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
+    game, rules = Game(Rules(11, 11), [59, 0, 60, 120, 61]), Rules(11, 11)
+    rows = {"stones": np.stack([game.stones] * 2), "ply": np.array([5, 6], np.int16)}
+    rows |= {"policy": rows["stones"], "result": rows["ply"]}
+    planes = make_batch(rows, np.zeros(2, int), rules, 24, CPU).planes.numpy()
+    logits, _ = CpuInference(starting_weights(config.GomokuConfig()), 1).submit(planes)()
+    assert set(logits.argmax(1)) <= {58, 62}
 
 
 def promotion_chance(win, lose, settings):

@@ -131,11 +131,10 @@ def test_pbrain_finds_its_model_and_searches_exactly_as_much_as_told(small_run, 
     options = {"env": launch.environment(), "cwd": "/", "text": True, "capture_output": True}
     assert "best.h5" in subprocess.run(command, input="", **options).stderr
     shutil.copy(small_run / "best.h5", tmp_path)
-    lines = subprocess.run(
-        command, input="\n".join(["START 15", *board, "INFO rule 4", *board]), **options
-    ).stdout.splitlines()
-    assert lines[:3] == ["OK", "MESSAGE 500 simulations, win rate 100%", "7,7"]
-    assert lines[3].startswith("MESSAGE 500 simulations") and lines[4] != "7,7"
+    typed = ["START 15", *board, "INFO rule 4", *board, "RESTART", "BEGIN"]
+    lines = subprocess.run(command, input="\n".join(typed), **options).stdout.splitlines()
+    assert lines[:3] == ["OK", "MESSAGE 0 simulations, win rate 100%", "7,7"]
+    assert lines[4] != "7,7" and lines[6].startswith("MESSAGE 500 simulations")
 
 
 def test_before_its_kernels_are_compiled_the_engine_still_wins_blocks_and_keeps_the_rule():

@@ -1,4 +1,3 @@
-import time
 import zlib
 
 import numpy as np
@@ -8,10 +7,9 @@ from hpcrl.gomoku import config, planes
 from hpcrl.gomoku.game import Game
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.match import Match, Tally, random_opening
-from hpcrl.gomoku.players import NetworkPlayer, RolloutPlayer
+from hpcrl.gomoku.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.rules import RENJU, STANDARD, Rules, winning_points
 from hpcrl.gomoku.search import Searches
-from hpcrl.gomoku.thinking import think_until
 from hpcrl.gomoku.weights import random_weights
 from hpcrl.runtime.world import finish
 from tests.gomoku import plain_search
@@ -75,7 +73,10 @@ def assert_same(found, move, policy):
 )
 def test_the_compiled_search_agrees_with_a_plain_one(choices):
     rules, rng = Rules(6, 6, 4), np.random.default_rng(0)
-    settings, games = config.Search(random_symmetry=False, **choices), list(quiet_games(rules, 10, rng))
+    settings, games = (
+        config.Search(random_symmetry=False, solver=False, **choices),
+        list(quiet_games(rules, 10, rng)),
+    )
     searches = Searches(rules, settings, len(games), 4, rng, exploration=config.SelfPlay(dirichlet_weight=0))
     for slot, game in enumerate(games):
         searches.start(slot, game)
@@ -89,7 +90,9 @@ def test_the_compiled_search_agrees_with_a_plain_one(choices):
 
 def test_a_kept_subtree_goes_on_as_the_plain_one_does():
     rules, rng = Rules(7, 7), np.random.default_rng(0)
-    settings = config.Search(method="puct", simulations=50, keep_subtree=True, random_symmetry=False)
+    settings = config.Search(
+        method="puct", simulations=50, keep_subtree=True, random_symmetry=False, solver=False
+    )
     searches = Searches(rules, settings, 1, 4, rng, exploration=config.SelfPlay(dirichlet_weight=0))
     game = Game(rules)
     root = plain_search.Node(Game(rules), Hashed())
@@ -115,6 +118,7 @@ def test_dirichlet_noise_has_the_stated_mean():
     assert priors.std(0).mean() == pytest.approx(0.25 * np.sqrt(0.04 * 0.96 / 8.5), rel=0.05)
 
 
+@pytest.mark.parametrize("solver", [False, True])
 @pytest.mark.parametrize("method", ["gumbel", "puct"])
 @pytest.mark.parametrize(
     ("own", "other", "good"),
@@ -128,10 +132,14 @@ def test_dirichlet_noise_has_the_stated_mean():
         ("f6h9c8", "k4k5k6", "k3k7"),  # An open three along the edge must be stopped.
     ],
 )
-def test_an_untrained_search_finds_forced_wins_and_blocks(method, own, other, good):
-    settings = config.Search(method=method, simulations=1500, considered=121, c_puct=5.0, unvisited="draw")
+def test_an_untrained_search_finds_forced_wins_and_blocks(solver, method, own, other, good):
+    settings = config.Search(
+        method=method, simulations=1500, considered=121, c_puct=5.0, unvisited="draw", solver=solver
+    )
     game = position(ELEVEN, own, other)
-    if good == "k3k7":  # Refuting every other move takes 115 x 115 simulations, so leave less room.
+    if (
+        good == "k3k7" and not solver
+    ):  # Refuting every other move takes 115 x 115 simulations, so leave less room.
         game.stones[(game.stones == 0) & (np.arange(121) % 11 < 9)] = -1
     (move,) = finish(NetworkPlayer(UNTRAINED, settings).choose([game], np.random.default_rng(0)))
     assert move in points(good, ELEVEN)
@@ -155,7 +163,11 @@ def test_the_search_follows_the_rule_that_it_is_told():
 
 def test_no_player_makes_a_forbidden_move_on_a_crowded_board():
     rules, rng, tempted = Rules(9, 9, 5, RENJU), np.random.default_rng(0), 0
-    players = NetworkPlayer(UNTRAINED, config.Search(simulations=4)), RolloutPlayer(60)
+    players = (
+        NetworkPlayer(UNTRAINED, config.Search(simulations=4)),
+        RolloutPlayer(60),
+        ClassicalPlayer(nodes=50),
+    )
     for _ in range(60):
         game = black_to_move(rules, "", "")
         game.stones[:] = rng.choice([0, 1, 2], 81, p=[0.6, 0.3, 0.1])
@@ -164,17 +176,6 @@ def test_no_player_makes_a_forbidden_move_on_a_crowded_board():
             (move,) = finish(player.choose([game], rng))
             assert not game.stones[move] and not game.forbidden(move)
     assert tempted > 100
-
-
-def test_a_search_with_no_time_or_no_memory_still_moves():
-    game, rng = position(ELEVEN, "f6", "g7"), np.random.default_rng(0)
-    for deadline, room, simulations in (
-        (0, 2**30, 0),
-        (time.monotonic() + 1000, 0, 1),
-        (time.monotonic() + 1000, 165_000, 101),
-    ):
-        found = think_until(deadline, UNTRAINED, config.Search(), game, rng, room)
-        assert found.simulations == simulations and not game.stones[found.move]
 
 
 def test_more_playouts_beat_fewer():

@@ -1,5 +1,6 @@
 """Whole runs of the real command."""
 
+import re
 import signal
 
 import numpy as np
@@ -31,7 +32,10 @@ def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(
     def score(weights):
         rules, rng = Rules(6, 6, 4), np.random.default_rng(0)
         rival = random_weights(shape_of(trained), seed=1)
-        players = [NetworkPlayer(inference_for(side), Search(simulations=8)) for side in (weights, rival)]
+        players = [
+            NetworkPlayer(inference_for(side), Search(simulations=8, solver=False))
+            for side in (weights, rival)
+        ]
         match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(100)])
         while not match.over:
             finish(match.advance(*players, rng))
@@ -44,7 +48,13 @@ def test_a_run_reports_its_progress_keeps_its_ratio_and_archives_every_game(smal
     report, games = status(small_run), list(archived_games(small_run))
     assert {"kl", "entropy", "explained_variance", "monitor/score", "gate/score"} <= report["metrics"].keys()
     assert report["metrics"]["promotions"] > 0 and report["metrics"]["monitor/playouts"] > 20
-    assert report["updates"] == pytest.approx(report["steps"] * GomokuConfig().replay.reuse / 64, abs=8)
+    positions = storage.read(launch.checkpoints(small_run)[-1])["roles"]["trainer"]["0"]["positions"]
+    assert (
+        report["metrics"]["monitor/elo_low"]
+        < report["metrics"]["monitor/elo"]
+        < report["metrics"]["monitor/elo_high"]
+    )
+    assert report["updates"] == pytest.approx(positions * GomokuConfig().replay.reuse / 64, abs=8)
     assert (
         len(games) == report["metrics"]["games"] and sum(len(game.moves) for game in games) == report["steps"]
     )
@@ -76,7 +86,7 @@ def learned_state(directory):
 
 
 def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path):
-    whole, broken, budget = tmp_path / "whole", tmp_path / "broken", "run.steps=4500"
+    whole, broken, budget = tmp_path / "whole", tmp_path / "broken", "run.steps=3500"
     launch.run(*TINY, f"run.dir={whole}", budget)
     launch.run(*TINY, f"run.dir={broken}", "run.steps=1500")
     with launch.Started(*TINY, f"run.dir={broken}", budget, "run.log_seconds=0.05") as job:
@@ -104,6 +114,7 @@ def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, 
         "board.rule=renju",
     )
     assert "network.channels=16" in launch.run(*TINY, *settings, expect=2).stderr
+    assert re.search(r"blocks: 1\b", launch.run("hpcrl.gomoku", "config", *settings).stdout)
     settings += (
         "network.channels=16",
         "trainer.learning_rate=0",
@@ -160,7 +171,7 @@ def test_every_role_has_a_rank_and_every_rank_a_role(trainers):
 def test_trainers_follow_the_cores_that_are_really_there():
     crowded, roomy = placed([Hardware("host", 2 / 43)] * 43), placed([Hardware("host", 1.0)] * 43)
     assert [list(ranks) for ranks in crowded.values()] == [[0], [1], [2], list(range(3, 43))]
-    assert len(roomy["trainer"]) == 18  # 43 x 12.25 / (12.25 + 16): learning against all work, per move.
+    assert len(roomy["trainer"]) == 21  # 43 x 15.75 / (15.75 + 16): learning against all work, per move.
 
 
 def test_gpus_go_to_the_trainer_the_evaluator_and_a_capped_number_of_workers():

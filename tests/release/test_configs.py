@@ -12,6 +12,7 @@ CONFIGS = sorted(
     str(path.relative_to(launch.ROOT / "configs")) for path in launch.ROOT.glob("configs/**/*.yaml")
 )
 NEED_A_GPU = {
+    "gomoku/mixed.yaml",
     "gomoku/reference.yaml",
     "unizero/atari.yaml",
     "unizero/dmc.yaml",

@@ -7,21 +7,24 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from hpcrl.gomoku import warmup
 from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, GamesConfig, MatchConfig
+from hpcrl.gomoku.config import MOST_NODES
 from hpcrl.gomoku.game import Game, rules_of
 from hpcrl.gomoku.gomocup.outsider import OutsideEngine
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.match import Tally, play_out, random_opening
-from hpcrl.gomoku.players import NetworkPlayer, Player, RolloutPlayer
+from hpcrl.gomoku.players import ClassicalPlayer, NetworkPlayer, Player, RolloutPlayer
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
 from hpcrl.gomoku.records.record import BrokenRecord, Record
+from hpcrl.gomoku.shapes import are_exact, layout_of
 from hpcrl.gomoku.thinking import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.gomoku.warmup import compile_kernels
 from hpcrl.gomoku.weights import random_weights
 from hpcrl.learning.statistics import elo, wilson_interval
 from hpcrl.runtime import resolve, seeds
 from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.gif import Film, save_gif
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.spread import Spread, print_results
 from hpcrl.runtime.world import on_every_rank, on_one_rank
@@ -33,11 +36,15 @@ ENGINE_MOVE_MS = 1000
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     config = playing_config(EvalConfig, read_model(run, "gomoku"), given)
     contest = Contest(config, given, [run, *config.opponents])
+    save_gif(contest.spread.world, config.eval.gif, lambda: _film(contest.one_game(0, 1, 0)))
     played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
     if contest.speaks:
         results = [_summary(name, records) for name, records in zip(config.opponents, played, strict=True)]
         score = sum(result["score"] for result in results) / len(results)
-        print_results(_table(results), {"app": "gomoku", "score": score, "opponents": results})
+        print_results(
+            _table(results),
+            {"app": "gomoku", "score": score, "episodes": sum(map(len, played)), "opponents": results},
+        )
 
 
 def match(first: str, second: str, given: Mapping[str, Any]) -> None:
@@ -65,28 +72,16 @@ class Contest:
         self.speaks = self.spread.world.rank == 0
         world = self.spread.world
         self._players = on_every_rank(world, lambda: [self._player(name) for name in names], doing="players")
-        on_one_rank(world, 0, lambda: compile_kernels(config), doing="compiling")  # Off the players' clocks.
-        on_every_rank(world, lambda: compile_kernels(config), doing="compiling")
+        on_one_rank(world, 0, self._warm_up, doing="compiling")
+        on_every_rank(world, self._warm_up, doing="compiling")
         self._openings = on_one_rank(world, 0, self._read_openings, doing="openings")
 
     def play(self, first: int, second: int) -> list[Record]:
         """Return the games, on rank 0. `first` has black in the even ones. They depend on no rank count."""
-        seed = self._config.run.seed
 
         def work(numbers: range) -> Iterator[tuple[int, Record]]:
             for number in numbers:
-                pair = number // 2
-                if self._openings:
-                    game = Game(self._rules, self._openings[pair % len(self._openings)])
-                else:
-                    game = Game(self._rules, random_opening(self._rules, seeds.stream(seed, "opening", pair)))
-                black, white = (second, first) if number % 2 else (first, second)
-                forfeit = play_out(
-                    game, self._players[black], self._players[white], seeds.stream(seed, "game", number)
-                )
-                if forfeit:
-                    say(f"game {number + 1} is forfeited: {forfeit}.")
-                yield number, Record.of(game, self._names[black], self._names[white], forfeit)
+                yield number, self.one_game(first, second, number)
 
         with contextlib.ExitStack() as cleanup:
             for player in self._players:
@@ -94,16 +89,43 @@ class Contest:
                     cleanup.callback(player.close)
             return self.spread.map(work, self._config.games, "games") or []
 
+    def one_game(self, first: int, second: int, number: int) -> Record:
+        seed, pair = self._config.run.seed, number // 2
+        if self._openings:
+            game = Game(self._rules, self._openings[pair % len(self._openings)])
+        else:
+            game = Game(self._rules, random_opening(self._rules, seeds.stream(seed, "opening", pair)))
+        black, white = (second, first) if number % 2 else (first, second)
+        forfeit = play_out(
+            game, self._players[black], self._players[white], seeds.stream(seed, "game", number)
+        )
+        if forfeit:
+            say(f"game {number + 1} is forfeited: {forfeit}.")
+        return Record.of(game, self._names[black], self._names[white], forfeit)
+
+    def _warm_up(self) -> None:
+        """Keep compiling and the tables off the players' clocks."""
+        layout_of(self._rules)
+        if any(isinstance(player, TimedPlayer) for player in self._players):
+            warmup.compile_thinking()
+        if any(isinstance(player, ClassicalPlayer) for player in self._players):
+            warmup.compile_classical()
+
     def _player(self, name: str) -> Player:
         config, seat = self._config, self.spread.seat
         kind, _, detail = name.partition(":") if _is_built_in(name) else ("run", "", "")
         if kind == "rollout":
-            playouts = detail.replace("_", "")
-            if not (playouts.isascii() and playouts.isdigit() and 1 <= int(playouts[:12]) <= MAX_PLAYOUTS):
-                raise UsageError(f"{name} needs from 1 to {MAX_PLAYOUTS:,} playouts, as in rollout:1000.")
-            return RolloutPlayer(int(playouts))
+            return RolloutPlayer(_level(name, MAX_PLAYOUTS, "playouts"))
+        move_ms = ENGINE_MOVE_MS if config.move_ms is None else config.move_ms
+        if kind == "classical":
+            if not are_exact(self._rules):
+                raise UsageError(
+                    f"{name} knows rows of up to five, and not board.connect={self._rules.connect}."
+                )
+            if name == kind:
+                return ClassicalPlayer(seconds=move_ms / 1000)
+            return ClassicalPlayer(nodes=_level(name, MOST_NODES, "nodes"))
         if kind == "engine":
-            move_ms = ENGINE_MOVE_MS if config.move_ms is None else config.move_ms
             return OutsideEngine(
                 detail, move_ms=move_ms, overtime_ms=config.overtime_ms, start_seconds=config.start_seconds
             )
@@ -133,8 +155,24 @@ class Contest:
         return openings
 
 
+def _film(record: Record) -> Film:
+    from hpcrl.gomoku.records.picture import positions
+
+    return Film(positions(record), fps=2)
+
+
 def _is_built_in(name: str) -> bool:
-    return name.partition(":")[0] in ("untrained", "rollout", "engine") and not os.path.exists(name)
+    return name.partition(":")[0] in ("untrained", "rollout", "classical", "engine") and not os.path.exists(
+        name
+    )
+
+
+def _level(name: str, most: int, unit: str) -> int:
+    kind, _, detail = name.partition(":")
+    digits = detail.replace("_", "")
+    if not (digits.isascii() and digits.isdigit() and 1 <= int(digits[:12]) <= most):
+        raise UsageError(f"{name} needs from 1 to {most:,} {unit}, as in {kind}:1000.")
+    return int(digits)
 
 
 def _summary(opponent: str, records: Sequence[Record]) -> dict[str, Any]:

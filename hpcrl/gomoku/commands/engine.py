@@ -6,13 +6,15 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.gomocup.protocol import Session
+from hpcrl.gomoku.team import Team, leading
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.runtime import entry
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.models import SavedModel, read_model
+from hpcrl.runtime.world import connect
 
 if TYPE_CHECKING:
     from hpcrl.gomoku.gomocup.brain import Brain
@@ -20,16 +22,29 @@ if TYPE_CHECKING:
 READY_WITHIN_SECONDS = 2.2  # Managers wait 3 s for OK. Loading that goes on after it costs the first move.
 
 
-def serve(run: str, given: Mapping[str, Any]) -> NoReturn:
+def serve(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "gomoku")
     config = playing_config(GomokuConfig, saved, given)
+    world = connect()
+    if world.rank:
+        from hpcrl.gomoku.adviser import assist
+
+        assist(world, saved.model["weights"], config)
+        return
+    with leading(world) as team:
+        _converse(saved, config, team, timed="search.simulations" not in given)
+    if world.size == 1:
+        os._exit(0)  # The loader may still be compiling, and END allows only a second.
+
+
+def _converse(saved: SavedModel, config: GomokuConfig, team: Team, *, timed: bool) -> None:
     brain: Future[Brain] = Future()
 
     def load() -> None:
         try:
             from hpcrl.gomoku.gomocup.brain import Brain
 
-            brain.set_result(Brain(saved.model["weights"], config, timed="search.simulations" not in given))
+            brain.set_result(Brain(saved.model["weights"], config, team, timed=timed))
         except Exception as error:
             brain.set_exception(error)
         else:
@@ -41,4 +56,3 @@ def serve(run: str, given: Mapping[str, Any]) -> NoReturn:
     session = Session(lambda question: brain.result().choose(question), config.board.rule, entry.STARTED)
     for reply in session.replies(line.decode(errors="replace") for line in sys.stdin.buffer):
         print(reply, flush=True)
-    os._exit(0)  # The loader may still be compiling, and END allows only a second.

@@ -8,21 +8,24 @@ from typing import Any
 import numpy as np
 
 from hpcrl.gomoku.commands.options import ArchiveConfig
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.game import rules_of
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.weights import to_onnx
-from hpcrl.runtime import storage
+from hpcrl.runtime import launcher, storage
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.files import write_atomically
+from hpcrl.runtime.files import output_path, write_output
 from hpcrl.runtime.models import read_model
 
 
 def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:
-    if not out.lower().endswith(".onnx"):
-        raise UsageError(f"{out} must end in .onnx.")
-    write_atomically(Path(out).expanduser(), to_onnx(read_model(run, "gomoku").model["weights"]))
-    say(f"Wrote {out}: planes [batch, C, height, width] in; logits [batch, points], value [batch] out.")
+    path, saved = output_path(out, ".onnx"), read_model(run, "gomoku")
+    rules = rules_of(playing_config(GomokuConfig, saved, given).board)
+    if launcher.rank() == 0:
+        write_output(path, to_onnx(saved.model["weights"], rules))
+        say(f"Wrote {out}: planes [batch, C, height, width] in; logits [batch, points], value [batch] out.")
 
 
 def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:

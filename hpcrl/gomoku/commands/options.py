@@ -4,9 +4,9 @@ from typing import Literal
 
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.runtime.application import Command
-from hpcrl.runtime.settings import setting
+from hpcrl.runtime.settings import GifSettings, setting
 
-PLAYERS = "a RUN, untrained, rollout:PLAYOUTS or engine:COMMAND"
+PLAYERS = "a RUN, untrained, rollout:PLAYOUTS, classical, classical:NODES or engine:COMMAND"
 
 
 class GamesConfig(GomokuConfig):
@@ -16,7 +16,7 @@ class GamesConfig(GomokuConfig):
     openings: str | None = setting(None, "A file or folder of records to start from; null is random ones.")
     move_ms: int | None = setting(
         None,
-        "Thinking time a move; null is search.simulations for a model, and 1000 for an engine.",
+        "Thinking time a move; null is search.simulations for a model, and 1000 for an engine or classical.",
         ge=0,
         le=10**8,
     )
@@ -30,6 +30,7 @@ class GamesConfig(GomokuConfig):
 
 class EvalConfig(GamesConfig):
     opponents: list[str] = setting(["untrained", "rollout:1000"], f"Each is {PLAYERS}.", min_length=1)
+    eval: GifSettings = GifSettings()
 
 
 class MatchConfig(GamesConfig):
@@ -40,6 +41,7 @@ class MatchConfig(GamesConfig):
 
 class PlayConfig(GomokuConfig):
     side: Literal["black", "white"] = setting("black", "Your colour. Black moves first.")
+    move_ms: int = setting(1000, "Thinking time a move, unless search.simulations is given.", ge=0, le=10**8)
     out: str | None = setting(None, "Where the game goes: an .sgf or .psq file; null is a dated .sgf.")
 
 

@@ -4,24 +4,26 @@ import getpass
 import signal
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from hpcrl.gomoku.adviser import Adviser, assist
 from hpcrl.gomoku.commands.options import PlayConfig
 from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.players import NetworkPlayer
 from hpcrl.gomoku.records import pos
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
 from hpcrl.gomoku.rules import BLACK, WHITE
 from hpcrl.gomoku.search import Conclusion
+from hpcrl.gomoku.team import leading
 from hpcrl.gomoku.trained import playing_config
+from hpcrl.gomoku.warmup import compile_thinking
 from hpcrl.runtime import seeds
 from hpcrl.runtime.models import read_model
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.world import connect, on_one_rank
 
 _COMMANDS = "Type a point such as f6, or hint, undo, resign or quit."
 _WOOD, _LAST_MOVE, _HINT = "on #c9973f", "on #d1603d", "on #4e9a5b"
@@ -30,8 +32,20 @@ _WOOD, _LAST_MOVE, _HINT = "on #c9973f", "on #d1603d", "on #4e9a5b"
 def play(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "gomoku")
     config = playing_config(PlayConfig, saved, given)
-    out = check_destination(config.out or time.strftime("gomoku-%Y%m%d-%H%M%S.sgf"), games=1)
-    table = Table(config, NetworkPlayer(inference_for(saved.model["weights"]), config.search))
+    world, weights = connect(), saved.model["weights"]
+    place = config.out or time.strftime("gomoku-%Y%m%d-%H%M%S.sgf")
+    out = on_one_rank(world, 0, lambda: check_destination(place, games=1), doing="play")
+    if world.rank:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The first rank saves the game, and then dismisses us.
+        assist(world, weights, config)
+        return
+    with leading(world) as team:
+        compile_thinking()
+        adviser = Adviser(weights, config, team, search_forced=True)
+        _sit_down(Table(config, adviser, timed="search.simulations" not in given), config, out)
+
+
+def _sit_down(table: "Table", config: PlayConfig, out: Path) -> None:
     names = [_user_name(), "hpcrl"][:: 1 if config.side == "black" else -1]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -45,9 +59,10 @@ def play(run: str, given: Mapping[str, Any]) -> None:
 
 
 class Table:
-    def __init__(self, config: PlayConfig, player: NetworkPlayer) -> None:
+    def __init__(self, config: PlayConfig, adviser: Adviser, *, timed: bool) -> None:
         self.game = Game(rules_of(config.board))
-        self._player, self._person = player, BLACK if config.side == "black" else WHITE
+        self._adviser, self._person = adviser, BLACK if config.side == "black" else WHITE
+        self._seconds = config.move_ms / 1000 if timed else None
         self._rng = seeds.stream(config.run.seed, time.time_ns())  # So that it does not repeat one game.
         self._console = Console(highlight=False, markup=False)
         self._win_rates: dict[int, float] = {}  # The person's, by ply.
@@ -110,7 +125,9 @@ class Table:
                 game.undo()
 
     def _think(self) -> Conclusion:
-        return finish(self._player.think([self.game], self._rng, search_forced=True))[0]
+        if self._seconds is None:
+            return self._adviser.by_count(self.game, self._rng)
+        return self._adviser.until(time.monotonic() + self._seconds, self.game, self._rng)
 
     def _name(self, point: int) -> str:
         return name_of(point_of(point, self.game.rules))

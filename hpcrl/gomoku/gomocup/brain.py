@@ -8,27 +8,29 @@ import time
 import numpy as np
 
 from hpcrl.gomoku import planes, rules
+from hpcrl.gomoku.adviser import Adviser
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import Game
+from hpcrl.gomoku.game import Game, rules_of
 from hpcrl.gomoku.gomocup.protocol import BLOCKED, OPPONENT, OWN, Question
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.players import NetworkPlayer
-from hpcrl.gomoku.thinking import DEFAULT_TREE_BYTES, think_until
-from hpcrl.gomoku.weights import Weights
+from hpcrl.gomoku.shapes import layout_of
+from hpcrl.gomoku.team import Team
+from hpcrl.gomoku.thinking import DEFAULT_TREE_BYTES
+from hpcrl.gomoku.warmup import compile_thinking
+from hpcrl.gomoku.weights import Weights, input_planes, shape_of, to_onnx
+from hpcrl.learning.onnx_graph import cpu_session
 from hpcrl.runtime import seeds
 from hpcrl.runtime.kernels import interpreted
-from hpcrl.runtime.world import finish
 
 _SPARE_BYTES = 24 * 2**20  # Kept free under a memory limit, for all that is not the tree.
 _GLANCE_SECONDS = 0.25
 
 
 class Brain:
-    def __init__(self, weights: Weights, config: GomokuConfig, *, timed: bool) -> None:
-        self._config, self._timed = config, timed
-        self._network = inference_for(
-            weights, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1
-        )
+    def __init__(
+        self, weights: Weights, config: GomokuConfig, team: Team | None = None, *, timed: bool
+    ) -> None:
+        self._config, self._timed, self._weights = config, timed, weights
+        self._adviser = Adviser(weights, config, team)
         self._rng = seeds.stream(config.run.seed, "engine")
         self._base_bytes = 0
         self.compiled = threading.Event()
@@ -36,9 +38,8 @@ class Brain:
     def compile(self) -> None:
         """Load the kernels, from another thread. With no cache yet this takes tens of seconds."""
         try:
-            think_until(
-                0.0, self._network, self._config.search, Game(rules.Rules(5, 5)), np.random.default_rng(0)
-            )
+            compile_thinking()
+            layout_of(rules_of(self._config.board))
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             self._base_bytes = peak * (1 if sys.platform == "darwin" else 1024)
         finally:
@@ -55,7 +56,7 @@ class Brain:
         patience = max(0.0, question.deadline - time.monotonic() - _GLANCE_SECONDS) if self._timed else None
         if not self.compiled.wait(patience):
             return self._glance(game), "no search yet: its kernels are still loading"
-        remark, search = "", self._config.search
+        remark = ""
         if self._timed:
             tree_bytes = DEFAULT_TREE_BYTES
             if question.max_memory:
@@ -63,9 +64,9 @@ class Brain:
                 remark = f"; max_memory should be {self._base_bytes + 2 * _SPARE_BYTES} or more" * (
                     tree_bytes <= 0
                 )
-            found = think_until(question.deadline, self._network, search, game, self._rng, tree_bytes)
+            found = self._adviser.until(question.deadline, game, self._rng, tree_bytes)
         else:
-            (found,) = finish(NetworkPlayer(self._network, search).think([game], self._rng))
+            found = self._adviser.by_count(game, self._rng)
         if not found.simulations and not found.value:
             return found.move, "forced" + remark
         return found.move, f"{found.simulations} simulations, win rate {(found.value + 1) / 2:.0%}{remark}"
@@ -73,9 +74,10 @@ class Brain:
     def _glance(self, game: Game) -> int:
         """Win, block, or play the network's first legal choice, all without compiled code."""
         slow, area = interpreted(rules), game.rules.area
-        seen = np.zeros((self._network.input_planes, area), np.float32)
+        seen = np.zeros((planes.stone_planes(input_planes(shape_of(self._weights))), area), np.float32)
         interpreted(planes).encode(game.stones, game.ply, np.arange(area), seen)
-        logits, _ = self._network.submit(seen.reshape(1, -1, game.rules.height, game.rules.width))()
+        image = seen.reshape(1, -1, game.rules.height, game.rules.width)
+        logits, _ = cpu_session(to_onnx(self._weights, game.rules), 1).run(None, {"planes": image})
         urgent = [
             slow.winning_points(game.rules, game.stones, colour)[1]
             for colour in (game.colour, 1 - game.colour)

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 
 from hpcrl.gomoku.config import Board
+from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.game import rules_of
 from hpcrl.gomoku.records.files import read_records
-from hpcrl.gomoku.selfplay import Games
 from hpcrl.runtime.errors import UsageError
 
 

@@ -1,4 +1,4 @@
-"""The networks that the roles publish. Finished games travel as `selfplay.Games`."""
+"""The networks that the roles publish. Finished games travel as `experience.Games`."""
 
 from dataclasses import dataclass
 

@@ -1,23 +1,25 @@
 """Training: keeps a window of recent positions, learns at a fixed ratio to play, and offers candidates."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.experience import Games, position_columns
+from hpcrl.gomoku.game import rules_of
 from hpcrl.gomoku.learning import Batch, Learner, make_batch
 from hpcrl.gomoku.records.seeding import recorded_games
 from hpcrl.gomoku.roles.messages import Candidate
-from hpcrl.gomoku.selfplay import Games, position_columns
 from hpcrl.gomoku.weights import input_planes, starting_weights
-from hpcrl.learning.optimiser import torch_device, weights_of
+from hpcrl.learning.optimiser import load_weights, torch_device, weights_of
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.hardware import require_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.replay import Window
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
-SMALLEST_BATCH, BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 128, 64, 512
+BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 64, 512
 
 
 class Trainer:
@@ -28,19 +30,19 @@ class Trainer:
         self._device = torch_device(job.device, job.threads)
         trainers, area = job.group.size, config.board.size**2
         each = BATCH_PER_CPU_TRAINER if job.device_of("trainer") == "cpu" else BATCH_PER_GPU_TRAINER
-        self._batch_size = config.trainer.batch_size or max(SMALLEST_BATCH, each * trainers)
+        self._batch_size = config.trainer.batch_size or each * trainers
         if self._batch_size < trainers:
             raise UsageError(
                 f"trainer.batch_size={self._batch_size} is too small to share among {trainers} trainers."
             )
         self._own_batch_size = len(range(job.index, self._batch_size, trainers))
         capacity = -(-config.replay.window // trainers)
-        require_memory(capacity * (4 * area + 3), f"replay.window={config.replay.window}")
+        require_memory(capacity * (4 * area + 4), f"replay.window={config.replay.window}")
         require_memory(self._own_batch_size * area * 64, f"trainer.batch_size={self._batch_size}")
         self._window = Window(capacity, position_columns(area))
         self._unarchived: list[dict[str, Any]] = []
         self._owed = 0.0  # Positions to draw before more games are taken.
-        self._games = 0
+        self._games = self._positions = 0  # Over all trainers.
 
         saved = job.saved()
         self._learner = Learner(
@@ -50,6 +52,8 @@ class Trainer:
             self._learner.optimiser.restore(saved[0]["optimiser"])
             self._owed, self._games = saved[0]["owed"], saved[0]["games"]
             self._window.restore(job.chunks, saved, job.index, trainers)
+            self._positions = saved[0].get("positions", len(self._window) * trainers)
+            load_weights(self._learner.network, saved[0].get("unaveraged", saved[0]["model"]["weights"]))
         elif config.replay.records:
             self._seed_window(config.replay.records)
         if job.resumes_exactly:
@@ -63,12 +67,13 @@ class Trainer:
         while True:
             # While any window is short, all take games: workers serve the trainers in turn.
             wanted = not job.stopping and (short or self._owed < self._batch_size)
-            games, positions = self._take_games() if wanted else (0, 0)
-            flags = [self._is_short(), job.stopping]
-            games, positions, short, stopping = yield from job.group.sum(np.array([games, positions, *flags]))
+            taken = self._take_games() if wanted else (0, 0, 0)
+            totals = yield from job.group.sum(np.array([*taken, self._is_short(), job.stopping]))
+            games, moves, positions, short, stopping = totals
             self._games += int(games)
+            self._positions += int(positions)
             self._owed += replay.reuse * int(positions)
-            job.advance(steps=positions)
+            job.advance(steps=moves)
             if job.index == 0 and games:
                 job.metrics.record(games=self._games, window=len(self._window) * job.group.size)
             if stopping:
@@ -76,7 +81,7 @@ class Trainer:
             if not short and self._owed >= self._batch_size:
                 yield from self._update()
                 yield None
-            elif positions:
+            elif games:
                 yield None
             else:
                 yield from job.pause(0.01 * (job.group.size > 1))  # Or idle trainers would reduce non-stop.
@@ -100,7 +105,9 @@ class Trainer:
             optimiser = self._learner.optimiser.state()
             state |= {
                 "model": vars(self._candidate()),
+                "unaveraged": weights_of(self._learner.network),
                 "optimiser": optimiser,
+                "positions": self._positions,
                 "owed": self._owed,
                 "games": self._games,
             }
@@ -113,32 +120,40 @@ class Trainer:
             {name: rows[job.index :: job.group.size] for name, rows in games.positions().items()}
         )
         self._owed = replay.reuse * len(games.moves)
+        self._positions = math.ceil(len(games.moves) / replay.recent)  # So that all of them are drawn.
         if job.index == 0:
             say(f"Seeding the window from {records}: {report}.")
 
     def _is_short(self) -> bool:
         return len(self._window) * self._job.group.size < self._config.replay.start
 
-    def _take_games(self) -> tuple[int, int]:
-        """Take games until an update is due. The rest stay queued, which holds the workers back."""
-        job, games, positions = self._job, 0, 0
+    def _take_games(self) -> tuple[int, int, int]:
+        """Take games until an update is due. The rest stay queued, which holds the workers back.
+
+        Returns the games, their moves, and the positions among those that are to be learned from.
+        """
+        job, games, moves, positions = self._job, 0, 0, 0
         for played in job.received(Games):
-            self._window.add(played.positions())
+            rows = played.positions(self._config.replay.value_lambda)
+            self._window.add(rows)
             self._unarchived.append(
-                {name: array for name, array in vars(played).items() if name != "policies"}
+                {name: getattr(played, name) for name in ("moves", "lengths", "outcomes")}
             )
-            games, positions = games + len(played.lengths), positions + len(played.moves)
+            games, moves = games + len(played.lengths), moves + len(played.moves)
+            positions += len(rows["ply"])
             for length, outcome in zip(played.lengths, played.outcomes, strict=True):
                 job.metrics.average(game_length=length, black_score=(outcome + 1) / 2)
             if positions * self._config.replay.reuse >= self._own_batch_size:
                 break
-        return games, positions
+        return games, moves, positions
 
     def _update(self) -> Steps[None]:
         job, count = self._job, self._own_batch_size
-        batch = self._batch(
-            self._rng.integers(len(self._window), size=count), self._rng.integers(8, size=count)
-        )
+        replay = self._config.replay
+        recent = math.ceil(max(replay.start, replay.recent * self._positions) / job.group.size)
+        oldest = max(0, len(self._window) - recent) if replay.recent < 1 else 0
+        numbers = self._rng.integers(oldest, len(self._window), size=count)
+        batch = self._batch(numbers, self._rng.integers(8, size=count))
         publishes = (self._learner.optimiser.steps + 1) % self._config.trainer.publish_every == 0
         figures = yield from self._learner.update(batch, self._batch_size, job.group, diagnose=publishes)
         self._owed -= self._batch_size
@@ -148,10 +163,11 @@ class Trainer:
             self._publish()
 
     def _batch(self, numbers: np.ndarray, turns: np.ndarray) -> Batch:
-        return make_batch(self._window.take(numbers), turns, input_planes(self._config.network), self._device)
+        rules, planes = rules_of(self._config.board), input_planes(self._config.network)
+        return make_batch(self._window.take(numbers), turns, rules, planes, self._device)
 
     def _candidate(self) -> Candidate:
-        return Candidate(weights_of(self._learner.network), self._learner.optimiser.steps)
+        return Candidate(self._learner.averaged_weights(), self._learner.optimiser.steps)
 
     def _publish(self) -> None:
         if self._job.index == 0:

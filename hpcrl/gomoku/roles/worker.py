@@ -3,9 +3,10 @@
 from typing import Any
 
 from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.roles.messages import Best, Candidate
-from hpcrl.gomoku.selfplay import Games, SelfPlay
+from hpcrl.gomoku.selfplay import SelfPlay
 from hpcrl.gomoku.weights import Weights
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop

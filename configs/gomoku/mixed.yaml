@@ -1,0 +1,25 @@
+# For GPU and CPU nodes in one job:  sbatch jobs/mixed.slurm gomoku configs/gomoku/mixed.yaml
+# A GPU trains, and the CPU nodes play. The network is one that a core can still evaluate quickly.
+# These sizes are reasoned from the CPU's speeds: they have not been tuned on a GPU.
+run:
+  dir: runs/gomoku-mixed
+  steps: 200e6
+  workers_per_gpu: 2
+board:
+  size: 15
+network:
+  blocks: 4
+  channels: 32
+search:
+  simulations: 64
+  considered: 16
+replay:
+  window: 2_000_000
+  start: 20_000
+trainer:
+  ranks: 1
+  batch_size: 1024
+  publish_every: 50
+gate:
+  simulations: 32
+  pairs: 96

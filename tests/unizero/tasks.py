@@ -49,9 +49,9 @@ class Aim(gymnasium.Env):
 
 gymnasium.register("Echo-v0", Echo)
 gymnasium.register("Aiming-v0", Aim)
-gymnasium.register("Raising-v0", Aim, kwargs={"trouble": "raise"})
+gymnasium.register("Failing-v0", Aim, kwargs={"trouble": "raise"})
 gymnasium.register("Endless-v0", Aim, kwargs={"trouble": "linger"})
 gymnasium.register("Pairs-v0", Aim, kwargs={"actions": MultiDiscrete([2, 2])})
 ECHO, AIM, RAISING, ENDLESS, PAIRS = (
-    f"tests.unizero.tasks:{name}-v0" for name in ("Echo", "Aiming", "Raising", "Endless", "Pairs")
+    f"tests.unizero.tasks:{name}-v0" for name in ("Echo", "Aiming", "Failing", "Endless", "Pairs")
 )

@@ -1,5 +1,9 @@
 """Speed per CPU-second at the reference's CartPole settings: python -m tests.benchmarks.unizero_speed."""
 
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # As the commands do. It counts only before numpy is imported.
+
 import argparse
 import itertools
 import statistics

@@ -81,7 +81,7 @@ class Collector:
             outcome = planner.search(self._history, rng)
             if epsilon is not None:
                 actions = self._random.mix(outcome.actions(outcome.best), epsilon, rng)
-            elif self._config.search.method == "gumbel":
+            elif self._config.search.uses_gumbel(self._task.choices):
                 actions = outcome.actions(outcome.best)
             else:
                 actions = outcome.actions(draw_by_visits(outcome.policies, temperature, rng))

@@ -84,13 +84,19 @@ class ModelSettings(Section):
 
 
 class SearchSettings(Section):
-    method: Literal["gumbel", "puct"] = setting("gumbel", "How simulations are spent.")
+    method: Literal["auto", "puct", "gumbel"] = setting(
+        "auto", "auto is puct for discrete tasks with two simulations or more for each action, else gumbel."
+    )
     simulations: int = setting(8, "Simulations for each step.", ge=1, le=2**20)
     samples: int = setting(8, "K: continuous actions drawn at each node.", fixed=True, ge=2, le=4096)
     considered: int = setting(16, "gumbel: most actions that the root tries.", ge=1, le=4096)
     value_scale: float = setting(0.1, "gumbel: the weight of normalised values against logits.", gt=0)
     dirichlet_alpha: float = setting(0.3, "puct: the concentration of the root's noise.", gt=0)
     dirichlet_weight: float = setting(0.25, "puct: the noise's share of the root's priors.", ge=0, le=1)
+
+    def uses_gumbel(self, choices: int) -> bool:
+        """`choices` is a task's number of discrete actions, or 0."""
+        return not 0 < 2 * choices <= self.simulations if self.method == "auto" else self.method == "gumbel"
 
 
 class CollectSettings(Section):

@@ -66,7 +66,7 @@ class Holding:
         for total in harvest.returns:
             job.metrics.average(**{"episode_return": total, f"{self.task.id}/episode_return": total})
         exploring = {"epsilon": epsilon, "temperature": temperature}
-        if self._config.search.method == "gumbel" or epsilon is not None:
+        if self._config.search.uses_gumbel(self.task.choices) or epsilon is not None:
             del exploring["temperature"]
         self._record(job, replay_mib=len(self.replay) * self.replay.bytes_per_row / 2**20, **exploring)
         return harvest

@@ -69,7 +69,7 @@ def search(
         return Outcome(offers.actions[0], np.eye(width, dtype=np.float32)[best], best, predicted, predicted)
 
     plan = descent.Plan(
-        simulations, float(discount), settings.method == "gumbel", float(settings.value_scale)
+        simulations, float(discount), settings.uses_gumbel(task.choices), float(settings.value_scale)
     )
     forest = _forest(roots, simulations + 1, width, min(width, settings.considered, simulations))
     if explores and plan.gumbel:

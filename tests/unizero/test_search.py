@@ -112,6 +112,10 @@ def test_only_exploring_makes_equal_roots_differ(method):
     assert len(set(run(model, 60, CHOOSING, 6, np.random.default_rng(0), method=method).best)) == 3
 
 
+def test_auto_takes_puct_only_where_it_can_visit_each_action_twice():
+    assert [SearchSettings(simulations=8).uses_gumbel(n) for n in (0, 4, 5)] == [True, False, True]
+
+
 def test_ties_are_broken_at_random():
     model = PerfectModel(lambda root, path: (0, 1), 3)
     outcome = run(model, 600, CHOOSING, 1, np.random.default_rng(0), method="puct", dirichlet_weight=0)

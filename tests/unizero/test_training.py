@@ -21,7 +21,7 @@ from tests.unizero.helpers import new_job, settings, train
 from tests.unizero.tasks import AIM, ECHO, ENDLESS, PAIRS, RAISING
 
 QUICK = "collect.games=16 collect.steps=6 collect.epsilon_steps=null learning.batch=32 learning.rate=3e-3"
-QUICK += " loss.latent=0.1 model.bins=21 model.bin_limit=2 model.layers=1"
+QUICK += " search.method=gumbel loss.latent=0.1 model.bins=21 model.bin_limit=2 model.layers=1"
 QUICK += " model.window=2 learning.updates_per_round=20 eval.episodes=30"
 
 

@@ -142,7 +142,7 @@ def test_reanalyze_overwrites_some_targets_with_the_target_networks_search(task,
         "batch": ["replay.reanalyze_share=0.01"],
         "sweep": ["replay.sweep_windows=3", "replay.segment=5"],
     }
-    config, found = settings(TASKS, "collect.games=1", *words[form]), []
+    config, found = settings(TASKS, "collect.games=1", "search.method=gumbel", *words[form]), []
     for changed in (None, "model", "target"):
         learner, holdings = prepared(config, Group())
         held = holdings[task]

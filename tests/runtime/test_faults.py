@@ -174,7 +174,8 @@ def test_a_live_directory_is_refused_yet_a_restart_after_kill_9_works(tmp_path):
         first.kill()
         # A requeued SLURM job would open MPICH's segment again, and crash.
         assert not [path for path in mapped if "mpich_shm" in path and os.path.exists(path)]
-        killed = status(tmp_path)
+        while (killed := status(tmp_path))["state"] == "running":  # A rank may outlive its launcher a moment.
+            time.sleep(0.05)
         launch.run(TOY, *settings, f"run.steps={killed['steps'] + 300}")
     assert status(tmp_path)["attempts"] == 2
 

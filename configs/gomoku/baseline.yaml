@@ -6,6 +6,7 @@ network:
   channels: 32
   history: 1
   shapes: false
+  dilated: false
 search:
   simulations: 16
   method: gumbel
@@ -16,6 +17,7 @@ search:
 selfplay:
   follow: newest
   opening_stones: 0
+  agree_draws: false
 replay:
   window: 50_000
   recent: 1
@@ -30,6 +32,9 @@ trainer:
   weight_decay: 1e-2
   max_gradient_norm: 5
   publish_every: 20
+  halve_at: null
+  muon: false
+  value_weight: 1
   averaging: 0
   shape_prior: false
 gate:

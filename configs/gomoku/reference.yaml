@@ -10,6 +10,7 @@ network:
   channels: 64
   history: 4
   shapes: false
+  dilated: false
 search:
   method: puct
   simulations: 400
@@ -25,6 +26,7 @@ selfplay:
   noise_at: all
   sampled_moves: 12
   opening_stones: 0
+  agree_draws: false
 replay:
   window: 62_500 # Its 500,000 count each position under all 8 symmetries.
   start: 320 # Five batches, counted in the same way.
@@ -36,11 +38,15 @@ trainer:
   batch_size: 512
   learning_rate: 1e-3
   weight_decay: 1e-4
+  halve_at: null
+  muon: false
+  value_weight: 1
   averaging: 0
   shape_prior: false
 gate:
   simulations: null
   pairs: 5 # Ten games at a time, but judged by the sequential test and not by a score of 0.55.
+  max_pairs: 96
   effort: 0.2
 monitor:
   games: 10

@@ -68,7 +68,7 @@ APP = Application(
         "monitor/result": "monitor",
     },
     curves=("monitor/elo", "policy_loss", "value_loss", "game_length"),
-    inherited=("network.blocks", "network.channels", "network.history", "network.shapes"),
+    inherited=("network.blocks", "network.channels", "network.history", "network.shapes", "network.dilated"),
     compile="hpcrl.gomoku.warmup:compile_kernels",
     farewell="To play against it: python -m hpcrl.gomoku play {run}",
 )

@@ -35,13 +35,14 @@ class Network(Section):
         1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
     )
     shapes: bool = setting(True, "Also show it the line shapes at each point.", fixed=True, formerly=False)
+    dilated: bool = setting(True, "Blocks start by looking two points away.", fixed=True, formerly=False)
 
 
 class Search(Section):
-    simulations: int = setting(16, "Simulations for each move.", ge=1, le=1_000_000)
+    simulations: int = setting(24, "Simulations for each move.", ge=1, le=1_000_000)
     method: Literal["gumbel", "puct"] = setting("gumbel", "How the tree chooses moves.")
     considered: int = setting(8, "Gumbel: moves sampled at the root.", ge=1, le=LARGEST_BOARD**2)
-    value_scale: float = setting(0.25, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
+    value_scale: float = setting(0.4, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
     c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
     unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
     keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
@@ -67,6 +68,7 @@ class SelfPlay(Section):
     opening_stones: int = setting(
         4, "Games begin with up to this many random stones.", formerly=0, ge=0, le=4
     )
+    agree_draws: bool = setting(True, "End games that stay level on a crowded board.", formerly=False)
 
 
 class Replay(Section):
@@ -76,7 +78,7 @@ class Replay(Section):
     )
     obvious: float = setting(0.1, "Share kept of forced and decided positions.", formerly=1.0, ge=0, le=1)
     value_lambda: float = setting(
-        0.8, "Value targets: 1 is the game's result, 0 the search's value.", formerly=1.0, ge=0, le=1
+        0.6, "Value targets: 1 is the game's result, 0 the search's value.", formerly=1.0, ge=0, le=1
     )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
     reuse: float = setting(4.5, "Times that each position is drawn, on average.", gt=0)
@@ -94,7 +96,12 @@ class Trainer(Section):
     batch_size: int | None = setting(
         None, "Positions in an update, over all trainers; null is 64 each, or 512 on a GPU.", ge=1
     )
-    learning_rate: float | None = setting(None, "AdamW's step size; null is 0.16 / network.channels.", ge=0)
+    learning_rate: float | None = setting(None, "The step size; null is 0.05 / network.channels.", ge=0)
+    halve_at: int | None = setting(
+        10_000, "Update by which it has halved, falling as a root; null keeps it.", formerly=None, ge=1
+    )
+    muon: bool = setting(True, "Train the blocks by Muon, and only the rest by AdamW.", formerly=False)
+    value_weight: float = setting(4.0, "Of the value's loss, against the policy's.", formerly=1.0, gt=0)
     shape_prior: bool = setting(
         True, "A new network's policy starts out liking strong shapes.", formerly=False
     )
@@ -110,9 +117,9 @@ class Trainer(Section):
 class Gate(Section):
     simulations: int | None = setting(8, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
     pairs: int = setting(16, "Openings played at once, each with both colours.", ge=1, le=4096)
-    max_pairs: int = setting(96, "Openings after which an undecided candidate is dropped.", ge=1)
+    max_pairs: int = setting(512, "Most openings for a candidate; more can show a smaller gain.", ge=1)
     false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
-    effort: float = setting(0.12, "Most work for the gate, as a share of self-play's simulations.", gt=0)
+    effort: float = setting(0.1, "Most work for the gate, as a share of self-play's simulations.", gt=0)
 
 
 class Monitor(Section):

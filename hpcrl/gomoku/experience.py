@@ -20,9 +20,7 @@ class Games:
     policies: NDArray[np.float16]  # [P, A]: the search's policy, or zeros for a move not to learn from.
     lengths: NDArray[np.int16]  # [G]
     outcomes: NDArray[np.int8]  # [G], for black
-    values: NDArray[np.float16] | None = (
-        None  # [P]: the search's value for the mover, or NaN where it has none.
-    )
+    values: NDArray[np.float16] | None = None  # [P]: the search's value for the mover, or NaN.
 
     @classmethod
     def of(

@@ -9,13 +9,17 @@ import math
 
 from hpcrl.gomoku.config import Gate
 
-STRONGER_WINS = 0.75  # The share of decided openings that the test is tuned to detect.
+EDGE, EDGE_PAIRS = (
+    0.25,
+    96,
+)  # So many openings can show a lead of this share of the decided ones, over a half.
 MISSED_PROMOTIONS = 0.2  # A miss is cheap, since a newer candidate is always waiting.
 
 
 def verdict(won: int, lost: int, played: int, gate: Gate) -> bool | None:
     """Return whether to promote, or None to play more openings."""
-    evidence = won * math.log(2 * STRONGER_WINS) + lost * math.log(2 * (1 - STRONGER_WINS))
+    edge = EDGE * min(1, math.sqrt(EDGE_PAIRS / gate.max_pairs))  # A longer test looks for a smaller one.
+    evidence = won * math.log(1 + 2 * edge) + lost * math.log(1 - 2 * edge)
     if evidence >= -math.log(gate.false_promotions):
         return True
     return False if evidence <= math.log(MISSED_PROMOTIONS) or played >= gate.max_pairs else None

@@ -1,5 +1,6 @@
 """AlphaZero's update (Silver et al. 2018), on positions drawn under the board's symmetries."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,14 @@ from hpcrl.gomoku.planes import encode_batch, stone_planes, symmetries
 from hpcrl.gomoku.rules import Rules
 from hpcrl.gomoku.shapes import layout_of
 from hpcrl.gomoku.weights import Weights, shape_of
-from hpcrl.learning.optimiser import FlatAdamW, weights_of
+from hpcrl.learning.heap import keep_freed_memory
+from hpcrl.learning.muon import FlatMuon
+from hpcrl.learning.optimiser import weights_of
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.replay import Rows
 from hpcrl.runtime.world import Group, Steps
 
-RATE_TIMES_CHANNELS = 0.16  # Adam moves each weight alike, so a wider layer needs smaller steps.
+RATE_TIMES_CHANNELS = 0.05  # Adam moves each weight alike, so a wider layer needs smaller steps.
 CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
 
 
@@ -42,15 +45,25 @@ def make_batch(rows: Rows, turns: np.ndarray, rules: Rules, input_planes: int, d
 
 class Learner:
     def __init__(self, weights: Weights, settings: config.Trainer, device: torch.device) -> None:
+        keep_freed_memory()
         self._settings = settings
         by_width = RATE_TIMES_CHANNELS / shape_of(weights).channels
         self._rate = by_width if settings.learning_rate is None else settings.learning_rate
         self.network = PolicyValueNetwork(weights).to(device)
-        self.optimiser = FlatAdamW(self.network, weight_decay=settings.weight_decay)
+        matrices = [
+            weight for weight in self.network.blocks.parameters() if weight.ndim > 1 and settings.muon
+        ]
+        self.optimiser = FlatMuon(self.network, matrices, weight_decay=settings.weight_decay)
         self._average = self.optimiser.parameters.clone()
 
+    def learning_rate(self) -> float:
+        """It depends on the updates so far and not on the budget, so a run can be extended."""
+        settings, steps = self._settings, self.optimiser.steps
+        warmth = min(1.0, (steps + 1) / (settings.warmup_updates + 1))
+        return self._rate * warmth / math.sqrt(1 + 3 * steps / (settings.halve_at or math.inf))
+
     def averaged_weights(self) -> Weights:
-        """The average is free of the last updates' noise, as a decayed rate would be, but at any moment."""
+        """The average is free of the last updates' noise, as if the rate had just fallen to zero."""
         parameters = self.optimiser.parameters
         newest = parameters.clone()
         parameters.copy_(self._average)
@@ -69,11 +82,10 @@ class Learner:
             log_policy, values = self._predict(batch.planes[part])
             policy_loss = -(batch.policies[part] * log_policy).sum(1)
             value_loss = (values - batch.results[part]).square()
-            ((policy_loss + value_loss).sum() / total).backward()
+            ((policy_loss + settings.value_weight * value_loss).sum() / total).backward()
             outputs.append([tensor.detach() for tensor in (log_policy, values, policy_loss, value_loss)])
         yield from self.optimiser.sum_gradient(group)
-        warmth = min(1.0, (self.optimiser.steps + 1) / (settings.warmup_updates + 1))
-        norm = self.optimiser.step(self._rate * warmth, max_norm=settings.max_gradient_norm)
+        norm = self.optimiser.step(self.learning_rate(), max_norm=settings.max_gradient_norm)
         self._average.lerp_(self.optimiser.parameters, 1 / (1 + settings.averaging * self.optimiser.steps))
 
         log_policy, values, policy_loss, value_loss = map(torch.cat, zip(*outputs, strict=True))

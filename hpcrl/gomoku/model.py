@@ -3,18 +3,22 @@
 import torch
 from torch import Tensor, nn
 
-from hpcrl.gomoku.weights import VALUE_UNITS, Weights, input_planes, shape_of
+from hpcrl.gomoku.config import Network
+from hpcrl.gomoku.weights import VALUE_UNITS, Weights, input_planes, opening_layer, shape_of
+from hpcrl.learning.dilated import DilatedConv2d
 from hpcrl.learning.optimiser import load_weights
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, shape: Network) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        channels, (first, dilation) = shape.channels, opening_layer(shape)
+        self.add_module(first, DilatedConv2d(channels, dilation))
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, trunk: Tensor) -> Tensor:
-        return self.second(self.first(trunk).relu_()).add_(trunk).relu_()
+        first, second = self.children()
+        return second(first(trunk).relu_()).add_(trunk).relu_()
 
 
 class PolicyValueNetwork(nn.Module):
@@ -23,7 +27,7 @@ class PolicyValueNetwork(nn.Module):
         shape = shape_of(weights)
         reach = weights["stem.weight"].shape[-1] // 2
         self.stem = nn.Conv2d(input_planes(shape), shape.channels, 2 * reach + 1, padding=reach)
-        self.blocks = nn.Sequential(*(ResidualBlock(shape.channels) for _ in range(shape.blocks)))
+        self.blocks = nn.Sequential(*(ResidualBlock(shape) for _ in range(shape.blocks)))
         self.policy = nn.Conv2d(shape.channels, 1, 1)
         self.value_hidden = nn.Linear(2 * shape.channels, VALUE_UNITS)
         self.value = nn.Linear(VALUE_UNITS, 1)
@@ -34,7 +38,10 @@ class PolicyValueNetwork(nn.Module):
         """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
         trunk = self.blocks(self.stem(planes.contiguous(memory_format=torch.channels_last)).relu_())
         points = trunk.permute(0, 2, 3, 1).flatten(1, 2)  # [B, A, C], without a copy.
-        logits = nn.functional.linear(points, self.policy.weight.flatten(1), self.policy.bias).squeeze(2)
-        largest = nn.functional.max_pool2d(trunk, trunk.shape[2:]).flatten(1)
-        hidden = self.value_hidden(torch.cat([points.mean(1), largest], dim=1)).relu_()
+        logits = points @ self.policy.weight.flatten() + self.policy.bias
+        pooled = (
+            points.sum(1) / points.shape[1],
+            points.max(1).values,
+        )  # The forms whose gradients cost least.
+        hidden = self.value_hidden(torch.cat(pooled, dim=1)).relu_()
         return logits, self.value(hidden).squeeze(1).tanh()

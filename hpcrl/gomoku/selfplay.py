@@ -14,6 +14,10 @@ from hpcrl.gomoku.planes import Floats
 from hpcrl.gomoku.search import Searches
 from hpcrl.gomoku.weights import input_planes
 
+# A game may be called a draw once this share of the board is taken and both sides see it as level.
+CROWDED, LEVEL = 0.4, 0.05
+DRAW_CHANCE = 0.15  # At each such move. Some games go on, so that the network still meets full boards.
+
 
 class _Played(NamedTuple):
     game: Game
@@ -28,6 +32,7 @@ class SelfPlay:
         self._rules, self._rng = rules_of(config.board), rng
         self._sampled_moves = config.selfplay.sampled_moves if config.search.method == "puct" else 0
         self._opening_stones, self._obvious_kept = config.selfplay.opening_stones, config.replay.obvious
+        self._draws_from = CROWDED * self._rules.area if config.selfplay.agree_draws else math.inf
         self._no_policy = np.zeros(self._rules.area, np.float32)
         planes = input_planes(config.network)
         self.searches = Searches(self._rules, config.search, games, planes, rng, exploration=config.selfplay)
@@ -72,6 +77,10 @@ class SelfPlay:
         stones = self._rng.permutation(self._rules.area)[:count] if count else ()
         return _Played(Game(self._rules, stones), [self._no_policy] * count, [math.nan] * count)
 
+    def _agrees_draw(self, game: Game, values: Sequence[float]) -> bool:
+        is_dead = game.ply >= self._draws_from and all(abs(value) < LEVEL for value in values[-2:])
+        return is_dead and self._rng.random() < DRAW_CHANCE
+
     def _move(self, slot: int) -> None:
         game, policies, values = self._playing[slot]
         found = self.searches.conclude(slot)
@@ -84,6 +93,8 @@ class SelfPlay:
         skipped = found.obvious and self._obvious_kept < 1 and self._rng.random() >= self._obvious_kept
         policies.append(self._no_policy if skipped else found.policy)
         values.append(found.value if found.value or found.simulations else math.nan)
+        if game.outcome is None and self._agrees_draw(game, values):
+            game.outcome = 0
         if over := game.outcome is not None:
             self._over.append(self._playing[slot])
             self._playing[slot] = self._new_game()

@@ -23,6 +23,8 @@ DEFAULT_TREE_BYTES = 256 * 2**20
 LARGEST_BATCH, SMALLEST_BATCH = 32, 4
 VISITS_PER_LEAF_IN_FLIGHT = 12  # Leaves that wait for the network are chosen blind, so they are kept few.
 UNVISITED_PENALTY = 0.15
+# Short searches teach a sharp policy. A long one does better to soften it, and to trust values more.
+PRIOR_TEMPERATURE, SHARE_OF_C_PUCT = 1.5, 0.6
 NO_LIMIT = -1  # A count of simulations that is never reached.
 # Cautious speeds, which keep work that cannot be interrupted to a small part of a move's time.
 FOURS_PER_SECOND, MOST_FOURS, FEWEST_FOURS = 10_000, 200_000, 50
@@ -70,6 +72,7 @@ class Thinker:
         self._seconds_per_leaf /= 2  # Or one stall could keep it from ever being measured again.
         plan = plan._replace(
             gumbel=False,
+            c_puct=SHARE_OF_C_PUCT * plan.c_puct,
             simulations=simulations or NO_LIMIT,
             unvisited_penalty=UNVISITED_PENALTY,
             fours=fours if plan.fours else 0,
@@ -149,7 +152,7 @@ class Thinker:
                 self._absorb(forest, walks, logits, values)
 
     def _absorb(self, forest: descent.Forest, walks: Points, logits: Floats, values: Floats) -> None:
-        if not leaves.absorb(forest, self._symmetries, walks, logits, values):
+        if not leaves.absorb(forest, self._symmetries, walks, logits / PRIOR_TEMPERATURE, values):
             raise Fault(NON_FINITE)
 
 

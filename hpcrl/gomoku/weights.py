@@ -26,9 +26,19 @@ def input_planes(network: Network) -> int:
 
 def shape_of(weights: Weights) -> Network:
     channels, planes = weights["stem.weight"].shape[:2]
-    blocks = sum(name.endswith(".first.weight") for name in weights)
     stones = stone_planes(planes)
-    return Network(blocks=blocks, channels=channels, history=(stones - 2) // 2, shapes=stones < planes)
+    return Network(
+        blocks=sum(name.endswith(".second.weight") for name in weights),
+        channels=channels,
+        history=(stones - 2) // 2,
+        shapes=stones < planes,
+        dilated="blocks.0.dilated.weight" in weights,
+    )
+
+
+def opening_layer(network: Network) -> tuple[str, int]:
+    """Return the name of a block's first convolution, by which weights tell its kind, and its dilation."""
+    return ("dilated", 2) if network.dilated else ("first", 1)
 
 
 def random_weights(network: Network, seed: int) -> Weights:
@@ -36,8 +46,9 @@ def random_weights(network: Network, seed: int) -> Weights:
     rng, width = seeds.stream(seed, "weights"), network.channels
     stem = (1, 1) if network.shapes else (5, 5)  # Shapes have looked along the lines already.
     layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), *stem), 1.0)}
+    first, _ = opening_layer(network)
     for block in range(network.blocks):
-        layers[f"blocks.{block}.first"] = (width, width, 3, 3), network.blocks**-0.5
+        layers[f"blocks.{block}.{first}"] = (width, width, 3, 3), network.blocks**-0.5
         layers[f"blocks.{block}.second"] = (width, width, 3, 3), 0.0
     layers["policy"] = (1, width, 1, 1), 0.1
     layers["value_hidden"] = (VALUE_UNITS, 2 * width), 1.0
@@ -81,11 +92,12 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     """
     graph = Graph()
 
-    def layer(name: str, source: str) -> str:
+    def layer(name: str, source: str, dilation: int = 1) -> str:
         weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
         if weight.ndim == 2:
             return graph.add("Gemm", source, weight, bias, transB=1)
-        return graph.add("Conv", source, weight, bias, pads=[weight.shape[-1] // 2] * 4)
+        pads = [dilation * (weight.shape[-1] // 2)] * 4
+        return graph.add("Conv", source, weight, bias, pads=pads, dilations=[dilation] * 2)
 
     network = shape_of(weights)
     count = stone_planes(input_planes(network)) if shapes_by else input_planes(network)
@@ -93,8 +105,9 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     if shapes_by and network.shapes:
         planes = add_shape_planes(graph, planes, network.history, shapes_by)
     trunk = graph.add("Relu", layer("stem", planes))
+    first, dilation = opening_layer(network)
     for block in range(network.blocks):
-        inner = graph.add("Relu", layer(f"blocks.{block}.first", trunk))
+        inner = graph.add("Relu", layer(f"blocks.{block}.{first}", trunk, dilation))
         trunk = graph.add("Relu", graph.add("Add", layer(f"blocks.{block}.second", inner), trunk))
     logits = graph.add("Flatten", layer("policy", trunk))
     pools = [graph.add("Flatten", graph.add(pool, trunk)) for pool in ("GlobalAveragePool", "GlobalMaxPool")]

@@ -75,6 +75,11 @@ class FlatAdamW:
         if max_norm and norm > max_norm:
             self.gradient *= max_norm / norm
         self.steps += 1
+        self._move(learning_rate)
+        self.gradient.zero_()
+        return norm
+
+    def _move(self, learning_rate: float) -> None:
         torch._fused_adamw_(  # The one-pass kernel behind torch.optim.AdamW(fused=True).
             [self.parameters],
             [self.gradient],
@@ -90,8 +95,6 @@ class FlatAdamW:
             amsgrad=False,
             maximize=False,
         )
-        self.gradient.zero_()
-        return norm
 
     def state(self) -> dict[str, Any]:
         return {"steps": self.steps, "mean": self._mean.cpu().numpy(), "square": self._square.cpu().numpy()}

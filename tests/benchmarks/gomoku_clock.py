@@ -91,7 +91,10 @@ def main():
             f"slowest {ms.max():.1f}, {(ms > options.ms).sum()} over"
         )
         if len(got):
-            print(f"  plies or simulations: least {got.min():.0f}, median {np.median(got):.0f}")
+            least, low, median = np.percentile(got, [0, 1, 50], method="lower")
+            print(
+                f"  plies or simulations: least {least:.0f}, first percentile {low:.0f}, median {median:.0f}"
+            )
 
 
 if __name__ == "__main__":

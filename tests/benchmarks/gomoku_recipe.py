@@ -28,7 +28,6 @@ from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
 VARIANTS = {
-    "baseline": "configs/gomoku/baseline.yaml",
     "no-shapes": "network.shapes=false",
     "no-solver": "search.solver=false",
     "no-prior": "trainer.shape_prior=false",
@@ -37,6 +36,10 @@ VARIANTS = {
     "no-averaging": "trainer.averaging=0",
     "whole-window": "replay.recent=1",
     "empty-board": "selfplay.opening_stones=0",
+    "no-dilation": "network.dilated=false",
+    "no-muon": "trainer.muon=false",
+    "light-value": "trainer.value_weight=1",
+    "full-games": "selfplay.agree_draws=false",
 }
 CONFIG, SIMULATIONS = GomokuConfig(), 24
 RULES = rules_of(CONFIG.board)

@@ -68,7 +68,8 @@ def test_a_symmetry_moves_a_position_and_its_policy_together():
     "search", [SMALL.search, config.Search(method="puct", simulations=6, keep_subtree=True)]
 )
 def test_each_position_has_its_own_board_policy_and_result(search):
-    every_move = {"selfplay": config.SelfPlay(opening_stones=0), "replay": config.Replay(obvious=1)}
+    whole_games = config.SelfPlay(opening_stones=0, agree_draws=False)
+    every_move = {"selfplay": whole_games, "replay": config.Replay(obvious=1)}
     games = played_games(SMALL.model_copy(update={"search": search, **every_move}))
     rows, row = games.positions(), 0
     assert len(rows["ply"]) == len(games.moves)
@@ -144,6 +145,38 @@ def test_random_openings_and_obvious_moves_are_played_but_not_learned_from():
     assert not any(winning_points(rules, stones, side)[0] for stones in rows["stones"] for side in (0, 1))
 
 
+@pytest.mark.parametrize(
+    ("agree", "bias", "ends_early"), [(True, 0, True), (False, 0, False), (True, 1, False)]
+)
+def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_early):
+    settings = config.GomokuConfig(
+        board=config.Board(size=6),
+        network=NETWORK,
+        search=config.Search(simulations=1),
+        selfplay=config.SelfPlay(agree_draws=agree),
+    )
+    network = CpuInference(random_weights(NETWORK, 0) | {"value.bias": np.full(1, bias, np.float32)}, 1)
+    play = SelfPlay(settings, 16, np.random.default_rng(0))
+    for _ in range(150):
+        play.step(network)
+    games = play.take_finished()
+    drawn = games.lengths[games.outcomes == 0]
+    assert len(drawn) > 10 and drawn.min() >= 0.4 * 36
+    assert (np.median(drawn) < 30) == ends_early
+
+
+def test_the_rate_warms_up_and_then_falls_as_a_root():
+    def rates(**settings):
+        learner = Learner(
+            lively_weights(), config.Trainer(learning_rate=1, warmup_updates=3, **settings), CPU
+        )
+        for learner.optimiser.steps in 0, 1000, 5000:
+            yield learner.learning_rate()
+
+    assert list(rates(halve_at=1000)) == [0.25, 0.5, 0.25]
+    assert list(rates(halve_at=None)) == [0.25, 1, 1]
+
+
 def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
     rows, rules = played_games(SMALL).positions(), rules_of(SMALL.board)
     batch = make_batch(rows, np.zeros(len(rows["ply"]), int), rules, 26, CPU)
@@ -187,28 +220,23 @@ def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
 
 def promotion_chance(win, lose, settings):
     """Follow every course that the test can take, for openings won and lost with these chances."""
-    open_cases, promoted = {(0, 0): 1.0}, 0.0
+    chances, promoted = np.ones((1, 1)), 0.0  # By openings won and lost.
     for played in range(1, settings.max_pairs + 1):
-        following = {}
-        for (won, lost), chance in open_cases.items():
-            for case, step in (
-                ((won + 1, lost), win),
-                ((won, lost + 1), lose),
-                ((won, lost), 1 - win - lose),
-            ):
-                following[case] = following.get(case, 0) + chance * step
-        verdicts = {
-            case: gate.verdict(*case, played, settings) if played % settings.pairs == 0 else None
-            for case in following
-        }
-        promoted += sum(chance for case, chance in following.items() if verdicts[case])
-        open_cases = {case: chance for case, chance in following.items() if verdicts[case] is None}
-    assert not open_cases
+        before = np.pad(chances, (0, 1))
+        chances = (1 - win - lose) * before + win * np.roll(before, 1, 0) + lose * np.roll(before, 1, 1)
+        for case in np.argwhere(chances > 1e-9).tolist() if played % settings.pairs == 0 else ():
+            if (verdict := gate.verdict(*case, played, settings)) is not None:
+                promoted += verdict * chances[tuple(case)]
+                chances[tuple(case)] = 0
+    assert chances.sum() < 1e-4
     return promoted
 
 
-@pytest.mark.parametrize("pairs", [1, 16])
-def test_the_gate_rarely_passes_an_equal_network_and_usually_a_stronger_one(pairs):
-    settings = config.Gate(pairs=pairs)
+@pytest.mark.parametrize(
+    ("settings", "stronger"),  # Winning 65% of games is 108 Elo, and 56.5% is 45.
+    [({"pairs": 1, "max_pairs": 96}, 0.65), ({"max_pairs": 96}, 0.65), ({}, 0.565)],
+)
+def test_the_gate_rarely_passes_an_equal_network_and_usually_a_stronger_one(settings, stronger):
+    settings = config.Gate(**settings)
     assert all(promotion_chance(decided / 2, decided / 2, settings) <= 0.05 for decided in (0.2, 0.5, 1.0))
-    assert promotion_chance(0.65**2, 0.35**2, settings) > 0.8  # It wins 65% of games: 108 Elo.
+    assert promotion_chance(stronger**2, (1 - stronger) ** 2, settings) > 0.8

@@ -22,7 +22,7 @@ from tests.gomoku.positions import points, position
 
 ELEVEN, FIFTEEN, SEARCH = Rules(11, 11), Rules(15, 15), config.Search()
 UNTRAINED = inference_for(random_weights(config.Network(blocks=1, channels=8), seed=0))
-TRAINED = Path(__file__).with_name("trained.h5")  # From 150 CPU-seconds of training with the defaults.
+TRAINED = Path(__file__).with_name("trained.h5")  # From ten minutes of the defaults on 2 ranks.
 
 
 class Counted:

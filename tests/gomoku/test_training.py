@@ -58,7 +58,7 @@ def test_a_run_reports_its_progress_keeps_its_ratio_and_archives_every_game(smal
     assert (
         len(games) == report["metrics"]["games"] and sum(len(game.moves) for game in games) == report["steps"]
     )
-    assert all(game.replay(connect=4).outcome == game.outcome for game in games)
+    assert all((game.replay(connect=4).outcome or 0) == game.outcome for game in games)  # 0 if agreed.
 
 
 def learned_state(directory):

@@ -41,6 +41,8 @@ VARIANTS = {
     "light-value": "trainer.value_weight=1",
     "full-games": "selfplay.agree_draws=false",
 }
+SLOW_TO_SHOW = "all-positions", "no-averaging", "no-dilation", "light-value", "full-games"
+TOGETHER = {"no-slow-ideas": ",".join(VARIANTS[name] for name in SLOW_TO_SHOW)}
 CONFIG, SIMULATIONS = GomokuConfig(), 24
 RULES = rules_of(CONFIG.board)
 
@@ -48,7 +50,7 @@ RULES = rules_of(CONFIG.board)
 def train(options, variant, seed):
     directory = Path(options.directory, f"{variant.replace('=', '-')}-{seed}")
     if not launch.checkpoints(directory):
-        settings = VARIANTS.get(variant, variant).split(",") if variant != "defaults" else []
+        settings = (VARIANTS | TOGETHER).get(variant, variant).split(",") if variant != "defaults" else []
         settings += [f"run.dir={directory}", f"run.seed={seed}", "run.threads=1", "run.log_seconds=0.5"]
         with launch.Started("hpcrl.gomoku", *settings) as job:
             while not any(row["cpu_seconds"] >= options.seconds for row in launch.metrics(directory)[-1:]):

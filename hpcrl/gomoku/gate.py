@@ -9,10 +9,8 @@ import math
 
 from hpcrl.gomoku.config import Gate
 
-EDGE, EDGE_PAIRS = (
-    0.25,
-    96,
-)  # So many openings can show a lead of this share of the decided ones, over a half.
+# A test of up to EDGE_PAIRS openings looks for a network that wins 0.5 + EDGE of the decided ones.
+EDGE, EDGE_PAIRS = 0.25, 96
 MISSED_PROMOTIONS = 0.2  # A miss is cheap, since a newer candidate is always waiting.
 
 

@@ -39,9 +39,6 @@ class PolicyValueNetwork(nn.Module):
         trunk = self.blocks(self.stem(planes.contiguous(memory_format=torch.channels_last)).relu_())
         points = trunk.permute(0, 2, 3, 1).flatten(1, 2)  # [B, A, C], without a copy.
         logits = points @ self.policy.weight.flatten() + self.policy.bias
-        pooled = (
-            points.sum(1) / points.shape[1],
-            points.max(1).values,
-        )  # The forms whose gradients cost least.
+        pooled = points.sum(1) / points.shape[1], points.max(1).values  # These have the cheapest gradients.
         hidden = self.value_hidden(torch.cat(pooled, dim=1)).relu_()
         return logits, self.value(hidden).squeeze(1).tanh()

@@ -28,6 +28,7 @@ class FlatMuon(FlatAdamW):
     """Muon for `matrices`, which have one shape and a row for each output, and AdamW for the rest.
 
     AdamW's first moment is the momentum, so either optimiser can resume from the other's state.
+    torch.optim.Muon takes no convolutions, and would import torch's compiler.
     """
 
     def __init__(self, network: torch.nn.Module, matrices: Sequence[Tensor], *, weight_decay: float) -> None:

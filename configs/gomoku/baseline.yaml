@@ -2,6 +2,7 @@
 run:
   dir: runs/gomoku-baseline
 network:
+  lines: false
   blocks: 2
   channels: 32
   history: 1

@@ -6,6 +6,7 @@ board:
   size: 11
   connect: 5
 network:
+  lines: false
   blocks: 19
   channels: 64
   history: 4

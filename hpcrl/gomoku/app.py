@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hpcrl.gomoku.commands.options import COMMANDS
-from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.config import GomokuConfig, Network
 from hpcrl.runtime.application import Application, RoleKind
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ APP = Application(
         "monitor/result": "monitor",
     },
     curves=("monitor/elo", "policy_loss", "value_loss", "game_length"),
-    inherited=("network.blocks", "network.channels", "network.history", "network.shapes", "network.dilated"),
+    inherited=tuple(f"network.{key}" for key in Network.model_fields),
     compile="hpcrl.gomoku.warmup:compile_kernels",
     farewell="To play against it: python -m hpcrl.gomoku play {run}",
 )

@@ -29,13 +29,18 @@ class Board(Section):
 
 
 class Network(Section):
-    blocks: int = setting(2, "Residual blocks.", fixed=True, ge=1, le=64)
-    channels: int = setting(16, "Channels of each convolution.", fixed=True, ge=1, le=512)
+    lines: bool = setting(
+        True, "Blocks pass messages along the lines; false is 3x3 convolutions.", fixed=True, formerly=False
+    )
+    blocks: int = setting(4, "Residual blocks.", fixed=True, ge=1, le=64)
+    channels: int = setting(32, "Channels at each point.", fixed=True, ge=1, le=512)
     history: int = setting(
         1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
     )
     shapes: bool = setting(True, "Also show it the line shapes at each point.", fixed=True, formerly=False)
-    dilated: bool = setting(True, "Blocks start by looking two points away.", fixed=True, formerly=False)
+    dilated: bool = setting(
+        True, "Without lines: blocks start by looking two points away.", fixed=True, formerly=False
+    )
 
 
 class Search(Section):
@@ -96,7 +101,9 @@ class Trainer(Section):
     batch_size: int | None = setting(
         None, "Positions in an update, over all trainers; null is 64 each, or 512 on a GPU.", ge=1
     )
-    learning_rate: float | None = setting(None, "The step size; null is 0.05 / network.channels.", ge=0)
+    learning_rate: float | None = setting(
+        None, "The step size; null is 0.2 / network.channels, or 0.05 without lines.", ge=0
+    )
     halve_at: int | None = setting(
         10_000, "Update by which it has halved, falling as a root; null keeps it.", formerly=None, ge=1
     )

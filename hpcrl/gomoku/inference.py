@@ -1,8 +1,9 @@
-"""Evaluating positions: onnxruntime on a CPU, and torch in half precision on a GPU."""
+"""Evaluating positions: our kernels or onnxruntime on a CPU, and torch in half precision on a GPU."""
 
 from collections.abc import Callable
 from typing import Protocol
 
+from hpcrl.gomoku.linenet.compiled import LineInference
 from hpcrl.gomoku.planes import Floats
 from hpcrl.gomoku.weights import Weights, input_planes, shape_of, to_onnx
 from hpcrl.learning.onnx_graph import cpu_session
@@ -18,10 +19,12 @@ class Inference(Protocol):
 
 
 def inference_for(weights: Weights, device: str = "cpu", threads: int = 1) -> Inference:
-    return CpuInference(weights, threads) if device == "cpu" else HalfInference(weights, device, threads)
+    if device != "cpu":
+        return HalfInference(weights, device, threads)
+    return LineInference(weights, threads) if shape_of(weights).lines else OnnxInference(weights, threads)
 
 
-class CpuInference:
+class OnnxInference:
     def __init__(self, weights: Weights, threads: int) -> None:
         self.input_planes = input_planes(shape_of(weights))
         self._session = cpu_session(to_onnx(weights), threads)
@@ -35,12 +38,12 @@ class HalfInference:
     """On a GPU `submit` returns at once, so the caller can prepare another batch meanwhile."""
 
     def __init__(self, weights: Weights, device: str, threads: int) -> None:
-        from hpcrl.gomoku.model import PolicyValueNetwork
+        from hpcrl.gomoku.model import torch_network
         from hpcrl.learning.optimiser import torch_device
 
         self.input_planes = input_planes(shape_of(weights))
         self._device = torch_device(device, threads)
-        self._network = PolicyValueNetwork(weights).to(self._device).half().requires_grad_(False)
+        self._network = torch_network(weights).to(self._device).half().requires_grad_(False)
 
     def submit(self, planes: Floats) -> Answer:
         import torch

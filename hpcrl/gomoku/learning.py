@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hpcrl.gomoku import config
-from hpcrl.gomoku.model import PolicyValueNetwork
+from hpcrl.gomoku.model import torch_network
 from hpcrl.gomoku.planes import encode_batch, stone_planes, symmetries
 from hpcrl.gomoku.rules import Rules
 from hpcrl.gomoku.shapes import layout_of
@@ -20,7 +20,8 @@ from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.replay import Rows
 from hpcrl.runtime.world import Group, Steps
 
-RATE_TIMES_CHANNELS = 0.05  # Adam moves each weight alike, so a wider layer needs smaller steps.
+# Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
+RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
 CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
 
 
@@ -47,12 +48,11 @@ class Learner:
     def __init__(self, weights: Weights, settings: config.Trainer, device: torch.device) -> None:
         keep_freed_memory()
         self._settings = settings
-        by_width = RATE_TIMES_CHANNELS / shape_of(weights).channels
+        shape = shape_of(weights)
+        by_width = (LINE_RATE_TIMES_CHANNELS if shape.lines else RATE_TIMES_CHANNELS) / shape.channels
         self._rate = by_width if settings.learning_rate is None else settings.learning_rate
-        self.network = PolicyValueNetwork(weights).to(device)
-        matrices = [
-            weight for weight in self.network.blocks.parameters() if weight.ndim > 1 and settings.muon
-        ]
+        self.network = torch_network(weights).to(device)
+        matrices = self.network.hidden_matrices() if settings.muon else []
         self.optimiser = FlatMuon(self.network, matrices, weight_decay=settings.weight_decay)
         self._average = self.optimiser.parameters.clone()
 

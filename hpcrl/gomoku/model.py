@@ -1,9 +1,10 @@
-"""The residual network, in torch. It has no batch norm, so an update is the same on any number of ranks."""
+"""The networks, in torch. They have no batch norm, so an update is the same on any number of ranks."""
 
 import torch
 from torch import Tensor, nn
 
 from hpcrl.gomoku.config import Network
+from hpcrl.gomoku.linenet.module import LineNetwork
 from hpcrl.gomoku.weights import VALUE_UNITS, Weights, input_planes, opening_layer, shape_of
 from hpcrl.learning.dilated import DilatedConv2d
 from hpcrl.learning.optimiser import load_weights
@@ -21,7 +22,7 @@ class ResidualBlock(nn.Module):
         return second(first(trunk).relu_()).add_(trunk).relu_()
 
 
-class PolicyValueNetwork(nn.Module):
+class ConvolutionalNetwork(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         shape = shape_of(weights)
@@ -34,6 +35,9 @@ class PolicyValueNetwork(nn.Module):
         load_weights(self, weights)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def hidden_matrices(self) -> list[Tensor]:
+        return [weight for weight in self.blocks.parameters() if weight.ndim > 1]
+
     def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
         trunk = self.blocks(self.stem(planes.contiguous(memory_format=torch.channels_last)).relu_())
@@ -42,3 +46,7 @@ class PolicyValueNetwork(nn.Module):
         pooled = points.sum(1) / points.shape[1], points.max(1).values  # These have the cheapest gradients.
         hidden = self.value_hidden(torch.cat(pooled, dim=1)).relu_()
         return logits, self.value(hidden).squeeze(1).tanh()
+
+
+def torch_network(weights: Weights) -> LineNetwork | ConvolutionalNetwork:
+    return LineNetwork(weights) if shape_of(weights).lines else ConvolutionalNetwork(weights)

@@ -15,7 +15,8 @@ from hpcrl.gomoku.search import Searches
 from hpcrl.gomoku.weights import input_planes
 
 # A game may be called a draw once this share of the board is taken and both sides see it as level.
-CROWDED, LEVEL = 0.4, 0.05
+# A narrower band would let a bias of the values keep games from ending, and so from correcting it.
+CROWDED, LEVEL = 1 / 3, 0.2
 DRAW_CHANCE = 0.15  # At each such move. Some games go on, so that the network still meets full boards.
 
 

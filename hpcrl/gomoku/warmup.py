@@ -6,6 +6,7 @@ from hpcrl.gomoku import shapes
 from hpcrl.gomoku.config import Board, GomokuConfig, Network, Search
 from hpcrl.gomoku.game import Game, rules_of
 from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.linenet.compiled import Trunk
 from hpcrl.gomoku.planes import encode_batch, symmetries
 from hpcrl.gomoku.players import ClassicalPlayer, RolloutPlayer
 from hpcrl.gomoku.rules import Rules
@@ -31,6 +32,13 @@ def compile_kernels(config: GomokuConfig) -> None:
     encode_batch(
         shapes.layout_of(_RULES), game.stones[None], np.zeros(1, np.int16), symmetries(5, 5)[:1], planes
     )
+    if config.network.lines:
+        trunk, images = (
+            Trunk(random_weights(_NETWORK, 0)),
+            np.zeros((1, network.input_planes, 5, 5), np.float32),
+        )
+        logits, pooled = trunk.evaluate(images)
+        trunk.gradients(images, pooled, logits, pooled)
     if config.monitor.max_nodes:
         compile_classical()
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.gomoku.linenet import definition
 from hpcrl.gomoku.planes import SHAPE_PLANES, stone_planes
 from hpcrl.gomoku.rules import Rules
 from hpcrl.gomoku.shapes import STRENGTHS, add_shape_planes
@@ -26,9 +27,12 @@ def input_planes(network: Network) -> int:
 
 def shape_of(weights: Weights) -> Network:
     channels, planes = weights["stem.weight"].shape[:2]
-    stones = stone_planes(planes)
+    stones, lines = stone_planes(planes), "lines.mix" in weights
     return Network(
-        blocks=sum(name.endswith(".second.weight") for name in weights),
+        lines=lines,
+        blocks=len(weights["lines.mix"])
+        if lines
+        else sum(name.endswith(".second.weight") for name in weights),
         channels=channels,
         history=(stones - 2) // 2,
         shapes=stones < planes,
@@ -44,10 +48,10 @@ def opening_layer(network: Network) -> tuple[str, int]:
 def random_weights(network: Network, seed: int) -> Weights:
     """Each block starts as the identity, which stands in for batch norm (Zhang et al. 2019, Fixup)."""
     rng, width = seeds.stream(seed, "weights"), network.channels
-    stem = (1, 1) if network.shapes else (5, 5)  # Shapes have looked along the lines already.
+    stem = (1, 1) if network.shapes or network.lines else (5, 5)  # Those look along the lines anyway.
     layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), *stem), 1.0)}
     first, _ = opening_layer(network)
-    for block in range(network.blocks):
+    for block in range(0 if network.lines else network.blocks):
         layers[f"blocks.{block}.{first}"] = (width, width, 3, 3), network.blocks**-0.5
         layers[f"blocks.{block}.second"] = (width, width, 3, 3), 0.0
     layers["policy"] = (1, width, 1, 1), 0.1
@@ -58,7 +62,7 @@ def random_weights(network: Network, seed: int) -> Weights:
         deviation = gain * np.sqrt(2 / np.prod(shape[1:]))
         weights[f"{name}.weight"] = (deviation * rng.standard_normal(shape)).astype(np.float32)
         weights[f"{name}.bias"] = np.zeros(shape[0], np.float32)
-    return weights
+    return weights | definition.fresh_blocks(network.blocks, width, rng) if network.lines else weights
 
 
 def _with_an_eye_for_shapes(weights: Weights) -> Weights:
@@ -79,14 +83,17 @@ def starting_weights(config: GomokuConfig) -> Weights:
             _with_an_eye_for_shapes(fresh) if config.network.shapes and config.trainer.shape_prior else fresh
         )
     weights = read_model(config.run.init_from, "gomoku").model["weights"]
-    if (theirs := shape_of(weights)) != config.network:
+    theirs = shape_of(weights)
+    if theirs.lines:
+        theirs = theirs.model_copy(update={"dilated": config.network.dilated})  # It has no meaning there.
+    if theirs != config.network:
         needed = " ".join(f"network.{key}={str(value).lower()}" for key, value in theirs)
         raise UsageError(f"run.init_from={config.run.init_from} has another network. Add: {needed}")
     return weights
 
 
 def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
-    """Return the graph of `model.PolicyValueNetwork`, for any batch and any board.
+    """Return the graph of `model.torch_network`, for any batch and any board.
 
     Given rules, it takes the stones' planes alone and works out the shapes itself.
     """
@@ -105,10 +112,14 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     if shapes_by and network.shapes:
         planes = add_shape_planes(graph, planes, network.history, shapes_by)
     trunk = graph.add("Relu", layer("stem", planes))
-    first, dilation = opening_layer(network)
-    for block in range(network.blocks):
-        inner = graph.add("Relu", layer(f"blocks.{block}.{first}", trunk, dilation))
-        trunk = graph.add("Relu", graph.add("Add", layer(f"blocks.{block}.second", inner), trunk))
+    if network.lines:
+        patterns = definition.add_patterns(graph, planes, input_planes(network), network.history)
+        trunk = definition.add_blocks(graph, trunk, patterns, weights)
+    else:
+        first, dilation = opening_layer(network)
+        for block in range(network.blocks):
+            inner = graph.add("Relu", layer(f"blocks.{block}.{first}", trunk, dilation))
+            trunk = graph.add("Relu", graph.add("Add", layer(f"blocks.{block}.second", inner), trunk))
     logits = graph.add("Flatten", layer("policy", trunk))
     pools = [graph.add("Flatten", graph.add(pool, trunk)) for pool in ("GlobalAveragePool", "GlobalMaxPool")]
     hidden = graph.add("Relu", layer("value_hidden", graph.add("Concat", *pools, axis=1)))

@@ -25,7 +25,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class FlatMuon(FlatAdamW):
-    """Muon for `matrices`, which have one shape and a row for each output, and AdamW for the rest.
+    """Muon for `matrices`, and AdamW for the rest. One with three axes is a stack of matrices.
 
     AdamW's first moment is the momentum, so either optimiser can resume from the other's state.
     torch.optim.Muon takes no convolutions, and would import torch's compiler.
@@ -33,19 +33,22 @@ class FlatMuon(FlatAdamW):
 
     def __init__(self, network: torch.nn.Module, matrices: Sequence[Tensor], *, weight_decay: float) -> None:
         super().__init__(network, weight_decay=weight_decay, betas=(MOMENTUM, 0.999))
-        self._places = [(matrix.storage_offset(), matrix.numel(), len(matrix)) for matrix in matrices]
+        self._starts: dict[tuple[int, int], list[int]] = {}  # By shape, since those are moved together.
+        for stack in matrices:
+            for matrix in stack.detach().unbind() if stack.ndim == 3 else [stack]:
+                shape = len(matrix), matrix.numel() // len(matrix)
+                self._starts.setdefault(shape, []).append(int(matrix.storage_offset()))
 
-    def _matrices(self, flat: Tensor) -> list[Tensor]:
-        return [flat[start : start + count].view(rows, -1) for start, count, rows in self._places]
+    def _matrices(self, flat: Tensor, shape: tuple[int, int]) -> list[Tensor]:
+        return [flat[start : start + math.prod(shape)].view(shape) for start in self._starts[shape]]
 
     def _move(self, learning_rate: float) -> None:
-        if not self._places:
-            super()._move(learning_rate)
-            return
-        weights = torch.stack(self._matrices(self.parameters))
+        before = {shape: torch.stack(self._matrices(self.parameters, shape)) for shape in self._starts}
         super()._move(learning_rate)
-        ahead = torch.stack(self._matrices(self.gradient.lerp(self._mean, MOMENTUM)))  # Nesterov's.
-        scale = ADAMW_STEP * math.sqrt(max(weights.shape[1:]))
-        weights -= learning_rate * (scale * orthogonalised(ahead) + self._weight_decay * weights)
-        for matrix, moved in zip(self._matrices(self.parameters), weights, strict=True):
-            matrix.copy_(moved)
+        ahead = self.gradient.lerp(self._mean, MOMENTUM)  # Nesterov's.
+        for shape, weights in before.items():
+            direction = orthogonalised(torch.stack(self._matrices(ahead, shape)))
+            scale = ADAMW_STEP * math.sqrt(max(shape))
+            weights -= learning_rate * (scale * direction + self._weight_decay * weights)
+            for matrix, moved in zip(self._matrices(self.parameters, shape), weights, strict=True):
+                matrix.copy_(moved)

@@ -5,31 +5,20 @@ import torch
 from hpcrl.gomoku import config, gate
 from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import CpuInference, HalfInference
+from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.learning import Learner, make_batch
-from hpcrl.gomoku.model import PolicyValueNetwork
 from hpcrl.gomoku.rules import Rules, winning_points
 from hpcrl.gomoku.selfplay import SelfPlay
-from hpcrl.gomoku.weights import random_weights, starting_weights, to_onnx
-from hpcrl.learning.onnx_graph import cpu_session
+from hpcrl.gomoku.weights import random_weights, starting_weights
 from hpcrl.learning.optimiser import weights_of
 from hpcrl.runtime.world import Group, finish
+from tests.gomoku.networks import NETWORK, lively_weights
 
 CPU = torch.device("cpu")
-NETWORK = config.Network(blocks=2, channels=8, history=2)
-
-
-def lively_weights():
-    """Fresh weights leave the blocks and the heads near zero, where a mistake would not show."""
-    rng = np.random.default_rng(0)
-    return {
-        name: w + rng.normal(0, 0.08, w.shape).astype(np.float32)
-        for name, w in random_weights(NETWORK, 0).items()
-    }
 
 
 def played_games(settings):
-    play, network = SelfPlay(settings, 8, np.random.default_rng(0)), CpuInference(lively_weights(), 1)
+    play, network = SelfPlay(settings, 8, np.random.default_rng(0)), inference_for(lively_weights())
     for _ in range(300):
         play.step(network)
     return play.take_finished()
@@ -89,20 +78,6 @@ def test_each_position_has_its_own_board_policy_and_result(search):
     assert row == len(games.moves) > 100
 
 
-@pytest.mark.parametrize(
-    "device",
-    ["cpu", pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
-)
-def test_onnx_and_half_precision_agree_with_the_trained_network(device):
-    weights = lively_weights()
-    planes = (np.random.default_rng(0).random((5, 26, 9, 7)) < 0.3).astype(np.float32)
-    expected = [output.detach().numpy() for output in PolicyValueNetwork(weights)(torch.from_numpy(planes))]
-    assert expected[1].std() > 1e-3
-    for network, tolerance in ((CpuInference(weights, 1), 1e-5), (HalfInference(weights, device, 1), 2e-2)):
-        for ours, theirs in zip(network.submit(planes)(), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=tolerance)
-
-
 @pytest.mark.mpi
 def test_several_trainers_make_the_same_update_as_one(world):
     rows = {name: column[:100] for name, column in played_games(SMALL).positions().items()}
@@ -155,13 +130,13 @@ def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_
         search=config.Search(simulations=1),
         selfplay=config.SelfPlay(agree_draws=agree),
     )
-    network = CpuInference(random_weights(NETWORK, 0) | {"value.bias": np.full(1, bias, np.float32)}, 1)
+    network = inference_for(random_weights(NETWORK, 0) | {"value.bias": np.full(1, bias, np.float32)})
     play = SelfPlay(settings, 16, np.random.default_rng(0))
     for _ in range(150):
         play.step(network)
     games = play.take_finished()
     drawn = games.lengths[games.outcomes == 0]
-    assert len(drawn) > 10 and drawn.min() >= 0.4 * 36
+    assert len(drawn) > 10 and drawn.min() >= 36 / 3
     assert (np.median(drawn) < 30) == ends_early
 
 
@@ -192,29 +167,12 @@ def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
     np.testing.assert_equal(weights_of(learner.network), seen[-1])
 
 
-@pytest.mark.parametrize("rule", [0, 1, 4])
-def test_the_exported_graph_finds_the_shapes_as_the_kernel_does(rule):
-    rules, rng, weights = Rules(9, 9, 5, rule), np.random.default_rng(0), lively_weights()
-    stones = rng.choice([0, 1, 2, -1], (40, 81), p=[0.45, 0.4, 0.13, 0.02]).astype(np.int16)
-    rows = {
-        "stones": stones,
-        "ply": 2 + np.arange(40, dtype=np.int16) % 2,
-        "policy": stones,
-        "result": stones[:, 0],
-    }
-    planes = make_batch(rows, np.arange(40) % 8, rules, 26, CPU).planes.numpy()
-    exported = cpu_session(to_onnx(weights, rules), 1).run(None, {"planes": planes[:, :6].copy()})
-    assert planes[:, 6:16].any((0, 2, 3)).all()
-    for ours, theirs in zip(CpuInference(weights, 1).submit(planes)(), exported, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
-
-
 def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
     game, rules = Game(Rules(11, 11), [59, 0, 60, 120, 61]), Rules(11, 11)
     rows = {"stones": np.stack([game.stones] * 2), "ply": np.array([5, 6], np.int16)}
     rows |= {"policy": rows["stones"], "result": rows["ply"]}
     planes = make_batch(rows, np.zeros(2, int), rules, 24, CPU).planes.numpy()
-    logits, _ = CpuInference(starting_weights(config.GomokuConfig()), 1).submit(planes)()
+    logits, _ = inference_for(starting_weights(config.GomokuConfig())).submit(planes)()
     assert set(logits.argmax(1)) <= {58, 62}
 
 

@@ -27,7 +27,8 @@ class Worker:
         lanes = 2 if on_gpu and games > 1 else 1  # The CPU prepares a batch while the GPU has the other.
         self._lanes = [SelfPlay(config, games // lanes, self._rng) for _ in range(lanes)]
         self._games = [games, lanes]
-        batch_cost = games * config.board.size**2 * 18 * config.network.blocks * config.network.channels**2
+        per_point = (2 if config.network.lines else 18) * config.network.blocks * config.network.channels**2
+        batch_cost = games * config.board.size**2 * per_point
         self._batches_per_turn = 16 if on_gpu else max(1, min(16, int(MULTIPLICATIONS_PER_TURN / batch_cost)))
         self._weights: Weights | None = None
         self._sent = self._since_load = 0

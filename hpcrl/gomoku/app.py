@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from hpcrl.runtime.hardware import Hardware
 
 OWN_RANKS_FROM = 8  # With fewer ranks, a core for the evaluator or the monitor alone would mostly idle.
-EVALUATIONS_PER_SAMPLE = 3.5  # Training on a position costs a CPU about this many evaluations.
+# Training on a position costs a CPU about this many simulations, with convolutions and with lines.
+EVALUATIONS_PER_SAMPLE, LINE_EVALUATIONS_PER_SAMPLE = 3.5, 6.0
 CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the default number of trainers.
 
 
@@ -37,7 +38,9 @@ def _trainers_needed(config: GomokuConfig, hardware: Sequence["Hardware"]) -> in
     """Give training the share of the machine that the ratio of learning to playing asks for."""
     from hpcrl.runtime.placement import gpus_for
 
-    learning = config.replay.reuse * EVALUATIONS_PER_SAMPLE
+    learning = config.replay.reuse * (
+        LINE_EVALUATIONS_PER_SAMPLE if config.network.lines else EVALUATIONS_PER_SAMPLE
+    )
     share = learning / (learning + config.search.simulations)
     cores = sum(rank.cores for rank in hardware)
     if gpus := gpus_for("trainer", config.run, hardware):

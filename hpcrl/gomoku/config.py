@@ -32,7 +32,7 @@ class Network(Section):
     lines: bool = setting(
         True, "Blocks pass messages along the lines; false is 3x3 convolutions.", fixed=True, formerly=False
     )
-    blocks: int = setting(4, "Residual blocks.", fixed=True, ge=1, le=64)
+    blocks: int = setting(6, "Residual blocks.", fixed=True, ge=1, le=64)
     channels: int = setting(32, "Channels at each point.", fixed=True, ge=1, le=512)
     history: int = setting(
         1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
@@ -44,9 +44,9 @@ class Network(Section):
 
 
 class Search(Section):
-    simulations: int = setting(24, "Simulations for each move.", ge=1, le=1_000_000)
+    simulations: int = setting(16, "Simulations for each move.", ge=1, le=1_000_000)
     method: Literal["gumbel", "puct"] = setting("gumbel", "How the tree chooses moves.")
-    considered: int = setting(8, "Gumbel: moves sampled at the root.", ge=1, le=LARGEST_BOARD**2)
+    considered: int = setting(4, "Gumbel: moves sampled at the root.", ge=1, le=LARGEST_BOARD**2)
     value_scale: float = setting(0.4, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
     c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
     unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
@@ -86,7 +86,7 @@ class Replay(Section):
         0.6, "Value targets: 1 is the game's result, 0 the search's value.", formerly=1.0, ge=0, le=1
     )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
-    reuse: float = setting(4.5, "Times that each position is drawn, on average.", gt=0)
+    reuse: float = setting(3.0, "Times that each position is drawn, on average.", gt=0)
     records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
 
     @model_validator(mode="after")

@@ -113,10 +113,10 @@ def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, 
         "board.connect=5",
         "board.rule=renju",
     )
-    assert "network.channels=16" in launch.run(*TINY, *settings, expect=2).stderr
+    assert "network.channels=32" in launch.run(*TINY, *settings, expect=2).stderr
     assert re.search(r"blocks: 1\b", launch.run("hpcrl.gomoku", "config", *settings).stdout)
     settings += (
-        "network.channels=16",
+        "network.channels=32",
         "trainer.learning_rate=0",
         "trainer.ranks=2",
         "run.updates=5",
@@ -171,7 +171,7 @@ def test_every_role_has_a_rank_and_every_rank_a_role(trainers):
 def test_trainers_follow_the_cores_that_are_really_there():
     crowded, roomy = placed([Hardware("host", 2 / 43)] * 43), placed([Hardware("host", 1.0)] * 43)
     assert [list(ranks) for ranks in crowded.values()] == [[0], [1], [2], list(range(3, 43))]
-    assert len(roomy["trainer"]) == 17  # 43 x 15.75 / (15.75 + 24): learning against all work, per move.
+    assert len(roomy["trainer"]) == 23  # 43 x 18 / (18 + 16): learning against all work, per move.
 
 
 def test_gpus_go_to_the_trainer_the_evaluator_and_a_capped_number_of_workers():

@@ -8,8 +8,8 @@ run:
 board:
   size: 15
 network:
-  blocks: 4
-  channels: 32
+  blocks: 8
+  channels: 64
 search:
   simulations: 64
   considered: 16

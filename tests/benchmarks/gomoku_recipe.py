@@ -27,7 +27,11 @@ from hpcrl.runtime.world import finish
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
+CONVOLUTIONS = "network.lines=false,network.blocks=2,network.channels=16"
+LONGER_SEARCH = "search.simulations=24,search.considered=8,replay.reuse=4.5"
 VARIANTS = {
+    "no-lines": CONVOLUTIONS,
+    "longer-search": LONGER_SEARCH,
     "no-shapes": "network.shapes=false",
     "no-solver": "search.solver=false",
     "no-prior": "trainer.shape_prior=false",
@@ -51,6 +55,8 @@ def train(options, variant, seed):
     directory = Path(options.directory, f"{variant.replace('=', '-')}-{seed}")
     if not launch.checkpoints(directory):
         settings = (VARIANTS | TOGETHER).get(variant, variant).split(",") if variant != "defaults" else []
+        if options.convolutional:
+            settings = [*f"{CONVOLUTIONS},{LONGER_SEARCH}".split(","), *settings]
         settings += [f"run.dir={directory}", f"run.seed={seed}", "run.threads=1", "run.log_seconds=0.5"]
         with launch.Started("hpcrl.gomoku", *settings) as job:
             while not any(row["cpu_seconds"] >= options.seconds for row in launch.metrics(directory)[-1:]):
@@ -104,6 +110,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=60, help="of CPU time for each run")
     parser.add_argument("--games", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0, help="of the defaults; the variants take the next")
+    parser.add_argument("--convolutional", action="store_true", help="start from no-lines and longer-search")
     options = parser.parse_args()
     with machine_to_ourselves(), ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         first = [

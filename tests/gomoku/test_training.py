@@ -30,16 +30,17 @@ def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(
     trained = read_model(small_run).model["weights"]
 
     def score(weights):
-        rules, rng = Rules(6, 6, 4), np.random.default_rng(0)
-        rival = random_weights(shape_of(trained), seed=1)
-        players = [
-            NetworkPlayer(inference_for(side), Search(simulations=8, solver=False))
-            for side in (weights, rival)
-        ]
-        match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(100)])
-        while not match.over:
-            finish(match.advance(*players, rng))
-        return Tally.of(match.results()).score
+        rules, rng, results = Rules(6, 6, 4), np.random.default_rng(0), []
+        for seed in range(1, 11):  # Random networks differ widely, so one rival would say little.
+            players = [
+                NetworkPlayer(inference_for(side), Search(simulations=8, solver=False))
+                for side in (weights, random_weights(shape_of(trained), seed))
+            ]
+            match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(10)])
+            while not match.over:
+                finish(match.advance(*players, rng))
+            results += match.results()
+        return Tally.of(results).score
 
     assert score(trained) >= 0.75 > score(random_weights(shape_of(trained), seed=0))
 
@@ -113,10 +114,10 @@ def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, 
         "board.connect=5",
         "board.rule=renju",
     )
-    assert "network.channels=32" in launch.run(*TINY, *settings, expect=2).stderr
+    assert "network.channels=16" in launch.run(*TINY, *settings, expect=2).stderr
     assert re.search(r"blocks: 1\b", launch.run("hpcrl.gomoku", "config", *settings).stdout)
     settings += (
-        "network.channels=32",
+        "network.channels=16",
         "trainer.learning_rate=0",
         "trainer.ranks=2",
         "run.updates=5",
@@ -130,7 +131,7 @@ def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, 
 
 
 def test_records_seed_the_window(small_run, tmp_path):
-    records = list(archived_games(small_run))[:20]
+    records = [record for record in archived_games(small_run) if record.outcome][:20]
     write_records(tmp_path / "games", records)
     settings = (
         f"run.dir={tmp_path / 'run'}",

@@ -59,13 +59,16 @@ def _workspace(
     area, cells = height * width, (height + 2 * REACH + 1) * (width + REACH)
     rows = _round_up(area, ROWS)
     return Workspace(
-        _aligned(1, max(channels, units)),
-        _aligned(planes, rows),
-        *np.zeros((2, 2, cells), np.uint16),
-        np.zeros((4, area), np.uint8),
-        _aligned(cells, LANES),
-        *_aligned(2, slots, rows, channels),
-        *_aligned(2, slots, rows, units),
+        nothing=_aligned(1, max(channels, units)),
+        planes=_aligned(planes, rows),
+        digits=np.zeros((2, cells), np.uint16),
+        codes=np.zeros((2, cells), np.uint16),
+        patterns=np.zeros((4, area), np.uint8),
+        messages=_aligned(cells, LANES),
+        trunk=_aligned(slots, rows, channels),
+        inner=_aligned(slots, rows, channels),
+        spoken=_aligned(slots, rows, units),
+        heard=_aligned(slots, rows, units),
     )
 
 

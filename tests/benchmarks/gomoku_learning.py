@@ -27,12 +27,12 @@ from tests.benchmarks.harness import busy_shares, machine_to_ourselves
 
 
 def train(directory, settings):
-    memory = []
+    memory, earlier = [], len(launch.metrics(directory))
     with (
         machine_to_ourselves(),
         launch.Started("hpcrl.gomoku", f"run.dir={directory}", "run.minutes=5", *settings, ranks=2) as job,
     ):
-        job.wait_until(lambda: launch.metrics(directory))
+        job.wait_until(lambda: launch.metrics(directory)[earlier:])
         ranks = job.ranks()
         while job.process.poll() is None:
             try:

@@ -27,11 +27,9 @@ from hpcrl.runtime.world import finish
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
-CONVOLUTIONS = "network.lines=false,network.blocks=2,network.channels=16"
-LONGER_SEARCH = "search.simulations=24,search.considered=8,replay.reuse=4.5"
 VARIANTS = {
-    "no-lines": CONVOLUTIONS,
-    "longer-search": LONGER_SEARCH,
+    "no-lines": "network.lines=false,network.blocks=2,network.channels=16",
+    "longer-search": "search.simulations=24,search.considered=8,replay.reuse=4.5",
     "no-shapes": "network.shapes=false",
     "no-solver": "search.solver=false",
     "no-prior": "trainer.shape_prior=false",
@@ -40,13 +38,10 @@ VARIANTS = {
     "no-averaging": "trainer.averaging=0",
     "whole-window": "replay.recent=1",
     "empty-board": "selfplay.opening_stones=0",
-    "no-dilation": "network.dilated=false",
     "no-muon": "trainer.muon=false",
     "light-value": "trainer.value_weight=1",
     "full-games": "selfplay.agree_draws=false",
 }
-SLOW_TO_SHOW = "all-positions", "no-averaging", "no-dilation", "light-value", "full-games"
-TOGETHER = {"no-slow-ideas": ",".join(VARIANTS[name] for name in SLOW_TO_SHOW)}
 CONFIG, SIMULATIONS = GomokuConfig(), 24
 RULES = rules_of(CONFIG.board)
 
@@ -54,9 +49,7 @@ RULES = rules_of(CONFIG.board)
 def train(options, variant, seed):
     directory = Path(options.directory, f"{variant.replace('=', '-')}-{seed}")
     if not launch.checkpoints(directory):
-        settings = (VARIANTS | TOGETHER).get(variant, variant).split(",") if variant != "defaults" else []
-        if options.convolutional:
-            settings = [*f"{CONVOLUTIONS},{LONGER_SEARCH}".split(","), *settings]
+        settings = VARIANTS.get(variant, variant).split(",") if variant != "defaults" else []
         settings += [f"run.dir={directory}", f"run.seed={seed}", "run.threads=1", "run.log_seconds=0.5"]
         with launch.Started("hpcrl.gomoku", *settings) as job:
             while not any(row["cpu_seconds"] >= options.seconds for row in launch.metrics(directory)[-1:]):
@@ -110,7 +103,6 @@ def main():
     parser.add_argument("--seconds", type=float, default=60, help="of CPU time for each run")
     parser.add_argument("--games", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0, help="of the defaults; the variants take the next")
-    parser.add_argument("--convolutional", action="store_true", help="start from no-lines and longer-search")
     options = parser.parse_args()
     with machine_to_ourselves(), ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         first = [

@@ -1,9 +1,12 @@
 """Searches of many positions at once, which share each batch of the network."""
 
+import math
+import mmap
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from hpcrl.gomoku import config, descent, lines, shapes
 from hpcrl.gomoku.game import Game
@@ -53,12 +56,18 @@ def make_plan(
     )
 
 
+def _untouched_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """np.zeros may clear a tree's memory at once, or by huge pages, and either can outlast a move's time."""
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, flags=mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype).reshape(shape)
+
+
 def make_forest(rules: Rules, slots: int, nodes: int, considered: int) -> descent.Forest:
     return descent.Forest(
         slots=np.zeros(slots, descent.SLOT),
         stones=np.zeros((slots, rules.area), np.int16),
-        nodes=np.zeros((slots, nodes), tree.NODE),
-        priors=np.zeros((slots, nodes, rules.area), np.float32),
+        nodes=_untouched_zeros((slots, nodes), tree.NODE),
+        priors=_untouched_zeros((slots, nodes, rules.area), np.float32),
         noise=np.zeros((slots, rules.area), np.float32),
         candidates=np.zeros((slots, considered), np.int64),
         positions=np.zeros(slots, lines.POSITION),

@@ -32,8 +32,8 @@ KEPT_BYTES_PER_SECOND = 5e8
 
 
 def deadline_for(seconds: float) -> float:
-    """Return when a search that begins now must stop, with a margin for the scheduler."""
-    return time.monotonic() + seconds - min(0.1 * seconds, 0.02)
+    """Return when a search that begins now must stop, with a margin for stalls: 15 ms is common."""
+    return time.monotonic() + seconds - min(0.25 * seconds, 0.03)
 
 
 class Thinker:

@@ -126,8 +126,9 @@ def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, 
     launch.run(*TINY, *settings, ranks=3)
     transferred = read_model(launch.checkpoints(tmp_path / "run")[-1]).model
     np.testing.assert_equal(transferred["weights"], read_model(small_run).model["weights"])
-    games = [record.replay() for record in archived_games(tmp_path / "run")]
-    assert transferred["updates"] == 5 and games and all(game.outcome is not None for game in games)
+    games = list(archived_games(tmp_path / "run"))
+    assert transferred["updates"] == 5 and any(game.outcome for game in games)
+    assert all((game.replay().outcome or 0) == game.outcome for game in games)  # 0 if agreed.
 
 
 def test_records_seed_the_window(small_run, tmp_path):

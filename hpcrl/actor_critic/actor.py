@@ -8,15 +8,18 @@ from hpcrl.actor_critic.games import Spaces, is_strategy, make_games, spaces_of
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.protocol import Policy, Rollout, Teams
 from hpcrl.actor_critic.rollouts import Player
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.envs.checks import require_finite
+from hpcrl.envs.construction import is_atari
+from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 
 class Actor:
     def __init__(self, job: Job, config: ActorCriticConfig) -> None:
-        self._job, self._settings = job, config.actor
+        self._job, self._settings, self._env_id = job, config.actor, config.env.id
         teams = Teams(job.count("trainer"), job.count("actor"), config.trainer.rollouts)
         self._trainer = teams.trainer_of(job.index)
         self._batch, self._team_size = teams.batch_of(self._trainer), len(teams.actors_of(self._trainer))
@@ -35,7 +38,10 @@ class Actor:
         state = saved[job.index % len(saved)] if saved else {}
         if "games" in state and config.env.curriculum:
             self._saveable.restore_games(state["games"])  # The curriculum outlasts the player's reset.
-        self._player = Player(self._games, self._model, config.actor, job.random_stream())
+        by_lives = is_atari(config.env.id) and bool(config.env.options.get("episodic_life"))
+        self._player = Player(
+            self._games, self._model, config.actor, job.random_stream(), episodic_life=by_lives
+        )
         if job.resumes_exactly:
             self._version, self._number = state["version"], state["number"]
             self._model.set_weights(state["weights"])
@@ -54,12 +60,13 @@ class Actor:
                 yield IDLE
                 continue
             rollout, episodes = self._player.play(self._number, self._version)
+            require_finite(self._env_id, observations=rollout.observations, rewards=rollout.rewards)
             job.send(rollout, "trainer", self._trainer)
             self._number += self._team_size
             for episode_return, length in episodes:
                 job.metrics.average(episode_return=episode_return, episode_length=length)
             yield None
-        self._games.close()
+        close_or_warn(self._games)
 
     def state(self) -> Tree:
         state: Tree = {"games": self._saveable.save_games()} if self._saveable else {}

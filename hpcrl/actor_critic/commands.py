@@ -15,7 +15,7 @@ from hpcrl.learning.optimiser import torch_device
 from hpcrl.learning.scores import summary_table
 from hpcrl.learning.torch_export import to_onnx
 from hpcrl.runtime import launcher
-from hpcrl.runtime.errors import say
+from hpcrl.runtime.errors import close_or_warn, say
 from hpcrl.runtime.files import output_path, write_output
 from hpcrl.runtime.gif import film_episode, save_gif
 from hpcrl.runtime.models import read_model
@@ -48,9 +48,9 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         first, numbers = first_seed + before, iter(share)
         games = evaluation.games_for(config, len(share), seat.threads)
         seeds = range(first, first + len(share))
-        for ended in evaluation.play_episodes(model.greedy_actions, games, seeds, max_steps):
+        for ended in evaluation.play_episodes(model.greedy_actions, games, seeds, max_steps, config.env.id):
             yield from ((next(numbers), episode) for episode in ended)
-        games.close()
+        close_or_warn(games)
 
     if episodes := spread.map(play, count, "episodes"):
         summary = {"env": config.env.id, **evaluation.summarise(episodes)}

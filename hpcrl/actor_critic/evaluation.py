@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Games, is_strategy, make_games
 from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.envs.checks import require_finite
 from hpcrl.envs.construction import is_atari
 from hpcrl.learning.scores import summarise_returns
 from hpcrl.learning.statistics import wilson_interval
@@ -41,7 +42,11 @@ def games_for(config: ActorCriticConfig, episodes: int, threads: int) -> Games:
 
 
 def play_episodes(
-    choose: Callable[[NDArray[Any]], NDArray[np.int64]], games: Games, seeds: range, max_steps: int
+    choose: Callable[[NDArray[Any]], NDArray[np.int64]],
+    games: Games,
+    seeds: range,
+    max_steps: int,
+    env_id: str = "the environment",
 ) -> Iterator[list[Episode]]:
     """Play an episode for each seed, and after each step yield those that it ended.
 
@@ -55,6 +60,7 @@ def play_episodes(
         for step in range(1, max_steps + 1):
             actions[playing] = choose(observations[playing])
             observations, rewards, terminated, truncated, info = games.step(actions)
+            require_finite(env_id, observations=observations, rewards=rewards)
             totals += rewards
             over = terminated | truncated
             ended = np.flatnonzero(playing & (over | (step == max_steps))).tolist()

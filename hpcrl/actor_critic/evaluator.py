@@ -9,6 +9,7 @@ from hpcrl.actor_critic.games import Spaces
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.protocol import Candidate
 from hpcrl.learning.scores import last_chance, record_summary
+from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
@@ -43,8 +44,10 @@ class Evaluator:
                 yield from self._consider(candidate, give_up=lambda: job.stopping)
             yield IDLE
         seconds = config.eval.last_seconds if candidate.finished else 0
-        yield from self._consider(candidate, last_chance(config.run, seconds))
-        self._games.close()
+        yield from self._consider(
+            candidate, last_chance(job, config.run, seconds, advice="Raise eval.last_seconds.")
+        )
+        close_or_warn(self._games)
 
     def state(self) -> Tree:
         return {"best": self._best, "conditions": "" if self._rescore else self._conditions}
@@ -67,7 +70,8 @@ class Evaluator:
         episodes: list[evaluation.Episode] = []
         choose, max_steps = self._model.greedy_actions, self._config.eval.max_steps
         turn = math.ceil(self._config.actor.rollout / 4)
-        for step, ended in enumerate(evaluation.play_episodes(choose, self._games, self._seeds, max_steps)):
+        playing = evaluation.play_episodes(choose, self._games, self._seeds, max_steps, self._config.env.id)
+        for step, ended in enumerate(playing):
             episodes += ended
             if step % turn == 0:
                 yield None

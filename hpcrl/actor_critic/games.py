@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from hpcrl.actor_critic.config import EnvSettings
 from hpcrl.envs import construction
 from hpcrl.envs.strategy import STRATEGY_ID
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.settings_text import show
 from hpcrl.runtime.storage import Tree
 
@@ -90,7 +90,7 @@ def make_one_game(env: EnvSettings, **options: Any) -> gymnasium.Env[Any, Any]:
 
 def spaces_of(env: EnvSettings) -> Spaces:
     games = make_games(env, 1)
-    games.close()
+    close_or_warn(games)
     return Spaces.of(games)
 
 

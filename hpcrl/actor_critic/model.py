@@ -1,6 +1,7 @@
 """A network with its spaces: built by name, run on batches, and carried in messages and files."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,8 @@ from hpcrl.runtime.job import Job
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.storage import Tree
 
+_DEVICE_ERRORS = "CUDA error|CUBLAS_STATUS|CUDNN_STATUS"  # torch raises these as plain RuntimeErrors.
+
 
 class Model:
     """The network starts in evaluation mode, so an action never depends on the other games of its batch."""
@@ -34,6 +37,8 @@ class Model:
             self.network: torch.nn.Module = build(spaces.observation, spaces.action).to(device).eval()
             self._check_outputs()
         except (TypeError, RuntimeError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or re.search(_DEVICE_ERRORS, str(error)):
+                raise  # No fault of the model's, and perhaps over by the next start.
             raise UsageError(
                 f"model.name={name} fails on {spaces}: {error}. It is built as "
                 "Model(observation_space, action_space), and called on a batch of observations."

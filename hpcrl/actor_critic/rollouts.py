@@ -9,18 +9,27 @@ from hpcrl.actor_critic.games import Games
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.protocol import Rollout
 from hpcrl.actor_critic.sampling import sample_actions
-from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.envs.atari import SEED_LIMIT, LostLives
 from hpcrl.runtime.storage import Tree
 
 
 class Player:
     """Keeps what carries over from one rollout to the next."""
 
-    def __init__(self, games: Games, model: Model, settings: ActorSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        games: Games,
+        model: Model,
+        settings: ActorSettings,
+        rng: np.random.Generator,
+        *,
+        episodic_life: bool = False,
+    ) -> None:
         self._games, self._model, self._settings, self._rng = games, model, settings, rng
         count, space = games.num_envs, model.spaces.observation
         self._observations = np.empty((settings.rollout + 1, count, *space.shape), space.dtype)
-        self._observations[-1], _ = games.reset(seed=int(rng.integers(SEED_LIMIT - count)))
+        self._observations[-1], info = games.reset(seed=int(rng.integers(SEED_LIMIT - count)))
+        self._lost_lives = LostLives(info) if episodic_life else None
         self._ended = np.zeros(count, np.bool_)
         self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
 
@@ -38,9 +47,11 @@ class Player:
             logits = self._model.logits(observations[t])
             actions[t], behaviour[t] = sample_actions(logits, uniforms, settings.epsilon, settings.greedy)
             step = self._games.step(actions[t] + first_action)
-            observations[t + 1], rewards[t], terminated[t], truncated, _ = step
+            observations[t + 1], rewards[t], terminated[t], truncated, info = step
             valid[t] = ~self._ended
             self._ended = terminated[t] | truncated
+            if self._lost_lives:
+                terminated[t] |= self._lost_lives.after_step(info)
             self._returns += rewards[t]
             self._lengths += valid[t]
             if self._ended.any():

@@ -55,6 +55,9 @@ def make_games(
 
     Rewards are never clipped. `info` has `lives` and `episode_frame_number`. `all_actions` gives every game
     the same 18. With a `colour_size`, an observation is the newest image alone, [1, size, size, 3].
+
+    Games are always whole. ale-py's own `episodic_life` would restart the game at each lost life, so that
+    option is left to those who train: see `LostLives` and `EpisodicLife`.
     """
     find_rom(game)
     colour = {"img_height": colour_size, "img_width": colour_size, "grayscale": False, "stack_num": 1}
@@ -66,7 +69,7 @@ def make_games(
         repeat_action_probability=sticky_actions,
         frameskip=FRAMES_PER_STEP,
         noop_max=noop_max,
-        episodic_life=episodic_life,
+        episodic_life=False,
         reward_clipping=False,
         use_fire_reset=fire_on_reset,
         full_action_space=all_actions,
@@ -107,6 +110,39 @@ class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
 
     def close(self) -> None:
         self._games.close()
+
+
+class LostLives:
+    """Tells which of a vector's games have just lost a life, for a learner to treat as terminal."""
+
+    def __init__(self, info: dict[str, Any]) -> None:
+        self._lives = np.array(info["lives"])
+
+    def after_step(self, info: dict[str, Any]) -> NDArray[np.bool_]:
+        before, self._lives = self._lives, np.array(info["lives"])
+        return self._lives < before
+
+
+class EpisodicLife(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Ends an episode at each lost life (Mnih et al. 2015). The next `reset` plays on in the same game."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._lives = 0
+        self._paused: tuple[Any, dict[str, Any]] | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        paused, self._paused = self._paused, None
+        observation, info = paused if paused and seed is None else self.env.reset(seed=seed, options=options)
+        self._lives = info["lives"]
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        lost_life, self._lives = info["lives"] < self._lives, info["lives"]
+        if lost_life and not (terminated or truncated):
+            self._paused = observation, info
+        return observation, reward, terminated or lost_life, truncated, info
 
 
 def _info(infos: dict[str, Any]) -> dict[str, Any]:

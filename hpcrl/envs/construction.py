@@ -12,12 +12,14 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hpcrl.envs import atari
-from hpcrl.runtime.errors import UsageError, import_extra, install_line, suggestion
+from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
 
 
 def find_spec(env_id: str) -> EnvSpec:
     """Return what gymnasium has registered under an id. `my_module:MyEnv-v0` imports the module first."""
     module, _, name = env_id.rpartition(":")
+    if module.endswith(".__main__"):  # An id may come from a model file, which must never run a program.
+        raise UsageError(f"env.id={env_id} names a program. Register the environment in a plain module.")
     if module:
         try:
             importlib.import_module(module)
@@ -76,7 +78,7 @@ def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, A
             mode = games.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
             if AutoresetMode(mode) is AutoresetMode.NEXT_STEP:
                 return games
-            games.close()
+            close_or_warn(games)
         return gymnasium.make_vec(spec, count, "sync", **options)
 
 

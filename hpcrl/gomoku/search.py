@@ -14,7 +14,7 @@ from hpcrl.gomoku.inference import Answer, Inference
 from hpcrl.gomoku.planes import Floats, symmetries
 from hpcrl.gomoku.rules import Rules
 from hpcrl.runtime.errors import Fault
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.memory import require_memory
 from hpcrl.search import tree
 
 NODES_PER_SIMULATION = 3  # Forced moves add nodes without using up simulations.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.optim.adamw import adamw
 
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.world import Group, Loop
@@ -34,8 +35,8 @@ def load_weights(network: torch.nn.Module, weights: Mapping[str, NDArray[Any]]) 
 class FlatAdamW:
     """AdamW (Loshchilov and Hutter 2019) on parameters and gradients that are views of two vectors.
 
-    One vector means one all-reduce and one kernel call a step. torch.optim would also import
-    torch's compiler, which costs each rank seconds. Move the network to its device first.
+    One vector means one all-reduce and one kernel call a step. torch.optim's classes would also
+    import torch's compiler, which costs each rank seconds. Move the network to its device first.
     """
 
     def __init__(
@@ -80,13 +81,14 @@ class FlatAdamW:
         return norm
 
     def _move(self, learning_rate: float) -> None:
-        torch._fused_adamw_(  # The one-pass kernel behind torch.optim.AdamW(fused=True).
+        adamw(
             [self.parameters],
             [self.gradient],
             [self._mean],
             [self._square],
             [],
-            [self.parameters.new_tensor(self.steps)],
+            [self.parameters.new_tensor(self.steps - 1)],  # It counts this step itself.
+            fused=True,
             lr=learning_rate,
             beta1=self._betas[0],
             beta2=self._betas[1],

@@ -1,12 +1,13 @@
 """What evaluators and `eval` commands share: the time for the last weights, and the figures."""
 
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from hpcrl.learning.statistics import Z_95, standard_error
-from hpcrl.runtime import signals
+from hpcrl.runtime import clock
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.job import Job
 from hpcrl.runtime.metrics import Readings
 from hpcrl.runtime.progress import readable
 from hpcrl.runtime.settings import RunSettings
@@ -21,11 +22,27 @@ class Played(Protocol):
     def cut_short(self) -> bool: ...
 
 
-def last_chance(run: RunSettings, seconds: float) -> Callable[[], bool]:
-    """Return what tells an evaluator to give up on a finished run's last weights."""
+def last_chance(job: Job, run: RunSettings, seconds: float, *, advice: str = "") -> Callable[[], bool]:
+    """Return what tells an evaluator to give up on a run's last weights: a signal, or the time being over.
+
+    With `advice`, running out of time gets a warning that ends with it.
+    """
     # The runtime takes a role that outlasts a stop by run.hang_minutes for hung.
-    deadline = time.monotonic() + min(seconds, run.hang_minutes * 30)
-    return lambda: time.monotonic() >= deadline or bool(signals.received)
+    limit = min(seconds, run.hang_minutes * 30)
+    deadline, warned = clock.now() + limit, not (seconds and advice)
+
+    def give_up() -> bool:
+        nonlocal warned
+        if job.interrupted:
+            return True
+        is_late = clock.now() >= deadline
+        if is_late and not warned:
+            warned = True
+            fix = advice if limit == seconds else "Raise run.hang_minutes."
+            say(f"warning: best.h5 is chosen without the last evaluation, which took over {limit:g} s. {fix}")
+        return is_late
+
+    return give_up
 
 
 def summarise_returns(episodes: Sequence[Played]) -> dict[str, Any]:

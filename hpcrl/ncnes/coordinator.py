@@ -7,19 +7,22 @@ import itertools
 import time
 from collections.abc import Callable
 
+from hpcrl.learning.scores import last_chance
 from hpcrl.ncnes import learning, rounds
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.messages import BEST, LEADING_MEAN, Change, Dismissal, Ready, Result, Task
 from hpcrl.ncnes.model import Array
 from hpcrl.ncnes.rounds import Round, WorkQueue
 from hpcrl.ncnes.standings import Standings
-from hpcrl.runtime import signals
 from hpcrl.runtime.budget import Counters
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.files import write_atomically
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
+
+CLOSING_SECONDS = 120.0
+SCORING_KEYS = frozenset({"env.max_steps", "test.episodes"})  # Scores from before a change say nothing.
 
 
 class Coordinator:
@@ -36,8 +39,10 @@ class Coordinator:
         self._progress: float = saved.get("progress", 0.0)
         self._last_episodes: Tree = saved.get("last_episodes", {})
         self._round = Round(**saved["round"]) if saved.get("round") else None
-        if self._round and saved["samples"] != config.evolution.samples:
-            self._retire(self._round)  # Its subjects name other samples now.
+        if rescore := bool(job.changed_settings & SCORING_KEYS):
+            self._standings.forget_scores()
+        if self._round and (rescore or saved["samples"] != config.evolution.samples):
+            self._retire(self._round)  # Its episodes are of another kind, or its subjects name other samples.
 
     def run(self) -> Loop:
         job = self._job
@@ -109,8 +114,10 @@ class Coordinator:
         config = self._config
         spent = Counters(self._totals["steps"], self._generation, self._job.counters.seconds)
         self._progress = spent.progress(config.run)
-        due = self._generation % config.test.every == 0
-        tested = self._standings.candidates(self._generation, with_mean=due) + [BEST] * due
+        due = self._generation % config.test.every == 0 or self._standings.best_is_untested
+        tested = self._standings.candidates(self._generation, with_mean=due)
+        if due:
+            tested.append(BEST)
         samples = range(config.evolution.processes * config.evolution.samples)
         repeats = learning.scheduled_repeats(config.evolution, self._progress)
         episodes = dict.fromkeys(tested, config.test.episodes) | dict.fromkeys(samples, repeats)
@@ -126,6 +133,8 @@ class Coordinator:
         give_up, episodes = self._closing_limit(), self._config.test.episodes
         tests: dict[int, Array] = {}
         if candidates := self._standings.candidates(self._generation, with_mean=True):
+            if self._standings.best_is_untested:
+                candidates.append(BEST)
             played = Round.of(dict.fromkeys(candidates, episodes), self._ready.watched)
             if not (yield from self._play(played, "test", give_up)):
                 return
@@ -143,18 +152,17 @@ class Coordinator:
         self._count(closed=True)
 
     def _closing_limit(self) -> Callable[[], bool]:
-        """A signal ends the closing tests. Once run.minutes is over, they get a tenth of it more."""
+        """Return when to give up the closing tests. After run.minutes they get a tenth of it more."""
         job, run = self._job, self._config.run
-        grace = 60 * min(max((run.minutes or 0) / 10, 0.05), run.hang_minutes / 2)
+        after_stop: Callable[[], bool] | None = None
 
         def give_up() -> bool:
+            nonlocal after_stop
             if not job.stopping:
                 return False
-            if signals.received or not run.minutes or job.progress < 1:
-                return True
-            if late := job.counters.seconds > 60 * run.minutes + grace:
-                say("run.minutes leaves no time for the closing tests, so best.h5 is the best tested so far.")
-            return late
+            seconds = max(60 * (run.minutes or 0) / 10, CLOSING_SECONDS)
+            after_stop = after_stop or last_chance(job, run, seconds, advice="Lower test.episodes.")
+            return after_stop()
 
         return give_up
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hpcrl.envs import spaces
+from hpcrl.envs.checks import require_finite
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.dense_network import DenseNetworks
 from hpcrl.ncnes.episodes import Outcomes, Turn, describe_spaces, make_env
 from hpcrl.ncnes.model import Architecture, Array, Policy
-from hpcrl.runtime.errors import Fault, UsageError
+from hpcrl.runtime.errors import Fault, UsageError, close_or_warn
 from hpcrl.runtime.world import Loop, Steps
 
 MAX_BATCH_WEIGHTS = 2**22  # More weights than this side by side no longer fit in a cache.
@@ -52,7 +53,7 @@ class DensePlayer:
 
     def close(self) -> None:
         for env in self._envs:
-            env.close()
+            close_or_warn(env)
 
     def _step_to_the_end(self, networks: DenseNetworks, inputs: Array, outcomes: Outcomes) -> Loop:
         slots, scores, steps = list(range(len(inputs))), [0.0] * len(inputs), 0
@@ -60,6 +61,7 @@ class DensePlayer:
         encode, envs, turn = self._encode, self._envs, Turn()
         while slots:
             steps += 1
+            require_finite(self._settings.id, observations=inputs)
             if self.watched:
                 sums[0] += inputs
                 sums[1] += np.square(inputs, dtype=np.float64)
@@ -85,7 +87,7 @@ class DensePlayer:
 def _blaming(env_id: str) -> Iterator[None]:
     try:
         yield None
-    except UsageError:
+    except (UsageError, Fault):
         raise
     except Exception as error:
         stack = "".join(traceback.format_exception(error)).rstrip()
@@ -93,10 +95,9 @@ def _blaming(env_id: str) -> Iterator[None]:
 
 
 def _refuse_non_finite(env_id: str, outcomes: Outcomes, episode_seeds: Sequence[int]) -> None:
-    for score, moments, seed in zip(outcomes.scores, outcomes.moments, episode_seeds, strict=True):
-        if not np.isfinite(score) or not np.isfinite(moments).all():
-            what = "an observation that is not finite" if np.isfinite(score) else f"a score of {score}"
+    for score, seed in zip(outcomes.scores, episode_seeds, strict=True):
+        if not np.isfinite(score):
             raise Fault(
-                f"{env_id} gave {what} in the episode that began with reset(seed={seed}). "
-                "Make the environment's rewards and observations finite."
+                f"{env_id} gave a score of {score} in the episode that began with reset(seed={seed}). "
+                "Make the environment's rewards finite."
             )

@@ -17,14 +17,15 @@ from hpcrl.runtime.gif import Film, film_episode, save_gif
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.resolve import over_saved
 from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.world import finish, on_every_rank
 
 
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
     config = over_saved(EvalConfig, saved.settings, given)
     architecture, policy = unpack_model(saved.model)
-    player = make_player(config)
+    spread = Spread(config.run)
+    player = on_every_rank(spread.world, lambda: make_player(config), doing="making the environment")
     if player.architecture != architecture:
         raise UsageError(f"{config.env.id} no longer has the spaces that {run} was trained on. Restore them.")
 
@@ -39,7 +40,6 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         agent = NcnesAgent(saved, config)
         return film_episode(agent, agent.make_env, episode_seed(config.run.seed, 0))
 
-    spread = Spread(config.run)
     save_gif(spread.world, config.eval.gif, film)
     results = spread.map(play, config.eval.episodes or config.test.episodes, "episodes")
     player.close()

@@ -13,8 +13,8 @@ from hpcrl.ncnes.players import make_player
 from hpcrl.ncnes.population import Population, first_arrays
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import require_memory
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, finish

@@ -32,13 +32,21 @@ class Standings:
     has_challenger: bool = False
     curve: Array = field(default_factory=lambda: np.empty((0, len(CURVE_COLUMNS))))
 
+    @property
+    def best_is_untested(self) -> bool:
+        return self.best_score == -math.inf
+
+    def forget_scores(self) -> None:
+        """Call when the episodes have changed, so that no later score is compared with an old one."""
+        self.record = self.best_score = -math.inf
+
     def candidates(self, generation: int, *, with_mean: bool) -> list[int]:
         """Return who may replace the best model. In generation 0 the leading mean is that model."""
         return [CHALLENGER] * self.has_challenger + [LEADING_MEAN] * (with_mean and generation > 0)
 
     def judge(self, tests: dict[int, Array]) -> int | None:
         """Return the subject that replaces the best model, if its test mean is higher."""
-        if self.best_score == -math.inf and BEST in tests:
+        if self.best_is_untested and BEST in tests:
             self.best_score = float(tests[BEST].mean())
         winner = None
         for subject in (LEADING_MEAN, CHALLENGER):  # A tie goes to the mean, which owes less to luck.

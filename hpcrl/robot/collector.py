@@ -8,15 +8,16 @@ from gymnasium.spaces import flatdim
 from numpy.typing import NDArray
 
 from hpcrl.envs import spaces
+from hpcrl.envs.checks import require_finite
 from hpcrl.robot import panda, task
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Policy
 from hpcrl.robot.protocol import Orders, Transitions
 from hpcrl.robot.start import start
 from hpcrl.robot.wrappers import SEED_LIMIT
-from hpcrl.runtime.errors import Fault
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.job import QUEUE_LIMIT, Job
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
@@ -63,7 +64,7 @@ class Collector:
                 job.send(message, "trainer")
                 allowed -= len(message.rewards)
         for env in self._envs:
-            env.close()
+            close_or_warn(env)
 
     def state(self) -> Tree:
         return {}
@@ -113,6 +114,5 @@ class Collector:
 
     def _require_finite(self, message: Transitions, t: int) -> None:
         """One such number in the replay would spoil the run at every resume."""
-        parts = message.observations, message.next_observations, message.rewards, message.achieved_goals
-        if not all(np.isfinite(part[t]).all() for part in parts):
-            raise Fault(f"{self._config.env.id} gave an observation or a reward that is not finite.")
+        seen = np.hstack([message.observations[t], message.next_observations[t], message.achieved_goals[t]])
+        require_finite(self._config.env.id, observations=seen, rewards=message.rewards[t])

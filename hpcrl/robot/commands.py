@@ -9,7 +9,7 @@ from hpcrl.robot.agent import Agent
 from hpcrl.robot.config import EvalConfig
 from hpcrl.robot.model import Model, Player
 from hpcrl.robot.wrappers import Env
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.gif import film_episode, save_gif
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.resolve import over_saved
@@ -39,10 +39,10 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         env = first_env
         for number in share:
             if number != share[0] and task.carries_state_over(env):
-                env.close()
+                close_or_warn(env)
                 env = make_env()
-            yield number, finish(evaluation.play(env, player, first + number, max_steps))
-        env.close()
+            yield number, finish(evaluation.play(env, player, first + number, config))
+        close_or_warn(env)
 
     if episodes := spread.map(play, config.eval.episodes, "episodes"):
         summary = {"env": config.env.id, **evaluation.summarise(episodes)}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hpcrl.robot.config import RobotConfig
 from hpcrl.runtime import seeds, storage
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.memory import require_memory
 
 INDEX = "dataset.h5"
 SHARDS, SHARD_BYTES = 32, 2**26  # Few, since each costs a new simulation, but more if they are large.
@@ -82,10 +82,15 @@ class Dataset:
         }
         storage.write(self.directory / INDEX, "robot", {"identity": self.identity, **tree})
 
+    def require_room_for(self, sequences: int) -> None:
+        """Refuse to hold this many sequences on one node."""
+        needed = sequences * math.prod(self.sequence_shape)
+        require_memory(needed, f"a node's share of {self.directory}", shared=True)
+
     def read(self, numbers: NDArray[np.int64]) -> Sequences:
         """Return these sequences. Only the shards that hold them are opened."""
         shape, size = self.sequence_shape, len(self.shards[0])
-        require_memory(len(numbers) * math.prod(shape), f"this rank's share of {self.directory}")
+        self.require_room_for(len(numbers))
         images = np.empty((len(numbers), *shape), np.uint8)
         keypoints = np.empty((len(numbers), shape[0], len(self.keypoint_names), 2), np.float32)
         for shard in np.unique(numbers // size).tolist():

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from hpcrl.envs import spaces
+from hpcrl.envs.checks import require_finite
 from hpcrl.learning.scores import summarise_returns
 from hpcrl.learning.statistics import wilson_interval
 from hpcrl.robot.config import RobotConfig
@@ -23,12 +25,14 @@ def first_seed(config: RobotConfig, purpose: str) -> int:
     return int(seeds.stream(config.run.seed, purpose).integers(SEED_LIMIT // 2))
 
 
-def play(env: Env, choose: Callable[[Any], Any], seed: int, max_steps: int) -> Steps[Episode]:
+def play(env: Env, choose: Callable[[Any], Any], seed: int, config: RobotConfig) -> Steps[Episode]:
     """Play one episode, and yield after each step."""
     observation, info = env.reset(seed=seed)
     total, steps, over = 0.0, 0, False
-    while not over and steps < max_steps:
+    flatten = spaces.encoder(env.observation_space)
+    while not over and steps < config.eval.max_steps:
         observation, reward, terminated, truncated, info = env.step(choose(observation))
+        require_finite(config.env.id, observations=flatten(observation), rewards=float(reward))
         total, steps, over = total + float(reward), steps + 1, terminated or truncated
         yield None
     return Episode(total, steps, bool(info["is_success"]) if "is_success" in info else None, not over)

@@ -1,5 +1,6 @@
 """The evaluator role: score the newest weights on episodes of its own, and keep the best."""
 
+import contextlib
 from collections.abc import Callable
 
 from hpcrl.learning.scores import last_chance, record_summary
@@ -8,8 +9,9 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Player
 from hpcrl.robot.protocol import Candidate
 from hpcrl.robot.start import start
+from hpcrl.runtime import storage
+from hpcrl.runtime.errors import DamagedFile, close_or_warn
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.models import read_model
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
@@ -27,8 +29,9 @@ class Evaluator:
         self._best = self._tree(Candidate(0, 0, self._model.weights), None)
         if saved := job.saved():
             self._best = saved[0]["best"]
-        elif job.saved("trainer") and (job.directory / "best.h5").exists():
-            self._best = read_model(job.directory).model  # Its environment failed, so it saved no state.
+        elif job.saved("trainer"):  # Its environment failed, so it saved no state.
+            with contextlib.suppress(DamagedFile):
+                self._best = storage.read(job.directory / "best.h5")["model"]
 
     def run(self) -> Loop:
         job, config = self._job, self._config
@@ -38,8 +41,10 @@ class Evaluator:
                 yield from self._consider(candidate, give_up=lambda: job.stopping)
             yield IDLE
         seconds = config.eval.last_seconds if candidate.finished else 0
-        yield from self._consider(candidate, last_chance(config.run, seconds))
-        self._env.close()
+        yield from self._consider(
+            candidate, last_chance(job, config.run, seconds, advice="Raise eval.last_seconds.")
+        )
+        close_or_warn(self._env)
 
     def state(self) -> Tree:
         return {"best": self._best}
@@ -55,7 +60,7 @@ class Evaluator:
     def _score(self, candidate: Candidate, give_up: Callable[[], bool]) -> Loop:
         player, episodes = Player(self._model.with_weights(candidate.weights)), []
         for seed in self._seeds:
-            playing = evaluation.play(self._env, player, seed, self._config.eval.max_steps)
+            playing = evaluation.play(self._env, player, seed, self._config)
             try:
                 while not give_up():
                     yield next(playing)

@@ -17,8 +17,8 @@ from hpcrl.robot.protocol import Orders, Transitions
 from hpcrl.robot.replay import Replay
 from hpcrl.robot.start import Start
 from hpcrl.runtime.errors import Fault
-from hpcrl.runtime.hardware import require_memory
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 

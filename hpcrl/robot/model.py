@@ -15,7 +15,7 @@ from hpcrl.robot.networks import Backend, Dense, Parameters, Weights, named
 from hpcrl.robot.wrappers import Env
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.storage import Tree
 
 Floats = NDArray[np.float32]
@@ -40,7 +40,7 @@ class Model:
             (config.sac.hidden, config.sac.batch) if name == "sac" else (config.ppo.hidden, config.ppo.batch)
         )
         numbers = np.dot([inputs, *hidden[:-1]], hidden) * 24 + (inputs + sum(hidden)) * batch * 12
-        require_memory(4 * float(numbers), f"{name}.hidden={hidden} with {name}.batch={batch}")
+        require_memory(4 * float(numbers), f"{name}.hidden={hidden} with {name}.batch={batch}", shared=True)
         initial_weights = sac.initial_weights if name == "sac" else ppo.initial_weights
         weights = initial_weights(inputs, actions, hidden, seeds.stream(config.run.seed, "weights"))
         weights |= {"input.shift": np.zeros(inputs, np.float32), "input.scale": np.ones(inputs, np.float32)}

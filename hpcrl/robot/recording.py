@@ -13,7 +13,7 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.dataset import INDEX, Dataset, Sequences
 from hpcrl.runtime import resolve, seeds, storage
 from hpcrl.runtime.errors import DamagedFile, UsageError, say
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.spread import Spread
 from hpcrl.runtime.world import on_every_rank, on_one_rank
 

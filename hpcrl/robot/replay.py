@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.task import Goals
 from hpcrl.runtime.checkpoints import Chunks
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.replay import Window
 from hpcrl.runtime.storage import Tree
 
@@ -84,7 +84,11 @@ class Replay:
 
     def restore(self, chunks: Chunks, state: Tree) -> None:
         """Episodes that were under way end where they stood, as at a time limit."""
-        self._window.restore(chunks, [state], 0, 1)
+        gaps = self._window.restore(chunks, [state], 0, 1)
+        for gap in gaps if self._goals else ():  # So do those whose later rows were in a lost chunk.
+            before = np.arange(max(0, gap - LONGEST_EPISODE), gap)
+            steps_left = np.minimum(self._window.take(before)["steps_left"], gap - 1 - before)
+            self._window.put("steps_left", before, steps_left)
         for rows in state["open"].values():
             self._add_episode(rows)
 

@@ -9,6 +9,7 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Model
 from hpcrl.robot.wrappers import Env
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.files import user_path
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.rundir import RunDirectory
@@ -47,7 +48,7 @@ def _chosen_encoder(config: RobotConfig, earlier: Model | None) -> Tree | None:
     if not config.observation.feature_points:
         return None
     path, inherited = config.observation.autoencoder, earlier and earlier.encoder
-    if path and RunDirectory(path).is_live():
+    if path and RunDirectory(user_path(path)).is_live():
         raise UsageError(
             f"observation.autoencoder={path} is still training. Wait, or name a copy of its best.h5."
         )

@@ -61,6 +61,7 @@ class Application:
     compile: str | None = None  # Called with the config on one rank a node, before the roles are built.
     farewell: str = ""  # Printed at the end of a run, with {run} filled in.
     inherited: tuple[str, ...] = ()  # Keys that a new run takes from run.init_from, unless they are given.
+    result: Callable[[Any, Mapping[str, Any]], str] | None = None  # Closing lines, from config and metrics.
 
 
 def import_code(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from hpcrl.runtime import storage
 from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.errors import DamagedFile
+from hpcrl.runtime.errors import DamagedFile, UsageError
 from hpcrl.runtime.files import PARTIAL
 from hpcrl.runtime.storage import Tree
 
@@ -20,6 +20,7 @@ class Checkpoint:
     settings: dict[str, Any]
     roles: dict[str, dict[str, Tree]]  # By role name, then by index as text.
     mail: Tree | None  # The messages under way. Only a run in one process saves them.
+    finished: bool = True  # The budget was spent, and the roles had done their last evaluations.
 
     def states(self, role: str) -> list[Tree]:
         states = self.roles.get(role, {})
@@ -34,7 +35,14 @@ class Checkpoint:
     @classmethod
     def from_tree(cls, tree: Tree) -> "Checkpoint":
         counters, settings = Counters(**tree["counters"]), json.loads(tree["settings"])
-        return cls(tree["serial"], counters, settings, tree["roles"], tree["mail"])
+        return cls(
+            tree["serial"], counters, settings, tree["roles"], tree["mail"], tree.get("finished", True)
+        )
+
+    def model(self, *keys: str) -> Tree | None:
+        """Return the first model that a role keeps under one of these keys."""
+        states = [state for role in self.roles for state in self.states(role)]
+        return next((state[key] for key in keys for state in states if state.get(key)), None)
 
 
 class Checkpoints:
@@ -51,25 +59,43 @@ class Checkpoints:
         return [serial for serial, _ in self._files("checkpoints")]
 
     def read(self, serial: int) -> Checkpoint:
-        return Checkpoint.from_tree(storage.read(self.path(serial)))
+        tree = storage.read(self.path(serial))
+        if tree["app"] != self.app:
+            raise UsageError(
+                f"{self.directory} holds a run of {tree['app']}, not of {self.app}. Use another run.dir."
+            )
+        return Checkpoint.from_tree(tree)
 
     def newest_good(self, warn: Callable[[str], None]) -> Checkpoint | None:
-        """Return the newest checkpoint that is whole, chunks included; None if the run has none yet."""
-        serials = self.serials()
-        for serial in reversed(serials):
-            try:
-                checkpoint = self.read(serial)
-                for name in checkpoint.chunks:
-                    storage.verified_bytes(self.directory / "replay" / Path(name).name)
-                return checkpoint
-            except DamagedFile as error:
-                warn(f"warning: skipping checkpoint {self.path(serial).name}: {error}")
-        if serials:
+        """Return the checkpoint to resume from; None if the run has none yet.
+
+        A lost chunk costs only its rows. But a damaged one that was written for this very checkpoint shows
+        that the writing went wrong, so a checkpoint before it is preferred.
+        """
+        readable = self._readable(warn)
+        checkpoint = next(readable, None)
+        if not checkpoint and self.serials():
             raise DamagedFile(
                 f"every checkpoint in {self.directory} is damaged. Restore one, or start a new run.dir "
                 f"with run.init_from={self.directory}."
             )
-        return None
+        if not checkpoint:
+            return None
+        lost = self._lost_chunks(checkpoint)
+        own = [path for path in lost if path.name.startswith(f"{checkpoint.serial:08d}-") and path.exists()]
+        if own and (earlier := next(readable, None)):
+            warn(f"warning: skipping checkpoint {self.path(checkpoint.serial).name}: {lost[own[0]]}")
+            checkpoint, lost = earlier, self._lost_chunks(earlier)
+        if lost:
+            warn(
+                f"warning: the replay has lost {len(lost)} of its {len(checkpoint.chunks)} chunks, and the "
+                f"run goes on with the rest: {next(iter(lost.values()))}"
+            )
+        return checkpoint
+
+    def newest_settings(self) -> dict[str, Any] | None:
+        """Return the settings of the newest checkpoint that can be read."""
+        return next((checkpoint.settings for checkpoint in self._readable(lambda _: None)), None)
 
     def write(self, checkpoint: Checkpoint, *, keep: int) -> None:
         tree = {
@@ -78,6 +104,7 @@ class Checkpoints:
             "settings": json.dumps(checkpoint.settings),
             "roles": checkpoint.roles,
             "mail": checkpoint.mail,
+            "finished": checkpoint.finished,
         }
         storage.write(self.path(checkpoint.serial), self.app, tree)
         self._chunks_named[checkpoint.serial] = checkpoint.chunks
@@ -96,6 +123,23 @@ class Checkpoints:
                 path.unlink()
         for path in [*self.directory.glob(f".*{PARTIAL}"), *self.directory.glob(f"*/.*{PARTIAL}")]:
             path.unlink()
+
+    def _readable(self, warn: Callable[[str], None]) -> Iterator[Checkpoint]:
+        for serial in reversed(self.serials()):
+            try:
+                yield self.read(serial)
+            except DamagedFile as error:
+                warn(f"warning: skipping checkpoint {self.path(serial).name}: {error}")
+
+    def _lost_chunks(self, checkpoint: Checkpoint) -> dict[Path, DamagedFile]:
+        lost = {}
+        for name in checkpoint.chunks:
+            path = self.directory / "replay" / Path(name).name
+            try:
+                storage.verified_bytes(path)
+            except DamagedFile as error:
+                lost[path] = error
+        return lost
 
     def _remove_unnamed_chunks(self) -> None:
         if not any(self._files("replay")):
@@ -135,8 +179,12 @@ class Chunks:
         """Store a record that is never pruned."""
         self._write("archive", tree)
 
-    def read(self, name: str) -> Tree:
-        return storage.read(self._directory / "replay" / Path(name).name)
+    def read(self, name: str) -> Tree | None:
+        """Return None for a chunk that is lost. The leader has warned of it."""
+        try:
+            return storage.read(self._directory / "replay" / Path(name).name)
+        except DamagedFile:
+            return None
 
     def _write(self, folder: str, tree: Tree) -> str:
         name = f"{self._serial:08d}-{self._owner}-{self._written}.h5"

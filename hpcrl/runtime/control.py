@@ -9,6 +9,7 @@ from hpcrl.runtime.storage import Tree
 PULSE_SECONDS = 0.5
 SILENCE_MARGIN_SECONDS = 2.0  # A rank that can still name itself as hung gets to do so first.
 SAVE_AFTER_FAULT_SECONDS = 20.0
+SLOW_STOP_SECONDS = 10.0  # A stop that takes longer gets a checkpoint first, in case it is cut off.
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Stop:
-    pass
+    interrupted: bool  # By a signal or a fault. It is sent again if that comes after a spent budget.
 
 
 @dataclass(frozen=True)

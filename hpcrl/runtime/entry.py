@@ -1,5 +1,6 @@
 """The first code that a command runs. Imports little, so that signals are caught from the start."""
 
+import faulthandler
 import os
 import pkgutil
 import sys
@@ -7,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from hpcrl.runtime import launcher, signals
+from hpcrl.runtime import files, launcher, signals
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_USAGE, Fault, UsageError, say
 
 STARTED = time.monotonic()  # Within a few hundredths of a second of the process itself.
@@ -28,8 +29,9 @@ def main(application: str) -> NoReturn:
 def run_and_exit(command: Callable[[], int]) -> NoReturn:
     """Exit with the command's status. An error that every rank meets is printed by the first alone."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread a core on every rank.
+    files.pin_directory()
     try:
-        status = command()
+        status = _call_as_named_rank(command)
         sys.stdout.flush()
     except (UsageError, Fault) as error:
         signals.ignore()
@@ -41,4 +43,28 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+    except (Exception, SystemExit) as error:
+        _abort_after(error)
     sys.exit(status)
+
+
+def _call_as_named_rank(command: Callable[[], int]) -> int:
+    """Call the command so that a crash in C prints the stack, whose last frame names the rank."""
+
+    def frame() -> int:
+        return command()
+
+    frame.__code__ = frame.__code__.replace(co_name=f"rank {launcher.rank()} on {launcher.host()}")
+    faulthandler.enable(file=2)
+    return frame()
+
+
+def _abort_after(error: BaseException) -> NoReturn:
+    """End the job. An ordinary exit would wait in MPI for the other ranks, or pass on a status of 0."""
+    from hpcrl.runtime.watchdog import abort
+    from hpcrl.runtime.world import connect, describe_failure
+
+    say(f"error: {describe_failure(error, f'rank {launcher.rank()}')}")
+    if connect.cache_info().currsize and connect().size > 1:
+        abort(connect())
+    sys.exit(EXIT_FAULT)

@@ -1,16 +1,34 @@
 """Exit statuses, and the errors that are reported without a traceback."""
 
 import difflib
+import errno
+import functools
 import importlib
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 EXIT_FINISHED = 0
 EXIT_FAULT = 1
 EXIT_USAGE = 2
 EXIT_STOPPED = 75
+
+# These come from the path that was given. Any other, such as EIO or ESTALE, may be over by the next start.
+_PATH_ERRORS = {
+    errno.ENOENT,
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+    errno.EINVAL,
+    errno.ENXIO,
+}
 
 
 class UsageError(ValueError):
@@ -25,6 +43,12 @@ class Fault(RuntimeError):
     """A failure while running whose message says all there is to say."""
 
 
+def file_error(doing: str, error: OSError) -> UsageError | Fault:
+    """Return bad input if the path is to blame, and otherwise a fault, after which a job is requeued."""
+    kind = UsageError if error.errno in _PATH_ERRORS else Fault
+    return kind(f"cannot {doing}: {error.strerror}.")
+
+
 def say(text: str) -> None:
     """Write to standard error in one piece, so that ranks do not interleave."""
     try:
@@ -32,6 +56,17 @@ def say(text: str) -> None:
         sys.stderr.flush()
     except OSError:
         pass  # A full disk or a closed pipe under the log must not hide the exit status.
+
+
+def close_or_warn(env: Any) -> None:
+    """Close an environment. Its work is done, so a failure must not cost the run's last checkpoint."""
+    try:
+        env.close()
+    except (Exception, SystemExit) as error:
+        _say_once(f"warning: closing an environment raised {type(error).__name__}: {error}")
+
+
+_say_once = functools.cache(say)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,12 +1,39 @@
-"""Writing a file so that a kill leaves the old one or the new one, never half of one."""
+"""Finding the files that users name, and writing one so that a kill never leaves half of it."""
 
 import contextlib
 import os
 from pathlib import Path
 
-from hpcrl.runtime.errors import Fault, UsageError
+from hpcrl.runtime.errors import Fault, UsageError, file_error
 
 PARTIAL = ".partial"
+
+_started_in = Path()
+
+
+def pin_directory() -> None:
+    """Make relative paths mean the current directory from now on, even if an environment leaves it."""
+    global _started_in
+    with contextlib.suppress(FileNotFoundError):  # It has been deleted, and absolute paths still work.
+        _started_in = Path.cwd()
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """Return the path that a user means by a name."""
+    return _started_in / Path(name).expanduser()
+
+
+def exists(path: Path) -> bool:
+    """Tell whether a path exists. Unlike `os.path.exists`, it does not take a failing disk for a no."""
+    try:
+        path.stat()
+    except OSError as error:
+        if isinstance(problem := file_error(f"read {path}", error), Fault):
+            raise problem from error
+        return False
+    except ValueError:
+        return False
+    return True
 
 
 def write_atomically(path: Path, data: bytes | memoryview, *, durable: bool = True) -> None:
@@ -35,7 +62,7 @@ def write_atomically(path: Path, data: bytes | memoryview, *, durable: bool = Tr
 
 def output_path(name: str, *suffixes: str) -> Path:
     """Return where a command is to write its result. The suffix guards against arguments in a wrong order."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.suffix.lower() not in suffixes:
         raise UsageError(
             f"{name} does not end in {' or '.join(suffixes)}. Name the file to write, as in out{suffixes[0]}."

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.errors import UsageError, close_or_warn, say
 from hpcrl.runtime.files import output_path, write_output
 from hpcrl.runtime.models import Agent
 from hpcrl.runtime.world import Group, on_one_rank
@@ -55,7 +55,7 @@ def film_episode(
     stride = math.ceil(fps / MAX_FPS)
 
     def frames() -> Iterator[NDArray[np.uint8]]:
-        with env:
+        try:
             observation, _ = env.reset(seed=seed)
             agent.reset()
             yield _render(env)
@@ -66,6 +66,8 @@ def film_episode(
                     yield _render(env)
                 if over:
                     return
+        finally:
+            close_or_warn(env)
 
     return Film(frames(), fps / stride)
 

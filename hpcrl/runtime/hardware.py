@@ -1,14 +1,13 @@
-"""The cores, memory and GPUs that each rank really has."""
+"""The cores and GPUs that each rank really has."""
 
 import contextlib
 import ctypes
 import os
-import socket
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime import launcher
 from hpcrl.runtime.world import Group, finish
 
 
@@ -19,15 +18,14 @@ class Hardware:
     host: str
     cores: float  # Its share of the cores that it may run on: below 1 where ranks outnumber them.
     gpus: tuple[str, ...] = ()  # Identities, in this rank's CUDA order. Ranks may see the same GPU.
+    unusable_gpus: bool = False  # It is offered some, and torch cannot use them.
 
 
 def survey(world: Group, *, look_for_gpus: bool = True) -> list[Hardware]:
     """Return every rank's hardware."""
-    host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-    mine = Hardware(host, 0.0, visible_gpus() if look_for_gpus else ())
-    # Containers and test clusters give one machine several host names.
-    machine = _read("/proc/sys/kernel/random/boot_id") or host
-    everyone = finish(world.gather((mine, machine, _allowed_cpus(), _cpu_quota())))
+    gpus = visible_gpus() if look_for_gpus else ()
+    mine = Hardware(launcher.host(), 0.0, gpus, look_for_gpus and not gpus and _is_offered_gpus())
+    everyone = finish(world.gather((mine, machine_id(), _allowed_cpus(), _cpu_quota())))
     users = Counter((machine, cpu) for _, machine, cpus, _ in everyone for cpu in cpus)
     neighbours = Counter(machine for _, machine, _, _ in everyone)
     return [
@@ -55,17 +53,14 @@ def has_cuda_driver() -> bool:
     return True
 
 
-def require_memory(needed: float, what: str) -> None:
-    """Refuse settings whose arrays alone would not fit in this machine's memory."""
-    limit = _read("/sys/fs/cgroup/memory.max")
-    available = min(
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), int(limit) if limit.isdigit() else 2**63
-    )
-    if needed > available:
-        raise UsageError(
-            f"{what} would need about {needed / 2**30:,.1f} GiB of memory, and there are "
-            f"{available / 2**30:,.1f} GiB. Lower it."
-        )
+def machine_id() -> str:
+    """Return what tells machines apart. Containers and test clusters give one several host names."""
+    return read_system_file("/proc/sys/kernel/random/boot_id") or launcher.host()
+
+
+def _is_offered_gpus() -> bool:
+    offer = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return os.path.exists("/dev/nvidia0") if offer is None else offer not in ("", "-1", "NoDevFiles")
 
 
 def _allowed_cpus() -> frozenset[int]:
@@ -76,11 +71,12 @@ def _allowed_cpus() -> frozenset[int]:
 
 def _cpu_quota() -> float:
     """Return a container's limit, in cores."""
-    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
+    quota, _, period = read_system_file("/sys/fs/cgroup/cpu.max").partition(" ")
     return int(quota) / int(period) if quota.isdigit() else float("inf")
 
 
-def _read(path: str) -> str:
+def read_system_file(path: str | Path) -> str:
+    """Return the text of a file in /proc or /sys, which is empty where there is none."""
     with contextlib.suppress(OSError):
         return Path(path).read_text().strip()
     return ""

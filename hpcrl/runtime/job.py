@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hpcrl.runtime import models, seeds
+from hpcrl.runtime import clock, models, seeds, signals
 from hpcrl.runtime.budget import Counters
 from hpcrl.runtime.checkpoints import Checkpoint, Checkpoints, Chunks
+from hpcrl.runtime.files import user_path
 from hpcrl.runtime.metrics import Readings
 from hpcrl.runtime.placement import Layout, Seat
 from hpcrl.runtime.post import Post
@@ -32,6 +32,8 @@ class Resume:
     serial: int = 0  # Of the checkpoint; 0 for a new run.
     counters: Counters = field(default_factory=Counters)
     exact: bool = False
+    finished: bool = False
+    changed: frozenset[str] = frozenset()  # The settings that differ from the checkpoint's.
 
 
 @dataclass
@@ -46,11 +48,12 @@ class RankContext:
     counters: Counters
     readings: Readings = field(default_factory=Readings)
     stopping: bool = False
+    interrupted: bool = False
     unsaved_sections: int = 0
 
     @functools.cached_property
     def directory(self) -> RunDirectory:
-        return RunDirectory(self.config.run.dir)
+        return RunDirectory(user_path(self.config.run.dir))
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint | None:
@@ -65,6 +68,7 @@ class Job:
         self._context, self._post = context, context.post
         self.role, self.index, self.device, self.threads = seat.role, seat.index, seat.device, seat.threads
         self.cores = context.layout.hardware[seat.rank].cores
+        self._host = context.layout.hardware[seat.rank].host
         self.group = group
         self.metrics = context.readings
         self.directory = context.directory.path
@@ -74,6 +78,11 @@ class Job:
         """Return how many instances of a role there are."""
         return len(self._context.layout.ranks_of(role))
 
+    def count_on_node(self, role: str) -> int:
+        """Return how many instances of a role are on this one's host."""
+        layout = self._context.layout
+        return sum(layout.hardware[rank].host == self._host for rank in layout.ranks_of(role))
+
     def device_of(self, role: str) -> str:
         """Return the device of a role's first instance."""
         return next(seat.device for seat in self._context.layout.seats if seat.role == role)
@@ -82,6 +91,11 @@ class Job:
     def stopping(self) -> bool:
         """Ranks learn of a stop at different times, so a group must agree on it: `group.any(...)`."""
         return self._context.stopping
+
+    @property
+    def interrupted(self) -> bool:
+        """A signal or a fault is stopping the job. Last evaluations are left to the next start."""
+        return self._context.interrupted or bool(signals.received)
 
     @property
     def counters(self) -> Counters:
@@ -122,8 +136,8 @@ class Job:
         return None if fields is None else kind(**fields)
 
     def pause(self, seconds: float) -> Loop:
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
+        end = clock.now() + seconds
+        while clock.now() < end:
             yield IDLE
 
     @property
@@ -135,6 +149,11 @@ class Job:
     def resumes_exactly(self) -> bool:
         """Alone before and now, with the same settings. Otherwise the messages under way were dropped."""
         return self._context.resume.exact
+
+    @property
+    def changed_settings(self) -> frozenset[str]:
+        """The dotted keys whose values differ from those of the checkpoint that this attempt resumed."""
+        return self._context.resume.changed
 
     def saved(self, role: str | None = None) -> list[Tree]:
         """Return the states that all instances of a role saved; by default, this role's. Empty when new."""

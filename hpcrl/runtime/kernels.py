@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -13,11 +14,17 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import extending, types
 
+from hpcrl.runtime.files import user_path
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^(?:from (hpcrl[\w.]*) import (\([^)]*\)|.*)|import (hpcrl[\w.]*))", re.MULTILINE)
 
 # Widens a small integer in a kernel, where int() would not. Each width of an argument is compiled anew.
 int64 = cast(Callable[[Any], int], np.int64)
@@ -27,7 +34,7 @@ def kernel(function: Function, *, inline: bool = False, **options: Any) -> Funct
     """Compile with numba. Kernels release the interpreter's lock, so the watchdog can see one hang."""
     config: Any = numba.config
     default = config.CACHE_DIR
-    config.CACHE_DIR = _cache_directory(Path(function.__code__.co_filename).parent)
+    config.CACHE_DIR = str(directory := _cache_directory(Path(function.__code__.co_filename)))
     try:
         # Left unsaid, `forceinline` would be inherited from whichever kernel calls this one first.
         options |= {"cache": True, "nogil": True, "error_model": "numpy", "forceinline": inline}
@@ -37,6 +44,7 @@ def kernel(function: Function, *, inline: bool = False, **options: Any) -> Funct
     if typed := getattr(compiled, "get_call_template", None):
         # Otherwise numba compiles it anew for each constant that another kernel passes.
         compiled.get_call_template = lambda args, keywords: typed(tuple(map(types.unliteral, args)), keywords)
+        compiled.compile = _despite_damaged_cache(compiled.compile, directory, function.__name__)
     return cast(Function, compiled)
 
 
@@ -69,21 +77,80 @@ def interpreted(module: ModuleType) -> Any:
     return SimpleNamespace(**names)
 
 
+def _despite_damaged_cache(
+    compile_: Callable[[Any], Any], directory: Path, name: str
+) -> Callable[[Any], Any]:
+    """Wrap a kernel's `compile`, so that cached files that cannot be read or written cost only time."""
+
+    def compile_anew_if_need_be(signature: Any) -> Any:
+        try:
+            return compile_(signature)
+        except numba.errors.NumbaError:
+            raise
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            for path in directory.glob(f"*/*.{name}-*.nb[ic]"):
+                path.unlink(missing_ok=True)
+            return compile_(signature)
+
+    return compile_anew_if_need_be
+
+
 @functools.cache
-def _cache_directory(package: Path) -> str:
-    """numba misses a change in a kernel that another file calls, so the directory is named for them all."""
-    digest = hashlib.sha256()
-    for path in sorted({*package.glob("*.py"), *(Path(__file__).parents[1] / "search").glob("*.py")}):
-        if b"runtime.kernels import" in (source := path.read_bytes()):
-            digest.update(source)
+def _cache_directory(module: Path) -> Path:
+    """Return where a module's kernels are cached, under a name for all that their machine code depends on.
+
+    numba itself misses a change in another file. It does tell CPUs apart, but two nodes that compile at once
+    can be given each other's entries.
+    """
+    digest = hashlib.sha256(_compiler_target().encode())
+    for path in sorted(_with_imports(module)):
+        digest.update(_source(path).encode())
+    name = f"{module.parent.name}.{module.stem}-{digest.hexdigest()[:16]}"
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    directory = Path(os.path.expanduser(home), "hpcrl", name := f"{package.name}-{digest.hexdigest()[:16]}")
+    directory = user_path(os.path.expanduser(home)).absolute() / "hpcrl" / name
     try:
         directory.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=directory).close()
     except OSError:
         directory = _private_scratch() / name
-    return str(directory)
+    return directory
+
+
+@functools.cache
+def _compiler_target() -> str:
+    config: Any = numba.config
+    cpu = config.CPU_NAME or llvm.get_host_cpu_name()
+    features = llvm.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return f"{numba.__version__} {cpu} {features}"
+
+
+def _with_imports(module: Path) -> set[Path]:
+    """Return a source file and all of hpcrl's that it imports, directly or not.
+
+    Of the runtime, only this file counts: kernels take nothing else from it.
+    """
+    found, waiting = {Path(__file__)}, [module]
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found.add(path)
+            waiting += _direct_imports(path)
+    return found
+
+
+@functools.cache
+def _direct_imports(module: Path) -> list[Path]:
+    names = []
+    for package, members, whole in _IMPORT.findall(_source(module)):
+        names += [whole or package, *(f"{package}.{member}" for member in re.findall(r"\w+", members))]
+    stems = [_ROOT.joinpath(*name.split(".")) for name in names if not name.startswith("hpcrl.runtime")]
+    return [
+        path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()
+    ]
+
+
+@functools.cache
+def _source(module: Path) -> str:
+    return module.read_text(encoding="utf-8")
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """What mpiexec or srun told this process, read without starting MPI."""
 
 import os
+import socket
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 _PREFIXES = ("OMPI_", "PMI_", "PMIX_", "MV2_COMM_", "HYDRA_", "HYDI_", "MPI_LOCAL", "PALS_", "SLURM_STEP")
+_MPIEXEC_MARKS = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE")
 _PROGRAMS = ("mpiexec", "mpirun", "hydra", "orte", "prte")
 
 
@@ -19,12 +21,36 @@ def _first(names: tuple[str, ...]) -> int | None:
 
 def size() -> int | None:
     """Return the number of processes launched: 1 with no launcher, None if the launcher does not say."""
+    if _is_typed_into_srun_shell():
+        return 1
     told = _first(_SIZES)
     return 1 if told is None and _first(_RANKS) is None else told
 
 
 def rank() -> int:
     return 0 if size() == 1 else _first((*_RANKS, "SLURM_PROCID")) or 0
+
+
+def has_company() -> bool:
+    """Tell whether other processes were surely launched too. PALS gives a rank, and a size for one node."""
+    return (size() or _first(("PALS_LOCAL_SIZE",)) or 1) > 1 or rank() > 0
+
+
+def host() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def _is_typed_into_srun_shell() -> bool:
+    """Tell whether this command runs alone in the shell of `srun -n N --pty bash`, and inherits its N.
+
+    That shell puts each command in a process group of its own. srun's tasks and their wrappers do not.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or _first(("SLURM_PROCID",)) or _first(_MPIEXEC_MARKS):
+        return False
+    try:
+        return os.getpgid(int(os.environ["SLURM_TASK_PID"])) != os.getpgrp()
+    except (KeyError, ValueError, OSError):
+        return True
 
 
 def is_open_mpi() -> bool:

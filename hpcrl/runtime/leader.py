@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from hpcrl.runtime import control
+from hpcrl.runtime import clock, control
 from hpcrl.runtime.checkpoints import Checkpoint, Checkpoints
+from hpcrl.runtime.claim import Claim
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_FINISHED, EXIT_STOPPED
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.reporter import Reporter
@@ -25,15 +26,16 @@ class Leader:
         wire: Wire,
         context: RankContext,
         reporter: Reporter,
+        claim: Claim,
         own_states: Callable[[int], RoleStates],
     ) -> None:
         self._world, self._wire, self._context = world, wire, context
-        self._reporter, self._own_states = reporter, own_states
+        self._reporter, self._claim, self._own_states = reporter, claim, own_states
         self._run = context.config.run
         self._checkpoints = Checkpoints(context.directory.path, context.app)
         self._serial = context.resume.serial
         self._others = set(range(world.size)) - {world.rank}
-        now = time.monotonic()
+        now = clock.now()
         self._zero = now - context.counters.seconds
         self._save_at = now + self._run.checkpoint_minutes * 60
         self._heard = dict.fromkeys(self._others, now)
@@ -77,11 +79,10 @@ class Leader:
             return
         context = self._context
         context.counters.seconds = now - self._zero
-        if not context.stopping and (self._signal or self._failure or self._budget_spent()):
-            context.stopping = True
-            self._deadline = min(self._deadline, now + self._run.hang_minutes * 60 + 2 * BACKSTOP_SECONDS)
-            self._tell_others(control.Stop())
-        if self._collected is None and (not self._working or (now >= self._save_at and not context.stopping)):
+        if self._claim.lost_to:
+            self._claim.require_held()
+        self._stop_if_due(now)
+        if self._collected is None and (not self._working or now >= self._save_at):
             self._serial += 1
             self._collected, self._saving_last = {}, not self._working
             self._tell_others(control.Save(self._serial))
@@ -101,26 +102,46 @@ class Leader:
         """Call once the job has ended: an upload of metrics may take longer than a hang."""
         self._reporter.close()
 
+    def _stop_if_due(self, now: float) -> None:
+        context, interrupted = self._context, bool(self._signal or self._failure)
+        if not context.stopping and (interrupted or self._budget_spent()):
+            self._deadline = min(self._deadline, now + self._run.hang_minutes * 60 + 2 * BACKSTOP_SECONDS)
+            self._save_at = now + control.SLOW_STOP_SECONDS
+        elif interrupted == context.interrupted:
+            return
+        context.stopping, context.interrupted = True, interrupted
+        self._tell_others(control.Stop(interrupted))
+
+    def _exit_status(self) -> int:
+        if self._failure:
+            return EXIT_FAULT
+        return EXIT_STOPPED if self._signal else EXIT_FINISHED
+
     def _budget_spent(self) -> bool:
         return self._context.counters.progress(self._run) >= 1
 
     def _write_checkpoint(self, collected: dict[int, RoleStates]) -> None:
-        began, context = time.monotonic(), self._context
+        began, context = clock.now(), self._context
+        self._claim.require_held()
         roles: dict[str, dict[str, Tree]] = defaultdict(dict)
         for states in (self._own_states(self._serial), *collected.values()):
             for (role, index), state in states.items():
                 if state:
                     roles[role][str(index)] = state
-        mail = context.post.state() if self._world.size == 1 and not self._failure else None
+        # In the middle of a stop, the messages under way would tell the next attempt's roles to end.
+        midway = context.stopping and not self._saving_last
+        mail = context.post.state() if self._world.size == 1 and not (self._failure or midway) else None
+        finished = self._saving_last and self._exit_status() == EXIT_FINISHED
         settings = context.config.model_dump(mode="json")
         self._reporter.write_row()
-        checkpoint = Checkpoint(self._serial, replace(context.counters), settings, roles, mail)
+        checkpoint = Checkpoint(self._serial, replace(context.counters), settings, roles, mail, finished)
         self._checkpoints.write(checkpoint, keep=self._run.keep_checkpoints)
-        context.readings.record(checkpoint_seconds=time.monotonic() - began)
-        self._collected, self._save_at = None, time.monotonic() + self._run.checkpoint_minutes * 60
+        self._reporter.note_checkpoint(checkpoint.counters)
+        context.readings.record(checkpoint_seconds=clock.now() - began)
+        self._collected, self._save_at = None, clock.now() + self._run.checkpoint_minutes * 60
 
     def _end(self) -> None:
-        status = EXIT_FAULT if self._failure else EXIT_FINISHED if self._budget_spent() else EXIT_STOPPED
+        status = self._exit_status()
         self._reporter.finish(status, self._signal)
         self._ended = True
         for rank in range(self._world.size):

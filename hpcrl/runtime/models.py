@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from hpcrl.runtime import catalogue, storage
 from hpcrl.runtime.checkpoints import Checkpoint
-from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.settings import Config
+from hpcrl.runtime.errors import DamagedFile, UsageError
+from hpcrl.runtime.files import exists, user_path
+from hpcrl.runtime.settings import Config, known_settings
 from hpcrl.runtime.storage import Tree
 
 if TYPE_CHECKING:
@@ -46,25 +47,32 @@ def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
 
 
 def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedModel:
-    """Read a run's best.h5, or one file. A checkpoint gives the model that was being trained."""
-    path = Path(run).expanduser()
-    if os.path.isdir(path):
-        path = path / "best.h5"
-        if not path.exists():
-            raise UsageError(f"{run} holds no best.h5. Is it a run directory that has reached a checkpoint?")
-    elif not os.path.exists(path):
+    """Read a run's best.h5, or one file. A checkpoint gives the model that was being trained.
+
+    Only settings of training are kept. A command's own, such as opponents and outputs, are for its user.
+    """
+    path = user_path(run)
+    if not exists(path):
         raise UsageError(f"{run} does not exist. Give a run directory or an .h5 file.")
+    if path.is_dir():
+        path = path / "best.h5"
+        if not exists(path):
+            raise UsageError(
+                f"{run} holds no best.h5. If it is a run directory, its training command restores that file."
+            )
     tree = storage.read(path)
     if app and tree.get("app") != app:
         raise UsageError(f"{path} belongs to {tree.get('app')}, not to {app}.")
-    model = tree.get("model")
-    if "roles" in tree:
-        checkpoint = Checkpoint.from_tree(tree)
-        states = [state for role in checkpoint.roles for state in checkpoint.states(role)]
-        model = next((state[key] for key in ("model", "best") for state in states if state.get(key)), None)
+    model = Checkpoint.from_tree(tree).model("model", "best") if "roles" in tree else tree.get("model")
     if model is None:
         raise UsageError(f"{path} holds no model. Give a run directory, its best.h5 or a checkpoint.")
-    return SavedModel(path, tree["app"], json.loads(tree["settings"]), model)
+    try:
+        settings = json.loads(tree["settings"])
+        if owner := catalogue.find(tree["app"]):
+            settings = known_settings(owner.config, settings)
+    except (KeyError, ValueError, TypeError) as error:
+        raise DamagedFile(f"{path} is not a file that hpcrl wrote: its settings cannot be read.") from error
+    return SavedModel(path, tree["app"], settings, model)
 
 
 def load_agent(run: str | os.PathLike[str], task: str | None) -> Agent:

@@ -1,7 +1,9 @@
 """Non-blocking MPI calls. The only module that imports mpi4py."""
 
 import contextlib
+import os
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,8 +42,9 @@ class Communicator:
         data = bytearray(self._status.Get_count(MPI.BYTE))
         return self._status.Get_source(), data, message.Irecv([data, MPI.BYTE])
 
-    def start_sum(self, array: NDArray[Any]) -> Request:
-        return self._comm.Iallreduce(MPI.IN_PLACE, array, MPI.SUM)
+    def start_sum(self, mine: NDArray[Any], total: NDArray[Any]) -> Request:
+        """In place, Open MPI would pick a tree that moves the whole array at every level."""
+        return self._comm.Iallreduce(mine, total, MPI.SUM)
 
     def start_barrier(self) -> Request:
         return self._comm.Ibarrier()
@@ -71,7 +74,7 @@ _windows: list[MPI.Win] = []  # Shared memory lasts as long as the job.
 def world() -> Communicator:
     if not MPI.Is_initialized():
         with warnings.catch_warnings(action="ignore"):  # Each would warn of a launcher that we refuse anyway.
-            MPI.Init_thread()
+            MPI.Init_thread(MPI.THREAD_FUNNELED)  # Above that, Open MPI may refuse its fastest transport.
     return Communicator(MPI.COMM_WORLD)
 
 
@@ -84,6 +87,22 @@ def unlink_shared_memory() -> None:
     with contextlib.suppress(OSError):
         for name in set(re.findall(r"/dev/shm/mpich_shm_\w+$", Path("/proc/self/maps").read_text(), re.M)):
             Path(name).unlink(missing_ok=True)
+
+
+def is_from_wheel() -> bool:
+    """Tell whether the loaded library lies in Python's environment, where mpi4py looks first."""
+    with contextlib.suppress(OSError):
+        return f" {Path(sys.prefix).resolve()}/lib/libmpi" in Path("/proc/self/maps").read_text()
+    return False
+
+
+def srun_plugin() -> str | None:
+    """Return the `--mpi` with which srun starts this library, or None for the site's default."""
+    version = MPI.Get_library_version()
+    if is_from_wheel() and version.startswith("MPICH"):
+        return "pmi2"  # An MPI module that is loaded speaks of another library.
+    usual = "pmix" if "Open MPI" in version else "cray_shasta" if "CRAY" in version.upper() else None
+    return os.environ.get("SLURM_MPI_TYPE") or usual
 
 
 def library() -> str:

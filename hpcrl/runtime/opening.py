@@ -9,14 +9,15 @@ from importlib import metadata
 from typing import Any
 
 import hpcrl
-from hpcrl.runtime import dashboards, resolve
+from hpcrl.runtime import dashboards, resolve, storage
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.checkpoints import Checkpoints
-from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.files import write_atomically
+from hpcrl.runtime.claim import Claim
+from hpcrl.runtime.errors import DamagedFile, UsageError, say
+from hpcrl.runtime.files import exists, write_atomically
 from hpcrl.runtime.job import Resume
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.placement import Layout
+from hpcrl.runtime.models import read_model, write_best
+from hpcrl.runtime.placement import Layout, unusable_gpu_advice
 from hpcrl.runtime.progress import plain_table
 from hpcrl.runtime.rundir import RunDirectory
 from hpcrl.runtime.settings import Config, saved_values
@@ -33,9 +34,16 @@ def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
     owner = directory.app()
     if owner and owner != app.name:
         raise UsageError(f"{directory.path} holds a run of {owner}, not of {app.name}. Use another run.dir.")
-    has_settings = owner and directory.config_file.exists()
-    saved = resolve.file_values(app.config, directory.config_file) if has_settings else {}
-    return resolve.build(app.config, (saved or _inherited(app, given.get("run.init_from"))) | given)
+    saved = _run_settings(app, directory) or _inherited(app, given.get("run.init_from"))
+    return resolve.build(app.config, saved | given)
+
+
+def _run_settings(app: Application, directory: RunDirectory) -> dict[str, Any]:
+    """Return the values in a run's config.yaml or, if that is lost, in its newest checkpoint."""
+    if directory.app() and exists(directory.config_file) and directory.config_file.stat().st_size:
+        return resolve.file_values(app.config, directory.config_file)
+    settings = Checkpoints(directory.path, app.name).newest_settings() if exists(directory.path) else None
+    return saved_values(app.config, settings) if settings else {}
 
 
 def _inherited(app: Application, source: object) -> dict[str, Any]:
@@ -49,50 +57,72 @@ def _inherited(app: Application, source: object) -> dict[str, Any]:
 
 
 class Opening:
-    """Done by the leader. Nothing is changed on disk before `commit`."""
+    """Done by the leader. Before `commit`, only the claim's heartbeat is written."""
 
-    def __init__(self, app: Application, config: Config, layout: Layout, directory: RunDirectory) -> None:
-        self._app, self._config, self._layout, self._directory = app, config, layout, directory
-        self._checkpoints = Checkpoints(directory.path, app.name)
+    def __init__(self, app: Application, config: Config, layout: Layout, claim: Claim) -> None:
+        self._app, self._config, self._layout = app, config, layout
+        self._claim, self._directory = claim, claim.directory
+        self._checkpoints = Checkpoints(claim.directory.path, app.name)
+        self._attempts_seen = 0
         self._changes: dict[str, list[Any]] = {}
         self._resume = Resume()
 
     def find_resume(self) -> Resume:
-        directory = self._directory
+        directory, name = self._directory, self._config.run.dir
         if self._config.run.wandb_project:
             dashboards.import_wandb()
         if directory.app() or self._checkpoints.serials():
-            directory.claim()
-        elif taken := [p.name for p in (directory.best_file, directory.metrics_file) if os.path.exists(p)]:
-            raise UsageError(f"{directory.path} holds no run, and a new one would replace its {taken[0]}.")
+            self._claim.take()
+            self._attempts_seen = len(directory.attempts())
+        elif taken := [p.name for p in (directory.best_file, directory.metrics_file) if exists(p)]:
+            raise UsageError(f"{name} holds no run, and a new one would replace its {taken[0]}.")
         checkpoint = self._checkpoints.newest_good(warn=say)
         if checkpoint:
-            fix = f"Keep it, or start a new run.dir with run.init_from={directory.path}."
-            resolve.refuse_fixed_changes(
-                self._config, checkpoint.settings, source=str(directory.path), fix=fix
-            )
+            fix = f"Keep it, or start a new run.dir with run.init_from={name}."
+            resolve.refuse_fixed_changes(self._config, checkpoint.settings, source=name, fix=fix)
             self._changes = resolve.changes(self._config, checkpoint.settings)
             same_work = all(key.startswith("run.") for key in self._changes)
             exact = same_work and checkpoint.mail is not None and len(self._layout.hardware) == 1
-            self._resume = Resume(checkpoint.serial, checkpoint.counters, exact)
+            self._resume = Resume(
+                checkpoint.serial, checkpoint.counters, exact, checkpoint.finished, frozenset(self._changes)
+            )
         elif directory.has_had_a_checkpoint():
             raise UsageError(
-                f"the checkpoints of {directory.path} are gone, and starting over would replace its results. "
-                f"Use a new run.dir, with run.init_from={directory.path} to keep the model."
+                f"the checkpoints of {name} are gone, and starting over would replace its results. "
+                f"Use a new run.dir, with run.init_from={name} to keep the model."
             )
         return self._resume
 
+    def restore_best(self) -> None:
+        """Write best.h5 again from a finished run's checkpoint, if it is missing or damaged."""
+        try:
+            storage.verified_bytes(self._directory.best_file)
+        except DamagedFile as damage:
+            checkpoint = self._checkpoints.read(self._resume.serial)
+            if model := checkpoint.model("best"):
+                config = resolve.build(self._app.config, saved_values(self._app.config, checkpoint.settings))
+                write_best(self._directory.best_file, self._app.name, config, model)
+                say(f"warning: {damage} It is now restored from the checkpoint.")
+
     def commit(self) -> None:
         directory, resume = self._directory, self._resume
-        directory.claim()
+        self._claim.take()  # Only now for a new run, so that bad settings leave no directory.
+        self._claim.refresh()
+        if self._claim.lost_to or len(directory.attempts()) != self._attempts_seen:
+            raise UsageError(
+                f"another job began in {self._config.run.dir} while this one was starting, so this one has "
+                "changed nothing. Start it again once that has ended, or use another run.dir."
+            )
         self._checkpoints.discard_after(resume.serial)
         if not directory.app() and directory.config_file.exists():  # The user's own, comments and all.
             directory.config_file.replace(directory.path / "config.original.yaml")
         directory.add_attempt(self._attempt())
         write_atomically(directory.config_file, to_yaml(self._config).encode())
         say(plain_table(self._layout.table()))
+        if advice := unusable_gpu_advice(self._layout.hardware):
+            say(f"warning: {advice}")
         if resume.serial:
-            say(f"Resuming {directory.path} at {resume.counters}.")
+            say(f"Resuming {self._config.run.dir} at {resume.counters}.")
         for key, (old, new) in self._changes.items():
             say(f"Changed: {key} from {show(old)} to {show(new)}.")
 

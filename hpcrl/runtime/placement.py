@@ -79,6 +79,16 @@ def gpus_for(role: str, run: RunSettings, hardware: Sequence[Hardware]) -> int:
     return len({gpu for rank in hardware for gpu in rank.gpus}) if on_gpus else 0
 
 
+def unusable_gpu_advice(hardware: Sequence[Hardware]) -> str | None:
+    ranks = [number for number, rank in enumerate(hardware) if rank.unusable_gpus]
+    if not ranks:
+        return None
+    return (
+        f"ranks {spans(ranks)} are offered GPUs that torch cannot use, so they will use CPUs. Check "
+        "nvidia-smi, and that torch is a CUDA build that matches the driver."
+    )
+
+
 def auto_threads(rank: Hardware) -> int:
     return max(1, min(MAX_AUTO_THREADS, int(rank.cores + 1e-6)))
 
@@ -98,7 +108,10 @@ def place(
     for role in run.role_devices.keys() - set(names):
         raise UsageError(f"run.role_devices: there is no role {role}. {suggestion(role, names)}")
     if run.device == "cuda" and not any(rank.gpus for rank in hardware):
-        raise UsageError("run.device=cuda, but no rank has a usable GPU. See `python -m hpcrl doctor`.")
+        raise UsageError(
+            "run.device=cuda, but no rank has a usable GPU. See `python -m hpcrl doctor`, or go on without "
+            "one by run.device=auto."
+        )
     users: Counter[str] = Counter()
     workers: Counter[str] = Counter()
     seats = []

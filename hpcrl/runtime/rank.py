@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from hpcrl.runtime import control, signals
+from hpcrl.runtime import clock, control, signals
 from hpcrl.runtime.application import Role, RoleKind
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job, RankContext
@@ -38,7 +38,7 @@ class Rank:
         self._backoff = Backoff()
         self._busy: dict[str, float] = defaultdict(float)
         self._cpu_reported = time.process_time()
-        self._pulse_at = time.monotonic()
+        self._pulse_at = clock.now()
         self._awaiting_clock = self._told_signal = self._told_done = False
         self._save_wanted: int | None = None
         self._status: int | None = None
@@ -50,7 +50,7 @@ class Rank:
             for held in self._roles:
                 held.loop = held.role.run()
             while self._status is None:
-                now = time.monotonic()
+                now = clock.now()
                 watchdog.feed(now)
                 self._report(now)
                 self._exchange(now)
@@ -59,7 +59,7 @@ class Rank:
                 self._step_roles()
             signals.ignore()
             self._wire.close()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._give_up(describe_failure(error, self._context.layout.name(self._world.rank)))
         return self._status
 
@@ -92,7 +92,7 @@ class Rank:
     def _step(self, held: HeldRole) -> bool:
         """Run a role to its next yield, and return whether it did any work."""
         assert held.loop
-        began, before = time.monotonic(), held.pause
+        began, before = clock.now(), held.pause
         try:
             held.pause = next(held.loop)
         except StopIteration:
@@ -104,7 +104,7 @@ class Rank:
                 self._give_up(message)
             self._roles.remove(held)
             self._wire.send(self._leader_rank, control.Failed(message, others_can_save=True))
-        elapsed = time.monotonic() - began
+        elapsed = clock.now() - began
         # The work that leads up to a collective ends in a TRANSFER, not in a bare yield.
         if held.pause is None or (
             held.pause is Pause.TRANSFER and (before is not held.pause or elapsed > 5e-4)
@@ -124,6 +124,7 @@ class Rank:
         done = context.stopping and not any(held.loop for held in self._roles)
         urgent = done != self._told_done or context.readings.row_wanted
         if urgent or (now >= self._pulse_at and not self._awaiting_clock):
+            signals.catch()  # Again, since some simulators install handlers of their own.
             cpu = time.process_time()
             pulse = control.Pulse(context.readings.take(), dict(self._busy), cpu - self._cpu_reported, done)
             self._wire.send(self._leader_rank, pulse)
@@ -156,7 +157,7 @@ class Rank:
         if isinstance(order, control.Clock):
             self._context.counters, self._awaiting_clock = order.counters, False
         elif isinstance(order, control.Stop):
-            self._context.stopping = True
+            self._context.stopping, self._context.interrupted = True, order.interrupted
         elif isinstance(order, control.Save):
             self._save_wanted = order.serial
         elif isinstance(order, control.Exit):
@@ -168,8 +169,8 @@ class Rank:
             self._leader.fail(message)
         else:
             self._wire.send(self._leader_rank, control.Failed(message, others_can_save=False))
-            deadline = time.monotonic() + control.SAVE_AFTER_FAULT_SECONDS
-            while time.monotonic() < deadline:
+            deadline = clock.now() + control.SAVE_AFTER_FAULT_SECONDS
+            while clock.now() < deadline:
                 list(self._wire.arrivals())
                 time.sleep(0.01)
             say(f"error: {message}")

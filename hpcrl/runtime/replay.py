@@ -37,7 +37,7 @@ class Window:
             column[slots] = rows[name][count - kept :]
 
     def take(self, numbers: NDArray[np.integer]) -> dict[str, NDArray[Any]]:
-        slots = (numbers + self._added - len(self)) % self.capacity
+        slots = self._slots(numbers)
         return {name: column[slots] for name, column in self._columns.items()}
 
     def save(self, chunks: Chunks) -> list[str]:
@@ -51,17 +51,40 @@ class Window:
         self._chunks = [(name, end) for name, end in self._chunks if end > oldest]
         return [name for name, _ in self._chunks]
 
-    def restore(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> None:
-        """Refill from all owners' saved states. If their number has changed, deal the rows out anew."""
-        if len(states) == owners:
-            names = states[index]["chunks"]
-            for name in names:
-                self.add(chunks.read(name)["rows"])
+    def restore(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> list[int]:
+        """Refill from all owners' saved states. If their number has changed, deal the rows out anew.
+
+        Returns the numbers of the rows that follow a lost chunk, for callers whose rows refer to each other.
+        After a loss the whole window is written again, with whatever they mend.
+        """
+        if len(states) != owners:
+            self._deal_out(chunks, states, index, owners)
+            return []
+        gaps = []
+        for name in states[index]["chunks"]:
+            if chunk := chunks.read(name):
+                self.add(chunk["rows"])
                 self._chunks.append((name, self._added))
+            else:
+                gaps.append(self._added)
+        if gaps:
+            self._chunks = []
+        else:
             self._saved = self._added
-            return
+        oldest = self._added - len(self)
+        return [gap - oldest for gap in gaps if gap > oldest]
+
+    def put(self, column: str, numbers: NDArray[np.integer], values: NDArray[Any]) -> None:
+        """Change rows that no chunk holds yet."""
+        self._columns[column][self._slots(numbers)] = values
+
+    def _slots(self, numbers: NDArray[np.integer]) -> NDArray[np.integer]:
+        return (numbers + self._added - len(self)) % self.capacity
+
+    def _deal_out(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> None:
         dealt = 0
         for name in sorted(name for state in states for name in state["chunks"]):
-            rows = chunks.read(name)["rows"]
-            self.add({column: values[(index - dealt) % owners :: owners] for column, values in rows.items()})
-            dealt += len(next(iter(rows.values())))
+            if chunk := chunks.read(name):
+                rows, mine = chunk["rows"], slice((index - dealt) % owners, None, owners)
+                self.add({column: values[mine] for column, values in rows.items()})
+                dealt += len(next(iter(rows.values())))

@@ -1,35 +1,33 @@
 """Everything that the leader tells the outside: metrics, progress, status.json and the last word."""
 
-import contextlib
 import shlex
-import threading
-import time
 from collections import defaultdict
 from dataclasses import asdict, replace
 from typing import Any
 
-from hpcrl.runtime import control
+from hpcrl.runtime import clock, control
 from hpcrl.runtime.application import Application
-from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, Fault, say
+from hpcrl.runtime.budget import Counters
+from hpcrl.runtime.claim import Claim
+from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, say
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.metrics import MetricsLog, Readings
 from hpcrl.runtime.progress import Progress
-from hpcrl.runtime.rundir import STATUS_SECONDS
 
 
 class Reporter:
-    def __init__(self, app: Application, context: RankContext) -> None:
+    def __init__(self, app: Application, context: RankContext, claim: Claim) -> None:
         self._app, self._context, self._run = app, context, context.config.run
         self._log = MetricsLog(context.directory, context.counters, context.config)
         self._progress = Progress(f"{app.name}: {self._run.dir}", app.shown, self._run, context.counters)
         self._readings = Readings()
         self._busy: dict[str, float] = defaultdict(float)
         self._at_last_row = replace(context.counters)
-        self._row_at = time.monotonic() + self._run.log_seconds
+        self._row_at = clock.now() + self._run.log_seconds
         self._outcome: dict[str, Any] = {"state": "running"}
-        self._status_lock = threading.Lock()
-        self._write_status()
-        threading.Thread(target=self._keep_status_fresh, daemon=True).start()
+        self._checkpoint_steps = context.counters.steps if context.resume.serial else None
+        self._claim = claim
+        claim.report(self._status)
 
     def absorb(self, pulse: control.Pulse) -> None:
         self._readings.merge(pulse.readings)
@@ -55,11 +53,15 @@ class Reporter:
             self._at_last_row = replace(counters)
         self._log.write(counters, values)
 
+    def note_checkpoint(self, counters: Counters) -> None:
+        self._checkpoint_steps = counters.steps
+        self._claim.refresh()
+
     def fail(self, message: str) -> None:
         self._progress.close()
         say(f"error: {message}")
         self._outcome = {"state": "failed", "error": message.splitlines()[0]}
-        self._write_status()
+        self._claim.refresh()
 
     def finish(self, status: int, signal: str | None) -> None:
         counters, run = self._context.counters, shlex.quote(self._run.dir)
@@ -67,21 +69,17 @@ class Reporter:
             self._progress.show(counters, self._log.latest, last=True)
             self._progress.close()
             self._outcome = {"state": "finished" if status == EXIT_FINISHED else "stopped"}
-            self._write_status()
+            self._claim.refresh()
+        result = self._app.result(self._context.config, self._log.latest) if self._app.result else ""
         if status == EXIT_FINISHED:
-            say(f"Finished: {counters}, in {run}.\n{self._app.farewell.format(run=run)}".rstrip())
+            lines = [f"Finished: {counters}, in {run}.", result, self._app.farewell.format(run=run)]
         else:
             cause = f"Stopped by {signal}" if status == EXIT_STOPPED else "The other roles stopped"
-            say(f"{cause}, with a checkpoint at {counters}. The same command resumes.")
+            lines = [f"{cause}, with a checkpoint at {counters}. The same command resumes.", result]
+        say("\n".join(filter(None, lines)))
 
     def close(self) -> None:
         self._log.close(failed=self._outcome["state"] == "failed")
 
-    def _keep_status_fresh(self) -> None:
-        while self._outcome["state"] == "running":
-            time.sleep(STATUS_SECONDS)
-            self._write_status()
-
-    def _write_status(self) -> None:
-        with self._status_lock, contextlib.suppress(Fault):  # A full disk is reported by the next checkpoint.
-            self._context.directory.write_status(self._outcome | asdict(self._context.counters))
+    def _status(self) -> dict[str, Any]:
+        return self._outcome | asdict(self._context.counters) | {"checkpoint_steps": self._checkpoint_steps}

@@ -14,9 +14,6 @@ from hpcrl.runtime.settings_text import read_file, read_words, show
 
 Model = TypeVar("Model", bound=BaseModel)
 
-# Where a model was trained says nothing about the machine that uses it.
-_ANY_MACHINE: dict[str, Any] = {"run.device": "auto", "run.role_devices": {}, "run.threads": None}
-
 
 def given_values(model: type[BaseModel], arguments: Sequence[str]) -> dict[str, Any]:
     """Return what `[FILE.yaml ...] [key=value ...]` sets, by dotted key. Later wins; words beat files."""
@@ -71,7 +68,12 @@ def refuse_fixed_changes(config: BaseModel, saved: Mapping[str, Any], *, source:
 
 
 def over_saved(model: type[Model], saved: Mapping[str, Any], given: Mapping[str, Any]) -> Model:
-    """Return a trained model's settings with the given ones on top, for commands such as `eval`."""
-    config = build(model, saved_values(model, saved) | _ANY_MACHINE | dict(given))
+    """Return a trained model's settings with the given ones on top, for commands such as `eval`.
+
+    Of `run.*` it takes only the seed: the rest is about the machine and the paths of whoever trained it.
+    """
+    values = saved_values(model, saved)
+    values = {key: value for key, value in values.items() if key == "run.seed" or not key.startswith("run.")}
+    config = build(model, values | dict(given))
     refuse_fixed_changes(config, saved, source="the model", fix="Leave that setting out.")
     return config

@@ -19,7 +19,13 @@ def setting(default: Any, meaning: str, *, fixed: bool = False, formerly: Any = 
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        ser_json_inf_nan="constants",  # An infinity in env.options would otherwise be saved as null.
+        defer_build=True,
+    )
 
 
 class RunSettings(Section):
@@ -67,8 +73,8 @@ class GifSettings(Section):
 def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Yield every dotted key with its declaration."""
     for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            yield from leaves(field.annotation, f"{prefix}{name}.")
+        if section := _section_of(field):
+            yield from leaves(section, f"{prefix}{name}.")
         else:
             yield prefix + name, field
 
@@ -86,6 +92,16 @@ def flatten(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[str, Any]
     return flat
 
 
+def known_settings(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Return nested settings without the keys that the model lacks."""
+    known = {}
+    for name, field in model.model_fields.items():
+        if name in nested:
+            section = _section_of(field)
+            known[name] = known_settings(section, nested[name]) if section else nested[name]
+    return known
+
+
 def former_values(model: type[BaseModel]) -> dict[str, Any]:
     """Return what saved settings mean by leaving a key out, where that is not today's default."""
     return {key: _marks(field)["formerly"] for key, field in leaves(model) if "formerly" in _marks(field)}
@@ -98,6 +114,11 @@ def saved_values(model: type[BaseModel], saved: Mapping[str, Any]) -> dict[str, 
 
 def is_fixed(field: FieldInfo) -> bool:
     return bool(_marks(field).get("fixed"))
+
+
+def _section_of(field: FieldInfo) -> type[Section] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None
 
 
 def _marks(field: FieldInfo) -> Mapping[str, Any]:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from hpcrl.runtime.errors import UsageError, suggestion
 from hpcrl.runtime.settings import flatten, leaves
@@ -24,6 +25,7 @@ MAX_VALUES = 10_000  # Counted with aliases expanded.
 MAX_DEPTH = 16
 _COMMAND_LINE = "the command line"
 _NULLS = ("", "~", "null", "none")
+_CURLY_QUOTES = tuple("\u201c\u201e\u2018")
 _SLIPS = (
     (r"^ *\t", " Indent with spaces, not tabs."),
     (r"^```", " Remove the lines of backticks."),
@@ -67,13 +69,28 @@ def read_words(model: type[BaseModel], words: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+class _Representer(SafeRepresenter):
+    """Writes values so that `read_file`, which is more lenient than YAML, reads the same ones back."""
+
+    def represent_text(self, text: str) -> ScalarNode:
+        is_ambiguous = text.lower() in (*_NULLS, "true", "false") or _number(text) is not None
+        style = "'" if is_ambiguous or text.startswith(_CURLY_QUOTES) else None
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, style=style if text.isprintable() else '"'
+        )
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
 def to_yaml(config: BaseModel) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.Representer = _Representer
     writer.default_flow_style = False
     writer.width = 4096
     writer.representer.sort_base_mapping_type_on_output = False
     writer.dump(config.model_dump(mode="json"), text)
-    return text.getvalue()
+    return text.getvalue().replace("\xa0", "\\_")  # Only ever within double quotes.
 
 
 def describe(model: type[BaseModel], only: Iterable[str] | None = None) -> str:
@@ -184,7 +201,7 @@ def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:
         return items
     assert isinstance(node, ScalarNode)
     text: str = node.value
-    if not node.style and text.startswith(tuple("\u201c\u201e\u2018")):  # They would end up in a path.
+    if not node.style and text.startswith(_CURLY_QUOTES):  # They would end up in a path.
         raise UsageError(f"{where}: {key} is in curly quotes. Use straight ones, or none.")
     if text.lower() in _choices(field):
         return text.lower()
@@ -194,9 +211,16 @@ def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:
         return text
     if _takes(field, dict) and text.lower() in ("true", "false"):
         return text.lower() == "true"
-    for number in (int, float):
+    number = _number(text)
+    return text if number is None else number
+
+
+def _number(text: str) -> float | None:
+    if text.lstrip("+-") in (".inf", ".nan"):  # YAML's spelling.
+        text = text.replace(".", "")
+    for kind in (int, float):
         try:
-            return number(text)
+            return kind(text)
         except ValueError:
             continue
-    return text
+    return None

@@ -1,22 +1,57 @@
 """Stop signals set a flag, which the rank's loop reads between pieces of work."""
 
+import contextlib
+import functools
+import os
 import signal
+import threading
+from collections.abc import Callable
 from types import FrameType
 
 # SIGUSR2 is left alone: MPICH dies of it.
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 received: str | None = None
+_request: Callable[[], object] | None = None
 
 
 def _note(number: int, _frame: FrameType | None) -> None:
     global received
+    if _request:
+        _request()
     received = received or signal.Signals(number).name
 
 
+@functools.cache
+def _wakeup_pipe() -> tuple[int, int]:
+    reader, writer = os.pipe()
+    for end in reader, writer:
+        os.set_blocking(end, False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))  # A child's signals are not ours.
+    return reader, writer
+
+
 def catch() -> None:
+    signal.set_wakeup_fd(_wakeup_pipe()[1], warn_on_full_buffer=False)
     for number in STOP_SIGNALS:
         signal.signal(number, _note)
+
+
+def poll() -> str | None:
+    """Return the stop signal, even while the main thread is in a C call that keeps its handler waiting."""
+    global received
+    with contextlib.suppress(BlockingIOError):
+        for number in os.read(_wakeup_pipe()[0], 256):
+            if number in STOP_SIGNALS:
+                received = received or signal.Signals(number).name
+    return received
+
+
+def call_on_main_thread(action: Callable[[], object]) -> None:
+    """Interrupt the main thread with `action`. It never runs if that thread stays in a C call."""
+    global _request
+    _request = action
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
 
 def ignore() -> None:

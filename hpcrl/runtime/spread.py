@@ -44,7 +44,7 @@ class Spread:
                     wire.send(0, numbered)
                     results.update(packet for _, packet in wire.arrivals())
                     bar.show(len(results))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 if world.size == 1:
                     raise
                 time.sleep(1 if world.rank else 0)  # If all fail alike, rank 0 alone reports it.

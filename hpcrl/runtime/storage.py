@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 import h5py
 import numpy as np
 
-from hpcrl.runtime.errors import DamagedFile, UsageError
+from hpcrl.runtime.errors import DamagedFile, UsageError, file_error
 from hpcrl.runtime.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ def verified_bytes(path: Path) -> bytes:
     except FileNotFoundError as error:
         raise DamagedFile(f"{path} is missing.") from error
     except OSError as error:  # No proof of damage, so no reason to fall back on an older checkpoint.
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
+        raise file_error(f"read {path}", error) from error
     version = _version(data)  # First, because a later format may be sealed in another way.
     if version > FORMAT_VERSION:
         raise UsageError(

@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.errors import UsageError, file_error
 
 
 def read_text(path: Path, *, limit: int, declaration: bytes = b"") -> str:
@@ -16,7 +16,7 @@ def read_text(path: Path, *, limit: int, declaration: bytes = b"") -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
+        raise file_error(f"read {path}", error) from error
     if len(data) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit:,} bytes. Is it the right file?")
     text = _decode(data, declaration)

@@ -1,14 +1,17 @@
 """The training command, from the command line to the exit status."""
 
+import contextlib
 import os
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hpcrl.runtime import hardware, placement
+from hpcrl.runtime import hardware, memory, placement
 from hpcrl.runtime.application import Application, import_code
 from hpcrl.runtime.budget import Counters
+from hpcrl.runtime.claim import Claim
 from hpcrl.runtime.errors import EXIT_FINISHED, say
+from hpcrl.runtime.files import user_path
 from hpcrl.runtime.job import Job, RankContext
 from hpcrl.runtime.leader import Leader
 from hpcrl.runtime.opening import Opening, resolve_config
@@ -20,25 +23,36 @@ from hpcrl.runtime.settings import RunSettings
 from hpcrl.runtime.settings_text import show
 from hpcrl.runtime.watchdog import Watchdog
 from hpcrl.runtime.wire import Wire
-from hpcrl.runtime.world import Group, connect, on_every_rank, on_one_rank
+from hpcrl.runtime.world import Group, connect, finish, on_every_rank, on_one_rank
 
 CROWDED_CORES = 0.25  # With less for each rank, roles that only fill time give way across ranks too.
 START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and reading a large replay.
 
 
 def train(app: Application, arguments: Sequence[str]) -> int:
-    world = connect()
+    with contextlib.ExitStack() as afterwards, Watchdog(START_UP_SECONDS) as watchdog:
+        return _train(app, arguments, watchdog, afterwards)
+
+
+def _train(
+    app: Application, arguments: Sequence[str], watchdog: Watchdog, afterwards: contextlib.ExitStack
+) -> int:
+    world = watchdog.world = connect()
     config = on_one_rank(world, 0, lambda: resolve_config(app, arguments), doing="reading the settings")
     run = config.run
+    watchdog.set_limit(max(START_UP_SECONDS, run.hang_minutes * 60))
     ranks = hardware.survey(world, look_for_gpus=placement.wants_gpus(run))
     layout = on_every_rank(
         world, lambda: placement.place(app.roles, app.plan(config, ranks), ranks, run), doing="placing roles"
     )
-    leads, name = world.rank == layout.leader, layout.name(world.rank)
-    watchdog = Watchdog(world, name, max(START_UP_SECONDS, run.hang_minutes * 60))
-    opening = Opening(app, config, layout, RunDirectory(run.dir))
+    leads = world.rank == layout.leader
+    claim = Claim(RunDirectory(user_path(run.dir)))
+    afterwards.callback(claim.release)
+    watchdog.name, watchdog.on_abandoned_start = layout.name(world.rank), claim.release
+    opening = Opening(app, config, layout, claim)
     resume = on_one_rank(world, layout.leader, opening.find_resume, doing="opening the run")
-    if resume.counters.progress(run) >= 1:
+    if resume.finished and resume.counters.progress(run) >= 1:
+        on_one_rank(world, layout.leader, opening.restore_best, doing="restoring best.h5")
         if leads:
             say(_already_spent(resume.counters, run))
         return EXIT_FINISHED
@@ -48,24 +62,22 @@ def train(app: Application, arguments: Sequence[str]) -> int:
     context = RankContext(app.name, config, layout, post, resume, replace(resume.counters))
     roles = _build_roles(app, world, context)
     rank = Rank(world, wire, context, roles)
+    watchdog.end_start_up()
 
     def begin() -> Leader | None:
         if not leads:
             return None
         opening.commit()
-        return Leader(world, wire, context, Reporter(app, context), rank.states)
+        return Leader(world, wire, context, Reporter(app, context, claim), claim, rank.states)
 
     leader = on_every_rank(world, begin, doing="starting the run")
     if leader:
         watchdog.on_hang = leader.fail
+        afterwards.callback(leader.close)
     if ranks[world.rank].cores < CROWDED_CORES and all(held.kind.filler for held in roles):
         rank.give_way()
     watchdog.set_limit(run.hang_minutes * 60)
-    status = rank.run(leader, watchdog)
-    watchdog.close()
-    if leader:
-        leader.close()
-    return status
+    return rank.run(leader, watchdog)
 
 
 def _build_roles(app: Application, world: Group, context: RankContext) -> list[HeldRole]:
@@ -94,7 +106,11 @@ def _build_roles(app: Application, world: Group, context: RankContext) -> list[H
 
     doing = ", ".join(seat.role for seat in seats)
     on_every_rank(world, prepare, doing=doing)
-    return on_every_rank(world, build, doing=doing)
+    with memory.counting() as needs:
+        roles = on_every_rank(world, build, doing=doing)
+    everyones = finish(world.gather(needs))
+    on_one_rank(world, 0, lambda: memory.require_memory_together(everyones), doing="adding up the memory")
+    return roles
 
 
 def _already_spent(counters: Counters, run: RunSettings) -> str:

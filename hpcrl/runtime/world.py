@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hpcrl.runtime import launcher, signals
-from hpcrl.runtime.errors import Fault, UsageError, install_line
+from hpcrl.runtime.errors import Fault, UsageError, install_line, say
 
 if TYPE_CHECKING:
     from hpcrl.runtime.mpi import Communicator, Request
@@ -71,7 +71,8 @@ class Group:
     def sum(self, array: NDArray[Any]) -> Steps[NDArray[Any]]:
         """Replace a contiguous array by its sum over the members, and return it."""
         if self.communicator:
-            yield from _completion(self.communicator.start_sum(array))
+            mine = array.copy()
+            yield from _completion(self.communicator.start_sum(mine, array))
         return array
 
     def mean(self, array: NDArray[Any]) -> Steps[NDArray[Any]]:
@@ -141,11 +142,16 @@ def connect() -> Group:
         ) from error
     # MPICH would abort in its start-up under Open MPI's launcher. Other pairs start one-rank jobs.
     world = None if launcher.is_open_mpi() and mpi.library().startswith("MPICH") else mpi.world()
-    if not world or (launched and world.size == 1):
-        raise UsageError(
-            f"the launcher started {launched} processes, but it does not match the library, {mpi.library()}. "
-            "Use that library's own mpiexec, or srun with --mpi=pmi2 (MPICH) or pmix (Open MPI)."
+    if not world or (world.size == 1 and launcher.has_company()):
+        mismatch = (
+            f"the launcher started {launched or 'several'} processes, but it does not match the library, "
+            f"{mpi.library()}. Use that library's own mpiexec, or give srun the plug-in for it: --mpi=pmix "
+            "for Open MPI, cray_shasta for Cray MPICH, and pmi2 for MPICH or, with I_MPI_PMI_LIBRARY naming "
+            "SLURM's libpmi2.so, for Intel MPI."
         )
+        if not launched and launcher.rank() == 1:  # Rank 0, which would say it, may see nothing amiss.
+            say(f"error: {mismatch}")
+        raise UsageError(mismatch)
     group = Group(world if world.size > 1 else None)
     finish(group.barrier())
     mpi.unlink_shared_memory()
@@ -167,7 +173,7 @@ def on_every_rank(world: Group, action: Callable[[], T], *, doing: str) -> T:
         result = action()
     except UsageError as error:
         problem = UsageError(str(error))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         problem = Fault(describe_failure(error, f"rank {world.rank} ({doing})"))
     first = next(filter(None, finish(world.gather(problem))), None)
     if first:

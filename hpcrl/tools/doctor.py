@@ -14,7 +14,7 @@ from hpcrl.runtime import hardware, storage
 from hpcrl.runtime.errors import EXIT_FAULT, Fault, UsageError, install_line
 from hpcrl.runtime.hardware import Hardware
 from hpcrl.runtime.opening import versions
-from hpcrl.runtime.placement import auto_threads, spans
+from hpcrl.runtime.placement import auto_threads, spans, unusable_gpu_advice
 from hpcrl.runtime.progress import plain_table
 from hpcrl.runtime.world import Group, connect, finish
 
@@ -32,7 +32,7 @@ def examine(directory: str) -> int:
     world, found = connect(), Findings()
     _software(world, found)
     ranks = hardware.survey(world)
-    _hardware(world, ranks, found)
+    _hardware(ranks, found)
     _network(world, ranks, found)
     _disk(world, Path(directory).expanduser(), found)
     if world.rank == 0:
@@ -57,11 +57,16 @@ def _software(world: Group, found: Findings) -> None:
         )
         return
     found.facts += [("MPI library", mpi.library()), ("mpiexec", shutil.which("mpiexec") or "not on the PATH")]
+    if mpi.is_from_wheel() and shutil.which("srun"):
+        found.advice.append(
+            "this MPI library is the generic one in Python's environment, which shadows any MPI module that "
+            "you load. To use the cluster's own, and its fabric, run: pip uninstall mpich"
+        )
     if world.size == 1:
         found.advice.append("to test the launcher and the network too, run this under mpiexec or srun.")
 
 
-def _hardware(world: Group, ranks: list[Hardware], found: Findings) -> None:
+def _hardware(ranks: list[Hardware], found: Findings) -> None:
     hosts: dict[str, list[int]] = defaultdict(list)
     for number, rank in enumerate(ranks):
         hosts[rank.host].append(number)
@@ -79,13 +84,8 @@ def _hardware(world: Group, ranks: list[Hardware], found: Findings) -> None:
             )
         elif cores >= 2 * len(numbers) and not gpus:
             found.advice.append(f"{host} has {cores:.0f} cores. One rank a core is faster than threads.")
-    offered = bool(os.environ.get("CUDA_VISIBLE_DEVICES")) or os.path.exists("/dev/nvidia0")
-    unusable = finish(world.gather(offered and not ranks[world.rank].gpus))
-    if any(unusable):
-        found.advice.append(
-            f"ranks {spans(np.flatnonzero(unusable))} are offered GPUs that torch cannot use, so they will "
-            "use CPUs. Check nvidia-smi, and that torch is a CUDA build that matches the driver."
-        )
+    if advice := unusable_gpu_advice(ranks):
+        found.advice.append(advice)
 
 
 def _network(world: Group, ranks: list[Hardware], found: Findings) -> None:
@@ -136,7 +136,7 @@ def _disk(world: Group, directory: Path, found: Findings) -> None:
         return
     try:
         readable = bool(storage.verified_bytes(path))
-    except UsageError:
+    except (UsageError, Fault):
         readable = False
     if blind := [rank for rank, sees in enumerate(finish(world.gather(readable))) if not sees]:
         found.faults.append(f"ranks {spans(blind)} cannot read {path.parent}. Use a shared file system.")

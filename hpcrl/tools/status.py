@@ -9,7 +9,7 @@ from typing import Any
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.budget import Counters
 from hpcrl.runtime.checkpoints import Checkpoints
-from hpcrl.runtime.errors import DamagedFile, UsageError, say
+from hpcrl.runtime.errors import DamagedFile, Fault, UsageError, say
 from hpcrl.runtime.placement import spans
 from hpcrl.runtime.progress import plain_table
 from hpcrl.runtime.rundir import RunDirectory
@@ -69,7 +69,7 @@ def _standing(directory: RunDirectory, app: str) -> tuple[str, Counters, str | N
         checkpoint = Checkpoints(directory.path, app).newest_good(warn=say)
     except DamagedFile as damage:
         return "failed", counters, str(damage)
-    except UsageError as refusal:  # A newer format, or a file that this user may not read.
+    except (UsageError, Fault) as refusal:  # A newer format, or a file that cannot be read.
         return state, counters, str(refusal)
     return state, checkpoint.counters if checkpoint else counters, error
 

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.envs.atari import EpisodicLife
+from hpcrl.envs.checks import require_finite
 from hpcrl.envs.construction import is_atari
+from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.world import Steps
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.planner import History, Planner
@@ -57,6 +60,8 @@ class Collector:
     def __init__(self, task: Task, games: int, config: UniZeroConfig) -> None:
         self._task, self._config = task, config
         self._envs = [make_env(config.env, task.id) for _ in range(games)]
+        if is_atari(task.id) and config.env.options.get(task.id, {}).get("episodic_life"):
+            self._envs = [EpisodicLife(env) for env in self._envs]
         self._history = History.empty(task, games, config.model.context)
         self._random = RandomActions(task, games, config.collect.hold)
         clip = config.learning.clip_rewards
@@ -94,7 +99,7 @@ class Collector:
 
     def close(self) -> None:
         while self._envs:  # An emulator that is still alive at exit complains of a leak.
-            self._envs.pop().close()
+            close_or_warn(self._envs.pop())
 
     def _start(self, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         task, games = self._task, len(self._envs)
@@ -116,6 +121,7 @@ class Collector:
                 results.append(env.step(taken[game])[:4])
         shown, rewards, terminated, truncated = zip(*results, strict=True)
         observations, gains = self._task.observations(shown), np.array(rewards, np.float64)
+        require_finite(self._task.id, observations=observations, rewards=gains)
         self._history.push(observations, actions, begins)
         self._ended = np.logical_or(terminated, truncated)
         self._totals = np.where(begins, 0, self._totals + gains)

@@ -1,14 +1,14 @@
 """Greedy episodes from given start states, in environments and with a context of their own."""
 
 import contextlib
-import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hpcrl.runtime import seeds
+from hpcrl.envs.checks import require_finite
+from hpcrl.runtime import clock, seeds
+from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.world import Steps
 from hpcrl.unizero.collector import SEED_LIMIT
 from hpcrl.unizero.config import UniZeroConfig
@@ -43,7 +43,10 @@ def play(planner: Planner, config: UniZeroConfig, starts: Sequence[int]) -> Iter
     task = planner.task
     with contextlib.ExitStack() as stack:
         count = min(len(starts), PLAYED_TOGETHER)
-        envs = [stack.enter_context(make_env(config.env, task.id)) for _ in range(count)]
+        envs = []
+        for _ in range(count):
+            envs.append(make_env(config.env, task.id))
+            stack.callback(close_or_warn, envs[-1])
         for first in range(0, len(starts), PLAYED_TOGETHER):
             shown = [env.reset(seed=seed)[0] for env, seed in zip(envs, starts[first:], strict=False)]
             playing, totals = np.arange(len(shown)), np.zeros(len(shown))
@@ -54,8 +57,11 @@ def play(planner: Planner, config: UniZeroConfig, starts: Sequence[int]) -> Iter
                 results = [
                     envs[game].step(a) for game, a in zip(playing, task.env_actions(actions), strict=True)
                 ]
-                history.push(task.observations([result[0] for result in results]), actions, False)
-                totals[playing] += [float(result[1]) for result in results]
+                observations = task.observations([result[0] for result in results])
+                rewards = [float(result[1]) for result in results]
+                require_finite(task.id, observations=observations, rewards=rewards)
+                history.push(observations, actions, False)
+                totals[playing] += rewards
                 over = np.array([result[2] or result[3] for result in results], np.bool_)
                 ended = over | (step == config.eval.max_steps)
                 pairs = zip(playing[ended].tolist(), over[ended].tolist(), strict=True)
@@ -75,15 +81,15 @@ def attempt(
     abandon: Callable[[], bool],
 ) -> Steps[Attempt]:
     """Evaluate safely. The deadline is checked between steps, so a step that is stuck is still a hang."""
-    deadline, returns = time.monotonic() + seconds, []
+    deadline, returns = clock.now() + seconds, []
     try:
         for ended in play(planner, config, starts):
             returns += [episode.total_reward for episode in ended.values()]
             yield None
             if len(returns) < len(starts) and abandon():
                 return Attempt([], abandoned=True)
-            if len(returns) < len(starts) and time.monotonic() > deadline:
+            if len(returns) < len(starts) and clock.now() > deadline:
                 return Attempt([], f"it took over {seconds:g} s")
     except Exception as error:
         return Attempt([], f"{type(error).__name__}: {error}")
-    return Attempt(returns) if math.isfinite(sum(returns)) else Attempt([], "a return is not finite")
+    return Attempt(returns)

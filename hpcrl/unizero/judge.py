@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from hpcrl.learning.optimiser import load_weights
 from hpcrl.learning.scores import record_summary
-from hpcrl.runtime import signals
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.progress import readable
@@ -33,21 +32,12 @@ class Judge:
         self._judged_at = 0  # In updates.
 
     def begin(self) -> Loop:
-        """Write best.h5. If the episodes have changed since it was scored, its old score says nothing."""
+        """Write best.h5, and score it again if need be."""
         if not self._best:
             self._keep_newest()
         elif self._job.index == 0:
             self._job.save_best(self._best)
-        if self.standings.best_returns and self._best_conditions != self._conditions:
-            tasks, device = self._learner.model.tasks, self._learner.model.views[0].device
-            model = new_model(self._config.model, tasks, 0, device)
-            load_weights(model, self._best["weights"])
-            returns = yield from self._returns(model, self._config.eval.seconds, lambda: self._job.stopping)
-            if returns is None:
-                return
-            self.standings.best_returns = {}
-            self.standings.hear(returns)
-        self._best_conditions = self._conditions
+        yield from self._rescore(self._config.eval.seconds, lambda: self._job.stopping)
 
     @property
     def is_due(self) -> bool:
@@ -59,9 +49,12 @@ class Judge:
 
     def end(self, *, finished: bool) -> Loop:
         """Score a finished run's last weights, in less time than the runtime gives a role to stop."""
-        if finished and self._learner.updates > self._judged_at:
-            seconds = min(self._config.eval.seconds, self._config.run.hang_minutes * 30 / len(self._holdings))
-            yield from self._evaluate(seconds, lambda: bool(signals.received))
+        is_stale = self._best_conditions != self._conditions
+        if finished and (is_stale or self._learner.updates > self._judged_at):
+            attempts = len(self._holdings) * (2 if is_stale else 1)
+            seconds = min(self._config.eval.seconds, self._config.run.hang_minutes * 30 / attempts)
+            yield from self._rescore(seconds, lambda: self._job.interrupted)
+            yield from self._evaluate(seconds, lambda: self._job.interrupted)
         if not self.standings.best_returns:
             self._keep_newest()
 
@@ -73,6 +66,19 @@ class Judge:
         self._best = state["best"]
         self._judged_at, self._best_conditions = state["judged"]["updates"], state["judged"]["conditions"]
         self.standings.restore(state["standings"])
+
+    def _rescore(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
+        """Score the best model again if the episodes have changed, since its old score then says nothing."""
+        if self.standings.best_returns and self._best_conditions != self._conditions:
+            tasks, device = self._learner.model.tasks, self._learner.model.views[0].device
+            model = new_model(self._config.model, tasks, 0, device)
+            load_weights(model, self._best["weights"])
+            returns = yield from self._returns(model, seconds, abandon)
+            if returns is None:
+                return
+            self.standings.best_returns = {}
+            self.standings.hear(returns)
+        self._best_conditions = self._conditions
 
     def _evaluate(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
         returns = yield from self._returns(self._learner.model, seconds, abandon)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from hpcrl.runtime.hardware import require_memory
+from hpcrl.runtime.memory import require_memory
 from hpcrl.unizero.config import ModelSettings, UniZeroConfig
 from hpcrl.unizero.replay import bytes_per_row
 from hpcrl.unizero.tasks import Task
@@ -28,16 +28,14 @@ def require_room_to_train(
     weights = _parameters(model, tasks) * FLOAT * (2 if on_gpu else COPIES)
     require_memory(weights, f"model.width={model.width} with model.layers={model.layers}")
     replay = config.replay.capacity * sum(bytes_per_row(task, config.search.samples) for task in held)
-    require_memory(
-        weights + replay, f"replay.capacity={config.replay.capacity} for {len(held)} tasks on a rank"
-    )
+    require_memory(replay, f"replay.capacity={config.replay.capacity} for {len(held)} tasks on a rank")
     for task in held:
         require_room_to_search(
             config, task, math.ceil(config.collect.games / team), config.search.simulations
         )
         steps = math.ceil(config.largest_batch / team) * model.window
         batch = 0 if on_gpu else steps * _saved_for_a_step(model, task) * FLOAT
-        require_memory(weights + batch, f"a batch of {config.largest_batch:,} windows (learning.batch)")
+        require_memory(batch, f"a batch of {config.largest_batch:,} windows (learning.batch)")
         rows = config.collect.games * config.collect.steps * bytes_per_row(task, config.search.samples)
         require_memory(2 * rows, f"a round of collect.steps={config.collect.steps}")
 

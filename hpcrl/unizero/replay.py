@@ -166,11 +166,16 @@ class Replay(Window):
         return state
 
     def load(self, chunks: Chunks, state: Tree) -> None:
-        self.restore(chunks, [state], 0, 1)
-        if not state["changes"]:
+        gaps = self.restore(chunks, [state], 0, 1)
+        for gap in gaps:
+            self._cut_links(gap)
+        np.nan_to_num(
+            self["reward"], copy=False, posinf=0, neginf=0
+        )  # Format 1 may have stored such rewards.
+        if not (changes := state["changes"] and chunks.read(state["changes"])):
             return
-        changes = chunks.read(state["changes"])
-        slots = self._newest_first(min(len(self), len(changes["sweeps"])))
+        # They are listed from the newest row back, so they fit only as far as the last lost chunk.
+        slots = self._newest_first(min(len(self) - max(gaps, default=0), len(changes["sweeps"])))
         self._sweeps[slots], self._revised[slots] = (changes[n][: len(slots)] for n in ("sweeps", "revised"))
         revised = slots[self._revised[slots]]
         for name in self._columns.keys() & {"policy", "offers"}:
@@ -181,6 +186,16 @@ class Replay(Window):
     @property
     def _oldest(self) -> int:
         return self._added - len(self)
+
+    def _cut_links(self, gap: int) -> None:
+        """Make the rows that link back over a lost chunk, which lay before row `gap`, begin episodes."""
+        slots = (self._oldest + np.arange(len(self))) % self.capacity
+        earlier, later = slots[:gap], slots[gap:]
+        self["back"][later[self["back"][later] > np.arange(len(later))]] = 0
+        crossing = earlier[(self._next[earlier] - self._oldest) % self.capacity >= gap]
+        self._next[crossing], self._priorities[crossing] = crossing, 0
+        self._tree.assign(crossing, np.zeros(len(crossing)))
+        self.steps -= len(crossing)
 
     def _newest_first(self, count: int) -> Integers:
         return (self._added - 1 - np.arange(count)) % self.capacity

@@ -3,7 +3,6 @@
 The model takes any action as D float32s: the number of a discrete one, or a continuous one within +-1.
 """
 
-import contextlib
 import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, SupportsFloat
@@ -15,7 +14,7 @@ from gymnasium.wrappers import FlattenObservation, ReshapeObservation
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.storage import Tree
 from hpcrl.unizero.config import EnvSettings
 
@@ -150,8 +149,11 @@ def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
 
 
 def describe_task(settings: EnvSettings, name: str) -> Task:
-    with contextlib.closing(make_env(settings, name)) as env:
+    env = make_env(settings, name)
+    try:
         return Task.of(name, env)
+    finally:
+        close_or_warn(env)
 
 
 def _scaling(space: Box) -> dict[str, Any]:

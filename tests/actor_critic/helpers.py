@@ -58,11 +58,15 @@ def configure(*words):
     return resolve.build(ActorCriticConfig, resolve.given_values(ActorCriticConfig, words))
 
 
-def assemble(*words):
+def assemble(*words, **options):
     """Return a player and a learner around one new model."""
     config = configure(*words)
     games = make_games(config.env, config.actor.games, training=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)
     model = Model(config.model.name, Spaces.of(games), torch.device("cpu"))
-    return Player(games, model, config.actor, np.random.default_rng(0)), Learner(model, config), model
+    return (
+        Player(games, model, config.actor, np.random.default_rng(0), **options),
+        Learner(model, config),
+        model,
+    )

@@ -116,3 +116,21 @@ def test_it_learns_to_catch_unless_the_rewards_go_to_the_wrong_games(method):
         return evaluation.summarise(played(configure(*words), model.greedy_actions, 100))["score"]
 
     assert win_rate(shift=0) > 0.8 and win_rate(shift=1) < 0.5
+
+
+def test_with_episodic_life_a_lost_life_is_terminal_and_the_return_is_the_games():
+    pytest.importorskip("ale_py")
+    words = (
+        "env.id=ALE/Breakout-v5",
+        "model.name=elf_atari",
+        "actor.games=1",
+        "actor.rollout=1",
+        "actor.epsilon=1",
+    )
+    player, _, _ = assemble(*words, "env.options={episodic_life: true}", episodic_life=True)
+    ends, episodes = 0, []
+    while not episodes:
+        rollout, episodes = player.play(0, 0)
+        ends += rollout.terminated.sum()
+        assert rollout.valid.all()
+    assert ends == 5

@@ -138,3 +138,17 @@ def test_weights_are_refused_by_another_game_or_network():
         Model("grid", spaces((4, 10, 10)), CPU).restore(tree, source="old", fix="")
     with pytest.raises(UsageError, match=r"do not fit model\.name=dense"):
         Model("dense", spaces((4, 9, 9)), CPU).restore(tree, source="old", fix="")
+
+
+class TooLarge(torch.nn.Module):
+    error = None
+
+    def __init__(self, *_):
+        raise self.error
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), RuntimeError("CUDA error: out of memory")])
+def test_a_full_gpu_is_not_blamed_on_the_model(monkeypatch, error):
+    monkeypatch.setattr(TooLarge, "error", error)
+    with pytest.raises(type(error)):
+        Model(f"{__name__}:TooLarge", spaces((4,)), CPU)

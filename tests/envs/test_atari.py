@@ -40,3 +40,17 @@ def test_one_game_is_a_game_of_the_vector_and_ends_at_its_cap():
 def test_a_game_for_two_players_is_refused():
     with pytest.raises(UsageError, match="cannot play combat"):
         atari.make_games("combat", 1)
+
+
+def test_with_episodic_life_every_life_is_played_and_only_a_learner_sees_the_ends():
+    """Breakout has five lives. FIRE serves the ball, and a paddle that stays still soon misses it."""
+    game = construction.make_env("ALE/Breakout-v5", episodic_life=True)
+    for env, expected in (game, [0]), (atari.EpisodicLife(game), [4, 3, 2, 1, 0]):
+        lives = []
+        env.reset(seed=0)
+        while lives[-1:] != [0]:
+            _, _, terminated, _, info = env.step(1)
+            if terminated:
+                lives.append(info["lives"])
+                env.reset()
+        assert lives == expected

@@ -93,6 +93,14 @@ def test_a_run_starts_from_saved_weights_that_fit(trained, tmp_path):
     np.testing.assert_array_equal(means, [read_model(trained).model["weights"]] * 5)
 
 
+def test_the_best_model_is_tested_again_when_episodes_get_shorter(tmp_path):
+    train(tmp_path, "tests/ncnes/tiny.yaml")
+    assert last_states(tmp_path)[0]["standings"]["best_score"] > 5
+    train(tmp_path, "env.max_steps=5", "run.steps=4000")
+    standings = last_states(tmp_path)[0]["standings"]
+    assert standings["best_score"] == standings["record"] == 5
+
+
 def test_a_budget_of_minutes_ends_a_run_with_the_reference_update(tmp_path):
     settings = (
         "configs/ncnes/reference.yaml",

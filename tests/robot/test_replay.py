@@ -9,6 +9,7 @@ from hpcrl.envs import spaces
 from hpcrl.robot import task
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.replay import Replay, relabel
+from hpcrl.runtime import replay as window
 from hpcrl.runtime import storage
 from hpcrl.runtime.checkpoints import Chunks
 from tests.robot.tasks import POINT, configured
@@ -77,6 +78,23 @@ def test_no_goal_crosses_a_resume_and_interrupted_episodes_are_kept(tmp_path, ca
         chunks.begin(serial)
         storage.write(tmp_path / "state.h5", "robot", replay.state(chunks))
         state = storage.read(tmp_path / "state.h5")
+
+
+@pytest.mark.parametrize("lost", [0, 3, -1])
+def test_no_goal_comes_from_beyond_a_lost_chunk(tmp_path, monkeypatch, lost):
+    monkeypatch.setattr(window, "CHUNK_BYTES", 1000)  # So that chunks end in the middle of episodes.
+    rng, lengths, chunks = np.random.default_rng(1), {}, Chunks(tmp_path, "robot", "trainer0")
+    replay = Replay(1000, 6, 2, goals_of())
+    feed(replay, itertools.count(), rng, lengths, messages=12)
+    state = replay.state(chunks)
+    (tmp_path / "replay" / state["chunks"][lost]).unlink()
+    for serial in (1, 2):  # The second resume knows nothing of the loss.
+        replay = Replay(1000, 6, 2, goals_of())
+        replay.restore(chunks, state)
+        assert 0 < sum(lengths.values()) - len(replay) < 20
+        check_goals(replay, lengths, rng)
+        chunks.begin(serial)
+        state = replay.state(chunks)
 
 
 def test_worked_relabelling():

@@ -1,6 +1,9 @@
 import dataclasses
+from typing import Any
 
+import hypothesis
 import pytest
+from hypothesis import strategies
 
 from hpcrl.runtime import resolve
 from hpcrl.runtime.errors import UsageError
@@ -137,3 +140,48 @@ def test_a_model_does_not_bring_the_hardware_that_it_was_trained_on():
     saved = resolved("run.device=cuda", "run.threads=32", "run.seed=5").model_dump(mode="json")
     run = resolve.over_saved(ToyConfig, saved, {}).run
     assert (run.device, run.threads, run.seed) == ("auto", None, 5)
+
+
+class OptionsConfig(ToyConfig):
+    name: str | None = setting(None, "Any text.")
+    options: dict[str, Any] = setting({}, "Keywords.")
+
+
+LOOKALIKES = [
+    "none",
+    "None",
+    "NULL",
+    "~",
+    "",
+    "True",
+    "1e6",
+    "1_0",
+    "007",
+    "inf",
+    "nan",
+    ".inf",
+    "\u201cq",
+    "a\xa0b",
+]
+TEXTS = strategies.sampled_from(LOOKALIKES) | strategies.text(max_size=8)
+SCALARS = (
+    TEXTS
+    | strategies.none()
+    | strategies.booleans()
+    | strategies.integers()
+    | strategies.floats(allow_nan=False)
+)
+
+
+@hypothesis.settings(deadline=None, max_examples=50, derandomize=True, database=None)
+@hypothesis.example("none", dict(zip(LOOKALIKES, LOOKALIKES, strict=True)) | {"limit": float("-inf")})
+@hypothesis.given(
+    TEXTS, strategies.dictionaries(TEXTS, SCALARS | strategies.lists(SCALARS, max_size=3), max_size=3)
+)
+def test_config_yaml_gives_back_every_value(tmp_path_factory, name, options):
+    config, path = (
+        resolve.build(OptionsConfig, {"name": name, "options": options}),
+        tmp_path_factory.mktemp("a") / "a",
+    )
+    path.write_text(to_yaml(config))
+    assert resolve.build(OptionsConfig, resolve.file_values(OptionsConfig, path)) == config

@@ -57,3 +57,10 @@ def test_a_publication_reaches_each_reader_once_and_each_node_once(origin):
         crossings += sum(hosts[target] != hosts[rank] for target in targets)
         frontier += targets
     assert hops.keys() == {origin, *readers} and crossings == 24 and max(hops.values()) <= 6
+
+
+@pytest.mark.mpi
+def test_mpi_is_started_for_one_thread(world):
+    from mpi4py import MPI
+
+    assert MPI.Query_thread() == MPI.THREAD_FUNNELED

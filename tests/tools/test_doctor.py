@@ -1,3 +1,5 @@
+from importlib import metadata
+
 from tests import launch
 
 
@@ -11,3 +13,11 @@ def test_doctor_reports_on_every_rank_once_and_leaves_nothing_behind(tmp_path):
 def test_doctor_says_what_to_fix(tmp_path):
     report = launch.run("hpcrl", "doctor", tmp_path / "missing", expect=1).stdout
     assert "Fix: the test write failed" in report
+
+
+def test_doctor_notes_a_wheel_that_shadows_a_clusters_mpi_and_gpus_that_go_unused(tmp_path):
+    (tmp_path / "srun").touch(0o755)  # It is only looked for.
+    offers = {"PATH": f"{tmp_path}:{launch.PATH}", "CUDA_VISIBLE_DEVICES": "63"}
+    report = launch.run("hpcrl", "doctor", tmp_path, env=offers).stdout
+    has_wheel = any(package.name == "mpich" for package in metadata.distributions())
+    assert ("pip uninstall mpich" in report) == has_wheel and "GPUs that torch cannot use" in report

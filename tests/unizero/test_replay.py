@@ -188,6 +188,46 @@ def test_a_saved_replay_keeps_its_priorities_and_new_targets(tmp_path, capacity)
     assert fewer.items() <= more.items() and len(fewer) >= min(capacity, 50) - 2
 
 
+@pytest.mark.parametrize("lost", [0, 1, 2])
+def test_no_step_links_over_a_lost_chunk(tmp_path, lost):
+    rng, chunks = np.random.default_rng(0), Chunks(tmp_path, "unizero", "trainer0")
+    replay = new_replay(priorities="error")
+    for serial in range(3):  # Two games of one episode each, whose observations are (game, step, 0, 0).
+        made = segments(CHOOSING, 2, 5, rng, begins=[[serial == 0, *[False] * 4]] * 2)
+        made["observation"][:] = [[[game, 5 * serial + step, 0, 0] for step in range(5)] for game in range(2)]
+        replay.add_segments(made, 0)
+        chunks.begin(serial)
+        state = replay.state(chunks)
+    (tmp_path / "replay" / state["chunks"][lost]).unlink()
+    for serial in (3, 4):  # The second resume knows nothing of the loss.
+        replay = new_replay(priorities="error")
+        replay.load(chunks, state)
+        assert (len(replay), replay.steps) == (20, 16 if lost == 1 else 18)
+        now, later = replay["observation"][replay.chains(replay.draw(replay.steps, rng)[0], 2).T]
+        assert_array_equal(later - now, [[0, 1, 0, 0]] * replay.steps)
+        chunks.begin(serial)
+        state = replay.state(chunks)
+
+
+def test_a_nan_reward_that_was_saved_is_read_as_zero(tmp_path):
+    replay, chunks = new_replay(), Chunks(tmp_path, "unizero", "trainer0")
+    replay.add_segments(segments(CHOOSING, 1, 3, np.random.default_rng(0), reward=[1, np.nan, 2]), 0)
+    (resumed := new_replay()).load(chunks, replay.state(chunks))
+    assert resumed["reward"][:3].tolist() == [1, 0, 2]
+
+
+def test_in_training_a_lost_life_ends_an_episode_and_the_game_goes_on():
+    pytest.importorskip("ale_py")
+    options = "env.options={ALE/Breakout-v5: {episodic_life: true}}"
+    config = settings("env.id=ALE/Breakout-v5", options, "search.simulations=1")
+    task = describe_task(config.env, "ALE/Breakout-v5")
+    collector, planner = Collector(task, 1, config), Planner(random_model(config, [task]).views[0], config)
+    options = {"temperature": 1, "epsilon": 1, "enough": lambda _, harvest: len(harvest.returns) >= 2}
+    harvest = finish(collector.collect(planner, np.random.default_rng(0), **options))
+    frames, ends = harvest.segments["observation"][0], np.flatnonzero(harvest.segments["terminated"][0])
+    assert len(ends) == 2 and (frames[ends[0] + 1] == frames[ends[0]]).all()
+
+
 def test_atari_frames_are_stored_once_as_bytes():
     config = settings("env.id=ALE/Pong-v5")
     task = describe_task(config.env, "ALE/Pong-v5")

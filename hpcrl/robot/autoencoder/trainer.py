@@ -14,8 +14,8 @@ from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder, losses
 from hpcrl.robot.dataset import Dataset
 from hpcrl.runtime import resolve, seeds
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import require_memory
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.models import read_model
 from hpcrl.runtime.storage import Tree
 from hpcrl.runtime.world import Loop
@@ -36,6 +36,9 @@ class Trainer:
             len(dataset.splits["train"]) * self._starts / config.learning.batch
         )
         self._check()
+        # Before any is read, or the node would run out of memory before its ranks' needs were added up.
+        used = len(dataset.splits["train"]) + len(dataset.splits["validation"])
+        dataset.require_room_for(used * job.count_on_node("trainer") // job.group.size)
         self._images = dataset.read(dataset.splits["train"][mine]).images
         self._held_out = dataset.read(dataset.splits["validation"][mine])
 
@@ -61,7 +64,7 @@ class Trainer:
     def run(self) -> Loop:
         job, optimiser, learning = self._job, self._optimiser, self._config.learning
         self._keep(self._best or self._network.tree() | {"loss": None})
-        validated_at = optimiser.steps
+        validated_at = None
         while True:
             # The first trainer's progress sets the rate, or the models would drift apart.
             mine = np.array([job.stopping, job.progress if job.index == 0 else 0], np.float64)

@@ -1,22 +1,28 @@
 """An application without torch that can be told to misbehave: workers draw numbers, learners sum them."""
 
+import ctypes
 import re
+import resource
+import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from hpcrl.runtime.application import Application, RoleKind
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.replay import Window
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
-from hpcrl.runtime.world import IDLE
+from hpcrl.runtime.world import IDLE, finish
 
 
 class ToySettings(Section):
     width: int = setting(4, "Numbers in a row.", ge=1, fixed=True)
     window: int = setting(200, "Rows kept.")
     learners: int = setting(1, "Ranks that reduce together.")
-    trouble: str = setting("", "ROLE:WHAT, where WHAT is raise, sleep, hold, rest or dawdle.")
+    trouble: str = setting("", "WHEN:WHAT, where WHEN is a role, or a worker's start or stop.")
+    gate: str = setting("", "A file that a waiting worker creates. It goes on once that is removed.")
 
 
 class ToyConfig(Config):
@@ -45,8 +51,31 @@ def misbehave(job, config):
             time.sleep(0.05)
         if what == "hold":
             re.match("(a+)+b", "a" * 100)  # Never ends, and never lets another thread run.
+        if what == "block":
+            ctypes.PyDLL(None).sleep(1000)  # The same, without using the CPU.
+        if what == "crash":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
         if what == "rest":
             yield from job.pause(4)
+
+
+def wait_at(gate):
+    Path(gate).touch()
+    while Path(gate).exists():
+        yield IDLE
+
+
+def misbehave_at_the_start(toy):
+    if toy.trouble == "start:exit":
+        sys.exit(0)
+    if toy.trouble == "start:wait":
+        finish(wait_at(toy.gate))
+    if toy.trouble == "start:wait_in_c":  # A lock that is taken twice, for which no signal ends the wait.
+        Path(toy.gate).touch()
+        lock = ctypes.create_string_buffer(64)
+        for _ in range(2):
+            ctypes.CDLL(None).pthread_mutex_lock(lock)
 
 
 class Learner:
@@ -54,6 +83,7 @@ class Learner:
         self.job, self.config = job, config
         saved = job.saved()
         self.total = saved[0]["total"] if saved else np.zeros(config.toy.width)
+        require_memory(8 * config.toy.width * config.toy.window, "toy.window")
         self.window = Window(config.toy.window, {"rows": ((config.toy.width,), np.float64)})
         self.window.restore(job.chunks, saved, job.index, job.group.size)
 
@@ -84,6 +114,7 @@ class Learner:
 class Worker:
     def __init__(self, job, config):
         self.job, self.config = job, config
+        misbehave_at_the_start(config.toy)
 
     def run(self):
         job, rng = self.job, self.job.random_stream()
@@ -98,6 +129,8 @@ class Worker:
             job.send(Draws(1 + rng.random((1, self.config.toy.width))), "learner", learner)
             yield from misbehave(job, self.config)
             yield
+        if self.config.toy.trouble == "stop:wait":
+            yield from wait_at(self.config.toy.gate)
 
     def state(self):
         return {}

@@ -1,0 +1,102 @@
+"""Refusing settings that would not fit in memory: on one rank, and summed over the ranks of a node."""
+
+import contextlib
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.hardware import machine_id, read_system_file
+
+
+@dataclass
+class Needs:
+    """One rank's needs in bytes, by the setting that causes each, and the limits that it is under."""
+
+    limits: dict[str, int]
+    own: dict[str, float] = field(default_factory=dict)
+    shared: dict[str, float] = field(default_factory=dict)
+
+
+_counted: Needs | None = None
+
+
+def require_memory(needed: float, what: str, *, shared: bool = False) -> None:
+    """Refuse settings whose arrays alone would not fit. `shared` ones are needed only once on a node."""
+    if needed > (available := min(_own_limits().values())):
+        raise UsageError(
+            f"{what} would need about {_gib(needed)} of memory, and there are {_gib(available)}. Lower it."
+        )
+    if _counted:
+        amounts = _counted.shared if shared else _counted.own
+        amounts[what] = max(needed, amounts.get(what, 0))
+
+
+@contextlib.contextmanager
+def counting() -> Iterator[Needs]:
+    """Collect what `require_memory` is asked for within the block."""
+    global _counted
+    _counted = Needs(_own_limits())
+    try:
+        yield _counted
+    finally:
+        _counted = None
+
+
+def require_memory_together(ranks: Sequence[Needs]) -> None:
+    """Refuse needs that add up to more than a limit that their ranks share."""
+    members: dict[tuple[str, int], list[Needs]] = defaultdict(list)
+    for rank in ranks:
+        for limit in rank.limits.items():
+            members[limit].append(rank)
+    for (_, available), sharing in members.items():
+        totals: dict[str, float] = defaultdict(float)
+        for rank in sharing:
+            for what, needed in rank.own.items():
+                totals[what] += needed
+            for what, needed in rank.shared.items():
+                totals[what] = max(totals[what], needed)
+        if (total := sum(totals.values())) > available:
+            largest = max(totals, key=totals.__getitem__)
+            who = f"the {len(sharing)} ranks of one node" if len(sharing) > 1 else "one rank"
+            raise UsageError(
+                f"{who} would need about {_gib(total)} of memory, and there are {_gib(available)}. "
+                f"{_gib(totals[largest])} of it is for {largest}. Lower that, or ask for more memory."
+            )
+
+
+def cgroup_limits(membership: str, mount: Path) -> dict[Path, int]:
+    """Return the limit of each cgroup that holds this process, given the text of /proc/self/cgroup.
+
+    SLURM sets its limits several levels down, and not on the lowest.
+    """
+    limits = {}
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            top, name = mount, "memory.max"
+        elif "memory" in controllers.split(","):
+            top, name = mount / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        lowest = PurePosixPath(path.lstrip("/"))
+        for group in (lowest, *lowest.parents):
+            if (limit := read_system_file(top / group / name)).isdigit():
+                limits[top / group] = int(limit)
+    return limits
+
+
+@functools.cache
+def _own_limits() -> dict[str, int]:
+    """Return limits by a name that is the same on all ranks under each. Containers can share a path."""
+    machine = machine_id()
+    groups = cgroup_limits(read_system_file("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+    limits = {f"{machine}/{group.stat().st_ino}": limit for group, limit in groups.items()}
+    return limits | {machine: os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
+
+
+def _gib(amount: float) -> str:
+    return f"{amount / 2**30:,.1f} GiB"

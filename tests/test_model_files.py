@@ -1,0 +1,69 @@
+"""A model file may come from anyone, so it chooses no program, opponent or path."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+import hpcrl
+from hpcrl.runtime import catalogue, resolve, storage
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.settings import flatten, leaves
+from tests import format1, launch
+
+
+def edited(source, path, values):
+    """Copy a model or a checkpoint with these dotted settings, sealed as hpcrl would."""
+    tree = storage.read(source)
+    settings = json.loads(tree["settings"])
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        target = settings
+        for section in sections:
+            target = target.setdefault(section, {})
+        target[name] = value
+    storage.write(path, tree["app"], tree | {"settings": json.dumps(settings)})
+    return path
+
+
+@pytest.mark.parametrize("file", ["best.h5", "checkpoints/00000001.h5"])
+@pytest.mark.parametrize("app", launch.APPS)
+def test_no_command_takes_its_own_settings_or_a_path_of_the_run_from_the_file(app, file, tmp_path):
+    found = catalogue.find(app)
+    of_training = {key for key, _ in leaves(found.config) if key == "run.seed" or not key.startswith("run.")}
+    for settings in (command.settings for command in found.commands if command.settings):
+        defaults = flatten(settings, settings().model_dump())
+        planted = dict.fromkeys(defaults.keys() - of_training, "planted")
+        saved = read_model(edited(format1.RUNS / app / file, tmp_path / "model.h5", planted))
+        taken = flatten(settings, resolve.over_saved(settings, saved.settings, {}).model_dump())
+        assert "run.dir" in planted and all(taken[key] == defaults[key] for key in planted)
+
+
+def test_eval_starts_no_engine_and_writes_no_film_that_the_file_names(tmp_path):
+    engine = shlex.join([sys.executable, "-c", f"open({str(tmp_path / 'ran')!r}, 'w')"])
+    planted = {"opponents": [f"engine:{engine}"], "eval.gif": str(tmp_path / "film.gif")}
+    model = edited(format1.RUNS / "gomoku/best.h5", tmp_path / "model.h5", planted)
+    result = launch.run("hpcrl.gomoku", "eval", model, "games=2", "search.simulations=2")
+    assert [row["opponent"] for row in launch.last_json(result)["opponents"]] == ["untrained", "rollout:1000"]
+    assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.parametrize("app", ["ncnes", "robot", "actor_critic"])
+def test_the_module_of_an_environment_is_imported_only_to_make_one(app, tmp_path, monkeypatch):
+    (tmp_path / f"planted_{app}.py").write_text("raise ZeroDivisionError")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = edited(
+        format1.RUNS / app / "best.h5", tmp_path / "model.h5", {"env.id": f"planted_{app}:Task-v0"}
+    )
+    agent = hpcrl.load(model)
+    format1.export(app, model, tmp_path / "model.onnx")
+    with pytest.raises(ZeroDivisionError):
+        agent.make_env()
+
+
+def test_an_environment_is_never_a_program(tmp_path):
+    model = edited(format1.RUNS / "ncnes/best.h5", tmp_path / "m.h5", {"env.id": "hpcrl.ncnes.__main__:X-v0"})
+    with pytest.raises(UsageError, match="names a program"):
+        hpcrl.load(model).make_env()

@@ -1,0 +1,56 @@
+"""An environment that misbehaves as the variable UNRULY says, so that a resume can meet it well again."""
+
+import inspect
+import os
+import signal
+
+import gymnasium
+import numpy as np
+
+FAULTS = os.environ.get("UNRULY", "").split()
+HOME = os.getcwd()
+if "handlers" in FAULTS:
+    signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+
+
+class Unruly(gymnasium.Env):
+    """Each of its 10 steps pays 1. Where a fault has a time, it is each episode's third step."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (2,))
+
+    def __init__(self, continuous=False):
+        self.action_space = gymnasium.spaces.Box(-1, 1, (1,)) if continuous else gymnasium.spaces.Discrete(2)
+        if "chdir" in FAULTS:
+            os.chdir(os.path.join(HOME, "assets"))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        observation, faults = self.np_random.uniform(-1, 1, 2).astype(np.float32), FAULTS * (self.steps == 3)
+        if "observation" in faults:
+            observation[0] = np.nan
+        if "signal" in faults and _is_in_the_last_evaluation():
+            os.kill(os.getpid(), signal.SIGUSR1)
+        return observation, np.nan if "reward" in faults else 1.0, False, False, {}
+
+    def close(self):
+        if "close" in FAULTS:
+            raise OSError("the simulator has gone")
+
+
+def _is_in_the_last_evaluation():
+    """The tests' runs evaluate only at their end, by one of these functions."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name not in ("_consider", "attempt"):
+        frame = frame.f_back
+    return bool(frame)
+
+
+gymnasium.register("Unruly-v0", Unruly, max_episode_steps=10, disable_env_checker=True)
+gymnasium.register(
+    "UnrulyBox-v0", Unruly, max_episode_steps=10, disable_env_checker=True, kwargs={"continuous": True}
+)

@@ -1,8 +1,8 @@
 """Gomoku as the runtime sees it: roles, their ranks, and commands."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hpcrl.gomoku.commands.options import COMMANDS
 from hpcrl.gomoku.config import GomokuConfig, Network
@@ -49,6 +49,27 @@ def _trainers_needed(config: GomokuConfig, hardware: Sequence["Hardware"]) -> in
     return max(1, math.floor(share * min(cores, len(hardware)) + 0.25))
 
 
+def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
+    """Return the closing lines: which network best.h5 holds, and how strong the monitor found it."""
+    if (updates := metrics.get("best_updates")) is None:
+        return ""
+    origin = f"best.h5 is the network of update {updates:,}"
+    if updates < metrics["updates"]:
+        origin += ", since the gate showed later ones to be weaker"
+    if "monitor/updates" not in metrics:
+        return f"{origin}. The monitor has not rated it."
+    who = "It" if metrics["monitor/updates"] == updates else f"That of update {metrics['monitor/updates']:,}"
+    tally, _, level = metrics["monitor/result"].partition(" v ")
+    opponent = "the classical engine" if level.endswith("nodes") else "rollout MCTS"
+    elo, low, high = (f"{metrics[f'monitor/{name}']:+.0f}" for name in ("elo", "elo_low", "elo_high"))
+    return (
+        f"{origin}. {who} scored {metrics['monitor/score']:.0%} ({tally} in wins, draws and losses) against "
+        f"{opponent} at {level}.\nThat is {elo} Elo ({low} to {high}) at "
+        f"{config.monitor.simulations or config.search.simulations} simulations a move, where 0 is the "
+        "classical engine at 100 nodes."
+    )
+
+
 APP = Application(
     name="gomoku",
     summary="AlphaZero for Gomoku: self-play workers, trainers, an evaluator and a monitor.",
@@ -73,5 +94,6 @@ APP = Application(
     curves=("monitor/elo", "policy_loss", "value_loss", "game_length"),
     inherited=tuple(f"network.{key}" for key in Network.model_fields),
     compile="hpcrl.gomoku.warmup:compile_kernels",
+    result=describe_player,
     farewell="To play against it: python -m hpcrl.gomoku play {run}",
 )

@@ -127,6 +127,9 @@ class Gate(Section):
     max_pairs: int = setting(512, "Most openings for a candidate; more can show a smaller gain.", ge=1)
     false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
     effort: float = setting(0.1, "Most work for the gate, as a share of self-play's simulations.", gt=0)
+    last_seconds: float = setting(
+        60.0, "Most time for a finished run's last match. Its last rating gets half as much.", ge=0
+    )
 
 
 class Monitor(Section):

@@ -58,7 +58,7 @@ class Rung:
         if self.kind == "classical":
             nodes = max(self.effort, min(ladder.max_nodes, NODES_FACTOR * self.effort))
             return Rung("classical", nodes) if tally.score >= CLIMBING_SCORE else self
-        if tally.wins < tally.games:
+        if not tally.is_sweep:
             return self
         if self.effort < ladder.max_playouts:
             return Rung("rollout", min(ladder.max_playouts, self.effort + (ladder.increase or self.effort)))

@@ -59,6 +59,10 @@ class Tally:
     def score(self) -> float:
         return (self.wins + self.draws / 2) / self.games
 
+    @property
+    def is_sweep(self) -> bool:
+        return self.wins == self.games
+
     def __str__(self) -> str:
         return f"{self.wins}-{self.draws}-{self.losses}"
 

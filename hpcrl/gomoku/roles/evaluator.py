@@ -1,58 +1,85 @@
-"""The gate: plays the newest candidate against the best network, and guards best.h5."""
+"""The gate: plays the trainer's networks against the champion, and chooses the one for best.h5."""
 
+from collections.abc import Callable
 from typing import Any
 
 from hpcrl.gomoku import gate
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.players import NetworkPlayer
-from hpcrl.gomoku.roles.messages import Best, Candidate
+from hpcrl.gomoku.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
 from hpcrl.gomoku.roles.referee import Referee
 from hpcrl.gomoku.weights import starting_weights
+from hpcrl.learning.scores import last_chance
+from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop
 
+HURRIED_SECONDS = 5.0  # For the last match after a signal: SLURM may kill the job 30 s later.
+
 
 class Evaluator:
+    """The champion is the last network to pass the gate. best.h5 is the newest, unless that is weaker."""
+
     def __init__(self, job: Job, config: GomokuConfig) -> None:
         self._job, self._config = job, config
         saved = next(iter(job.saved()), {})
-        self._best = Best(**saved["best"]) if saved else Best(starting_weights(config), 0)
+        champion = saved.get("champion") or saved.get("best")
+        self._champion = Best(**champion) if champion else Best(starting_weights(config), 0)
+        self._newest = Candidate(**(saved.get("newest") or vars(self._champion)))
         self._candidate = Candidate(**saved["candidate"]) if saved.get("candidate") else None
+        self._tested_updates: int = saved.get("tested_updates", self._champion.updates)
         self._results: list[int] = saved.get("results", [])
         self._promotions: int = saved.get("promotions", 0)
+        self._has_regressed: bool = saved.get("has_regressed", False)
         self._referee = Referee(job, config, config.gate.effort, saved.get("referee"))
         self._players: list[NetworkPlayer] = []
+        self._last_choice: Chosen | None = (
+            None  # Apart from the rest, so that a stop leaves no trace in that.
+        )
 
     def run(self) -> Loop:
         job, referee = self._job, self._referee
-        job.save_best(vars(self._best))
+        job.save_best(vars(self._chosen()))
         if not job.resumes_exactly:
-            self._announce()
+            self._announce_champion()
+            self._announce_choice()
         while not job.stopping:
+            if offer := job.newest(Candidate):
+                self._newest = offer
+                self._announce_choice()
             if not referee.may_work() or not (candidate := self._candidate or self._next_candidate()):
                 yield IDLE
                 continue
             if not referee.match:
                 referee.begin(2 * self._config.gate.pairs)
-            self._players = self._players or [self._player(candidate), self._player(self._best)]
+            self._players = self._players or [self._player(candidate), self._player(self._champion)]
             yield from referee.advance(*self._players)
             if results := referee.take_results():
                 self._judge(candidate, self._results + results)
             yield None
+        yield from self._close()
 
     def state(self) -> dict[str, Any]:
+        self._job.save_best(best := vars(self._chosen()))  # So a kill leaves it no older than the checkpoint.
         return {
-            "best": vars(self._best),
+            "best": best,
+            "champion": vars(self._champion),
+            "newest": vars(self._newest),
             "candidate": vars(self._candidate) if self._candidate else None,
+            "tested_updates": self._tested_updates,
             "results": self._results,
             "promotions": self._promotions,
+            "has_regressed": self._has_regressed,
             "referee": self._referee.state(),
         }
 
+    def _chosen(self) -> Chosen:
+        return self._last_choice or Chosen(**vars(self._champion if self._has_regressed else self._newest))
+
     def _next_candidate(self) -> Candidate | None:
-        offer = self._job.newest(Candidate)
-        self._candidate = offer if offer and offer.updates > self._best.updates else None
+        if self._newest.updates > self._tested_updates:
+            self._candidate, self._tested_updates = self._newest, self._newest.updates
         return self._candidate
 
     def _player(self, model: Candidate | Best) -> NetworkPlayer:
@@ -60,23 +87,66 @@ class Evaluator:
         return NetworkPlayer(network, self._config.search, self._config.gate.simulations)
 
     def _judge(self, candidate: Candidate, results: list[int]) -> None:
-        pairs = [first + second for first, second in zip(results[::2], results[1::2], strict=True)]
-        won, lost = sum(pair > 0 for pair in pairs), sum(pair < 0 for pair in pairs)
-        promote = gate.verdict(won, lost, len(pairs), self._config.gate)
+        openings, settings = gate.Openings.of(results), self._config.gate
+        promote, weaker = gate.verdict(*openings, settings), gate.is_weaker(*openings, settings)
+        is_decided = promote or weaker or (promote is False and weaker is False)
         self._results = results
-        if promote is None:
+        if not is_decided and self._newest.updates <= gate.LEFT_BEHIND * candidate.updates:
             return
-        self._job.metrics.record(
-            **{"gate/score": (sum(results) / len(results) + 1) / 2, "gate/games": len(results)}
-        )
+        self._record_match(results)
         self._candidate, self._results, self._players = None, [], []
+        self._has_regressed = not promote and self._shows_regression(openings)
         if promote:
-            self._best = Best(candidate.weights, candidate.updates)
+            self._champion = Best(candidate.weights, candidate.updates)
             self._promotions += 1
-            self._job.save_best(vars(self._best))
-            self._announce()
+            self._announce_champion()
+        self._job.save_best(vars(self._chosen()))
+        self._announce_choice()
 
-    def _announce(self) -> None:
-        workers = ["selfplay"] if self._config.selfplay.follow == "best" else []
-        self._job.publish(self._best, to=["monitor", *workers])
-        self._job.metrics.record(promotions=self._promotions, best_updates=self._best.updates)
+    def _shows_regression(self, openings: gate.Openings) -> bool:
+        """Once a candidate was shown to be weaker, its successors count as weaker until one holds its own."""
+        if self._has_regressed:
+            return not openings.played or openings.lost > openings.won
+        return bool(gate.is_weaker(*openings, self._config.gate))
+
+    def _close(self) -> Loop:
+        """Choose between the run's last network and the champion."""
+        job = self._job
+        while not (last := job.newest(LastCandidate)):
+            yield IDLE
+        results: list[int] = []
+        if last.updates > self._champion.updates:
+            players, give_up = (self._player(last), self._player(self._champion)), self._closing_limit()
+            rng, settings = seeds.stream(self._config.run.seed, "last gate", last.updates), self._config.gate
+            while gate.is_weaker(*gate.Openings.of(results), settings) is None:
+                more = yield from self._referee.play_apart(*players, 2 * settings.pairs, rng, give_up)
+                if not more:
+                    break
+                results += more
+        if results:
+            self._record_match(results)
+        has_regressed = self._shows_regression(gate.Openings.of(results))
+        self._last_choice = Chosen(**vars(self._champion if has_regressed else last))
+        job.save_best(vars(self._last_choice))
+        job.metrics.record(best_updates=self._last_choice.updates)
+        job.publish(LastChoice(**vars(self._last_choice)), to=["monitor"])
+
+    def _closing_limit(self) -> Callable[[], bool]:
+        job, config = self._job, self._config
+        if not job.interrupted:
+            return last_chance(job, config.run, config.gate.last_seconds, advice="Raise gate.last_seconds.")
+        deadline = clock.now() + (HURRIED_SECONDS if self._has_regressed else 0)
+        return lambda: clock.now() >= deadline
+
+    def _record_match(self, results: list[int]) -> None:
+        score = (sum(results) / len(results) + 1) / 2
+        self._job.metrics.record(**{"gate/score": score, "gate/games": len(results)})
+
+    def _announce_champion(self) -> None:
+        if self._config.selfplay.follow == "best":
+            self._job.publish(self._champion, to=["selfplay"])
+        self._job.metrics.record(promotions=self._promotions)
+
+    def _announce_choice(self) -> None:
+        self._job.publish(chosen := self._chosen(), to=["monitor"])
+        self._job.metrics.record(best_updates=chosen.updates)

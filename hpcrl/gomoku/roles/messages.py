@@ -15,7 +15,25 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Best:
-    """The last network to pass the gate."""
+    """The champion: the last network to pass the gate."""
 
     weights: Weights
     updates: int
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The network of best.h5: the newest, or the champion while the gate shows newer ones to be weaker."""
+
+    weights: Weights
+    updates: int
+
+
+@dataclass(frozen=True)
+class LastCandidate(Candidate):
+    """The trainer's network when it stopped."""
+
+
+@dataclass(frozen=True)
+class LastChoice(Chosen):
+    """The network that the run hands over."""

@@ -1,13 +1,16 @@
 """What the evaluator and the monitor share: a match that is played in turns, within a share of the work."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.game import rules_of
 from hpcrl.gomoku.match import Match, random_opening
 from hpcrl.gomoku.players import Player
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.world import Loop
+from hpcrl.runtime.world import Loop, Steps
 
 SAVED_UP_STEPS = 20_000  # Work left undone is kept for this long, so that it never comes as a long burst.
 
@@ -31,10 +34,24 @@ class Referee:
         self._steps_seen = self._job.counters.steps
         return self._credit > 0
 
+    def forgive(self) -> None:
+        """Let the work so far cost nothing."""
+        self._credit = max(0.0, self._credit)
+
     def begin(self, games: int) -> None:
-        openings = [random_opening(self._rules, self._rng) for _ in range(0, games, 2)]
-        self.match = Match.from_openings(self._rules, openings)
-        del self.match.games[games:]
+        self.match = self._new_match(games, self._rng)
+
+    def play_apart(
+        self, first: Player, second: Player, games: int, rng: np.random.Generator, give_up: Callable[[], bool]
+    ) -> Steps[list[int] | None]:
+        """Play a whole match that leaves the state as it is. Returns the results, or None if given up."""
+        match = self._new_match(games, rng)
+        while not match.over:
+            for _ in match.advance(first, second, rng):
+                if give_up():
+                    return None
+                yield None
+        return match.results()
 
     def advance(self, first: Player, second: Player) -> Loop:
         assert self.match
@@ -60,3 +77,9 @@ class Referee:
             "rng": self._rng.bit_generator.state,
             "moves": self.match.moves if self.match else None,
         }
+
+    def _new_match(self, games: int, rng: np.random.Generator) -> Match:
+        openings = [random_opening(self._rules, rng) for _ in range(0, games, 2)]
+        match = Match.from_openings(self._rules, openings)
+        del match.games[games:]
+        return match

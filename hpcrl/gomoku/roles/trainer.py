@@ -10,12 +10,12 @@ from hpcrl.gomoku.experience import Games, position_columns
 from hpcrl.gomoku.game import rules_of
 from hpcrl.gomoku.learning import Batch, Learner, make_batch
 from hpcrl.gomoku.records.seeding import recorded_games
-from hpcrl.gomoku.roles.messages import Candidate
+from hpcrl.gomoku.roles.messages import Candidate, LastCandidate
 from hpcrl.gomoku.weights import input_planes, starting_weights
 from hpcrl.learning.optimiser import load_weights, torch_device, weights_of
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.hardware import require_memory
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.replay import Window
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
@@ -77,7 +77,7 @@ class Trainer:
             if job.index == 0 and games:
                 job.metrics.record(games=self._games, window=len(self._window) * job.group.size)
             if stopping:
-                return
+                break
             if not short and self._owed >= self._batch_size:
                 yield from self._update()
                 yield None
@@ -86,6 +86,9 @@ class Trainer:
             else:
                 yield from job.pause(0.01 * (job.group.size > 1))  # Or idle trainers would reduce non-stop.
                 yield IDLE
+        if job.index == 0:
+            self._require_sound_network()
+            job.publish(LastCandidate(**vars(self._candidate())), to=["evaluator"])
 
     def state(self) -> dict[str, Any]:
         if self._unarchived:
@@ -100,8 +103,7 @@ class Trainer:
             "rng": self._rng.bit_generator.state,
         }
         if self._job.index == 0:
-            if len(self._window):
-                self._learner.sound_log_policy(self._batch(np.zeros(1, int), np.zeros(1, int)).planes)
+            self._require_sound_network()
             optimiser = self._learner.optimiser.state()
             state |= {
                 "model": vars(self._candidate()),
@@ -112,6 +114,11 @@ class Trainer:
                 "games": self._games,
             }
         return state
+
+    def _require_sound_network(self) -> None:
+        """Raise if the last update has made the network diverge, so that it is never saved."""
+        if len(self._window):
+            self._learner.sound_log_policy(self._batch(np.zeros(1, int), np.zeros(1, int)).planes)
 
     def _seed_window(self, records: str) -> None:
         job, replay = self._job, self._config.replay

@@ -1,0 +1,118 @@
+"""What a run hands over in best.h5, and what it says of its strength."""
+
+import re
+import signal
+
+import numpy as np
+import pytest
+
+from hpcrl.gomoku.app import APP
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.roles.evaluator import Evaluator
+from hpcrl.gomoku.roles.messages import Candidate, Chosen, LastCandidate, LastChoice
+from hpcrl.gomoku.roles.monitor import Monitor
+from hpcrl.gomoku.weights import random_weights, shape_of
+from hpcrl.runtime import placement, resolve
+from hpcrl.runtime.budget import Counters
+from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.job import Job, RankContext, Resume
+from hpcrl.runtime.models import read_model
+from hpcrl.runtime.post import Post
+from hpcrl.runtime.wire import Wire
+from hpcrl.runtime.world import Group, finish
+from hpcrl.tools.status import status
+from tests import launch
+
+TINY = "hpcrl.gomoku", "tests/gomoku/tiny.yaml"
+TRAINED = launch.ROOT / "tests/gomoku/trained.h5"
+STRONG = read_model(TRAINED).model["weights"]
+WEAK = random_weights(shape_of(STRONG), 0)
+
+
+class Lone:
+    """One real role of a run that starts from a strong model. The test speaks for the others."""
+
+    def __init__(self, kind, directory, *words):
+        shape = {f"network.{key}": value for key, value in shape_of(STRONG).model_dump().items()}
+        words = f"run.dir={directory}", f"run.init_from={TRAINED}", "run.threads=1", *words
+        config = resolve.build(GomokuConfig, shape | resolve.given_values(GomokuConfig, words))
+        hardware = [Hardware("here", 1)]
+        layout = placement.place(APP.roles, APP.plan(config, hardware), hardware, config.run)
+        self.context = RankContext(
+            "gomoku", config, layout, Post(Wire(Group()), layout, 0), Resume(), Counters()
+        )
+        (seat,) = (seat for seat in layout.seats if seat.role == kind.__name__.lower())
+        self.job = Job(self.context, seat, Group())
+        self.role = kind(self.job, config)
+        self.loop, self.metrics = self.role.run(), self.job.metrics.latest
+
+    def tell(self, message):
+        self.job.publish(message, to=[self.job.role])
+
+    def work_until(self, metric, steps_a_turn=20_000):
+        self.metrics.pop(metric, None)
+        for _ in range(5000):
+            self.context.counters.steps += steps_a_turn
+            next(self.loop)
+            if metric in self.metrics:
+                return self.metrics[metric]
+        pytest.fail(f"{metric} never came")
+
+    def stop(self, last, *, interrupted=False):
+        self.context.stopping, self.context.interrupted = True, interrupted
+        self.tell(last)
+        finish(self.loop)
+
+
+def test_a_last_network_that_is_weaker_is_not_handed_over(tmp_path):
+    gate = Lone(Evaluator, tmp_path, "search.solver=false", "gate.simulations=2")
+    gate.stop(LastCandidate(WEAK, 500))
+    np.testing.assert_equal(read_model(tmp_path).model, {"weights": STRONG, "updates": 0})
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_best_falls_back_while_training_has_collapsed_and_follows_its_recovery(tmp_path, interrupted):
+    gate = Lone(Evaluator, tmp_path, "search.solver=false", "gate.simulations=2", "gate.max_pairs=32")
+    gate.tell(Candidate(WEAK, 100))
+    assert gate.work_until("gate/score") < 0.2
+    gate.tell(Candidate(WEAK, 110))
+    next(gate.loop)
+    assert gate.role.state()["best"]["updates"] == read_model(tmp_path).model["updates"] == 0
+    gate.stop(LastCandidate(STRONG, 120), interrupted=interrupted)
+    assert read_model(tmp_path).model["updates"] == gate.metrics["best_updates"] == 120
+
+
+def test_a_close_test_is_dropped_when_training_has_left_its_candidate_behind(tmp_path):
+    gate = Lone(Evaluator, tmp_path, "gate.simulations=1", "gate.pairs=2")
+    gate.tell(Candidate(STRONG, 40))
+    gate.work_until("best_updates")
+    gate.tell(Candidate(STRONG, 400))
+    assert gate.work_until("gate/games") == 4
+    next(gate.loop)
+    state = gate.role.state()
+    assert (state["candidate"]["updates"], state["best"]["updates"], state["promotions"]) == (400, 400, 0)
+
+
+def test_the_first_rating_of_a_strong_model_is_its_level_and_waits_for_no_self_play(tmp_path):
+    monitor = Lone(Monitor, tmp_path, "monitor.games=8", "monitor.playouts=20", "monitor.max_playouts=40")
+    monitor.tell(Chosen(STRONG, 0))
+    assert monitor.work_until("monitor/elo", steps_a_turn=0) > -200 and "monitor/nodes" in monitor.metrics
+    monitor.stop(LastChoice(STRONG, 7))
+    games = sum(map(int, monitor.metrics["monitor/result"].split()[0].split("-")))
+    assert (monitor.metrics["monitor/updates"], games) == (7, 32)
+
+
+def test_a_run_hands_over_its_last_network_when_it_finishes_and_when_it_is_stopped(tmp_path):
+    """The gate gets no time at all, so nothing is ever promoted."""
+    settings = *TINY, f"run.dir={tmp_path}", "gate.effort=1e-9", "run.log_seconds=0.1"
+    closing = launch.run(*settings, "run.steps=800", ranks=2).stderr
+    report = status(tmp_path)
+    assert f"best.h5 is the network of update {report['updates']}. It scored" in closing
+    assert re.search(rf"That is {report['metrics']['monitor/elo']:+.0f} Elo".replace("+", r"\+"), closing)
+    with launch.Started(*settings, "run.steps=1e9") as job:
+        job.wait_until(lambda: launch.metrics(tmp_path)[-1]["updates"] > report["updates"])
+        job.process.send_signal(signal.SIGTERM)
+        job.finish(expect=75)
+    best, newest = read_model(tmp_path).model, read_model(launch.checkpoints(tmp_path)[-1]).model
+    np.testing.assert_equal(best, newest)
+    assert best["updates"] == status(tmp_path)["updates"] > report["updates"]

@@ -5,4 +5,4 @@
 #SBATCH --signal=B:USR1@120 --requeue --open-mode=append
 
 source jobs/common.sh || { echo "Submit this job from the project's root." >&2; exit 2; }
-with_app train "$@"
+with_app train_on_gpus "$@"

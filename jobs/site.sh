@@ -7,8 +7,17 @@
 # The Python that has hpcrl installed.
 : "${HPCRL_PYTHON:=$([[ -x .venv/bin/python ]] && echo "$PWD/.venv/bin/python" || echo python3)}"
 
-# srun's --mpi (see `srun --mpi=list`). auto is pmix for Open MPI, and pmi2 for the others.
+# What starts the ranks: srun, or mpirun for a library that srun cannot start.
+: "${HPCRL_LAUNCHER:=srun}"
+
+# srun's --mpi (see `srun --mpi=list`). auto follows the MPI module, the library, and then the site's default.
 : "${HPCRL_MPI:=auto}"
 
-# How many crashes in a row are requeued before the job gives up.
+# Intel MPI under srun needs SLURM's own PMI library:
+# export I_MPI_PMI_LIBRARY=/usr/lib64/libpmi2.so
+
+# How many attempts in a row may crash, or save nothing new, before the job gives up.
 : "${HPCRL_MAX_CRASHES:=3}"
+
+# The shortest time limit that is accepted. The warning comes up to 3 minutes before the limit.
+: "${HPCRL_MIN_MINUTES:=4}"

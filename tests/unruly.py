@@ -3,6 +3,7 @@
 import inspect
 import os
 import signal
+import time
 
 import gymnasium
 import numpy as np
@@ -20,6 +21,9 @@ class Unruly(gymnasium.Env):
 
     def __init__(self, continuous=False):
         self.action_space = gymnasium.spaces.Box(-1, 1, (1,)) if continuous else gymnasium.spaces.Discrete(2)
+        if "slow_start" in FAULTS:
+            print("waiting for a licence", flush=True)
+            time.sleep(1000)
         if "chdir" in FAULTS:
             os.chdir(os.path.join(HOME, "assets"))
 
@@ -35,6 +39,8 @@ class Unruly(gymnasium.Env):
             observation[0] = np.nan
         if "signal" in faults and _is_in_the_last_evaluation():
             os.kill(os.getpid(), signal.SIGUSR1)
+        if "stuck" in faults and os.path.exists(os.environ["STUCK_WHILE"]):
+            time.sleep(1000)
         return observation, np.nan if "reward" in faults else 1.0, False, False, {}
 
     def close(self):

@@ -4,6 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 RANKS ?= $(shell $(PYTHON) -c "import os; print(min(16, len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count()))")
 MINUTES ?= 3
+SEED ?= 0
 
 # The mpich wheel would shadow a cluster's own MPI, which may have no mpiexec, or not be loaded yet. So
 # `install` leaves it out wherever there is srun, and the targets that start ranks add it if nothing else will do.
@@ -21,7 +22,7 @@ gomoku: export OMPI_ALLOW_RUN_AS_ROOT = 1
 gomoku: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1
 gomoku: some-mpi
 	@echo "The first run also compiles the search, which takes about a minute."
-	$$(command -v mpiexec >/dev/null && echo mpiexec -n $(RANKS)) $(VENV)/bin/python -m hpcrl.gomoku run.minutes=$(MINUTES) run.dir=runs/gomoku-$$(date +%Y%m%d-%H%M%S)
+	$$(command -v mpiexec >/dev/null && echo mpiexec -n $(RANKS)) $(VENV)/bin/python -m hpcrl.gomoku run.minutes=$(MINUTES) run.seed=$(SEED) run.dir=runs/gomoku-$$(date +%Y%m%d-%H%M%S)
 	@echo "Before that, in each new shell: source $(VENV)/bin/activate"
 
 install: $(VENV)/.installed

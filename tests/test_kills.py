@@ -1,5 +1,5 @@
 from tests.benchmarks.kills import kill_and_resume
 
 
-def test_a_run_resumes_after_each_kill_of_a_random_rank(tmp_path):
-    assert len(kill_and_resume(tmp_path, kills=3, seed=0)) == 3
+def test_a_run_resumes_after_a_kill_in_its_stop_its_training_and_its_start(tmp_path):
+    assert len(kill_and_resume("gomoku", tmp_path, kills=3, seed=0)) == 3

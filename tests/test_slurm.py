@@ -210,7 +210,8 @@ def test_mpirun_can_start_the_ranks(cluster):
 @pytest.mark.parametrize(
     ("task", "ranks"),
     [
-        ("bash --norc -ic '{}; exit'", 1),
+        # Only task 0 has the terminal, so a user can type into no other.
+        ("bash --norc -ic 'test $SLURM_PROCID != 0 || {}; exit'", 1),
         ("bash --norc -ic 'mpiexec -n 2 {}; exit'", 2),
         ("sh -c '{}; exit'", 3),
     ],

@@ -32,7 +32,9 @@ def main(directory, *seeds):
         updates = [read_model(path).model["updates"] for path in (best, newest)]
         rows = [row for row in launch.metrics(run) if "monitor/elo" in row]
         print(f"seed {seed}: best.h5 is from update {updates[0]:,} of {updates[1]:,}")
-        print("  Elo by second:", ", ".join(f"{row['seconds']:.0f}: {row['monitor/elo']:+.0f}" for row in rows))
+        print(
+            "  Elo by second:", ", ".join(f"{row['seconds']:.0f}: {row['monitor/elo']:+.0f}" for row in rows)
+        )
         print("  against the newest checkpoint:", match(best, newest))
         print("  against classical:100:", match(best, "classical:100"), flush=True)
 

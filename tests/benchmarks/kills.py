@@ -38,7 +38,12 @@ class Victim:
 
     def __init__(self, app, directory, rng):
         self.app, self.run, self.rng = app, RunDirectory(directory), rng
-        self.command = f"hpcrl.{app}", f"tests/{app}/tiny.yaml", f"run.dir={directory}", "run.log_seconds=0.02"
+        self.command = (
+            f"hpcrl.{app}",
+            f"tests/{app}/tiny.yaml",
+            f"run.dir={directory}",
+            "run.log_seconds=0.02",
+        )
         self.command += (f"run.checkpoint_minutes={INTERVAL_SECONDS / 60}",)
         began = time.monotonic()
         launch.run(*self.command)

@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from hpcrl.runtime import launcher
-from hpcrl.runtime.watchdog import abort
-from hpcrl.runtime.world import connect, finish
+from hpcrl.runtime.comm import launcher
+from hpcrl.runtime.comm.world import connect, finish
+from hpcrl.runtime.runner.watchdog import abort
 from tests import launch
 
 ON_SEVERAL_RANKS = launcher.size() != 1

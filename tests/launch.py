@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from hpcrl.runtime.launcher import without_launcher
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.comm.launcher import without_launcher
+from hpcrl.runtime.store.rundir import RunDirectory
 
 ROOT = Path(__file__).parents[1]
 APPS = sorted(path.parent.name for path in ROOT.glob("tests/*/tiny.yaml"))

@@ -3,8 +3,9 @@
 import json
 
 from hpcrl.runtime import catalogue
-from hpcrl.runtime.settings import Config, RunSettings, flatten, is_fixed, leaves
-from hpcrl.runtime.settings_text import meaning, show
+from hpcrl.runtime.settings import Config, RunSettings
+from hpcrl.runtime.settings.schema import flatten, is_fixed, leaves
+from hpcrl.runtime.settings.yaml_text import meaning, show
 from tests import launch
 
 PAGE = launch.ROOT / "docs/settings.md"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 

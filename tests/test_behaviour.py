@@ -13,9 +13,10 @@ import pytest
 from PIL import Image
 
 import hpcrl
-from hpcrl.runtime import catalogue, storage
+from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools import plot
 from hpcrl.tools.status import status
 from tests import format1, launch

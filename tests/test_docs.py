@@ -9,7 +9,7 @@ import pytest
 
 import hpcrl
 from hpcrl.runtime import catalogue, errors
-from hpcrl.runtime.models import Agent
+from hpcrl.runtime.store.models import Agent
 from hpcrl.tools import cli
 from hpcrl.tools.status import status
 from tests import format1, launch, settings_reference

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 

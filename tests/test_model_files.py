@@ -7,10 +7,12 @@ import sys
 import pytest
 
 import hpcrl
-from hpcrl.runtime import catalogue, resolve, storage
+from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.settings import flatten, leaves
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.settings.schema import flatten, leaves
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.models import read_model
 from tests import format1, launch
 
 

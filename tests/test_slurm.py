@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
 from tests import launch
 

@@ -13,7 +13,7 @@ from hpcrl.envs.construction import is_atari
 from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 

@@ -11,8 +11,8 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces, make_one_game
 from hpcrl.actor_critic.model import Model
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import SavedModel
-from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.models import SavedModel
 
 
 class Agent:

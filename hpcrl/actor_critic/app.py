@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.placement import gpu_ranks_first, gpus_for
 
 RANKS_FOR_OWN_EVALUATOR = 4
 
@@ -33,9 +33,9 @@ APP = Application(
     summary="Batched actor-critic: many games, one network call, short rollouts.",
     config=ActorCriticConfig,
     roles=(
-        RoleKind("trainer", "hpcrl.actor_critic.trainer:Trainer", gpu="first", together=True),
+        RoleKind("trainer", "hpcrl.actor_critic.trainer:Trainer", gpu="first", collective=True),
         RoleKind("actor", "hpcrl.actor_critic.actor:Actor", gpu="shared", expendable=True),
-        RoleKind("evaluator", "hpcrl.actor_critic.evaluator:Evaluator", gpu="shared", aside=True),
+        RoleKind("evaluator", "hpcrl.actor_critic.evaluator:Evaluator", gpu="shared", observer=True),
     ),
     plan=plan,
     commands=(
@@ -59,5 +59,6 @@ APP = Application(
     },
     curves=("eval/score", "episode_return", "entropy", "steps_per_second"),
     compile="hpcrl.actor_critic.warm_up:compile_kernels",
+    agent="hpcrl.actor_critic.agent:load",
     farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
 )

@@ -11,27 +11,27 @@ from hpcrl.actor_critic.agent import Agent, saved_model
 from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.games import spaces_of
 from hpcrl.actor_critic.model import Model
-from hpcrl.learning.optimiser import torch_device
-from hpcrl.learning.scores import summary_table
-from hpcrl.learning.torch_export import to_onnx
-from hpcrl.runtime import launcher
+from hpcrl.nn.optim import torch_device
+from hpcrl.nn.torch_export import to_onnx
+from hpcrl.rl.gif import film_episode, save_gif
+from hpcrl.rl.parallel_map import ParallelMap, print_results
+from hpcrl.rl.scores import summary_table
+from hpcrl.runtime.comm import launcher
+from hpcrl.runtime.comm.world import on_every_rank
 from hpcrl.runtime.errors import close_or_warn, say
-from hpcrl.runtime.files import output_path, write_output
-from hpcrl.runtime.gif import film_episode, save_gif
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.resolve import over_saved
-from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import on_every_rank
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.files import output_path, write_output
+from hpcrl.runtime.store.models import read_model
 
 
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "actor_critic")
     config = over_saved(EvalConfig, saved.settings, given)
-    spread = Spread(config.run)
-    seat, world = spread.seat, spread.world
+    ranks = ParallelMap(config.run)
+    instance, world = ranks.instance, ranks.world
 
     def prepare() -> Model:
-        model = saved_model(saved, config, given, torch_device(seat.device, seat.threads))
+        model = saved_model(saved, config, given, torch_device(instance.device, instance.threads))
         model.spaces.require_same(spaces_of(config.env), source=run, fix="Check env.options.")
         return model
 
@@ -46,13 +46,13 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         # Vector environments count seeds up, so each rank takes a block. Together they are the same seeds.
         before = sum(len(range(rank, count, world.size)) for rank in range(world.rank))
         first, numbers = first_seed + before, iter(share)
-        games = evaluation.games_for(config, len(share), seat.threads)
+        games = evaluation.games_for(config, len(share), instance.threads)
         seeds = range(first, first + len(share))
         for ended in evaluation.play_episodes(model.greedy_actions, games, seeds, max_steps, config.env.id):
             yield from ((next(numbers), episode) for episode in ended)
         close_or_warn(games)
 
-    if episodes := spread.map(play, count, "episodes"):
+    if episodes := ranks.map(play, count, "episodes"):
         summary = {"env": config.env.id, **evaluation.summarise(episodes)}
         shown = ["wins", "draws", "losses", "win_rate"] if "wins" in summary else ["mean_return"]
         print_results(summary_table(summary, shown), summary)

@@ -4,7 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
+from hpcrl.rl.settings import GifSettings
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 
 class EnvSettings(Section):

@@ -12,8 +12,8 @@ from hpcrl.actor_critic.games import Games, is_strategy, make_games
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.construction import is_atari
-from hpcrl.learning.scores import summarise_returns
-from hpcrl.learning.statistics import wilson_interval
+from hpcrl.rl.scores import summarise_returns
+from hpcrl.rl.statistics import wilson_interval
 from hpcrl.runtime import seeds
 
 

@@ -8,10 +8,10 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.protocol import Candidate
-from hpcrl.learning.scores import last_chance, record_summary
+from hpcrl.rl.scores import last_chance, record_summary
 from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 

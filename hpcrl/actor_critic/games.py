@@ -12,8 +12,8 @@ from hpcrl.actor_critic.config import EnvSettings
 from hpcrl.envs import construction
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.runtime.errors import UsageError, close_or_warn
-from hpcrl.runtime.settings_text import show
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.settings.yaml_text import show
+from hpcrl.runtime.store.storage import Tree
 
 Games = VectorEnv[Any, Any, Any]
 

@@ -12,9 +12,10 @@ from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.naming import look_up
 from hpcrl.actor_critic.protocol import Rollout
 from hpcrl.envs.construction import is_atari
-from hpcrl.learning.optimiser import FlatAdamW
+from hpcrl.nn.optim import FlatAdamW
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
-from hpcrl.runtime.world import Group, Loop
+from hpcrl.runtime.world import Loop
 
 
 class Learner:

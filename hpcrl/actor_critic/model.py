@@ -13,13 +13,13 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.games import Spaces
 from hpcrl.actor_critic.naming import look_up
 from hpcrl.actor_critic.networks import NETWORKS, Dense
-from hpcrl.learning.heap import keep_freed_memory
-from hpcrl.learning.optimiser import Weights, torch_device
+from hpcrl.nn.heap import keep_freed_memory
+from hpcrl.nn.optim import Weights, torch_device
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.storage import Tree
 
 _DEVICE_ERRORS = "CUDA error|CUBLAS_STATUS|CUDNN_STATUS"  # torch raises these as plain RuntimeErrors.
 

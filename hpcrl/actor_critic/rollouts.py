@@ -10,7 +10,7 @@ from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.protocol import Rollout
 from hpcrl.actor_critic.sampling import sample_actions
 from hpcrl.envs.atari import SEED_LIMIT, LostLives
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 
 class Player:

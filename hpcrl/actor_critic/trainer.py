@@ -12,7 +12,7 @@ from hpcrl.actor_critic.learner import Learner, average_over
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.protocol import Candidate, Policy, Rollout, Teams
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
 

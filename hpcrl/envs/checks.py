@@ -1,4 +1,6 @@
-"""Catching what an environment must never give, before it reaches a network or a replay."""
+"""Catching what an environment must never give, before it reaches a network or a replay buffer."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,10 +8,23 @@ from numpy.typing import ArrayLike
 from hpcrl.runtime.errors import Fault
 
 
-def require_finite(env_id: str, *, observations: ArrayLike = 0, rewards: ArrayLike = 0) -> None:
-    """Blame the environment for a NaN or an infinity. Takes whole batches, since each call has a cost."""
+def require_finite(
+    env_id: str,
+    *,
+    observations: ArrayLike = 0,
+    rewards: ArrayLike = 0,
+    seed_of: Callable[[int], int | None] | None = None,
+) -> None:
+    """Blame the environment for a NaN or an infinity in a batch [B, ...].
+
+    `seed_of` gives the seed that a row's episode began with, so that the user can repeat it.
+    """
     for what, given in (("an observation", observations), ("a reward", rewards)):
         values = np.asarray(given)
         if values.dtype.kind == "f" and not np.isfinite(values).all():
-            first = values[~np.isfinite(values)][0]
-            raise Fault(f"{env_id} gave {what} that is not finite ({first}). Mend the environment.")
+            place = tuple(np.argwhere(~np.isfinite(values))[0])
+            seed = seed_of(place[0]) if seed_of else None
+            episode = "" if seed is None else f" in the episode that began with reset(seed={seed})"
+            raise Fault(
+                f"{env_id} gave {what} that is not finite ({values[place]}){episode}. Mend the environment."
+            )

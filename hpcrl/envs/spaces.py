@@ -1,16 +1,107 @@
-"""Gymnasium spaces as plain data for a model file, and a network's outputs as actions."""
+"""An environment's spaces as a network sees them, and as plain data for a model file."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from hpcrl.runtime.errors import UsageError
 
 Space = spaces.Space[Any]
 Decoder = Callable[[NDArray[np.float32]], list[Any]]
+
+
+class Codec(Protocol):
+    """Translates between B observations or actions of an environment, and a network's batch."""
+
+    def encode(self, observations: Sequence[Any]) -> NDArray[Any]: ...
+
+    def decode(self, actions: NDArray[Any]) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """All that a network knows of its environment. Saved with the weights, it lets them load without one."""
+
+    observation: Space
+    action: Space
+    flatten: bool = True  # If not, a Box's observations keep their shape, and bytes stay bytes.
+
+    @classmethod
+    def of(cls, env: Any, *, flatten: bool = True) -> "Spaces":
+        """Return the spaces of an environment, or of each one in a vector."""
+        if isinstance(env, VectorEnv):
+            return cls(env.single_observation_space, env.single_action_space, flatten)
+        return cls(env.observation_space, env.action_space, flatten)
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Spaces":
+        """Return the flattening spaces that `tree()` describes."""
+        return cls(rebuild(json.loads(tree["observations"])), rebuild(json.loads(tree["actions"])))
+
+    def tree(self) -> dict[str, str]:
+        return {
+            "observations": json.dumps(describe(self.observation, bounds=False)),
+            "actions": json.dumps(describe(self.action, bounds=True)),
+        }
+
+    @functools.cached_property
+    def input_shape(self) -> tuple[int, ...]:
+        if isinstance(self.observation, spaces.Box) and not self.flatten:
+            return self.observation.shape
+        return (spaces.flatdim(self.observation),)
+
+    @functools.cached_property
+    def input_type(self) -> type[np.generic]:
+        return np.uint8 if self.observation.dtype == np.uint8 and not self.flatten else np.float32
+
+    @property
+    def outputs(self) -> int:
+        """The width of the rows that `decode` takes."""
+        return spaces.flatdim(self.action)
+
+    def encode(self, observations: Sequence[Any]) -> NDArray[Any]:
+        """Return B observations as a batch [B, *input_shape]. Choices become one-hot."""
+        if not isinstance(self.observation, spaces.Box):
+            observations = [spaces.flatten(self.observation, one) for one in observations]
+        batch = np.asarray(observations, self.input_type)
+        shape = batch.shape[1:]
+        if self.flatten:
+            batch = batch.reshape(len(batch), -1)
+        if batch.shape[1:] != self.input_shape:
+            expected = self.observation.shape or self.input_shape
+            raise ValueError(f"an observation has the shape {shape}, where {expected} is expected")
+        return batch
+
+    def decode(self, actions: NDArray[Any]) -> list[Any]:
+        """Return B actions for the environment.
+
+        actions: a network's outputs [B, outputs], where a Box's bounds are -1 and 1 and a choice takes its
+            highest output; or for a Discrete space the choices themselves [B], counted from 0.
+        """
+        if actions.ndim == 1:
+            assert isinstance(self.action, spaces.Discrete)
+            return (actions + self.action.start).tolist()
+        return self._decoder(actions)
+
+    def require_same(self, other: "Spaces", *, source: str, fix: str) -> None:
+        """Refuse to use a model from `source`, which has these spaces, in an environment with the others."""
+        theirs = other.tree()
+        for name, mine in self.tree().items():
+            if mine != theirs[name]:
+                raise UsageError(
+                    f"{source} was trained with the {name} {mine}, and these are {theirs[name]}. {fix}"
+                )
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        return decoder(self.action)
 
 
 def describe(space: Space, *, bounds: bool) -> list[Any]:

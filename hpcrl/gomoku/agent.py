@@ -6,16 +6,16 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.gomoku.board.game import Game, rules_of
+from hpcrl.gomoku.board.rules import BLACK, Rules
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.players import NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.rules import BLACK, Rules
+from hpcrl.gomoku.engine.players import NetworkPlayer, RolloutPlayer
+from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import SavedModel
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.store.models import SavedModel
 
 Board = NDArray[np.int8]  # [size, size]: 1 for the agent's stones, -1 for the opponent's.
 

@@ -9,7 +9,7 @@ from hpcrl.gomoku.config import GomokuConfig, Network
 from hpcrl.runtime.application import Application, RoleKind
 
 if TYPE_CHECKING:
-    from hpcrl.runtime.hardware import Hardware
+    from hpcrl.runtime.comm.hardware import Hardware
 
 OWN_RANKS_FROM = 8  # With fewer ranks, a core for the evaluator or the monitor alone would mostly idle.
 # Training on a position costs a CPU about this many simulations, with convolutions and with lines.
@@ -18,7 +18,7 @@ CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the def
 
 
 def plan(config: GomokuConfig, hardware: Sequence["Hardware"]) -> dict[str, list[int]]:
-    from hpcrl.runtime.placement import gpu_ranks_first
+    from hpcrl.runtime.comm.placement import gpu_ranks_first
 
     order = gpu_ranks_first(hardware)
     apart = len(order) >= OWN_RANKS_FROM
@@ -36,7 +36,7 @@ def plan(config: GomokuConfig, hardware: Sequence["Hardware"]) -> dict[str, list
 
 def _trainers_needed(config: GomokuConfig, hardware: Sequence["Hardware"]) -> int:
     """Give training the share of the machine that the ratio of learning to playing asks for."""
-    from hpcrl.runtime.placement import gpus_for
+    from hpcrl.runtime.comm.placement import gpus_for
 
     learning = config.replay.reuse * (
         LINE_EVALUATIONS_PER_SAMPLE if config.network.lines else EVALUATIONS_PER_SAMPLE
@@ -75,10 +75,12 @@ APP = Application(
     summary="AlphaZero for Gomoku: self-play workers, trainers, an evaluator and a monitor.",
     config=GomokuConfig,
     roles=(
-        RoleKind("trainer", "hpcrl.gomoku.roles.trainer:Trainer", gpu="first", together=True),
-        RoleKind("evaluator", "hpcrl.gomoku.roles.evaluator:Evaluator", gpu="first", aside=True),
-        RoleKind("monitor", "hpcrl.gomoku.roles.monitor:Monitor", aside=True),
-        RoleKind("selfplay", "hpcrl.gomoku.roles.worker:Worker", gpu="shared", filler=True, expendable=True),
+        RoleKind("trainer", "hpcrl.gomoku.roles.trainer:Trainer", gpu="first", collective=True),
+        RoleKind("evaluator", "hpcrl.gomoku.roles.evaluator:Evaluator", gpu="first", observer=True),
+        RoleKind("monitor", "hpcrl.gomoku.roles.monitor:Monitor", observer=True),
+        RoleKind(
+            "selfplay", "hpcrl.gomoku.roles.worker:Worker", gpu="shared", background=True, expendable=True
+        ),
     ),
     plan=plan,
     commands=COMMANDS,
@@ -95,5 +97,6 @@ APP = Application(
     inherited=tuple(f"network.{key}" for key in Network.model_fields),
     compile="hpcrl.gomoku.warmup:compile_kernels",
     result=describe_player,
+    agent="hpcrl.gomoku.agent:load",
     farewell="To play against it: python -m hpcrl.gomoku play {run}",
 )

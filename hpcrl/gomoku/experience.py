@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.planes import Floats
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.network.planes import Floats
 
 
 @dataclass(frozen=True)

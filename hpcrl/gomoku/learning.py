@@ -8,17 +8,19 @@ import torch
 from torch import Tensor
 
 from hpcrl.gomoku import config
-from hpcrl.gomoku.model import torch_network
-from hpcrl.gomoku.planes import encode_batch, stone_planes, symmetries
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.shapes import layout_of
-from hpcrl.gomoku.weights import Weights, shape_of
-from hpcrl.learning.heap import keep_freed_memory
-from hpcrl.learning.muon import FlatMuon
-from hpcrl.learning.optimiser import weights_of
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.board.shapes import layout_of
+from hpcrl.gomoku.network.model import torch_network
+from hpcrl.gomoku.network.planes import encode_batch, stone_planes, symmetries
+from hpcrl.gomoku.network.weights import Weights, shape_of
+from hpcrl.nn.distributed import all_reduce_gradients
+from hpcrl.nn.heap import keep_freed_memory
+from hpcrl.nn.muon import FlatMuon
+from hpcrl.nn.optim import weights_of
+from hpcrl.rl.replay import Rows
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
-from hpcrl.runtime.replay import Rows
-from hpcrl.runtime.world import Group, Steps
+from hpcrl.runtime.world import Steps
 
 # Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
 RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
@@ -84,7 +86,7 @@ class Learner:
             value_loss = (values - batch.results[part]).square()
             ((policy_loss + settings.value_weight * value_loss).sum() / total).backward()
             outputs.append([tensor.detach() for tensor in (log_policy, values, policy_loss, value_loss)])
-        yield from self.optimiser.sum_gradient(group)
+        yield from all_reduce_gradients(group, self.optimiser)
         norm = self.optimiser.step(self.learning_rate(), max_norm=settings.max_gradient_norm)
         self._average.lerp_(self.optimiser.parameters, 1 / (1 + settings.averaging * self.optimiser.steps))
 

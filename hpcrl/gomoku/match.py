@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.players import Player
-from hpcrl.gomoku.rules import BLACK, Rules
-from hpcrl.runtime.world import Loop, finish
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import BLACK, Rules
+from hpcrl.gomoku.engine.players import Player
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.world import Loop
 
 OPENING_STONES = 2
 

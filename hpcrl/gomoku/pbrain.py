@@ -14,7 +14,7 @@ def main() -> NoReturn:
 
     def command() -> int:
         from hpcrl.gomoku.app import APP
-        from hpcrl.runtime.cli import dispatch
+        from hpcrl.runtime.runner.cli import dispatch
 
         words, beside = sys.argv[1:], Path(sys.argv[0]).absolute().with_name("best.h5")
         if not words or ("=" in words[0] and not os.path.exists(words[0])):

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.experience import Games
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import Inference
-from hpcrl.gomoku.planes import Floats
-from hpcrl.gomoku.search import Searches
-from hpcrl.gomoku.weights import input_planes
+from hpcrl.gomoku.network.inference import Inference
+from hpcrl.gomoku.network.planes import Floats
+from hpcrl.gomoku.network.weights import input_planes
+from hpcrl.gomoku.search.search import Searches
 
 # A game may be called a draw once this share of the board is taken and both sides see it as level.
 # A narrower band would let a bias of the values keep games from ending, and so from correcting it.

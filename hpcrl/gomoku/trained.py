@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from hpcrl.gomoku.config import PLAYING_SIMULATIONS, GomokuConfig
-from hpcrl.runtime import resolve
-from hpcrl.runtime.models import SavedModel
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.models import SavedModel
 
 Settings = TypeVar("Settings", bound=GomokuConfig)
 

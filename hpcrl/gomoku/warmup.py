@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from hpcrl.gomoku import shapes
+from hpcrl.gomoku.board import shapes
+from hpcrl.gomoku.board.game import Game, rules_of
+from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import Board, GomokuConfig, Network, Search
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.linenet.compiled import Trunk
-from hpcrl.gomoku.planes import encode_batch, symmetries
-from hpcrl.gomoku.players import ClassicalPlayer, RolloutPlayer
-from hpcrl.gomoku.rules import Rules
+from hpcrl.gomoku.engine.players import ClassicalPlayer, RolloutPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.linenet.compiled import Trunk
+from hpcrl.gomoku.network.planes import encode_batch, symmetries
+from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.selfplay import SelfPlay
-from hpcrl.gomoku.thinking import Thinker
-from hpcrl.gomoku.weights import random_weights
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.comm.world import finish
 
 _RULES, _NETWORK = Rules(5, 5), Network(blocks=1, channels=1)
 
@@ -48,6 +48,6 @@ def compile_classical() -> None:
 
 
 def compile_thinking() -> None:
-    thinker, game = Thinker(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
+    thinker, game = TimedSearch(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
     for _ in range(2):  # The second move keeps the tree.
         game.play(thinker.think(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)

@@ -1,1 +1,1 @@
-"""Functions and network blocks that several applications use."""
+"""The former name of `hpcrl.nn`, kept for the helper that was stored with the format 1 test runs."""

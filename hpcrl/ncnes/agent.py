@@ -13,8 +13,8 @@ from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.dense_network import DenseNetworks
 from hpcrl.ncnes.model import unpack_model
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import SavedModel
-from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.models import SavedModel
 
 
 class NcnesAgent:

@@ -17,7 +17,7 @@ APP = Application(
     config=NcnesConfig,
     roles=(
         RoleKind("coordinator", "hpcrl.ncnes.coordinator:Coordinator"),
-        RoleKind("evaluator", "hpcrl.ncnes.evaluator:Evaluator", together=True),
+        RoleKind("evaluator", "hpcrl.ncnes.evaluator:Evaluator", collective=True),
     ),
     plan=plan,
     commands=(
@@ -38,5 +38,6 @@ APP = Application(
     },
     curves=("eval/score", "episode_return", "best_score", "deviation"),
     compile="hpcrl.ncnes.players:compile_kernels",
+    agent="hpcrl.ncnes.agent:load",
     farewell="Try it: python -m hpcrl.ncnes eval {run}",
 )

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
+from hpcrl.rl.settings import GifSettings
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
 MAX_REPEATS = 10

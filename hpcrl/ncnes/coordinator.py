@@ -7,18 +7,18 @@ import itertools
 import time
 from collections.abc import Callable
 
-from hpcrl.learning.scores import last_chance
 from hpcrl.ncnes import learning, rounds
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.messages import BEST, LEADING_MEAN, Change, Dismissal, Ready, Result, Task
 from hpcrl.ncnes.model import Array
 from hpcrl.ncnes.rounds import Round, WorkQueue
 from hpcrl.ncnes.standings import Standings
-from hpcrl.runtime.budget import Counters
+from hpcrl.rl.scores import last_chance
 from hpcrl.runtime.errors import say
-from hpcrl.runtime.files import write_atomically
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.files import write_atomically
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
 CLOSING_SECONDS = 120.0

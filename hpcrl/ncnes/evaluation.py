@@ -6,26 +6,26 @@ from typing import Any
 import numpy as np
 
 from hpcrl.envs.atari import SEED_LIMIT
-from hpcrl.learning.statistics import standard_error
 from hpcrl.ncnes.agent import NcnesAgent
 from hpcrl.ncnes.config import EvalConfig
 from hpcrl.ncnes.model import unpack_model
 from hpcrl.ncnes.players import make_player
+from hpcrl.rl.gif import Film, film_episode, save_gif
+from hpcrl.rl.parallel_map import ParallelMap, print_results
+from hpcrl.rl.statistics import standard_error
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.gif import Film, film_episode, save_gif
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.resolve import over_saved
-from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import finish, on_every_rank
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.models import read_model
 
 
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
     config = over_saved(EvalConfig, saved.settings, given)
     architecture, policy = unpack_model(saved.model)
-    spread = Spread(config.run)
-    player = on_every_rank(spread.world, lambda: make_player(config), doing="making the environment")
+    ranks = ParallelMap(config.run)
+    player = on_every_rank(ranks.world, lambda: make_player(config), doing="making the environment")
     if player.architecture != architecture:
         raise UsageError(f"{config.env.id} no longer has the spaces that {run} was trained on. Restore them.")
 
@@ -40,8 +40,8 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
         agent = NcnesAgent(saved, config)
         return film_episode(agent, agent.make_env, episode_seed(config.run.seed, 0))
 
-    save_gif(spread.world, config.eval.gif, film)
-    results = spread.map(play, config.eval.episodes or config.test.episodes, "episodes")
+    save_gif(ranks.world, config.eval.gif, film)
+    results = ranks.map(play, config.eval.episodes or config.test.episodes, "episodes")
     player.close()
     if results is None:
         return

@@ -12,12 +12,13 @@ from hpcrl.ncnes.model import Array, Policy, pack_model, unpack_model
 from hpcrl.ncnes.players import make_player
 from hpcrl.ncnes.population import Population, first_arrays
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.storage import Tree
-from hpcrl.runtime.world import IDLE, Loop, finish
+from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop
 
 
 class Evaluator:

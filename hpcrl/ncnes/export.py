@@ -8,15 +8,15 @@ from gymnasium.spaces import Box
 
 from hpcrl.envs import spaces
 from hpcrl.envs.atari import OBSERVATION_SHAPE
-from hpcrl.learning.onnx_graph import Graph
 from hpcrl.ncnes import atari_network, dense_network
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.model import Architecture, Policy, unpack_model
-from hpcrl.runtime import launcher
+from hpcrl.nn.onnx_graph import Graph
+from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import say
-from hpcrl.runtime.files import output_path, write_output
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.files import output_path, write_output
+from hpcrl.runtime.store.models import read_model
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from gymnasium.spaces import flatdim
 from numpy.typing import NDArray
 
 from hpcrl.envs import spaces
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 Array = NDArray[Any]
 

@@ -10,8 +10,8 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Model, Player
 from hpcrl.robot.wrappers import Env
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import SavedModel
-from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.models import SavedModel
 
 
 class Agent:

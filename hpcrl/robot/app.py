@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
-from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.placement import gpu_ranks_first
-from hpcrl.runtime.settings import is_fixed, leaves
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.placement import gpu_ranks_first
+from hpcrl.runtime.settings.schema import is_fixed, leaves
 
 RANKS_FOR_OWN_ROLES = 5
 
@@ -24,8 +24,8 @@ APP = Application(
     config=RobotConfig,
     roles=(
         RoleKind("trainer", "hpcrl.robot.trainer:Trainer", gpu="first"),
-        RoleKind("collector", "hpcrl.robot.collector:Collector", filler=True, expendable=True),
-        RoleKind("evaluator", "hpcrl.robot.evaluator:Evaluator", expendable=True, aside=True),
+        RoleKind("collector", "hpcrl.robot.collector:Collector", background=True, expendable=True),
+        RoleKind("evaluator", "hpcrl.robot.evaluator:Evaluator", expendable=True, observer=True),
     ),
     plan=plan,
     commands=(
@@ -60,5 +60,6 @@ APP = Application(
     },
     curves=("eval/score", "eval/success_rate", "episode_return", "steps_per_second"),
     inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field)),
+    agent="hpcrl.robot.agent:load",
     farewell="Score its best model with: python -m hpcrl.robot eval {run}",
 )

@@ -18,7 +18,7 @@ from hpcrl.robot.wrappers import SEED_LIMIT
 from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.job import QUEUE_LIMIT, Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 

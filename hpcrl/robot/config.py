@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
+from hpcrl.rl.settings import GifSettings
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 # By whether the task has goals and is seen as state. The others get Stable-Baselines3's defaults.
 RECIPES: dict[bool, dict[str, dict[str, Any]]] = {

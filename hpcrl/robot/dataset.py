@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.robot.config import RobotConfig
-from hpcrl.runtime import seeds, storage
+from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import require_memory
+from hpcrl.runtime.store import storage
 
 INDEX = "dataset.h5"
 SHARDS, SHARD_BYTES = 32, 2**26  # Few, since each costs a new simulation, but more if they are large.

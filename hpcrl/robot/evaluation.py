@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from hpcrl.envs import spaces
 from hpcrl.envs.checks import require_finite
-from hpcrl.learning.scores import summarise_returns
-from hpcrl.learning.statistics import wilson_interval
+from hpcrl.rl.scores import summarise_returns
+from hpcrl.rl.statistics import wilson_interval
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.wrappers import SEED_LIMIT, Env
 from hpcrl.runtime import seeds

@@ -3,16 +3,16 @@
 import contextlib
 from collections.abc import Callable
 
-from hpcrl.learning.scores import last_chance, record_summary
+from hpcrl.rl.scores import last_chance, record_summary
 from hpcrl.robot import evaluation
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Player
 from hpcrl.robot.protocol import Candidate
 from hpcrl.robot.start import start
-from hpcrl.runtime import storage
 from hpcrl.runtime.errors import DamagedFile, close_or_warn
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 

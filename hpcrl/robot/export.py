@@ -7,16 +7,16 @@ import numpy as np
 from gymnasium.spaces import flatdim
 
 from hpcrl.envs.spaces import box_scaling
-from hpcrl.learning.onnx_graph import Graph
+from hpcrl.nn.onnx_graph import Graph
 from hpcrl.robot.autoencoder.encoder import write_encoder
 from hpcrl.robot.config import ExportConfig
 from hpcrl.robot.model import Model, is_ppo
 from hpcrl.robot.networks import layers_of
-from hpcrl.runtime import launcher
+from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.files import output_path, write_output
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.files import output_path, write_output
+from hpcrl.runtime.store.models import read_model
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:

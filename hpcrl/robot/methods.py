@@ -19,7 +19,7 @@ from hpcrl.robot.start import Start
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 ROWS_IN_A_TURN = 4096  # Sampled together, and learnt from between two yields.

@@ -16,7 +16,7 @@ from hpcrl.robot.wrappers import Env
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 Floats = NDArray[np.float32]
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 Array = Any  # Of numpy or of torch.
 Weights = dict[str, NDArray[np.float32]]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hpcrl.robot.config import PpoSettings
 from hpcrl.robot.networks import Adam, Array, Backend, Dense, Parameters, Weights, named
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 Floats = NDArray[np.floating]
 

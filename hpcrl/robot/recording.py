@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.robot import panda, task
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.dataset import INDEX, Dataset, Sequences
-from hpcrl.runtime import resolve, seeds, storage
+from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import DamagedFile, UsageError, say
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.spread import Spread
-from hpcrl.runtime.world import on_every_rank, on_one_rank
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store import storage
 
 FRUITLESS_EPISODES = 200
 
@@ -24,9 +26,9 @@ def collect(directory: str, given: Mapping[str, Any]) -> None:
     # The files may be those of the policy that will use the autoencoder, which does not exist yet.
     filmed = {key: value for key, value in given.items() if not key.startswith(("observation.", "sac."))}
     config = resolve.build(RobotConfig, filmed | {"env.max_steps": None})
-    spread = Spread(config.run.model_copy(update={"device": "cpu"}))
+    ranks = ParallelMap(config.run.model_copy(update={"device": "cpu"}))
     dataset = on_one_rank(
-        spread.world, 0, lambda: _plan(Path(directory).expanduser(), config), doing="planning"
+        ranks.world, 0, lambda: _plan(Path(directory).expanduser(), config), doing="planning"
     )
 
     def record(share: range) -> Iterator[tuple[int, int]]:
@@ -36,8 +38,8 @@ def collect(directory: str, given: Mapping[str, Any]) -> None:
                 dataset.write_shard(shard, record_shard(config, shard, dataset))
             yield shard, recorded * len(dataset.shards[shard])
 
-    counts = spread.map(record, len(dataset.shards), "shards")
-    on_every_rank(spread.world, lambda: dataset.write_index() if counts else None, doing="writing the index")
+    counts = ranks.map(record, len(dataset.shards), "shards")
+    on_every_rank(ranks.world, lambda: dataset.write_index() if counts else None, doing="writing the index")
     if counts:
         say(
             f"{directory} holds {config.dataset.sequences:,} sequences, of which {sum(counts):,} are new.\n"

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.task import Goals
-from hpcrl.runtime.checkpoints import Chunks
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.replay import Window
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.checkpoints import Chunks
+from hpcrl.runtime.store.storage import Tree
 
 Rows = dict[str, NDArray[Any]]
 
@@ -39,7 +39,7 @@ class Replay:
             columns["steps_left"] = (), np.int32
         row_bytes = sum(np.empty(shape, dtype).nbytes for shape, dtype in columns.values())
         require_memory(capacity * row_bytes, f"sac.buffer={capacity}")
-        self._window, self._goals = Window(capacity, columns), goals
+        self._window, self._goals = ReplayBuffer(capacity, columns), goals
         self._open: dict[tuple[int, int], list[Rows]] = defaultdict(list)  # By collector and environment.
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hpcrl.robot.config import SacSettings
 from hpcrl.robot.networks import Adam, Array, Backend, Dense, Parameters, Weights, named
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 LOG_STD_LIMITS = -20.0, 2.0
 SQUASH_EPSILON = 1e-6

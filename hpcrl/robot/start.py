@@ -9,12 +9,12 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Model
 from hpcrl.robot.wrappers import Env
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.files import user_path
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.rundir import RunDirectory
-from hpcrl.runtime.settings_text import show
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.settings.yaml_text import show
+from hpcrl.runtime.store.files import user_path
+from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.runtime.store.storage import Tree
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from hpcrl.robot import panda
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.wrappers import AchievedGoal, Env, FrameStack, UnsolvedStart
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.settings_text import show
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.settings.yaml_text import show
+from hpcrl.runtime.store.storage import Tree
 
 Floats = NDArray[np.float32]
 

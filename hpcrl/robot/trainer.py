@@ -7,7 +7,7 @@ from hpcrl.robot.methods import OffPolicy, OnPolicy
 from hpcrl.robot.protocol import Candidate, Transitions
 from hpcrl.robot.start import start
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 
 

@@ -6,14 +6,15 @@ Code is named as 'module:attribute', so that a rank imports only what its own ro
 import gc
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from hpcrl.runtime import catalogue
 from hpcrl.runtime.settings import Config
 
 if TYPE_CHECKING:
-    from hpcrl.runtime.hardware import Hardware
-    from hpcrl.runtime.world import Loop
+    from hpcrl.runtime.comm.hardware import Hardware
+    from hpcrl.runtime.comm.world import Loop
 
 
 class Role(Protocol):
@@ -28,13 +29,24 @@ class Role(Protocol):
 
 @dataclass(frozen=True)
 class RoleKind:
+    """A role, as the runtime places and schedules it."""
+
     name: str
     build: str
     gpu: Literal["first", "shared", "never"] = "never"  # 'shared' is held to run.workers_per_gpu.
-    together: bool = False  # Its instances use `job.group`.
-    filler: bool = False  # It works only while the rank's other roles are idle.
+    collective: bool = False  # Its instances use `job.group`.
+    background: bool = False  # It works only while the rank's other roles are idle.
     expendable: bool = False  # If it fails, the other roles' states still make a sound checkpoint.
-    aside: bool = False  # It only judges or watches, so `status` never blames it for the job's pace.
+    observer: bool = False  # It only evaluates or watches, so `status` never blames it for the job's pace.
+    # The former names of collective, background and observer.
+    together: InitVar[bool] = False
+    filler: InitVar[bool] = False
+    aside: InitVar[bool] = False
+
+    def __post_init__(self, together: bool, filler: bool, aside: bool) -> None:
+        object.__setattr__(self, "collective", self.collective or together)
+        object.__setattr__(self, "background", self.background or filler)
+        object.__setattr__(self, "observer", self.observer or aside)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Command:
     summary: str
     run: str
     settings: type[Config] | None = None  # The application's config with the command's own keys added.
+    several_runs: bool = False  # The only argument is `RUN ...`, and `run` is given a list.
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,13 @@ class Application:
     farewell: str = ""  # Printed at the end of a run, with {run} filled in.
     inherited: tuple[str, ...] = ()  # Keys that a new run takes from run.init_from, unless they are given.
     result: Callable[[Any, Mapping[str, Any]], str] | None = None  # Closing lines, from config and metrics.
+    agent: str | None = None  # Called with a SavedModel and a task, for `hpcrl.load`.
+    # How checkpoints' undelivered messages were once named: {"Old": "New", "New.old_field": "new_field"}.
+    # A message that maps to None is dropped.
+    former_messages: Mapping[str, str | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        catalogue.register(self)
 
 
 def import_code(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The applications that come with hpcrl. A stored file only chooses among these: it never names a module."""
+"""The applications, by name. A stored file only chooses among these: it never names a module."""
 
 import pkgutil
 from typing import TYPE_CHECKING
@@ -8,9 +8,16 @@ if TYPE_CHECKING:
 
 APPLICATIONS = ("gomoku", "unizero", "ncnes", "actor_critic", "robot", "robot.autoencoder")
 
+_registered: dict[str, "Application"] = {}
+
+
+def register(app: "Application") -> None:
+    """Make an application known by its name. Every `Application` does so when it is made."""
+    _registered[app.name] = app
+
 
 def find(name: str) -> "Application | None":
-    """Return None for a name that is not one of ours, such as that of a user's own application."""
-    if name not in APPLICATIONS:
-        return None
-    return pkgutil.resolve_name(f"hpcrl.{name}.app:APP")
+    """Return one of ours, or one whose module this process has imported. Otherwise return None."""
+    if name in APPLICATIONS:
+        return pkgutil.resolve_name(f"hpcrl.{name}.app:APP")
+    return _registered.get(name)

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from hpcrl.runtime import files, launcher, signals
+from hpcrl.runtime.comm import launcher, signals
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_USAGE, Fault, UsageError, say
+from hpcrl.runtime.store import files
 
 STARTED = time.monotonic()  # Within a few hundredths of a second of the process itself.
 
@@ -19,7 +20,7 @@ def main(application: str) -> NoReturn:
     signals.catch()
 
     def command() -> int:
-        from hpcrl.runtime.cli import dispatch
+        from hpcrl.runtime.runner.cli import dispatch
 
         return dispatch(pkgutil.resolve_name(application), sys.argv[1:])
 
@@ -61,8 +62,8 @@ def _call_as_named_rank(command: Callable[[], int]) -> int:
 
 def _abort_after(error: BaseException) -> NoReturn:
     """End the job. An ordinary exit would wait in MPI for the other ranks, or pass on a status of 0."""
-    from hpcrl.runtime.watchdog import abort
-    from hpcrl.runtime.world import connect, describe_failure
+    from hpcrl.runtime.comm.world import connect, describe_failure
+    from hpcrl.runtime.runner.watchdog import abort
 
     say(f"error: {describe_failure(error, f'rank {launcher.rank()}')}")
     if connect.cache_info().currsize and connect().size > 1:

@@ -8,17 +8,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hpcrl.runtime import clock, models, seeds, signals
-from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.checkpoints import Checkpoint, Checkpoints, Chunks
-from hpcrl.runtime.files import user_path
-from hpcrl.runtime.metrics import Readings
-from hpcrl.runtime.placement import Layout, Seat
-from hpcrl.runtime.post import Post
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime import clock, seeds
+from hpcrl.runtime.comm import signals
+from hpcrl.runtime.comm.placement import Layout, RoleInstance
+from hpcrl.runtime.comm.router import Router
+from hpcrl.runtime.comm.world import IDLE, Group, Loop
+from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.settings import Config
-from hpcrl.runtime.storage import Tree
-from hpcrl.runtime.world import IDLE, Group, Loop
+from hpcrl.runtime.store import models
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.checkpoints import Checkpoint, Checkpoints, Chunks
+from hpcrl.runtime.store.files import user_path
+from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.runtime.store.storage import Tree
 
 Message = TypeVar("Message")
 
@@ -43,10 +45,10 @@ class RankContext:
     app: str
     config: Config
     layout: Layout
-    post: Post
+    router: Router
     resume: Resume
     counters: Counters
-    readings: Readings = field(default_factory=Readings)
+    metrics: Metrics = field(default_factory=Metrics)
     stopping: bool = False
     interrupted: bool = False
     unsaved_sections: int = 0
@@ -64,15 +66,20 @@ class RankContext:
 class Job:
     """Messages are frozen dataclasses whose fields are arrays, JSON values, or dicts of those."""
 
-    def __init__(self, context: RankContext, seat: Seat, group: Group) -> None:
-        self._context, self._post = context, context.post
-        self.role, self.index, self.device, self.threads = seat.role, seat.index, seat.device, seat.threads
-        self.cores = context.layout.hardware[seat.rank].cores
-        self._host = context.layout.hardware[seat.rank].host
+    def __init__(self, context: RankContext, instance: RoleInstance, group: Group) -> None:
+        self._context, self._router = context, context.router
+        self.role, self.index, self.device, self.threads = (
+            instance.role,
+            instance.index,
+            instance.device,
+            instance.threads,
+        )
+        self.cores = context.layout.hardware[instance.rank].cores
+        self._host = context.layout.hardware[instance.rank].host
         self.group = group
-        self.metrics = context.readings
+        self.metrics = context.metrics
         self.directory = context.directory.path
-        self.chunks = Chunks(self.directory, context.app, f"{seat.role}{seat.index}")
+        self.chunks = Chunks(self.directory, context.app, f"{instance.role}{instance.index}")
 
     def count(self, role: str) -> int:
         """Return how many instances of a role there are."""
@@ -85,7 +92,7 @@ class Job:
 
     def device_of(self, role: str) -> str:
         """Return the device of a role's first instance."""
-        return next(seat.device for seat in self._context.layout.seats if seat.role == role)
+        return next(instance.device for instance in self._context.layout.instances if instance.role == role)
 
     @property
     def stopping(self) -> bool:
@@ -108,31 +115,31 @@ class Job:
 
     def advance(self, *, steps: int = 0, updates: int = 0) -> None:
         """Add to the run's totals. Only the first instance of the first role is heard."""
-        if (self.role, self.index) == (self._context.layout.seats[0].role, 0):
+        if (self.role, self.index) == (self._context.layout.instances[0].role, 0):
             self.counters.steps += int(steps)
             self.counters.updates += int(updates)
 
     def has_room(self, kind: type, to: str, index: int = 0) -> bool:
-        return self._post.unread(self.role, to, index, kind.__name__) < QUEUE_LIMIT
+        return self._router.unread(self.role, to, index, kind.__name__) < QUEUE_LIMIT
 
     def send(self, message: Any, to: str, index: int = 0) -> None:
         """Queue a message for one instance of a role. Ask `has_room` first."""
         if not self.has_room(type(message), to, index):
             raise RuntimeError(f"the queue of {type(message).__name__} for {to} {index} is full")
-        self._post.send(self.role, to, index, type(message).__name__, vars(message))
+        self._router.send(self.role, to, index, type(message).__name__, vars(message))
 
     def received(self, kind: type[Message]) -> Iterator[Message]:
         """Yield the waiting messages, oldest first. Those left unread hold their senders back."""
-        while (fields := self._post.take(self.role, kind.__name__)) is not None:
+        while (fields := self._router.take(self.role, kind.__name__)) is not None:
             yield kind(**fields)
 
     def publish(self, message: Any, to: Sequence[str]) -> None:
         """Offer a message to every instance of these roles. It replaces the last one of its type."""
-        self._post.publish(tuple(to), type(message).__name__, vars(message))
+        self._router.publish(tuple(to), type(message).__name__, vars(message))
 
     def newest(self, kind: type[Message]) -> Message | None:
         """Return the newest publication, if one has come since the last call."""
-        fields = self._post.take_newest(self.role, kind.__name__)
+        fields = self._router.take_newest(self.role, kind.__name__)
         return None if fields is None else kind(**fields)
 
     def pause(self, seconds: float) -> Loop:
@@ -144,6 +151,11 @@ class Job:
     def alone(self) -> bool:
         """One process holds the whole run, so saving work in flight makes a resume exact."""
         return len(self._context.layout.hardware) == 1
+
+    @property
+    def resumed(self) -> bool:
+        """This attempt began from a checkpoint."""
+        return self._context.resume.serial > 0
 
     @property
     def resumes_exactly(self) -> bool:

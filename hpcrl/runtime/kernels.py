@@ -19,7 +19,7 @@ import numba
 import numpy as np
 from numba import extending, types
 
-from hpcrl.runtime.files import user_path
+from hpcrl.runtime.store.files import user_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from hpcrl.runtime.comm.hardware import machine_id, read_system_file
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import machine_id, read_system_file
 
 
 @dataclass

@@ -6,8 +6,9 @@ import sys
 from typing import NoReturn
 
 import hpcrl
-from hpcrl.runtime import entry, launcher
+from hpcrl.runtime import entry
 from hpcrl.runtime.catalogue import APPLICATIONS
+from hpcrl.runtime.comm import launcher
 
 AXES = ("steps", "time", "cpu-hours")
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from ruamel.yaml import YAML, YAMLError
 
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.store.rundir import RunDirectory
 
 MAX_POINTS = 400
 _RUN_KEYS_THAT_MATTER = ("steps", "updates", "minutes", "init_from")  # Schedules follow the budgets.

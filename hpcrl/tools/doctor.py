@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcrl.runtime import hardware, storage
+from hpcrl.runtime.comm import hardware
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.placement import auto_threads, spans, unusable_gpu_advice
+from hpcrl.runtime.comm.world import Group, connect, finish
 from hpcrl.runtime.errors import EXIT_FAULT, Fault, UsageError, install_line
-from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.opening import versions
-from hpcrl.runtime.placement import auto_threads, spans, unusable_gpu_advice
-from hpcrl.runtime.progress import plain_table
-from hpcrl.runtime.world import Group, connect, finish
+from hpcrl.runtime.report.progress import plain_table
+from hpcrl.runtime.runner.run_setup import versions
+from hpcrl.runtime.store import storage
 
 _LARGE_BYTES = 8 * 2**20
 
@@ -49,7 +50,7 @@ def _software(world: Group, found: Findings) -> None:
     if odd := [rank for rank, theirs in enumerate(finish(world.gather(mine))) if theirs != mine]:
         found.faults.append(f"ranks {spans(odd)} have other versions than rank 0. Use one environment.")
     try:
-        from hpcrl.runtime import mpi
+        from hpcrl.runtime.comm import mpi
     except (ImportError, RuntimeError):
         found.facts.append(("MPI library", "none"))
         found.advice.append(

@@ -16,9 +16,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from hpcrl.runtime import catalogue
-from hpcrl.runtime.budget import Counters
 from hpcrl.runtime.errors import UsageError, say, suggestion
-from hpcrl.runtime.files import output_path, write_output
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.tools.curves import Curve, band, curve, experiments, intervals
 from hpcrl.tools.runs import find_runs
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.store.rundir import RunDirectory
 
 MAX_DEPTH = 4  # Enough for runs/experiment/variant/seed, and no crawl through a whole file system.
 _OWN_FOLDERS = ("checkpoints", "replay", "archive", "tensorboard", "wandb")

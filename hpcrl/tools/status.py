@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from hpcrl.runtime import catalogue
-from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.checkpoints import Checkpoints
+from hpcrl.runtime.comm.placement import spans
 from hpcrl.runtime.errors import DamagedFile, Fault, UsageError, say
-from hpcrl.runtime.placement import spans
-from hpcrl.runtime.progress import plain_table
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.report.progress import plain_table
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.checkpoints import Checkpoints
+from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.bottleneck import busy_shares, limiting_role
 from hpcrl.tools.runs import find_runs, one_run
 
@@ -43,7 +43,7 @@ def status(run: str | Path) -> dict[str, Any]:
         "ranks": attempts[-1]["ranks"],
         "error": error,
         "roles": {role: {"ranks": ranks, "busy": busy.get(role)} for role, ranks in roles.items() if ranks},
-        "limited_by": limiting_role(busy, roles, [k.name for k in app.roles if k.aside] if app else []),
+        "limited_by": limiting_role(busy, roles, [k.name for k in app.roles if k.observer] if app else []),
         "metrics": _latest(rows, but=asdict(counters)),
     }
 

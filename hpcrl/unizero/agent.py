@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpcrl.learning.optimiser import load_weights
+from hpcrl.nn.optim import load_weights
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import SavedModel
-from hpcrl.runtime.resolve import over_saved
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.models import SavedModel
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.model import TaskModel, WorldModel, new_model
 from hpcrl.unizero.planner import History, Planner

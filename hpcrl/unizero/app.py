@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hpcrl.runtime.application import Application, Command, RoleKind
-from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.unizero.config import EvalConfig, ExportConfig, ModelSettings, UniZeroConfig
 
 
@@ -15,7 +15,7 @@ APP = Application(
     name="unizero",
     summary="Multi-task UniZero: one transformer world model that plans for many tasks.",
     config=UniZeroConfig,
-    roles=(RoleKind("trainer", "hpcrl.unizero.trainer:Trainer", gpu="first", together=True),),
+    roles=(RoleKind("trainer", "hpcrl.unizero.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
     commands=(
         Command(
@@ -36,6 +36,7 @@ APP = Application(
     shown={"steps_per_second": "steps/s", "eval/returns": "eval", "eval/score": "score", "eval/best": "best"},
     curves=("eval/score", "eval/return/*", "*/episode_return"),
     compile="hpcrl.unizero.warm_up:compile_kernels",
+    agent="hpcrl.unizero.agent:load",
     farewell="Score its best model with: python -m hpcrl.unizero eval {run}",
     inherited=tuple(f"model.{name}" for name in ModelSettings.model_fields),
 )

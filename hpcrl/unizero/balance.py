@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero import schedules
 from hpcrl.unizero.config import WIDEST_ALLOCATION, Score, TaskSettings
 

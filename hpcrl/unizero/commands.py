@@ -7,17 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hpcrl.learning.optimiser import torch_device
-from hpcrl.learning.scores import summarise_returns
-from hpcrl.learning.torch_export import to_onnx
-from hpcrl.runtime import files, launcher
+from hpcrl.nn.optim import torch_device
+from hpcrl.nn.torch_export import to_onnx
+from hpcrl.rl.gif import film_episode, save_gif
+from hpcrl.rl.parallel_map import ParallelMap, print_results
+from hpcrl.rl.scores import summarise_returns
+from hpcrl.runtime.comm import launcher
+from hpcrl.runtime.comm.world import on_every_rank
 from hpcrl.runtime.errors import say
-from hpcrl.runtime.gif import film_episode, save_gif
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.progress import readable
-from hpcrl.runtime.resolve import over_saved
-from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import on_every_rank
+from hpcrl.runtime.report.progress import readable
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store import files
+from hpcrl.runtime.store.models import read_model
 from hpcrl.unizero import evaluation, memory, scores
 from hpcrl.unizero.agent import Agent, saved_model, view_of
 from hpcrl.unizero.config import EvalConfig, ExportConfig
@@ -31,11 +32,11 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
     # A search.simulations that is given here beats the eval.simulations that the run was trained with.
     asked = {"eval.simulations": None} if "search.simulations" in given else {}
     config = over_saved(EvalConfig, saved.settings, {**asked, **given})
-    spread = Spread(config.run)
+    ranks = ParallelMap(config.run)
     starts = evaluation.start_seeds(config, "eval")
 
     def prepare() -> list[TaskModel]:
-        model = saved_model(saved, config, torch_device(spread.seat.device, spread.seat.threads))
+        model = saved_model(saved, config, torch_device(ranks.instance.device, ranks.instance.threads))
         views = [view_of(model, config.eval.task)] if config.eval.task else model.views
         for view in views:
             view.task.require_same(describe_task(config.env, view.task.id), source=run)
@@ -43,10 +44,10 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
             memory.require_room_to_search(config, view.task, roots, config.eval_simulations)
         return views
 
-    views = on_every_rank(spread.world, prepare, doing="loading the model")
+    views = on_every_rank(ranks.world, prepare, doing="loading the model")
     agent = Agent(views[0], config)
     save_gif(
-        spread.world,
+        ranks.world,
         config.eval.gif,
         lambda: film_episode(agent, agent.make_env, starts[0], max_steps=config.eval.max_steps),
     )
@@ -59,7 +60,7 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
             ):
                 yield from ((numbers[game], episode) for game, episode in ended.items())
 
-    if episodes := spread.map(play, len(views) * len(starts), "episodes"):
+    if episodes := ranks.map(play, len(views) * len(starts), "episodes"):
         tasks = {
             view.task.id: summarise_returns(episodes[place * len(starts) : (place + 1) * len(starts)])
             for place, view in enumerate(views)

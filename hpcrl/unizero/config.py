@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcrl.runtime.settings import Config, GifSettings, RunSettings, Section, setting
+from hpcrl.rl.settings import GifSettings
+from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 DEFAULT_TASKS = ["CartPole-v1", "Acrobot-v1"]
 GROUP = 8  # SimNorm's.

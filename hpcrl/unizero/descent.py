@@ -22,14 +22,14 @@ SMALLEST_RANGE = 0.01
 TERMINAL_BELOW = 0.05
 
 
-class Plan(NamedTuple):
+class SearchParams(NamedTuple):
     simulations: int
     discount: float
     gumbel: bool
     value_scale: float
 
 
-class Forest(NamedTuple):
+class TreeBatch(NamedTuple):
     nodes: Nodes  # [B, N]
     priors: Floats  # [B, N, A]
     bounds: Doubles  # [B, 2]: the least and the greatest Q that a tree's backups have seen.
@@ -74,7 +74,7 @@ def _normalised(value: float, bounds: Doubles) -> float:
 
 
 @kernel
-def _gumbel_scale(plan: Plan, bounds: Doubles) -> float:
+def _gumbel_scale(plan: SearchParams, bounds: Doubles) -> float:
     return plan.value_scale / max(bounds[1] - bounds[0], SMALLEST_RANGE)
 
 
@@ -124,7 +124,7 @@ def _back_up(nodes: Nodes, bounds: Doubles, leaf: int, value: float) -> None:
 
 @kernel
 def plant(
-    forest: Forest, logits: Floats, values: Floats, alpha: float, weight: float, rng: np.random.Generator
+    forest: TreeBatch, logits: Floats, values: Floats, alpha: float, weight: float, rng: np.random.Generator
 ) -> None:
     """Start each tree. A `weight` above zero mixes Dirichlet noise into the root's priors."""
     for number in range(len(values)):
@@ -139,7 +139,7 @@ def plant(
 
 
 @kernel
-def descend(plan: Plan, forest: Forest, done: int, chances: Doubles) -> None:
+def descend(plan: SearchParams, forest: TreeBatch, done: int, chances: Doubles) -> None:
     """Walk each tree down to an action that has no child, after `done` simulations."""
     scores, considered = np.empty(forest.priors.shape[2]), forest.candidates.shape[1]
     for number in range(len(chances)):
@@ -168,8 +168,8 @@ def descend(plan: Plan, forest: Forest, done: int, chances: Doubles) -> None:
 
 @kernel
 def expand(
-    plan: Plan,
-    forest: Forest,
+    plan: SearchParams,
+    forest: TreeBatch,
     leaf: int,
     rewards: Floats,
     continuations: Floats,
@@ -195,7 +195,7 @@ def expand(
 
 
 @kernel
-def conclude(plan: Plan, forest: Forest, policies: Floats, best: Integers, values: Floats) -> None:
+def conclude(plan: SearchParams, forest: TreeBatch, policies: Floats, best: Integers, values: Floats) -> None:
     """Write each root's policy into the zeroed `policies`, with its best action and its searched value."""
     for number in range(len(values)):
         nodes, priors, policy = forest.nodes[number], forest.priors[number], policies[number]

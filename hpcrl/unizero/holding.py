@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.world import Group, Loop, Steps
+from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero import balance, schedules
 from hpcrl.unizero.batches import cut_batch
 from hpcrl.unizero.collector import Collector, Harvest

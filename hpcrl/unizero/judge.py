@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Callable, Sequence
 
-from hpcrl.learning.optimiser import load_weights
-from hpcrl.learning.scores import record_summary
+from hpcrl.nn.optim import load_weights
+from hpcrl.rl.scores import record_summary
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.progress import readable
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.report.progress import readable
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero import evaluation, scores
 from hpcrl.unizero.config import UniZeroConfig

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hpcrl.learning.optimiser import FlatAdamW, load_weights, weights_of
+from hpcrl.nn.optim import FlatAdamW, load_weights, weights_of
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.storage import Tree
-from hpcrl.runtime.world import Group, Steps
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import Steps
 from hpcrl.unizero import lean, schedules
 from hpcrl.unizero.batches import Batch
 from hpcrl.unizero.config import UniZeroConfig

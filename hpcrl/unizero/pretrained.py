@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from hpcrl.learning.optimiser import Weights, load_weights, weights_of
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.resolve import refuse_fixed_changes
+from hpcrl.nn.optim import Weights, load_weights, weights_of
+from hpcrl.runtime.runner.resolve import refuse_fixed_changes
+from hpcrl.runtime.store.models import read_model
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learner import Learner
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hpcrl.runtime.checkpoints import Chunks
-from hpcrl.runtime.replay import Rows, Window
-from hpcrl.runtime.storage import Tree
+from hpcrl.rl.replay import ReplayBuffer, Rows
+from hpcrl.runtime.store.checkpoints import Chunks
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import ReplaySettings
 from hpcrl.unizero.planner import History
 from hpcrl.unizero.sum_tree import SumTree
@@ -50,7 +50,7 @@ def bytes_per_row(task: Task, samples: int) -> int:
     return BOOKKEEPING_BYTES + sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in columns)
 
 
-class Replay(Window):
+class Replay(ReplayBuffer):
     def __init__(self, task: Task, settings: ReplaySettings, samples: int) -> None:
         super().__init__(settings.capacity, columns_of(task, samples))
         self._settings, self.prioritised = settings, settings.priorities != "off"

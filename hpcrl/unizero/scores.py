@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping
 
 from hpcrl.envs.construction import atari_game
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import UniZeroConfig
 
 Baselines = dict[str, tuple[float, float]]

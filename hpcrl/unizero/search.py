@@ -68,7 +68,7 @@ def search(
         best = logits.argmax(1)
         return Outcome(offers.actions[0], np.eye(width, dtype=np.float32)[best], best, predicted, predicted)
 
-    plan = descent.Plan(
+    plan = descent.SearchParams(
         simulations, float(discount), settings.uses_gumbel(task.choices), float(settings.value_scale)
     )
     forest = _forest(roots, simulations + 1, width, min(width, settings.considered, simulations))
@@ -118,8 +118,8 @@ class _Offers:
         return self._equal
 
 
-def _forest(roots: int, nodes: int, width: int, considered: int) -> descent.Forest:
-    return descent.Forest(
+def _forest(roots: int, nodes: int, width: int, considered: int) -> descent.TreeBatch:
+    return descent.TreeBatch(
         nodes=np.empty((roots, nodes), NODE),
         priors=np.empty((roots, nodes, width), np.float32),
         bounds=np.empty((roots, 2)),

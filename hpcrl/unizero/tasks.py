@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hpcrl.envs import construction
 from hpcrl.runtime.errors import UsageError, close_or_warn
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import EnvSettings
 
 Env = gymnasium.Env[Any, Any]

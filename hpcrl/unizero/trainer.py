@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcrl.learning.heap import keep_freed_memory
-from hpcrl.learning.optimiser import torch_device
+from hpcrl.nn.heap import keep_freed_memory
+from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero import balance, memory, pretrained, schedules
 from hpcrl.unizero.config import UniZeroConfig

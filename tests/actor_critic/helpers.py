@@ -12,7 +12,7 @@ from hpcrl.actor_critic.learner import Learner
 from hpcrl.actor_critic.learning import vtrace
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.rollouts import Player
-from hpcrl.runtime import resolve
+from hpcrl.runtime.runner import resolve
 
 COUNTER = f"{__name__}:Counter-v0"
 CATCH = "examples.actor_critic.catch:Catch-v0"

@@ -13,7 +13,7 @@ from hpcrl.actor_critic import commands, evaluation
 from hpcrl.actor_critic.games import spaces_of
 from hpcrl.actor_critic.model import Model
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import read_model, write_best
+from hpcrl.runtime.store.models import read_model, write_best
 from tests import launch
 from tests.actor_critic.helpers import CATCH, configure
 

@@ -12,10 +12,11 @@ from hpcrl.actor_critic.learner import Learner, average_over
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.protocol import Teams
 from hpcrl.actor_critic.rollouts import Player
-from hpcrl.runtime import seeds, storage
+from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.store import storage
 from tests import launch
 from tests.actor_critic.helpers import configure
 

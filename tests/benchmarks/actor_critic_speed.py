@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from hpcrl.envs.construction import find_spec
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

@@ -15,18 +15,18 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from hpcrl.gomoku import warmup
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.engine.players import ClassicalPlayer
 from hpcrl.gomoku.match import Tally, play_out, random_opening
-from hpcrl.gomoku.players import ClassicalPlayer
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.shapes import layout_of
-from hpcrl.gomoku.thinking import TimedPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.learning.statistics import elo, wilson_interval
+from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime import seeds
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from tests.benchmarks.gomoku_learning import OpenSpielMcts
 from tests.benchmarks.harness import machine_to_ourselves
 

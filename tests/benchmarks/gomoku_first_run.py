@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

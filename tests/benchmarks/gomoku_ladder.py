@@ -7,10 +7,10 @@ import itertools
 
 import numpy as np
 
-from hpcrl.gomoku.ladder import Rung
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.engine.ladder import Rung
 from hpcrl.gomoku.match import Match, Tally, random_opening
-from hpcrl.gomoku.rules import Rules
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.comm.world import finish
 
 RULES, GAMES = Rules(11, 11), 200
 ROLLOUTS = [Rung("rollout", playouts) for playouts in (200, 1600)]

@@ -12,16 +12,16 @@ import time
 import psutil
 import pyspiel
 
+from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import Tally, play_out, random_opening
-from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.gomoku.weights import random_weights
+from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.runtime import seeds
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.spread import Spread
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.harness import busy_shares, machine_to_ourselves
 
@@ -87,7 +87,7 @@ def judge(directory, games, simulations, untrained):
         play_out(game, *[ours, OpenSpielMcts(rules, simulations, number)][::sign], seeds.stream(0, number))
         return number, sign * game.outcome
 
-    if results := Spread(config.run).map(lambda numbers: map(result, numbers), games, "games"):
+    if results := ParallelMap(config.run).map(lambda numbers: map(result, numbers), games, "games"):
         tally = Tally.of(results)
         print(
             f"{directory} at {config.search.simulations} simulations v OpenSpiel at "

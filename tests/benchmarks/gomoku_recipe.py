@@ -16,14 +16,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
+from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import Match, Tally, random_opening
-from hpcrl.gomoku.players import NetworkPlayer
-from hpcrl.learning.statistics import elo, wilson_interval
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.world import finish
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.rl.statistics import elo, wilson_interval
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

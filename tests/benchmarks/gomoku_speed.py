@@ -7,17 +7,18 @@ import sys
 
 import numpy as np
 
+from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.engine.players import ClassicalPlayer
 from hpcrl.gomoku.learning import Learner, make_batch
-from hpcrl.gomoku.players import ClassicalPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import input_planes, random_weights
+from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.selfplay import SelfPlay
-from hpcrl.gomoku.thinking import Thinker
-from hpcrl.gomoku.weights import input_planes, random_weights
-from hpcrl.learning.optimiser import torch_device
-from hpcrl.runtime import resolve
-from hpcrl.runtime.world import Group, finish
+from hpcrl.nn.optim import torch_device
+from hpcrl.rl.inference import Future
+from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.runner import resolve
 from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves, per_cpu_second
 
 FILES = [] if "--defaults" in sys.argv else [GOMOKU_BASELINE]
@@ -36,7 +37,7 @@ class NoNetwork:
     def submit(self, planes):
         self.start = (self.start + 67) % 4000
         rows = slice(self.start, self.start + len(planes))
-        return lambda: (self.logits[rows], self.values[rows])
+        return Future((self.logits[rows], self.values[rows]))
 
 
 def self_play_rate(network, count, seconds):
@@ -54,7 +55,7 @@ def self_play_rate(network, count, seconds):
 
 def bare_rate(network, batch):
     planes = (RNG.random((batch, network.input_planes, 11, 11)) < 0.2).astype(np.float32)
-    return per_cpu_second(lambda: len(network.submit(planes)()[1]), 1)
+    return per_cpu_second(lambda: len(network.submit(planes).result()[1]), 1)
 
 
 def some_games():
@@ -88,7 +89,7 @@ def single_game_rates(network):
     """Return simulations and classical nodes, each from a quiet opening."""
     game, thinker, engine = (
         Game(RULES, [60, 49, 72, 48]),
-        Thinker(network, CONFIG.search),
+        TimedSearch(network, CONFIG.search),
         ClassicalPlayer(nodes=50_000),
     )
 

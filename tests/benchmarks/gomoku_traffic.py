@@ -14,11 +14,11 @@ import numpy as np
 
 from hpcrl.gomoku.app import APP as GOMOKU
 from hpcrl.gomoku.experience import Games
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.roles.messages import Candidate
 from hpcrl.runtime.application import RoleKind
+from hpcrl.runtime.comm.router import FAN_OUT
 from hpcrl.runtime.entry import main
-from hpcrl.runtime.post import FAN_OUT
 from hpcrl.runtime.world import IDLE
 from tests import launch
 from tests.benchmarks import gomoku_speed

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import psutil
 
 from hpcrl.gomoku.commands.export import archived_games
-from hpcrl.runtime.checkpoints import Checkpoints
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.store.checkpoints import Checkpoints
+from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.rundir import RunDirectory
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

@@ -15,8 +15,8 @@ import gymnasium
 import numpy as np
 
 from hpcrl.ncnes.agent import NcnesAgent
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.progress import plain_table
+from hpcrl.runtime.report.progress import plain_table
+from hpcrl.runtime.store.models import read_model
 from tests.benchmarks.ncnes_task import episode_scores
 from tests.ncnes.runs import last_states, train
 

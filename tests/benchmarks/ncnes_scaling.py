@@ -16,10 +16,10 @@ from hpcrl.ncnes import rounds
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.messages import BEST, LEADING_MEAN
 from hpcrl.ncnes.population import BLOCK
-from hpcrl.runtime import storage
-from hpcrl.runtime.progress import plain_table
-from hpcrl.runtime.resolve import build
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.report.progress import plain_table
+from hpcrl.runtime.runner.resolve import build
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.rundir import RunDirectory
 from tests import launch
 
 RANKS_PER_NODE = 40

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from hpcrl.envs import atari
-from hpcrl.runtime.progress import plain_table
+from hpcrl.runtime.report.progress import plain_table
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 

@@ -18,7 +18,7 @@ import numpy as np
 
 import hpcrl
 from hpcrl.ncnes.evaluation import episode_seed
-from hpcrl.runtime.progress import plain_table
+from hpcrl.runtime.report.progress import plain_table
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

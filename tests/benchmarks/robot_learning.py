@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

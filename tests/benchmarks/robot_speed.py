@@ -26,8 +26,8 @@ from hpcrl.robot.methods import OffPolicy
 from hpcrl.robot.protocol import Orders
 from hpcrl.robot.start import start
 from hpcrl.robot.wrappers import UnsolvedStart
-from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.metrics import Readings
+from hpcrl.runtime.report.metrics import Metrics
+from hpcrl.runtime.store.budget import Counters
 from tests.benchmarks import robot_learning
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 from tests.robot.tasks import configured
@@ -50,7 +50,7 @@ def our_updates(hidden, hindsight):
     """The trainer's own turn, on steps from a real collector."""
     config, sent = configured(f"sac.hidden={hidden}", f"sac.hindsight={hindsight}"), []
     job = SimpleNamespace(
-        index=0, threads=1, device="cpu", stopping=False, counters=Counters(), metrics=Readings()
+        index=0, threads=1, device="cpu", stopping=False, counters=Counters(), metrics=Metrics()
     )
     job.saved, job.random_stream, job.advance = lambda *_: [], np.random.default_rng, lambda **_: None
     job.newest, job.has_room, job.send = lambda _: Orders(None), lambda *_: True, lambda m, _: sent.append(m)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcrl.gomoku.game import Game
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.records.files import write_records
 from hpcrl.gomoku.records.record import Record
-from hpcrl.gomoku.rules import Rules
 from tests import launch
 from tests.benchmarks.gomoku_speed import CONFIG, some_games
 from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves

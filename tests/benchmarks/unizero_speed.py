@@ -13,10 +13,10 @@ import time
 import numpy as np
 import torch
 
-from hpcrl.learning.heap import keep_freed_memory
-from hpcrl.learning.optimiser import torch_device
-from hpcrl.runtime.opening import resolve_config
-from hpcrl.runtime.world import Group, finish
+from hpcrl.nn.heap import keep_freed_memory
+from hpcrl.nn.optim import torch_device
+from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.runner.run_setup import resolve_config
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.batches import cut_batch
 from hpcrl.unizero.holding import Holding

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.rules import is_forbidden, threats_through, winning_points, wins
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import is_forbidden, threats_through, winning_points, wins
 
 
 def legal_moves(rules, stones, colour):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from hpcrl.gomoku import config
-from hpcrl.gomoku.weights import random_weights
+from hpcrl.gomoku.network.weights import random_weights
 
 NETWORK = config.Network(blocks=2, channels=8, history=2)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpcrl.gomoku.game import Game
+from hpcrl.gomoku.board.game import Game
 
 
 class Node:

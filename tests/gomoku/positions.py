@@ -1,6 +1,6 @@
 """Positions written in pos notation."""
 
-from hpcrl.gomoku.game import Game
+from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.records import pos
 
 

@@ -9,14 +9,14 @@ from gymnasium.utils.env_checker import check_env
 from matplotlib.image import imread
 
 import hpcrl
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.commands.export import archived_games
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.planes import encode_batch
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.planes import encode_batch
 from hpcrl.gomoku.records.files import read_records
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.shapes import layout_of
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 
 GOMOKU = "hpcrl.gomoku"
@@ -122,7 +122,7 @@ def test_the_archive_and_the_network_are_exported(small_run, tmp_path):
         ["logits", "value"], {"planes": planes[:, :4]}
     )
     for ours, theirs in zip(
-        inference_for(read_model(small_run).model["weights"]).submit(planes)(), exported, strict=True
+        inference_for(read_model(small_run).model["weights"]).submit(planes).result(), exported, strict=True
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

@@ -3,15 +3,15 @@ import pytest
 import torch
 
 from hpcrl.gomoku import config, gate
+from hpcrl.gomoku.board.game import Game, rules_of
+from hpcrl.gomoku.board.rules import Rules, winning_points
 from hpcrl.gomoku.experience import Games
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.inference import inference_for
 from hpcrl.gomoku.learning import Learner, make_batch
-from hpcrl.gomoku.rules import Rules, winning_points
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights, starting_weights
 from hpcrl.gomoku.selfplay import SelfPlay
-from hpcrl.gomoku.weights import random_weights, starting_weights
-from hpcrl.learning.optimiser import weights_of
-from hpcrl.runtime.world import Group, finish
+from hpcrl.nn.optim import weights_of
+from hpcrl.runtime.comm.world import Group, finish
 from tests.gomoku.networks import NETWORK, lively_weights
 
 CPU = torch.device("cpu")
@@ -172,7 +172,7 @@ def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
     rows = {"stones": np.stack([game.stones] * 2), "ply": np.array([5, 6], np.int16)}
     rows |= {"policy": rows["stones"], "result": rows["ply"]}
     planes = make_batch(rows, np.zeros(2, int), rules, 24, CPU).planes.numpy()
-    logits, _ = inference_for(starting_weights(config.GomokuConfig())).submit(planes)()
+    logits, _ = inference_for(starting_weights(config.GomokuConfig())).submit(planes).result()
     assert set(logits.argmax(1)) <= {58, 62}
 
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import Network
-from hpcrl.gomoku.inference import HalfInference, OnnxInference, inference_for
-from hpcrl.gomoku.linenet.compiled import Trunk
-from hpcrl.gomoku.model import torch_network
-from hpcrl.gomoku.planes import encode_batch, symmetries
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.shapes import layout_of
-from hpcrl.gomoku.weights import input_planes, shape_of, to_onnx
-from hpcrl.learning.onnx_graph import cpu_session
+from hpcrl.gomoku.network.inference import HalfInference, OnnxInference, inference_for
+from hpcrl.gomoku.network.linenet.compiled import Trunk
+from hpcrl.gomoku.network.model import torch_network
+from hpcrl.gomoku.network.planes import encode_batch, symmetries
+from hpcrl.gomoku.network.weights import input_planes, shape_of, to_onnx
+from hpcrl.nn.onnx_graph import cpu_session
 from tests.gomoku.networks import NETWORK, lively_weights
 
 OBLONG = Rules(7, 9)
@@ -44,7 +44,7 @@ def test_kernels_onnx_and_half_precision_agree_with_torch(network, device):
         (OnnxInference(weights, 1), 3e-5),
         (HalfInference(weights, device, 1), 3e-2),
     ):
-        for ours, theirs in zip(runner.submit(planes)(), expected, strict=True):
+        for ours, theirs in zip(runner.submit(planes).result(), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
@@ -81,7 +81,7 @@ def test_a_turned_board_gets_the_same_answer_from_the_line_network_alone(size):
     planes, turns = crowded_planes(Rules(size, size), NETWORK, 1), symmetries(size, size)
     turned = planes.reshape(-1, size**2)[:, turns].swapaxes(0, 1).reshape(8, -1, size, size).copy()
     for network, is_symmetric in (NETWORK, True), (CONVOLUTIONS[0], False):
-        logits, values = inference_for(lively_weights(network)).submit(turned)()
+        logits, values = inference_for(lively_weights(network)).submit(turned).result()
         assert np.allclose(logits, logits[0][turns], atol=1e-4) == is_symmetric
         assert np.allclose(values, values[0], atol=1e-5) == is_symmetric
 
@@ -89,12 +89,12 @@ def test_a_turned_board_gets_the_same_answer_from_the_line_network_alone(size):
 def test_the_kernels_refuse_other_planes_and_pass_a_nan_on():
     weights, planes = lively_weights(), crowded_planes(OBLONG, NETWORK)
     sound = inference_for(weights)
-    before = sound.submit(planes)()
+    before = sound.submit(planes).result()
     with pytest.raises(ValueError, match="takes 26 planes, not 6"):
         sound.submit(planes[:, :6])
     weights["lines.send"][0, 0, 0] = np.nan
-    assert all(np.isnan(output).all() for output in inference_for(weights).submit(planes)())
-    np.testing.assert_equal(sound.submit(planes)(), before)  # The two shared a workspace.
+    assert all(np.isnan(output).all() for output in inference_for(weights).submit(planes).result())
+    np.testing.assert_equal(sound.submit(planes).result(), before)  # The two shared a workspace.
 
 
 @pytest.mark.parametrize("rule", [0, 1, 4])
@@ -103,5 +103,5 @@ def test_the_exported_graph_finds_the_shapes_as_the_kernel_does(rule):
     planes = crowded_planes(rules, NETWORK, 40)
     exported = cpu_session(to_onnx(weights, rules), 1).run(None, {"planes": planes[:, :6].copy()})
     assert planes[:, 6:16].any((0, 2, 3)).all()
-    for ours, theirs in zip(inference_for(weights).submit(planes)(), exported, strict=True):
+    for ours, theirs in zip(inference_for(weights).submit(planes).result(), exported, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.gomocup.brain import Brain
-from hpcrl.gomoku.gomocup.protocol import OPPONENT, OWN, Question, Session
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.weights import random_weights
+from hpcrl.gomoku.engine.gomocup.brain import Brain
+from hpcrl.gomoku.engine.gomocup.protocol import OPPONENT, OWN, Question, Session
+from hpcrl.gomoku.network.weights import random_weights
 from tests import launch
 from tests.gomoku.positions import points
 

@@ -8,18 +8,19 @@ import pytest
 
 from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.network.weights import random_weights, shape_of
 from hpcrl.gomoku.roles.evaluator import Evaluator
 from hpcrl.gomoku.roles.messages import Candidate, Chosen, LastCandidate, LastChoice
 from hpcrl.gomoku.roles.monitor import Monitor
-from hpcrl.gomoku.weights import random_weights, shape_of
-from hpcrl.runtime import placement, resolve
-from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.comm import placement
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.router import Router
+from hpcrl.runtime.comm.transport import Transport
+from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.job import Job, RankContext, Resume
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.post import Post
-from hpcrl.runtime.wire import Wire
-from hpcrl.runtime.world import Group, finish
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 
@@ -39,10 +40,10 @@ class Lone:
         hardware = [Hardware("here", 1)]
         layout = placement.place(APP.roles, APP.plan(config, hardware), hardware, config.run)
         self.context = RankContext(
-            "gomoku", config, layout, Post(Wire(Group()), layout, 0), Resume(), Counters()
+            "gomoku", config, layout, Router(Transport(Group()), layout, 0), Resume(), Counters()
         )
-        (seat,) = (seat for seat in layout.seats if seat.role == kind.__name__.lower())
-        self.job = Job(self.context, seat, Group())
+        (instance,) = (instance for instance in layout.instances if instance.role == kind.__name__.lower())
+        self.job = Job(self.context, instance, Group())
         self.role = kind(self.job, config)
         self.loop, self.metrics = self.role.run(), self.job.metrics.latest
 

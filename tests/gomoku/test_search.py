@@ -3,15 +3,17 @@ import zlib
 import numpy as np
 import pytest
 
-from hpcrl.gomoku import config, planes
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku import config
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import RENJU, STANDARD, Rules, winning_points
+from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.match import Match, Tally, random_opening
-from hpcrl.gomoku.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.rules import RENJU, STANDARD, Rules, winning_points
-from hpcrl.gomoku.search import Searches
-from hpcrl.gomoku.weights import random_weights
-from hpcrl.runtime.world import finish
+from hpcrl.gomoku.network import planes
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.search.search import Searches
+from hpcrl.rl.inference import Future
+from hpcrl.runtime.comm.world import finish
 from tests.gomoku import plain_search
 from tests.gomoku.positions import black_to_move, points, position
 
@@ -30,7 +32,7 @@ class Hashed:
 
     def submit(self, images):
         logits, values = zip(*map(self.evaluate, images), strict=True)
-        return lambda: (np.array(logits), np.array(values))
+        return Future((np.array(logits), np.array(values)))
 
     def __call__(self, game):
         image = np.empty((4, game.rules.area), np.float32)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hpcrl.gomoku import lines, solver
-from hpcrl.gomoku.rules import (
+from hpcrl.gomoku.board import lines
+from hpcrl.gomoku.board.rules import (
     FREESTYLE,
     NO_POINT,
     RENJU,
@@ -14,7 +14,8 @@ from hpcrl.gomoku.rules import (
     winning_points,
     wins,
 )
-from hpcrl.gomoku.shapes import layout_of
+from hpcrl.gomoku.board.shapes import layout_of
+from hpcrl.gomoku.search import solver
 from tests.gomoku import brute_force
 from tests.gomoku.brute_force import with_stone
 

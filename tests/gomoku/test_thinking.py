@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcrl.gomoku import classical, config, team
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.ladder import Rung
+from hpcrl.gomoku import config
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.engine import classical, team
+from hpcrl.gomoku.engine.ladder import Rung
+from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.match import Match, Tally, play_out, random_opening
-from hpcrl.gomoku.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.thinking import Thinker
-from hpcrl.gomoku.weights import random_weights
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.world import finish
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.search.timed_search import TimedSearch
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.store.models import read_model
 from tests.gomoku import brute_force
 from tests.gomoku.positions import points, position
 
@@ -27,7 +28,7 @@ TRAINED = Path(__file__).with_name("trained.h5")  # From ten minutes of the defa
 
 class Counted:
     def __init__(self, network, simulations):
-        self.thinker, self.simulations = Thinker(network, SEARCH), simulations
+        self.thinker, self.simulations = TimedSearch(network, SEARCH), simulations
 
     def choose(self, games, rng):
         yield
@@ -56,7 +57,7 @@ def score(first, second, rules, openings):
 def test_wins_eleven_plies_deep_are_found_and_played_out_on_15x15(own, other):
     start = position(FIFTEEN, own, other)
     assert not list(brute_force.winning_fours(FIFTEEN, start.stones, start.colour, 4))
-    assert Thinker(UNTRAINED, SEARCH).think(start, np.random.default_rng(0), simulations=1).value == 1
+    assert TimedSearch(UNTRAINED, SEARCH).think(start, np.random.default_rng(0), simulations=1).value == 1
     for player in players():
         game = position(FIFTEEN, own, other)
         sides = [player, ClassicalPlayer(nodes=1000)][:: 1 if game.colour else -1]
@@ -93,7 +94,7 @@ def test_a_double_three_is_played_and_prevented():
 @pytest.mark.parametrize("rules", [Rules(5, 5, 4), Rules(5, 5, 4, 1)])
 def test_what_the_searches_prove_agrees_with_minimax(rules):
     rng, known, proven = np.random.default_rng(0), {}, {-1: 0, 1: 0}
-    thinker, engine = Thinker(UNTRAINED, SEARCH), ClassicalPlayer(nodes=50_000)
+    thinker, engine = TimedSearch(UNTRAINED, SEARCH), ClassicalPlayer(nodes=50_000)
     for game in brute_force.random_games(rules, 17, 120, rng):
         truth = brute_force.minimax(rules, game.stones, game.colour, known)
         found = thinker.think(game, rng, simulations=1000)
@@ -129,7 +130,7 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
             return trained.submit(planes)
 
     trained = inference_for(read_model(TRAINED).model["weights"])
-    thinker, game, rng = Thinker(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
+    thinker, game, rng = TimedSearch(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
     game.play(thinker.think(game, rng, simulations=2000).move)
     assert assert_sound(thinker) == 2001 and np.mean(Watched.batches) > 10
     game.play(thinker.think(game, rng, simulations=100).move)
@@ -140,8 +141,8 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
 
 def test_a_search_with_no_time_or_no_memory_still_moves():
     game, rng = position(ELEVEN, "f6", "g7"), np.random.default_rng(0)
-    hurried = Thinker(UNTRAINED, SEARCH).think(game, rng, deadline=0.0)
-    cramped = Thinker(UNTRAINED, SEARCH).think(game, rng, deadline=time.monotonic() + 1000, tree_bytes=0)
+    hurried = TimedSearch(UNTRAINED, SEARCH).think(game, rng, deadline=0.0)
+    cramped = TimedSearch(UNTRAINED, SEARCH).think(game, rng, deadline=time.monotonic() + 1000, tree_bytes=0)
     assert hurried.simulations == 0 and 0 < cramped.simulations < 2 * ELEVEN.area
     assert not game.stones[[hurried.move, cramped.move]].any()
 
@@ -173,7 +174,7 @@ def test_ranks_search_one_tree_together(world):
         team.serve(world, UNTRAINED)
         return
     with team.leading(world) as helpers:
-        thinker, rng = Thinker(UNTRAINED, SEARCH, helpers), np.random.default_rng(0)
+        thinker, rng = TimedSearch(UNTRAINED, SEARCH, helpers), np.random.default_rng(0)
         thinker.think(Game(ELEVEN, [60, 49]), rng, simulations=3000)
         assert assert_sound(thinker) == 3001 and helpers.evaluations >= 16
 

@@ -7,19 +7,20 @@ import numpy as np
 import pytest
 
 from hpcrl.gomoku.app import APP
+from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.commands.export import archived_games
 from hpcrl.gomoku.config import GomokuConfig, Search
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import Match, Tally, random_opening
-from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights, shape_of
 from hpcrl.gomoku.records.files import write_records
-from hpcrl.gomoku.rules import Rules
-from hpcrl.gomoku.weights import random_weights, shape_of
-from hpcrl.runtime import resolve, storage
-from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.placement import place
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.placement import place
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 
@@ -158,7 +159,9 @@ def test_the_reference_settings_run(tmp_path):
 def placed(hardware, **values):
     config = resolve.build(GomokuConfig, {key.replace("__", "."): value for key, value in values.items()})
     layout = place(APP.roles, APP.plan(config, hardware), hardware, config.run)
-    return {kind.name: {s.rank: s.device for s in layout.seats if s.role == kind.name} for kind in APP.roles}
+    return {
+        kind.name: {s.rank: s.device for s in layout.instances if s.role == kind.name} for kind in APP.roles
+    }
 
 
 @pytest.mark.parametrize("trainers", [None, 1, 3, 1000])

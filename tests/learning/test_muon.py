@@ -2,7 +2,7 @@ import copy
 
 import torch
 
-from hpcrl.learning.muon import FlatMuon
+from hpcrl.nn.muon import FlatMuon
 
 
 def test_muon_matches_torch_and_leaves_the_rest_to_adamw():

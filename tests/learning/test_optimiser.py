@@ -4,8 +4,8 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from hpcrl.learning.optimiser import FlatAdamW
-from hpcrl.learning.statistics import wilson_interval
+from hpcrl.nn.optim import FlatAdamW
+from hpcrl.rl.statistics import wilson_interval
 from hpcrl.runtime.errors import Fault
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcrl.runtime import storage
+from hpcrl.runtime.store import storage
 from tests import launch
 
 

@@ -5,11 +5,11 @@ from gymnasium.spaces import Box, Discrete
 from torch.nn import functional
 
 from hpcrl.envs import spaces
-from hpcrl.learning.onnx_graph import cpu_session
 from hpcrl.ncnes.atari_network import AtariNetwork, fold
 from hpcrl.ncnes.dense_network import DenseNetworks
 from hpcrl.ncnes.export import to_onnx
 from hpcrl.ncnes.model import Architecture, Policy
+from hpcrl.nn.onnx_graph import cpu_session
 
 
 def architecture_for(observations, actions, *, atari=False, hidden=(), normalised=False):

@@ -10,9 +10,9 @@ from hpcrl.ncnes.atari_env import AreaResize, SeededAtari
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.model import Policy
 from hpcrl.ncnes.players import make_player
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.resolve import build
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.runner.resolve import build
 from tests.ncnes.tasks import Composite
 
 

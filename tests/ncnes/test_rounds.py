@@ -5,7 +5,7 @@ from hpcrl.ncnes import rounds
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.messages import BEST, CHALLENGER, LEADING_MEAN
 from hpcrl.ncnes.standings import Standings
-from hpcrl.runtime.resolve import build
+from hpcrl.runtime.runner.resolve import build
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import hpcrl
-from hpcrl.learning.onnx_graph import cpu_session
 from hpcrl.ncnes import learning
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.evaluation import episode_seed
-from hpcrl.runtime import resolve
+from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.ncnes_task import episode_scores
 from tests.ncnes.runs import last_states, train

@@ -2,8 +2,9 @@
 
 import pytest
 
-from hpcrl.runtime import catalogue, resolve
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime import catalogue
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
 from tests import launch
 

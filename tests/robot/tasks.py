@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 from hpcrl.robot.config import RobotConfig
-from hpcrl.runtime import resolve
+from hpcrl.runtime.runner import resolve
 
 POINT, AIM = "tests.robot.tasks:Point-v0", "tests.robot.tasks:Aim-v0"
 

@@ -17,10 +17,10 @@ from hpcrl.robot.autoencoder.encoder import FrozenEncoder
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.dataset import Dataset
 from hpcrl.robot.start import start
-from hpcrl.runtime import resolve
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 from tests.robot.tasks import configured

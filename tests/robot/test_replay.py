@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from hpcrl.envs import spaces
+from hpcrl.rl import replay as window
 from hpcrl.robot import task
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.replay import Replay, relabel
-from hpcrl.runtime import replay as window
-from hpcrl.runtime import storage
-from hpcrl.runtime.checkpoints import Chunks
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Chunks
 from tests.robot.tasks import POINT, configured
 
 REAL_GOAL = -7

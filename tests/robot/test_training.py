@@ -11,10 +11,10 @@ import pytest
 import hpcrl
 from hpcrl.robot import commands, export, task
 from hpcrl.robot.start import start
-from hpcrl.runtime import storage
-from hpcrl.runtime.checkpoints import Checkpoints
 from hpcrl.runtime.errors import Fault, UsageError
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Checkpoints
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 from tests.robot.tasks import AIM, POINT, configured

@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 import pytest
 
-from hpcrl.runtime import storage
-from hpcrl.runtime.checkpoints import Checkpoints
-from hpcrl.runtime.rundir import RunDirectory
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Checkpoints
+from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
 from tests import launch
 

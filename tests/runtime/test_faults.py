@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 import pytest
 
-from hpcrl.runtime import storage
-from hpcrl.runtime.checkpoints import Checkpoints
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.tools.status import status
 from tests import launch
 

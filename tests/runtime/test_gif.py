@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from hpcrl.runtime import gif
+from hpcrl.rl import gif
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.world import Group
 
 
 class Dial(gymnasium.Env):

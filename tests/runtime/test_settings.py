@@ -5,12 +5,12 @@ import hypothesis
 import pytest
 from hypothesis import strategies
 
-from hpcrl.runtime import resolve
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import write_best
-from hpcrl.runtime.opening import resolve_config
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.runner.run_setup import resolve_config
 from hpcrl.runtime.settings import setting
-from hpcrl.runtime.settings_text import to_yaml
+from hpcrl.runtime.settings.yaml_text import to_yaml
+from hpcrl.runtime.store.models import write_best
 from tests.runtime.toy.app import APP, ToyConfig, ToySettings
 
 CLEAN = "run:\n  dir: runs/é\n  steps: 1e6\n  device: cpu\ntoy:\n  width: 7\n"

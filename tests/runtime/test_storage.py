@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import hpcrl
-from hpcrl.runtime import storage
-from hpcrl.runtime.checkpoints import Chunks
+from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.runtime.errors import DamagedFile, UsageError
-from hpcrl.runtime.replay import Window
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Chunks
 
 TREE = {
     "ALE/Pong-v5": {"weights": np.arange(6, dtype=np.float16).reshape(2, 3), "empty": np.zeros((0, 2))},
@@ -57,7 +57,7 @@ def test_loading_runs_no_code_and_follows_no_link(tmp_path):
 
 def test_a_window_holds_the_newest_rows_through_saves_and_restores(tmp_path):
     rng, chunks, added = np.random.default_rng(0), Chunks(tmp_path, "toy", "learner0"), 0
-    window = Window(50, {"number": ((), np.int64)})
+    window = ReplayBuffer(50, {"number": ((), np.int64)})
     for serial in range(1, 30):
         for count in rng.integers(0, 70 if serial % 5 == 0 else 15, size=2):
             window.add({"number": np.arange(added, added + count)})
@@ -65,7 +65,7 @@ def test_a_window_holds_the_newest_rows_through_saves_and_restores(tmp_path):
         chunks.begin(serial)
         state = {"chunks": window.save(chunks)}
         if serial % 3 == 0:
-            window = Window(50, {"number": ((), np.int64)})
+            window = ReplayBuffer(50, {"number": ((), np.int64)})
             window.restore(chunks, [state], 0, 1)
         assert window.take(np.arange(len(window)))["number"].tolist() == list(range(added))[-50:]
     stored = np.concatenate([storage.read(path)["rows"]["number"] for path in tmp_path.glob("replay/*")])

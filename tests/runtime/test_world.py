@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from hpcrl.runtime.comm.router import FAN_OUT, relay_targets
+from hpcrl.runtime.comm.transport import Transport
+from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.post import FAN_OUT, relay_targets
-from hpcrl.runtime.wire import Wire
-from hpcrl.runtime.world import finish, on_every_rank
 
 
 @pytest.mark.mpi
@@ -33,12 +33,12 @@ def test_collectives(world):
 
 @pytest.mark.mpi
 def test_large_and_small_messages_arrive_in_order(world):
-    wire, sizes, arrived = Wire(world), [3_000_000, 1, 70_000, 2], []
+    transport, sizes, arrived = Transport(world), [3_000_000, 1, 70_000, 2], []
     for size in sizes:
-        wire.send((world.rank + 1) % world.size, np.full(size, world.rank))
+        transport.send((world.rank + 1) % world.size, np.full(size, world.rank))
     while len(arrived) < len(sizes):
-        arrived += wire.arrivals()
-    wire.close()
+        arrived += transport.arrivals()
+    transport.close()
     assert [len(array) for _, array in arrived] == sizes
     assert all(
         (array == source).all() and source == (world.rank - 1) % world.size for source, array in arrived

@@ -11,7 +11,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.rundir import write_json_lines
+from hpcrl.runtime.store.rundir import write_json_lines
 from hpcrl.tools import curves, plot
 from hpcrl.tools.bottleneck import busy_shares, limiting_role
 from hpcrl.tools.status import print_status, status

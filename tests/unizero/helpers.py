@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from hpcrl.runtime import placement, resolve
-from hpcrl.runtime.budget import Counters
-from hpcrl.runtime.hardware import Hardware
+from hpcrl.runtime.comm import placement
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.job import Job, RankContext, Resume
-from hpcrl.runtime.world import Group, finish
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.budget import Counters
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.model import new_model
@@ -72,7 +73,9 @@ def segments(task, games, length, rng, *, samples=8, **columns):
 def new_job(config, checkpoint=0):
     layout = placement.place(APP.roles, {"trainer": [0]}, [Hardware("here", 1)], config.run)
     return Job(
-        RankContext("unizero", config, layout, None, Resume(checkpoint), Counters()), layout.seats[0], Group()
+        RankContext("unizero", config, layout, None, Resume(checkpoint), Counters()),
+        layout.instances[0],
+        Group(),
     )
 
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hpcrl.runtime.checkpoints import Chunks
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.unizero.batches import cut_batch
 from hpcrl.unizero.collector import Collector
 from hpcrl.unizero.config import ReplaySettings

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hpcrl
-from hpcrl.runtime import storage
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.opening import resolve_config
+from hpcrl.runtime.runner.run_setup import resolve_config
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from hpcrl.unizero import commands
 from hpcrl.unizero.app import APP

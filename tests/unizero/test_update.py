@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn.utils import parameters_to_vector
 
-from hpcrl.runtime.world import Group, finish
+from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.unizero import balance, lean
 from hpcrl.unizero.batches import cut_batch
 from hpcrl.unizero.holding import Holding

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.commands.options import AnalyseConfig
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.engine.players import NetworkPlayer
+from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.records import picture, pos
 from hpcrl.gomoku.records.files import read_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
 from hpcrl.gomoku.trained import playing_config
+from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.files import write_atomically
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import finish
+from hpcrl.runtime.store.files import write_atomically
+from hpcrl.runtime.store.models import read_model
 
 BETTER_BY, MISTAKE = 0.05, 0.2  # In the mover's win rate. Smaller differences are the search's own noise.
 
@@ -37,8 +37,8 @@ def analyse(run: str, source: str, given: Mapping[str, Any]) -> None:
     record = records[config.game - 1]
     game = record.replay(config.board.rule, config.board.connect)
 
-    spread = Spread(config.run)
-    player = NetworkPlayer(inference_for(saved.model["weights"], spread.seat.device), config.search)
+    ranks = ParallelMap(config.run)
+    player = NetworkPlayer(inference_for(saved.model["weights"], ranks.instance.device), config.search)
 
     def judge(played: int) -> tuple[int, tuple[float, int | None]]:
         """Return black's win rate after so many moves, and the move that the search would play."""
@@ -48,7 +48,7 @@ def analyse(run: str, source: str, given: Mapping[str, Any]) -> None:
         (found,) = finish(player.think([position], seeds.stream(config.run.seed, played), search_forced=True))
         return played, ((1 + found.value * (-1) ** played) / 2, found.move)
 
-    judged = spread.map(lambda numbers: map(judge, numbers), len(game.moves) + 1, "positions")
+    judged = ranks.map(lambda numbers: map(judge, numbers), len(game.moves) + 1, "positions")
     if judged:
         _report(record, game, judged, out)
 

@@ -8,26 +8,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hpcrl.gomoku import warmup
+from hpcrl.gomoku.board.game import Game, rules_of
+from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, GamesConfig, MatchConfig
 from hpcrl.gomoku.config import MOST_NODES
-from hpcrl.gomoku.game import Game, rules_of
-from hpcrl.gomoku.gomocup.outsider import OutsideEngine
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.engine.gomocup.external_engine import ExternalEngine
+from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, Player, RolloutPlayer
 from hpcrl.gomoku.match import Tally, play_out, random_opening
-from hpcrl.gomoku.players import ClassicalPlayer, NetworkPlayer, Player, RolloutPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
 from hpcrl.gomoku.records.record import BrokenRecord, Record
-from hpcrl.gomoku.shapes import are_exact, layout_of
-from hpcrl.gomoku.thinking import TimedPlayer
+from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.gomoku.weights import random_weights
-from hpcrl.learning.statistics import elo, wilson_interval
-from hpcrl.runtime import resolve, seeds
+from hpcrl.rl.gif import Film, save_gif
+from hpcrl.rl.parallel_map import ParallelMap, print_results
+from hpcrl.rl.statistics import elo, wilson_interval
+from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.gif import Film, save_gif
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import on_every_rank, on_one_rank
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.models import read_model
 
 MAX_PLAYOUTS = 1_000_000
 ENGINE_MOVE_MS = 1000
@@ -36,7 +37,7 @@ ENGINE_MOVE_MS = 1000
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     config = playing_config(EvalConfig, read_model(run, "gomoku"), given)
     contest = Contest(config, given, [run, *config.opponents])
-    save_gif(contest.spread.world, config.eval.gif, lambda: _film(contest.one_game(0, 1, 0)))
+    save_gif(contest.ranks.world, config.eval.gif, lambda: _film(contest.one_game(0, 1, 0)))
     played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
     if contest.speaks:
         results = [_summary(name, records) for name, records in zip(config.opponents, played, strict=True)]
@@ -55,7 +56,7 @@ def match(first: str, second: str, given: Mapping[str, Any]) -> None:
         config = resolve.build(MatchConfig, given)
     contest = Contest(config, given, [first, second])
     place = config.out or time.strftime("match-%Y%m%d-%H%M%S.sgf")
-    out = on_one_rank(contest.spread.world, 0, lambda: check_destination(place, config.games), doing="match")
+    out = on_one_rank(contest.ranks.world, 0, lambda: check_destination(place, config.games), doing="match")
     records = contest.play(0, 1)
     if contest.speaks:
         result = _summary(second, records)
@@ -68,9 +69,9 @@ class Contest:
     def __init__(self, config: GamesConfig, given: Mapping[str, Any], names: Sequence[str]) -> None:
         self._config, self._given, self._names = config, given, names
         self._rules = rules_of(config.board)
-        self.spread = Spread(config.run)
-        self.speaks = self.spread.world.rank == 0
-        world = self.spread.world
+        self.ranks = ParallelMap(config.run)
+        self.speaks = self.ranks.world.rank == 0
+        world = self.ranks.world
         self._players = on_every_rank(world, lambda: [self._player(name) for name in names], doing="players")
         on_one_rank(world, 0, self._warm_up, doing="compiling")
         on_every_rank(world, self._warm_up, doing="compiling")
@@ -85,9 +86,9 @@ class Contest:
 
         with contextlib.ExitStack() as cleanup:
             for player in self._players:
-                if isinstance(player, OutsideEngine):
+                if isinstance(player, ExternalEngine):
                     cleanup.callback(player.close)
-            return self.spread.map(work, self._config.games, "games") or []
+            return self.ranks.map(work, self._config.games, "games") or []
 
     def one_game(self, first: int, second: int, number: int) -> Record:
         seed, pair = self._config.run.seed, number // 2
@@ -112,7 +113,7 @@ class Contest:
             warmup.compile_classical()
 
     def _player(self, name: str) -> Player:
-        config, seat = self._config, self.spread.seat
+        config, instance = self._config, self.ranks.instance
         kind, _, detail = name.partition(":") if _is_built_in(name) else ("run", "", "")
         if kind == "rollout":
             return RolloutPlayer(_level(name, MAX_PLAYOUTS, "playouts"))
@@ -126,7 +127,7 @@ class Contest:
                 return ClassicalPlayer(seconds=move_ms / 1000)
             return ClassicalPlayer(nodes=_level(name, MOST_NODES, "nodes"))
         if kind == "engine":
-            return OutsideEngine(
+            return ExternalEngine(
                 detail, move_ms=move_ms, overtime_ms=config.overtime_ms, start_seconds=config.start_seconds
             )
         if kind == "untrained":
@@ -137,7 +138,7 @@ class Contest:
             saved = read_model(name, "gomoku")
             weights, search = saved.model["weights"], playing_config(type(config), saved, self._given).search
         threads = config.run.threads or 1  # One position at a time gains nothing from more.
-        network = inference_for(weights, seat.device, threads)
+        network = inference_for(weights, instance.device, threads)
         return (
             NetworkPlayer(network, search)
             if config.move_ms is None

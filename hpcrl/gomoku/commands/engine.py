@@ -9,15 +9,15 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.gomocup.protocol import Session
-from hpcrl.gomoku.team import Team, leading
+from hpcrl.gomoku.engine.gomocup.protocol import Session
+from hpcrl.gomoku.engine.team import Team, leading
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.runtime import entry
-from hpcrl.runtime.models import SavedModel, read_model
-from hpcrl.runtime.world import connect
+from hpcrl.runtime.comm.world import connect
+from hpcrl.runtime.store.models import SavedModel, read_model
 
 if TYPE_CHECKING:
-    from hpcrl.gomoku.gomocup.brain import Brain
+    from hpcrl.gomoku.engine.gomocup.brain import Brain
 
 READY_WITHIN_SECONDS = 2.2  # Managers wait 3 s for OK. Loading that goes on after it costs the first move.
 
@@ -27,7 +27,7 @@ def serve(run: str, given: Mapping[str, Any]) -> None:
     config = playing_config(GomokuConfig, saved, given)
     world = connect()
     if world.rank:
-        from hpcrl.gomoku.adviser import assist
+        from hpcrl.gomoku.engine.adviser import assist
 
         assist(world, saved.model["weights"], config)
         return
@@ -42,7 +42,7 @@ def _converse(saved: SavedModel, config: GomokuConfig, team: Team, *, timed: boo
 
     def load() -> None:
         try:
-            from hpcrl.gomoku.gomocup.brain import Brain
+            from hpcrl.gomoku.engine.gomocup.brain import Brain
 
             brain.set_result(Brain(saved.model["weights"], config, team, timed=timed))
         except Exception as error:

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.gomoku.board.game import rules_of
 from hpcrl.gomoku.commands.options import ArchiveConfig
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import rules_of
+from hpcrl.gomoku.network.weights import to_onnx
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.gomoku.weights import to_onnx
-from hpcrl.runtime import launcher, storage
+from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.files import output_path, write_output
-from hpcrl.runtime.models import read_model
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.files import output_path, write_output
+from hpcrl.runtime.store.models import read_model
 
 
 def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:

@@ -3,8 +3,9 @@
 from typing import Literal
 
 from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.rl.settings import GifSettings
 from hpcrl.runtime.application import Command
-from hpcrl.runtime.settings import GifSettings, setting
+from hpcrl.runtime.settings import setting
 
 PLAYERS = "a RUN, untrained, rollout:PLAYOUTS, classical, classical:NODES or engine:COMMAND"
 

@@ -10,20 +10,20 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from hpcrl.gomoku.adviser import Adviser, assist
+from hpcrl.gomoku.board.game import Game, rules_of
+from hpcrl.gomoku.board.rules import BLACK, WHITE
 from hpcrl.gomoku.commands.options import PlayConfig
-from hpcrl.gomoku.game import Game, rules_of
+from hpcrl.gomoku.engine.adviser import Adviser, assist
+from hpcrl.gomoku.engine.team import leading
 from hpcrl.gomoku.records import pos
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
-from hpcrl.gomoku.rules import BLACK, WHITE
-from hpcrl.gomoku.search import Conclusion
-from hpcrl.gomoku.team import leading
+from hpcrl.gomoku.search.search import SearchResult
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.warmup import compile_thinking
 from hpcrl.runtime import seeds
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.world import connect, on_one_rank
+from hpcrl.runtime.comm.world import connect, on_one_rank
+from hpcrl.runtime.store.models import read_model
 
 _COMMANDS = "Type a point such as f6, or hint, undo, resign or quit."
 _WOOD, _LAST_MOVE, _HINT = "on #c9973f", "on #d1603d", "on #4e9a5b"
@@ -124,7 +124,7 @@ class Table:
             if game.colour != self._person:
                 game.undo()
 
-    def _think(self) -> Conclusion:
+    def _think(self) -> SearchResult:
         if self._seconds is None:
             return self._adviser.by_count(self.game, self._rng)
         return self._adviser.until(time.monotonic() + self._seconds, self.game, self._rng)

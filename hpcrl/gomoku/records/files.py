@@ -7,8 +7,8 @@ from pathlib import Path
 from hpcrl.gomoku.records import pos, psq, sgf
 from hpcrl.gomoku.records.record import Record
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.files import write_atomically
-from hpcrl.runtime.text import read_text
+from hpcrl.runtime.settings.text import read_text
+from hpcrl.runtime.store.files import write_atomically
 
 MAX_FILE_BYTES = 64 * 2**20
 SUFFIXES = (".psq", ".sgf", ".pos")

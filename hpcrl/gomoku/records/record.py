@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import RULE_NUMBERS, STANDARD, Rules
 from hpcrl.gomoku.config import LARGEST_BOARD, SMALLEST_BOARD
-from hpcrl.gomoku.game import Game
-from hpcrl.gomoku.rules import RULE_NUMBERS, STANDARD, Rules
 from hpcrl.runtime.errors import UsageError
 
 Point = tuple[int, int]  # Column and row, from zero at the top left.

@@ -5,12 +5,12 @@ from typing import Any
 
 from hpcrl.gomoku import gate
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.engine.players import NetworkPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import starting_weights
+from hpcrl.gomoku.roles.match_runner import MatchRunner
 from hpcrl.gomoku.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
-from hpcrl.gomoku.roles.referee import Referee
-from hpcrl.gomoku.weights import starting_weights
-from hpcrl.learning.scores import last_chance
+from hpcrl.rl.scores import last_chance
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop
@@ -32,7 +32,7 @@ class Evaluator:
         self._results: list[int] = saved.get("results", [])
         self._promotions: int = saved.get("promotions", 0)
         self._has_regressed: bool = saved.get("has_regressed", False)
-        self._referee = Referee(job, config, config.gate.effort, saved.get("referee"))
+        self._referee = MatchRunner(job, config, config.gate.effort, saved.get("referee"))
         self._players: list[NetworkPlayer] = []
         self._last_choice: Chosen | None = (
             None  # Apart from the rest, so that a stop leaves no trace in that.

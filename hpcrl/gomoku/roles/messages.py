@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcrl.gomoku.weights import Weights
+from hpcrl.gomoku.network.weights import Weights
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from hpcrl.gomoku.board.game import rules_of
+from hpcrl.gomoku.board.shapes import are_exact
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.game import rules_of
-from hpcrl.gomoku.inference import inference_for
-from hpcrl.gomoku.ladder import Rung
+from hpcrl.gomoku.engine.ladder import Rung
+from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import Tally
-from hpcrl.gomoku.players import NetworkPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.roles.match_runner import MatchRunner
 from hpcrl.gomoku.roles.messages import Chosen, LastChoice
-from hpcrl.gomoku.roles.referee import Referee
-from hpcrl.gomoku.shapes import are_exact
-from hpcrl.learning.scores import last_chance
+from hpcrl.rl.scores import last_chance
 from hpcrl.runtime import seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop
@@ -28,7 +28,7 @@ class Monitor:
         self._tested = Chosen(**saved["tested"]) if saved.get("tested") else None
         self._is_settled: bool = saved.get("is_settled", False)  # That network has nothing more to show.
         self._is_placed: bool = saved.get("is_placed", bool(saved))  # It has met a rung that it cannot sweep.
-        self._referee = Referee(job, config, config.monitor.effort, saved.get("referee"))
+        self._referee = MatchRunner(job, config, config.monitor.effort, saved.get("referee"))
 
     def run(self) -> Loop:
         job, referee, config = self._job, self._referee, self._config

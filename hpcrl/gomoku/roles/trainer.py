@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.gomoku.board.game import rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.experience import Games, position_columns
-from hpcrl.gomoku.game import rules_of
 from hpcrl.gomoku.learning import Batch, Learner, make_batch
+from hpcrl.gomoku.network.weights import input_planes, starting_weights
 from hpcrl.gomoku.records.seeding import recorded_games
 from hpcrl.gomoku.roles.messages import Candidate, LastCandidate
-from hpcrl.gomoku.weights import input_planes, starting_weights
-from hpcrl.learning.optimiser import load_weights, torch_device, weights_of
+from hpcrl.nn.optim import load_weights, torch_device, weights_of
+from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.replay import Window
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
 BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 64, 512
@@ -39,7 +39,7 @@ class Trainer:
         capacity = -(-config.replay.window // trainers)
         require_memory(capacity * (4 * area + 4), f"replay.window={config.replay.window}")
         require_memory(self._own_batch_size * area * 64, f"trainer.batch_size={self._batch_size}")
-        self._window = Window(capacity, position_columns(area))
+        self._window = ReplayBuffer(capacity, position_columns(area))
         self._unarchived: list[dict[str, Any]] = []
         self._owed = 0.0  # Positions to draw before more games are taken.
         self._games = self._positions = 0  # Over all trainers.

@@ -4,10 +4,10 @@ from typing import Any
 
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.experience import Games
-from hpcrl.gomoku.inference import inference_for
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import Weights
 from hpcrl.gomoku.roles.messages import Best, Candidate
 from hpcrl.gomoku.selfplay import SelfPlay
-from hpcrl.gomoku.weights import Weights
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop
 

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.models import SavedModel
+from hpcrl.runtime.store.models import SavedModel
 
 
 def load(saved: SavedModel, task: str | None) -> NoReturn:

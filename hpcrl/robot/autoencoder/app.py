@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, EvalConfig, ModelSettings
 from hpcrl.runtime.application import Application, Command, RoleKind
-from hpcrl.runtime.hardware import Hardware
-from hpcrl.runtime.placement import gpu_ranks_first, gpus_for
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
 
 
 def plan(config: AutoencoderConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
@@ -18,7 +18,7 @@ APP = Application(
     name=APP_NAME,
     summary="A spatial autoencoder, trained on the images of `python -m hpcrl.robot collect`.",
     config=AutoencoderConfig,
-    roles=(RoleKind("trainer", "hpcrl.robot.autoencoder.trainer:Trainer", gpu="first", together=True),),
+    roles=(RoleKind("trainer", "hpcrl.robot.autoencoder.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
     commands=(
         Command(
@@ -44,5 +44,6 @@ APP = Application(
     },
     curves=("loss", "eval/loss", "eval/tracked", "affine_error/*"),
     inherited=tuple(f"model.{name}" for name in ModelSettings.model_fields),
+    agent="hpcrl.robot.autoencoder.agent:load",
     farewell="See what it tracks with: python -m hpcrl.robot.autoencoder eval {run}",
 )

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from hpcrl.learning.onnx_graph import Graph, cpu_session
+from hpcrl.nn.onnx_graph import Graph, cpu_session
 from hpcrl.robot.autoencoder import layers
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, ModelSettings
-from hpcrl.runtime import launcher
+from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import say
-from hpcrl.runtime.files import output_path, write_output
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.resolve import over_saved
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.files import output_path, write_output
+from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.storage import Tree
 
 
 class FrozenEncoder:

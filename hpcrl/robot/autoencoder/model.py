@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpcrl.learning.optimiser import load_weights, weights_of
+from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.robot.autoencoder import layers
 from hpcrl.robot.autoencoder.config import ModelSettings
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.store.storage import Tree
 
 OUTPUT_SIDE = 64
 SIGMA = 0.1

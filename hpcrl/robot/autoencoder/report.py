@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hpcrl.learning.optimiser import torch_device
+from hpcrl.nn.optim import torch_device
+from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.robot.autoencoder import picture, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
 from hpcrl.robot.autoencoder.model import Autoencoder
 from hpcrl.robot.dataset import Dataset
+from hpcrl.runtime.comm.world import finish, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.files import output_path, write_output
-from hpcrl.runtime.models import SavedModel, read_model
-from hpcrl.runtime.resolve import over_saved
-from hpcrl.runtime.spread import Spread, print_results
-from hpcrl.runtime.world import finish, on_one_rank
+from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.store.files import output_path, write_output
+from hpcrl.runtime.store.models import SavedModel, read_model
 
 PICTURED_FRAMES = 6
 
@@ -41,14 +41,14 @@ def evaluate(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, APP_NAME)
     config = over_saved(EvalConfig, saved.settings, given)
     path = output_path(config.eval.picture or str(saved.path.with_name("tracking.png")), ".png")
-    spread = Spread(config.run)
+    ranks = ParallelMap(config.run)
 
     def report() -> None:
-        device = torch_device(spread.seat.device, spread.seat.threads)
+        device = torch_device(ranks.instance.device, ranks.instance.threads)
         models = [saved, *(read_model(other, APP_NAME) for other in config.eval.also)]
         _report([examine(model, given, device) for model in models], path)
 
-    on_one_rank(spread.world, 0, report, doing="measuring the tracking errors")
+    on_one_rank(ranks.world, 0, report, doing="measuring the tracking errors")
 
 
 def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -> Findings:

@@ -6,18 +6,19 @@ from collections import Counter
 import numpy as np
 import torch
 
-from hpcrl.learning.heap import keep_freed_memory
-from hpcrl.learning.optimiser import FlatAdamW, torch_device
+from hpcrl.nn.heap import keep_freed_memory
+from hpcrl.nn.optim import FlatAdamW, torch_device
 from hpcrl.robot.autoencoder import layers, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig
 from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder, losses
 from hpcrl.robot.dataset import Dataset
-from hpcrl.runtime import resolve, seeds
+from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.models import read_model
-from hpcrl.runtime.storage import Tree
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 
 MEAN_FRAMES = 500

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.runtime.application import Application, RoleKind
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.replay import Window
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
-from hpcrl.runtime.world import IDLE, finish
+from hpcrl.runtime.world import IDLE
 
 
 class ToySettings(Section):
@@ -84,7 +85,7 @@ class Learner:
         saved = job.saved()
         self.total = saved[0]["total"] if saved else np.zeros(config.toy.width)
         require_memory(8 * config.toy.width * config.toy.window, "toy.window")
-        self.window = Window(config.toy.window, {"rows": ((config.toy.width,), np.float64)})
+        self.window = ReplayBuffer(config.toy.window, {"rows": ((config.toy.width,), np.float64)})
         self.window.restore(job.chunks, saved, job.index, job.group.size)
 
     def run(self):
@@ -146,8 +147,8 @@ APP = Application(
     summary="Adds up random numbers.",
     config=ToyConfig,
     roles=(
-        RoleKind("learner", f"{__name__}:Learner", gpu="first", together=True),
-        RoleKind("worker", f"{__name__}:Worker", gpu="shared", filler=True, expendable=True),
+        RoleKind("learner", f"{__name__}:Learner", gpu="first", collective=True),
+        RoleKind("worker", f"{__name__}:Worker", gpu="shared", background=True, expendable=True),
     ),
     plan=plan,
     shown={"drawn": "drawn"},

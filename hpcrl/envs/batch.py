@@ -1,0 +1,161 @@
+"""Several environments stepped together, behind one interface: a list of them, or a gymnasium VectorEnv.
+
+Observations come out encoded for a network, and actions go in as the network chose them. An environment
+whose episode has ended spends its next step on starting again, and ignores that step's action.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+from hpcrl.envs.checks import require_finite
+from hpcrl.envs.spaces import Codec, Spaces
+from hpcrl.runtime.errors import close_or_warn
+from hpcrl.runtime.world import Steps
+
+Env = gymnasium.Env[Any, Any]
+
+
+class StepResults(NamedTuple):
+    """A row for each environment that stepped."""
+
+    observations: NDArray[Any]  # [B, ...], valid until the next step
+    rewards: NDArray[np.float64]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+
+
+class EnvBatch(Protocol):
+    """`reset` and `step` yield after each call into a simulator, so that a slow one holds up no role."""
+
+    def __len__(self) -> int: ...
+
+    def reset(self, seeds: Sequence[int], rows: Sequence[int] | None = None) -> Steps[NDArray[Any]]:
+        """Start an episode for each seed, in `rows` or else the first rows, and return its observation."""
+
+    def step(self, actions: NDArray[Any], rows: Sequence[int] | None = None) -> Steps[StepResults]:
+        """Take one action in each of `rows`, or else in all."""
+
+    def info(self, row: int) -> Mapping[str, Any]:
+        """Return the latest `info` of one environment."""
+
+    def close(self) -> None: ...
+
+
+class EnvList:
+    """Up to `count` separate environments, each made when it is first reset.
+
+    An episode depends on its own seed alone. `name` is the id that an error blames.
+    """
+
+    def __init__(self, name: str, make_env: Callable[[], Env], count: int, spaces: Codec) -> None:
+        self._name, self._make_env, self._count, self._spaces = name, make_env, count, spaces
+        self.envs: list[Env] = []
+        self._infos: dict[int, Mapping[str, Any]] = {}
+        self._seeds: dict[int, int | None] = {}
+        self._ended: set[int] = set()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def reset(self, seeds: Sequence[int], rows: Sequence[int] | None = None) -> Steps[NDArray[Any]]:
+        rows = range(len(seeds)) if rows is None else rows
+        observations = []
+        for row, seed in zip(rows, seeds, strict=True):
+            if row == len(self.envs):
+                self.envs.append(self._make_env())
+            observations.append(self._reset_one(row, seed))
+            yield None
+        return self._checked(observations, np.zeros(len(rows)), rows)
+
+    def step(self, actions: NDArray[Any], rows: Sequence[int] | None = None) -> Steps[StepResults]:
+        rows = range(self._count) if rows is None else rows
+        results: list[Sequence[Any]] = []
+        for row, action in zip(rows, self._spaces.decode(actions), strict=True):
+            if row in self._ended:
+                results.append((self._reset_one(row, None), 0.0, False, False))
+            else:
+                observation, reward, terminated, truncated, self._infos[row] = self.envs[row].step(action)
+                results.append((observation, float(reward), bool(terminated), bool(truncated)))
+                if terminated or truncated:
+                    self._ended.add(row)
+            yield None
+        observations, *columns = zip(*results, strict=True)
+        rewards, all_terminated, all_truncated = map(np.array, columns)
+        return StepResults(self._checked(observations, rewards, rows), rewards, all_terminated, all_truncated)
+
+    def info(self, row: int) -> Mapping[str, Any]:
+        return self._infos[row]
+
+    def close(self) -> None:
+        """Close and forget the environments. A later `reset` makes new ones."""
+        while self.envs:  # An emulator that is still alive at exit complains of a leak.
+            close_or_warn(self.envs.pop())
+
+    def _reset_one(self, row: int, seed: int | None) -> Any:
+        observation, self._infos[row] = self.envs[row].reset(seed=seed)
+        self._seeds[row] = seed
+        self._ended.discard(row)
+        return observation
+
+    def _checked(
+        self, observations: Sequence[Any], rewards: NDArray[np.float64], rows: Sequence[int]
+    ) -> NDArray[Any]:
+        batch = self._spaces.encode(observations)
+        require_finite(
+            self._name, observations=batch, rewards=rewards, seed_of=lambda i: self._seeds[rows[i]]
+        )
+        return batch
+
+
+class VectorEnvs:
+    """A gymnasium VectorEnv with array observations and Discrete actions, which here count from 0.
+
+    All of its environments reset and step at once, so the seeds must be consecutive, and `rows` only
+    chooses whose results are returned.
+    """
+
+    def __init__(self, name: str, vector: VectorEnv[Any, Any, Any]) -> None:
+        self._name, self.vector = name, vector
+        self.spaces = Spaces.of(vector, flatten=False)
+        self.infos: dict[str, Any] = {}  # The latest, with an array [B] for each key.
+        assert isinstance(vector.single_action_space, gymnasium.spaces.Discrete)
+        self._first_action = int(vector.single_action_space.start)
+
+    def __len__(self) -> int:
+        return self.vector.num_envs
+
+    def reset(self, seeds: Sequence[int], rows: Sequence[int] | None = None) -> Steps[NDArray[Any]]:
+        assert rows is None
+        observations, self.infos = self.vector.reset(seed=seeds[0])
+        yield None
+        batch = self.spaces.encode(observations[: len(seeds)])
+        require_finite(self._name, observations=batch)
+        return batch
+
+    def step(self, actions: NDArray[Any], rows: Sequence[int] | None = None) -> Steps[StepResults]:
+        is_partial = len(actions) < len(self)
+        if is_partial:
+            chosen, actions = actions, np.zeros(len(self), np.int64)
+            actions[rows] = chosen
+        *columns, self.infos = self.vector.step(actions + self._first_action)
+        yield None
+        if is_partial:
+            columns = [column[rows] for column in columns]
+        observations, rewards, terminated, truncated = columns
+        batch = self.spaces.encode(observations)
+        require_finite(self._name, observations=batch, rewards=rewards)
+        return StepResults(batch, rewards, terminated, truncated)
+
+    def info(self, row: int) -> Mapping[str, Any]:
+        """gymnasium marks under `_KEY` which of the environments gave KEY."""
+        infos = self.infos
+        names = [name for name in infos if not name.startswith("_") and isinstance(infos[name], np.ndarray)]
+        return {name: infos[name][row] for name in names if f"_{name}" not in infos or infos[f"_{name}"][row]}
+
+    def close(self) -> None:
+        close_or_warn(self.vector)

@@ -1,0 +1,1 @@
+"""The rules of Gomoku, and the lines and shapes on its board."""

@@ -1,0 +1,50 @@
+"""A model as `play` and `engine` use it: one position at a time, with the help of any other ranks."""
+
+import numpy as np
+
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.engine import team as teams
+from hpcrl.gomoku.engine.players import NetworkPlayer
+from hpcrl.gomoku.network.inference import Inference, inference_for
+from hpcrl.gomoku.network.weights import Weights
+from hpcrl.gomoku.search.search import SearchResult, bytes_per_node
+from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES, TimedSearch
+from hpcrl.runtime.comm.world import Group, finish
+
+
+def _network(weights: Weights, config: GomokuConfig) -> Inference:
+    """A GPU only on request: torch takes longer to load than a manager waits."""
+    return inference_for(weights, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1)
+
+
+def assist(world: Group, weights: Weights, config: GomokuConfig) -> None:
+    """What every rank but the first does."""
+    teams.serve(world, _network(weights, config))
+
+
+class Adviser:
+    def __init__(
+        self, weights: Weights, config: GomokuConfig, team: teams.Team | None, *, search_forced: bool = False
+    ) -> None:
+        self._network, self._search, self._search_forced = (
+            _network(weights, config),
+            config.search,
+            search_forced,
+        )
+        self._thinker = TimedSearch(self._network, config.search, team, search_forced=search_forced)
+        self._has_help = bool(team and team.has_room)
+
+    def until(
+        self, deadline: float, game: Game, rng: np.random.Generator, tree_bytes: int = DEFAULT_TREE_BYTES
+    ) -> SearchResult:
+        return self._thinker.think(game, rng, deadline=deadline, tree_bytes=tree_bytes)
+
+    def by_count(self, game: Game, rng: np.random.Generator) -> SearchResult:
+        """Search `search.simulations` times: by `search.method` alone, and by PUCT with other ranks."""
+        if self._has_help:
+            simulations = self._search.simulations
+            tree_bytes = max(DEFAULT_TREE_BYTES, 3 * simulations * bytes_per_node(game.rules))
+            return self._thinker.think(game, rng, simulations=simulations, tree_bytes=tree_bytes)
+        player = NetworkPlayer(self._network, self._search)
+        return finish(player.think([game], rng, search_forced=self._search_forced))[0]

@@ -1,0 +1,71 @@
+"""Ranks that search one position together: the first owns the tree, and the others evaluate its leaves."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.runtime.comm.transport import Transport
+from hpcrl.runtime.comm.world import Backoff, Group
+
+if TYPE_CHECKING:  # The engine answers its manager before numba is loaded.
+    from hpcrl.gomoku.network.inference import Inference
+
+Floats = NDArray[np.float32]
+
+BATCHES_PER_HELPER = 2  # One to work on, and one on its way.
+
+
+class Team:
+    """The first rank's side. It never waits for a helper, so a slow one cannot cost it the clock."""
+
+    def __init__(self, world: Group) -> None:
+        self._transport = Transport(world)
+        self._tickets: dict[int, deque[Any]] = {rank: deque() for rank in range(1, world.size)}
+        self._free = deque(list(self._tickets) * BATCHES_PER_HELPER)
+        self.evaluations = 0
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self._free)
+
+    def hand_out(self, ticket: Any, planes: Floats) -> None:
+        rank = self._free.popleft()
+        self._tickets[rank].append(ticket)
+        self._transport.send(rank, planes.astype(np.uint8))
+
+    def answers(self) -> Iterator[tuple[Any, Floats, Floats]]:
+        for rank, (logits, values) in self._transport.arrivals():
+            self._free.append(rank)
+            self.evaluations += len(values)
+            yield self._tickets[rank].popleft(), logits, values
+
+    def dismiss(self) -> None:
+        for rank in self._tickets:
+            self._transport.send(rank, None)
+        self._transport.close()
+
+
+@contextlib.contextmanager
+def leading(world: Group) -> Iterator[Team]:
+    team = Team(world)
+    try:
+        yield team
+    finally:
+        team.dismiss()
+
+
+def serve(world: Group, network: "Inference") -> None:
+    """Evaluate batches for the first rank until it dismisses us."""
+    transport, backoff = Transport(world), Backoff()
+    while True:
+        for _, planes in list(transport.arrivals()):
+            if planes is None:
+                transport.close()
+                return
+            transport.send(0, tuple(network.submit(planes.astype(np.float32)).result()))
+            backoff.reset()
+        backoff.nap(transfer=True)

@@ -1,0 +1,37 @@
+"""Evaluating positions: our kernels or onnxruntime on a CPU, and torch in half precision on a GPU."""
+
+from typing import Protocol
+
+from hpcrl.gomoku.network.linenet.compiled import LineInference
+from hpcrl.gomoku.network.weights import Weights, input_planes, shape_of, to_onnx
+from hpcrl.rl import inference
+
+
+class Inference(inference.Inference, Protocol):
+    """Takes planes [B, input_planes, height, width], and gives logits [B, A] and values [B]."""
+
+    input_planes: int
+
+
+def inference_for(weights: Weights, device: str = "cpu", threads: int = 1) -> Inference:
+    if device != "cpu":
+        return HalfInference(weights, device, threads)
+    return LineInference(weights, threads) if shape_of(weights).lines else OnnxInference(weights, threads)
+
+
+class OnnxInference(inference.OnnxInference):
+    def __init__(self, weights: Weights, threads: int) -> None:
+        super().__init__(to_onnx, weights, threads)
+        self.input_planes = input_planes(shape_of(weights))
+
+
+class HalfInference(inference.TorchInference):
+    def __init__(self, weights: Weights, device: str, threads: int) -> None:
+        import torch
+
+        from hpcrl.gomoku.network.model import torch_network
+        from hpcrl.nn.optim import torch_device
+
+        place = torch_device(device, threads)
+        super().__init__(torch_network(weights).to(place).half().requires_grad_(False), place, torch.float16)
+        self.input_planes = input_planes(shape_of(weights))

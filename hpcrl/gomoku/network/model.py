@@ -1,0 +1,51 @@
+"""The networks, in torch. They have no batch norm, so an update is the same on any number of ranks."""
+
+import torch
+from torch import Tensor, nn
+
+from hpcrl.gomoku.config import Network
+from hpcrl.gomoku.network.linenet.module import LineNetwork
+from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, input_planes, opening_layer, shape_of
+from hpcrl.nn.optim import load_weights
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, shape: Network) -> None:
+        super().__init__()
+        channels, (first, dilation) = shape.channels, opening_layer(shape)
+        self.add_module(first, nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation))
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, trunk: Tensor) -> Tensor:
+        first, second = self.children()
+        return second(first(trunk).relu_()).add_(trunk).relu_()
+
+
+class ConvolutionalNetwork(nn.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        shape = shape_of(weights)
+        reach = weights["stem.weight"].shape[-1] // 2
+        self.stem = nn.Conv2d(input_planes(shape), shape.channels, 2 * reach + 1, padding=reach)
+        self.blocks = nn.Sequential(*(ResidualBlock(shape) for _ in range(shape.blocks)))
+        self.policy = nn.Conv2d(shape.channels, 1, 1)
+        self.value_hidden = nn.Linear(2 * shape.channels, VALUE_UNITS)
+        self.value = nn.Linear(VALUE_UNITS, 1)
+        load_weights(self, weights)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def hidden_matrices(self) -> list[Tensor]:
+        return [weight for weight in self.blocks.parameters() if weight.ndim > 1]
+
+    def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
+        trunk = self.blocks(self.stem(planes.contiguous(memory_format=torch.channels_last)).relu_())
+        points = trunk.permute(0, 2, 3, 1).flatten(1, 2)  # [B, A, C], without a copy.
+        logits = points @ self.policy.weight.flatten() + self.policy.bias
+        pooled = points.sum(1) / points.shape[1], points.max(1).values  # These have the cheapest gradients.
+        hidden = self.value_hidden(torch.cat(pooled, dim=1)).relu_()
+        return logits, self.value(hidden).squeeze(1).tanh()
+
+
+def torch_network(weights: Weights) -> LineNetwork | ConvolutionalNetwork:
+    return LineNetwork(weights) if shape_of(weights).lines else ConvolutionalNetwork(weights)

@@ -1,0 +1,1 @@
+"""Compiled Monte Carlo tree search, with a solver for forced wins."""

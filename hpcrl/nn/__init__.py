@@ -1,0 +1,1 @@
+"""Optimisers, data-parallel training and ONNX export."""

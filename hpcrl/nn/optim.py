@@ -1,0 +1,99 @@
+"""A network's parameters as one flat vector, and AdamW over it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.optim.adamw import adamw
+
+from hpcrl.runtime.errors import Fault
+
+Weights = dict[str, NDArray[Any]]
+
+
+def torch_device(device: str, threads: int) -> torch.device:
+    """Set torch up for this rank's share of the machine."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Decayed moments turn denormal, which slows a CPU severalfold.
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    return torch.device(device)
+
+
+def weights_of(network: torch.nn.Module) -> Weights:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
+def load_weights(network: torch.nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+class FlatAdamW:
+    """AdamW (Loshchilov and Hutter 2019) on parameters and gradients that are views of two vectors.
+
+    One vector means one all-reduce and one kernel call a step. torch.optim's classes would also
+    import torch's compiler, which costs each rank seconds. Move the network to its device first.
+    """
+
+    def __init__(
+        self,
+        network: torch.nn.Module,
+        *,
+        weight_decay: float = 0.0,
+        betas: tuple[float, float] = (0.9, 0.999),
+        epsilon: float = 1e-8,
+    ) -> None:
+        self._weight_decay, self._betas, self._epsilon = weight_decay, betas, epsilon
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.parameters = torch.empty(sum(p.numel() for p in trained), device=trained[0].device)
+        self.gradient = torch.zeros_like(self.parameters)
+        self._mean, self._square = torch.zeros_like(self.parameters), torch.zeros_like(self.parameters)
+        self.steps = offset = 0
+        for parameter in trained:
+            view = parameter.size(), parameter.stride(), offset  # Keeps a channels-last layout.
+            parameter.data = self.parameters.as_strided(*view).copy_(parameter.data)
+            parameter.grad = self.gradient.as_strided(*view)
+            offset += parameter.numel()
+
+    def step(self, learning_rate: float, *, max_norm: float | None = None) -> float:
+        """Apply the gradient, clear it, and return its norm. A non-finite one changes nothing and raises."""
+        norm = float(torch.linalg.vector_norm(self.gradient))
+        if not math.isfinite(norm):
+            raise Fault(
+                f"the loss or its gradient is non-finite at update {self.steps + 1}. Lower the learning rate."
+            )
+        if max_norm and norm > max_norm:
+            self.gradient *= max_norm / norm
+        self.steps += 1
+        self._move(learning_rate)
+        self.gradient.zero_()
+        return norm
+
+    def _move(self, learning_rate: float) -> None:
+        adamw(
+            [self.parameters],
+            [self.gradient],
+            [self._mean],
+            [self._square],
+            [],
+            [self.parameters.new_tensor(self.steps - 1)],  # It counts this step itself.
+            fused=True,
+            lr=learning_rate,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
+            weight_decay=self._weight_decay,
+            eps=self._epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "mean": self._mean.cpu().numpy(), "square": self._square.cpu().numpy()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.steps = state["steps"]
+        self._mean.copy_(torch.from_numpy(np.asarray(state["mean"])))
+        self._square.copy_(torch.from_numpy(np.asarray(state["square"])))

@@ -1,0 +1,1 @@
+"""Components that the applications share: policies, episodes, evaluation and replay."""

@@ -1,0 +1,134 @@
+"""The evaluator role, which scores weights during training and keeps the best, and the trainer's side of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hpcrl.rl.best import BestModel
+from hpcrl.rl.scores import Summary, record_summary
+from hpcrl.rl.settings import EvalSettings
+from hpcrl.rl.turns import last_chance, until
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.schedule import Schedule
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop, Steps
+
+Weights = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class EvalRequest:
+    """From the trainer to the role named 'evaluator'."""
+
+    updates: int
+    steps: int
+    weights: Weights
+    reply_to: str = ""  # The role that waits for an EvalReply.
+    last: bool = False  # Training has stopped,
+    finished: bool = False  # and its budget is the reason.
+
+
+@dataclass(frozen=True)
+class EvalReply:
+    steps: int
+
+
+class EvalRequests:
+    """Sends a trainer's weights to the evaluator: by eval.every_steps, or else by eval.every_seconds.
+
+    They are publications, so a slow evaluator skips to the newest, and a failed one holds nobody up.
+    """
+
+    def __init__(self, job: Job, settings: EvalSettings, weights: Callable[[], Weights]) -> None:
+        self._job, self._weights = job, weights
+        self._waits = settings.wait and settings.every_steps is not None
+        seconds = None if settings.every_steps else settings.every_seconds
+        self._schedule = Schedule(seconds=seconds, steps=settings.every_steps, start=job.counters.steps)
+
+    def send_if_due(self) -> Loop:
+        """Call after each update, where the trainer's state may be saved."""
+        job, steps = self._job, self._job.counters.steps
+        if not self._schedule.is_due(steps):
+            return
+        self._send(reply_to=job.role if self._waits else "")
+        self._schedule.restart(steps)
+        while self._waits and not job.stopping and job.newest(EvalReply) != EvalReply(steps):
+            yield IDLE
+
+    def send_last(self) -> None:
+        """Call when training has stopped. The evaluator runs until it gets this."""
+        self._send(last=True, finished=self._job.progress >= 1)
+
+    def _send(self, **fields: Any) -> None:
+        counters = self._job.counters
+        request = EvalRequest(counters.updates, counters.steps, self._weights(), **fields)
+        self._job.publish(request, to=["evaluator"])
+
+
+class Evaluator:
+    """A role that scores the weights of `EvalRequests`, logs `eval/*` and keeps the best in best.h5.
+
+    config: has `run`, and an `eval` section like `EvalSettings`.
+    model: the tree that best.h5 holds. Its `weights` are updated by those that are scored.
+    score: plays episodes with some weights, and returns their summary, whose `score` decides.
+    conditions, replace_ties: see `BestModel`.
+    close: called when the role ends.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        config: Any,
+        model: Tree,
+        score: Callable[[Weights], Steps[Summary]],
+        *,
+        conditions: str = "",
+        replace_ties: bool = False,
+        close: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._job, self._config, self._model, self._score, self._close = job, config, model, score, close
+        untrained = self._model_of(EvalRequest(0, 0, {})) | {"score": None}
+        self._best = BestModel(job, untrained, conditions=conditions, replace_ties=replace_ties)
+
+    def run(self) -> Loop:
+        job = self._job
+        self._best.write()
+        while True:
+            request = job.newest(EvalRequest)
+            if request and request.last:
+                break
+            if request:
+                yield from self._consider(request, give_up=lambda: job.stopping)
+            if request and request.reply_to:
+                job.publish(EvalReply(request.steps), to=[request.reply_to])
+            yield IDLE
+        seconds = self._config.eval.last_seconds if request.finished else 0
+        give_up = last_chance(job, self._config.run, seconds, advice="Raise eval.last_seconds.")
+        yield from self._consider(request, give_up)
+        self._close()
+
+    def state(self) -> Tree:
+        return {"best": self._best.model}
+
+    def _consider(self, request: EvalRequest, give_up: Callable[[], bool]) -> Loop:
+        self._best.offer(self._model_of(request), None)
+        if self._best.is_stale:
+            best = self._best.model
+            updates = best.get("updates", best.get("version"))
+            yield from self._evaluate(EvalRequest(updates, best["steps"], best["weights"]), give_up)
+        yield from self._evaluate(request, give_up)
+
+    def _evaluate(self, request: EvalRequest, give_up: Callable[[], bool]) -> Loop:
+        model = self._model_of(request)
+        summary = yield from until(self._score(model["weights"]), give_up)
+        if summary is not None:
+            self._best.offer(model, summary["score"])
+            origin = {"version": request.updates, "steps": request.steps, "best": self._best.score}
+            record_summary(self._job.metrics, summary | origin)
+
+    def _model_of(self, request: EvalRequest) -> Tree:
+        """`version` and `updates` are one number, which files have had under either name."""
+        origin = {"updates": request.updates, "version": request.updates, "steps": request.steps}
+        return self._model | origin | {"weights": {**self._model["weights"], **request.weights}}

@@ -1,0 +1,90 @@
+"""A window of the most recent rows of experience, saved as chunks that are each written once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hpcrl.runtime.store.checkpoints import Chunks
+from hpcrl.runtime.store.storage import Tree
+
+Rows = Mapping[str, NDArray[Any]]
+
+CHUNK_BYTES = 64 * 2**20
+
+
+class ReplayBuffer:
+    """Rows are numbered from the oldest, so a restored window samples just as the saved one did."""
+
+    def __init__(self, capacity: int, columns: Mapping[str, tuple[tuple[int, ...], DTypeLike]]) -> None:
+        self.capacity = capacity
+        self._columns = {
+            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in columns.items()
+        }
+        self._added = self._saved = 0
+        self._chunks: list[tuple[str, int]] = []  # Names, each with the count of rows added at its end.
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def add(self, rows: Rows) -> None:
+        count = len(rows[next(iter(self._columns))])
+        kept = min(count, self.capacity)
+        self._added += count
+        slots = np.arange(self._added - kept, self._added) % self.capacity
+        for name, column in self._columns.items():
+            column[slots] = rows[name][count - kept :]
+
+    def take(self, numbers: NDArray[np.integer]) -> dict[str, NDArray[Any]]:
+        slots = self._slots(numbers)
+        return {name: column[slots] for name, column in self._columns.items()}
+
+    def save(self, chunks: Chunks) -> list[str]:
+        """Write the rows that no chunk holds yet. Returns the names to put in the state as `chunks`."""
+        oldest = self._added - len(self)
+        per_chunk = max(1, CHUNK_BYTES // sum(column[0].nbytes for column in self._columns.values()))
+        for start in range(max(self._saved, oldest), self._added, per_chunk):
+            end = min(start + per_chunk, self._added)
+            self._chunks.append((chunks.write({"rows": self.take(np.arange(start, end) - oldest)}), end))
+        self._saved = self._added
+        self._chunks = [(name, end) for name, end in self._chunks if end > oldest]
+        return [name for name, _ in self._chunks]
+
+    def restore(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> list[int]:
+        """Refill from all owners' saved states. If their number has changed, deal the rows out anew.
+
+        Returns the numbers of the rows that follow a lost chunk, for callers whose rows refer to each other.
+        After a loss the whole window is written again, with whatever they mend.
+        """
+        if len(states) != owners:
+            self._deal_out(chunks, states, index, owners)
+            return []
+        gaps = []
+        for name in states[index]["chunks"]:
+            if chunk := chunks.read(name):
+                self.add(chunk["rows"])
+                self._chunks.append((name, self._added))
+            else:
+                gaps.append(self._added)
+        if gaps:
+            self._chunks = []
+        else:
+            self._saved = self._added
+        oldest = self._added - len(self)
+        return [gap - oldest for gap in gaps if gap > oldest]
+
+    def put(self, column: str, numbers: NDArray[np.integer], values: NDArray[Any]) -> None:
+        """Change rows that no chunk holds yet."""
+        self._columns[column][self._slots(numbers)] = values
+
+    def _slots(self, numbers: NDArray[np.integer]) -> NDArray[np.integer]:
+        return (numbers + self._added - len(self)) % self.capacity
+
+    def _deal_out(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> None:
+        dealt = 0
+        for name in sorted(name for state in states for name in state["chunks"]):
+            if chunk := chunks.read(name):
+                rows, mine = chunk["rows"], slice((index - dealt) % owners, None, owners)
+                self.add({column: values[mine] for column, values in rows.items()})
+                dealt += len(next(iter(rows.values())))

@@ -1,0 +1,66 @@
+"""Stepping environments for training, where episodes go on from one rollout to the next."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.envs.batch import EnvBatch
+from hpcrl.rl.episodes import Episode
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.store.storage import Tree
+
+
+class TimeStep(NamedTuple):
+    """One step of B environments."""
+
+    observations: NDArray[Any]  # [B, ...] after the step; where an episode ended, its last
+    rewards: NDArray[np.float64]  # [B], like the flags
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    first: NDArray[np.bool_]  # The step only began a new episode, and its action was ignored.
+    episodes: list[Episode]  # Those that it ended.
+
+
+class EnvRunner:
+    """Steps a batch of environments, and keeps the return and the length of each episode under way.
+
+    After an episode ends, that environment's next step is a `first` one, unless `reset` comes between.
+    """
+
+    def __init__(self, envs: EnvBatch, seeds: Sequence[int]) -> None:
+        self.envs = envs
+        self.observations = finish(envs.reset(seeds))  # [B, ...] for the next actions
+        self.ended = np.zeros(len(envs), np.bool_)
+        self.returns = np.zeros(len(envs))
+        self.lengths = np.zeros(len(envs), np.int64)
+
+    def step(self, actions: NDArray[Any]) -> TimeStep:
+        observations, rewards, terminated, truncated = finish(self.envs.step(actions))
+        first = self.ended
+        self.observations, self.ended = observations, terminated | truncated
+        self.returns += rewards
+        self.lengths += ~first
+        episodes = []
+        for row in self.ended.nonzero()[0].tolist():
+            info = self.envs.info(row)
+            episodes.append(Episode.of(self.returns[row], self.lengths[row], info, cut_short=False))
+            self.returns[row] = self.lengths[row] = 0
+        return TimeStep(observations, rewards, terminated, truncated, first, episodes)
+
+    def reset(self, seeds: Sequence[int], rows: Sequence[int]) -> None:
+        """Begin new episodes in some rows of an `EnvList` now, so that no step is spent on it."""
+        self.observations = self.observations.copy()  # The last TimeStep keeps the final ones.
+        self.observations[rows] = finish(self.envs.reset(seeds, rows))
+        self.ended[rows] = False
+        self.returns[rows] = self.lengths[rows] = 0
+
+    def state(self) -> Tree:
+        """Return what goes with the environments' own states, where those can be saved."""
+        names = "observations", "ended", "returns", "lengths"
+        return {name: getattr(self, name) for name in names}
+
+    def restore(self, state: Tree) -> None:
+        self.observations, self.ended = state["observations"], state["ended"]
+        self.returns, self.lengths = state["returns"], state["lengths"]

@@ -1,0 +1,66 @@
+"""Fitting long work that yields, such as an evaluation, in among a rank's other roles."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from hpcrl.runtime import clock
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.settings import RunSettings
+from hpcrl.runtime.world import Steps
+
+T = TypeVar("T")
+
+
+def until(work: Steps[T], give_up: Callable[[], bool]) -> Steps[T | None]:
+    """Run `work` and return its result, or None if `give_up` says so first."""
+    try:
+        while not give_up():
+            yield next(work)
+    except StopIteration as end:
+        return end.value
+    finally:
+        work.close()
+    return None
+
+
+def in_turns(work: Steps[T], *, pieces: int = 1, seconds: float = 0.0) -> Steps[T]:
+    """Run `work`, but yield only after at least so many of its pieces, and so many seconds.
+
+    Each yield costs a pass of the rank's loop, which is more than a step of a small environment.
+    """
+    try:
+        while True:
+            end = time.monotonic() + seconds
+            for _ in range(pieces):
+                next(work)
+            while time.monotonic() < end:
+                next(work)
+            yield None
+    except StopIteration as stop:
+        return stop.value
+
+
+def last_chance(job: Job, run: RunSettings, seconds: float, *, advice: str = "") -> Callable[[], bool]:
+    """Return what tells an evaluator to give up on a run's last weights: a signal, or the time being over.
+
+    With `advice`, running out of time gets a warning that ends with it.
+    """
+    # The runtime takes a role that outlasts a stop by run.hang_minutes for hung.
+    limit = min(seconds, run.hang_minutes * 30)
+    deadline = clock.now() + limit
+    should_warn = bool(seconds and advice)
+
+    def give_up() -> bool:
+        nonlocal should_warn
+        if job.interrupted:
+            return True
+        is_late = clock.now() >= deadline
+        if is_late and should_warn:
+            should_warn = False
+            fix = advice if limit == seconds else "Raise run.hang_minutes."
+            say(f"warning: best.h5 is chosen without the last evaluation, which took over {limit:g} s. {fix}")
+        return is_late
+
+    return give_up

@@ -1,0 +1,1 @@
+"""Ranks, their hardware, and the messages between them."""

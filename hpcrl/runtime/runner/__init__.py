@@ -1,0 +1,1 @@
+"""Running a job, from the command line to the exit status."""

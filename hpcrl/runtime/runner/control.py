@@ -1,0 +1,63 @@
+"""What the ranks and their leader say to each other, beside the roles' own messages."""
+
+from dataclasses import dataclass
+
+from hpcrl.runtime.report.metrics import Metrics
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.storage import Tree
+
+HEARTBEAT_SECONDS = 0.5
+SILENCE_MARGIN_SECONDS = 2.0  # A rank that can still name itself as hung gets to do so first.
+SAVE_AFTER_FAULT_SECONDS = 20.0
+SLOW_STOP_SECONDS = 10.0  # A stop that takes longer gets a checkpoint first, in case it is cut off.
+
+
+@dataclass(frozen=True)
+class ToLeader:
+    pass
+
+
+@dataclass(frozen=True)
+class Heartbeat(ToLeader):
+    """A sign of life. The next one waits for the leader's Clock, so they never pile up."""
+
+    metrics: Metrics
+    busy_seconds: dict[str, float]
+    cpu_seconds: float
+    done: bool  # All of the rank's roles have returned.
+
+
+@dataclass(frozen=True)
+class Signalled(ToLeader):
+    name: str
+
+
+@dataclass(frozen=True)
+class Failed(ToLeader):
+    message: str
+    others_can_save: bool
+
+
+@dataclass(frozen=True)
+class States(ToLeader):
+    states: dict[tuple[str, int], Tree]
+
+
+@dataclass(frozen=True)
+class Clock:
+    counters: Counters
+
+
+@dataclass(frozen=True)
+class Stop:
+    interrupted: bool  # By a signal or a fault. It is sent again if that comes after a spent budget.
+
+
+@dataclass(frozen=True)
+class Save:
+    serial: int
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int

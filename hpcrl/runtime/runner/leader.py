@@ -1,0 +1,166 @@
+"""The one rank that keeps the clock and decides for all when to save and when to stop."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from hpcrl.runtime import clock
+from hpcrl.runtime.comm.transport import Transport
+from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.errors import EXIT_FAULT, EXIT_FINISHED, EXIT_STOPPED
+from hpcrl.runtime.job import RankContext
+from hpcrl.runtime.runner import control
+from hpcrl.runtime.runner.reporter import Reporter
+from hpcrl.runtime.runner.watchdog import BACKSTOP_SECONDS, abort, hang_advice
+from hpcrl.runtime.store.checkpoints import Checkpoint, Checkpoints
+from hpcrl.runtime.store.claim import Claim
+from hpcrl.runtime.store.storage import Tree
+
+RoleStates = dict[tuple[str, int], Tree]
+
+
+class Leader:
+    def __init__(
+        self,
+        world: Group,
+        transport: Transport,
+        context: RankContext,
+        reporter: Reporter,
+        claim: Claim,
+        own_states: Callable[[int], RoleStates],
+    ) -> None:
+        self._world, self._transport, self._context = world, transport, context
+        self._reporter, self._claim, self._own_states = reporter, claim, own_states
+        self._run = context.config.run
+        self._checkpoints = Checkpoints(context.directory.path, context.app)
+        self._serial = context.resume.serial
+        self._others = set(range(world.size)) - {world.rank}
+        now = clock.now()
+        self._zero = now - context.counters.seconds
+        self._save_at = now + self._run.checkpoint_minutes * 60
+        self._heard = dict.fromkeys(self._others, now)
+        self._roll_call_at = now
+        self._working = set(range(world.size))
+        self._collected: dict[int, RoleStates] | None = None  # While a checkpoint is being gathered.
+        self._saving_last = self._ended = False
+        self._signal: str | None = None
+        self._failure: str | None = None
+        self._deadline = float("inf")
+
+    def hear(self, rank: int, packet: control.ToLeader, now: float) -> None:
+        if rank in self._others:
+            self._heard[rank] = now
+        if isinstance(packet, control.Heartbeat):
+            self._context.counters.cpu_seconds += packet.cpu_seconds
+            self._reporter.absorb(packet)
+            if packet.done:
+                self._working.discard(rank)
+            if rank in self._others and not self._ended:
+                self._transport.send(rank, control.Clock(self._context.counters))
+        elif isinstance(packet, control.Signalled):
+            self._signal = self._signal or packet.name
+        elif isinstance(packet, control.States):
+            assert self._collected is not None
+            self._collected[rank] = packet.states
+        elif isinstance(packet, control.Failed):
+            self.fail(packet.message)
+            if not packet.others_can_save:
+                abort(self._world)
+            self._deadline = min(self._deadline, now + control.SAVE_AFTER_FAULT_SECONDS)
+
+    def fail(self, message: str) -> None:
+        """Report a fault. Only the first is shown, since the others usually follow from it."""
+        if not self._failure:
+            self._failure = message
+            self._reporter.fail(message)
+
+    def tick(self, now: float) -> None:
+        if self._ended:
+            return
+        context = self._context
+        context.counters.seconds = now - self._zero
+        if self._claim.lost_to:
+            self._claim.require_held()
+        self._stop_if_due(now)
+        if self._collected is None and (not self._working or now >= self._save_at):
+            self._serial += 1
+            self._collected, self._saving_last = {}, not self._working
+            self._tell_others(control.Save(self._serial))
+        self._reporter.tick(now)
+        if (
+            self._collected is not None
+            and self._others <= self._collected.keys()
+            and not context.unsaved_sections
+        ):
+            self._write_checkpoint(self._collected)
+            if self._saving_last:
+                self._end()
+        if now >= self._roll_call_at:
+            self._roll_call(now)
+
+    def close(self) -> None:
+        """Call once the job has ended: an upload of metrics may take longer than a hang."""
+        self._reporter.close()
+
+    def _stop_if_due(self, now: float) -> None:
+        context, interrupted = self._context, bool(self._signal or self._failure)
+        if not context.stopping and (interrupted or self._budget_spent()):
+            self._deadline = min(self._deadline, now + self._run.hang_minutes * 60 + 2 * BACKSTOP_SECONDS)
+            self._save_at = now + control.SLOW_STOP_SECONDS
+        elif interrupted == context.interrupted:
+            return
+        context.stopping, context.interrupted = True, interrupted
+        self._tell_others(control.Stop(interrupted))
+
+    def _exit_status(self) -> int:
+        if self._failure:
+            return EXIT_FAULT
+        return EXIT_STOPPED if self._signal else EXIT_FINISHED
+
+    def _budget_spent(self) -> bool:
+        return self._context.counters.progress(self._run) >= 1
+
+    def _write_checkpoint(self, collected: dict[int, RoleStates]) -> None:
+        began, context = clock.now(), self._context
+        self._claim.require_held()
+        roles: dict[str, dict[str, Tree]] = defaultdict(dict)
+        for states in (self._own_states(self._serial), *collected.values()):
+            for (role, index), state in states.items():
+                if state:
+                    roles[role][str(index)] = state
+        # In the middle of a stop, the messages under way would tell the next attempt's roles to end.
+        midway = context.stopping and not self._saving_last
+        mail = context.router.state() if self._world.size == 1 and not (self._failure or midway) else None
+        finished = self._saving_last and self._exit_status() == EXIT_FINISHED
+        settings = context.config.model_dump(mode="json")
+        self._reporter.write_row()
+        checkpoint = Checkpoint(self._serial, replace(context.counters), settings, roles, mail, finished)
+        self._checkpoints.write(checkpoint, keep=self._run.keep_checkpoints)
+        self._reporter.note_checkpoint(checkpoint.counters)
+        context.metrics.record(checkpoint_seconds=clock.now() - began)
+        self._collected, self._save_at = None, clock.now() + self._run.checkpoint_minutes * 60
+
+    def _end(self) -> None:
+        status = self._exit_status()
+        self._reporter.finish(status, self._signal)
+        self._ended = True
+        for rank in range(self._world.size):
+            self._transport.send(rank, control.Exit(status))
+
+    def _roll_call(self, now: float) -> None:
+        """Find a rank that cannot name itself as hung: it is frozen, cut off, or holds the interpreter."""
+        self._roll_call_at = now + control.HEARTBEAT_SECONDS
+        limit = self._run.hang_minutes * 60
+        for rank, heard in self._heard.items():
+            if now - heard > limit + control.SILENCE_MARGIN_SECONDS:
+                self.fail(f"{self._context.layout.name(rank)} is hung: {hang_advice(limit)}")
+                time.sleep(BACKSTOP_SECONDS)  # Time for it to print its stack, if it can.
+                abort(self._world)
+        if now > self._deadline and not self._ended:
+            self.fail(f"{self._context.layout.name(min(self._working, default=0))} did not stop in time.")
+            abort(self._world)
+
+    def _tell_others(self, order: object) -> None:
+        for rank in self._others:
+            self._transport.send(rank, order)

@@ -1,0 +1,91 @@
+"""Everything that the leader tells the outside: metrics, progress, status.json and the last word."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import asdict, replace
+from typing import Any
+
+from hpcrl.runtime import clock
+from hpcrl.runtime.application import Application
+from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, say
+from hpcrl.runtime.job import RankContext
+from hpcrl.runtime.report.metrics import Metrics, MetricsLog
+from hpcrl.runtime.report.progress import Progress
+from hpcrl.runtime.runner import control
+from hpcrl.runtime.schedule import Schedule
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.claim import Claim
+
+
+class Reporter:
+    def __init__(self, app: Application, context: RankContext, claim: Claim) -> None:
+        self._app, self._context, self._run = app, context, context.config.run
+        self._log = MetricsLog(context.directory, context.counters, context.config)
+        self._progress = Progress(f"{app.name}: {self._run.dir}", app.shown, self._run, context.counters)
+        self._metrics = Metrics()
+        self._busy: dict[str, float] = defaultdict(float)
+        self._at_last_row = replace(context.counters)
+        self._row_at = clock.now() + self._run.log_seconds
+        self._by_steps = Schedule(steps=self._run.log_steps, start=context.counters.steps)
+        self._outcome: dict[str, Any] = {"state": "running"}
+        self._checkpoint_steps = context.counters.steps if context.resume.serial else None
+        self._claim = claim
+        claim.report(self._status)
+
+    def absorb(self, heartbeat: control.Heartbeat) -> None:
+        self._metrics.merge(heartbeat.metrics)
+        for role, seconds in heartbeat.busy_seconds.items():
+            self._busy[role] += seconds
+
+    def tick(self, now: float) -> None:
+        if now >= self._row_at or self._metrics.row_wanted:
+            self.write_row()
+            self._row_at = now + self._run.log_seconds
+            self._progress.show(self._context.counters, self._log.latest)
+        elif self._run.log_steps and self._by_steps.is_due(self._context.counters.steps):
+            self.write_row()
+
+    def write_row(self) -> None:
+        counters = self._context.counters
+        self._by_steps.restart(counters.steps)
+        self._metrics.merge(self._context.metrics.take())
+        values = self._metrics.take().values()
+        elapsed = counters.seconds - self._at_last_row.seconds
+        if elapsed >= min(1.0, self._run.log_seconds / 2):  # Rates over less time are mostly noise.
+            values["steps_per_second"] = (counters.steps - self._at_last_row.steps) / elapsed
+            for role in self._app.roles:
+                if instances := len(self._context.layout.ranks_of(role.name)):
+                    values[f"busy/{role.name}"] = self._busy.pop(role.name, 0.0) / elapsed / instances
+            self._at_last_row = replace(counters)
+        self._log.write(counters, values)
+
+    def note_checkpoint(self, counters: Counters) -> None:
+        self._checkpoint_steps = counters.steps
+        self._claim.refresh()
+
+    def fail(self, message: str) -> None:
+        self._progress.close()
+        say(f"error: {message}")
+        self._outcome = {"state": "failed", "error": message.splitlines()[0]}
+        self._claim.refresh()
+
+    def finish(self, status: int, signal: str | None) -> None:
+        counters, run = self._context.counters, shlex.quote(self._run.dir)
+        if status in (EXIT_FINISHED, EXIT_STOPPED):
+            self._progress.show(counters, self._log.latest, last=True)
+            self._progress.close()
+            self._outcome = {"state": "finished" if status == EXIT_FINISHED else "stopped"}
+            self._claim.refresh()
+        result = self._app.result(self._context.config, self._log.latest) if self._app.result else ""
+        if status == EXIT_FINISHED:
+            lines = [f"Finished: {counters}, in {run}.", result, self._app.farewell.format(run=run)]
+        else:
+            cause = f"Stopped by {signal}" if status == EXIT_STOPPED else "The other roles stopped"
+            lines = [f"{cause}, with a checkpoint at {counters}. The same command resumes.", result]
+        say("\n".join(filter(None, lines)))
+
+    def close(self) -> None:
+        self._log.close(failed=self._outcome["state"] == "failed")
+
+    def _status(self) -> dict[str, Any]:
+        return self._outcome | asdict(self._context.counters) | {"checkpoint_steps": self._checkpoint_steps}

@@ -1,0 +1,79 @@
+"""From defaults, saved settings, files and `key=value` words to one checked config."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.settings.schema import flatten, former_values, is_fixed, leaves, overlay, saved_values
+from hpcrl.runtime.settings.yaml_text import read_file, read_words, show
+from hpcrl.runtime.store.rundir import RunDirectory
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def given_values(model: type[BaseModel], arguments: Sequence[str]) -> dict[str, Any]:
+    """Return what `[FILE.yaml ...] [key=value ...]` sets, by dotted key. Later wins; words beat files."""
+    files = [word for word in arguments if "=" not in word or os.path.isfile(word)]
+    values: dict[str, Any] = {}
+    for name in files:
+        if name.startswith("-") or name in dict(leaves(model)):
+            raise UsageError(f"{name} is not understood. Write settings as key=value; --help lists them.")
+        values = overlay(model, values, file_values(model, Path(name).expanduser()))
+    return overlay(model, values, read_words(model, [word for word in arguments if word not in files]))
+
+
+def file_values(model: type[BaseModel], path: Path) -> dict[str, Any]:
+    """Return a YAML file's values. A run's own config.yaml still means that run after keys are added."""
+    directory = RunDirectory(path.parent)
+    of_a_run = path == directory.config_file and directory.app()
+    return (former_values(model) if of_a_run else {}) | read_file(model, path)
+
+
+def build(model: type[Model], values: Mapping[str, Any]) -> Model:
+    """Return the model's defaults with `values`, given by dotted key, laid over them."""
+    nested = model().model_dump()
+    for key, value in overlay(model, {}, values).items():
+        *sections, name = key.split(".")
+        target = nested
+        for section in sections:
+            target = target[section]
+        target[name] = value
+    try:
+        return model.model_validate(nested)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if isinstance(problem["input"], dict) and problem["type"] == "value_error":
+            raise UsageError(f"{reason}.") from error  # A rule over several keys names them itself.
+        raise UsageError(f"{key}={show(problem['input'])}: {reason[0].lower()}{reason[1:]}.") from error
+
+
+def changes(config: BaseModel, saved: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return [old, new] for each key that differs from the saved settings."""
+    old = saved_values(type(config), saved)
+    new = flatten(type(config), config.model_dump(mode="json"))
+    return {key: [old[key], new[key]] for key in old if old[key] != new[key]}
+
+
+def refuse_fixed_changes(config: BaseModel, saved: Mapping[str, Any], *, source: str, fix: str) -> None:
+    fields = dict(leaves(type(config)))
+    for key, (old, new) in changes(config, saved).items():
+        if is_fixed(fields[key]):
+            raise UsageError(f"{source} has {key}={show(old)}, which cannot change to {show(new)}. {fix}")
+
+
+def over_saved(model: type[Model], saved: Mapping[str, Any], given: Mapping[str, Any]) -> Model:
+    """Return a trained model's settings with the given ones on top, for commands such as `eval`.
+
+    Of `run.*` it takes only the seed: the rest is about the machine and the paths of whoever trained it.
+    """
+    values = saved_values(model, saved)
+    values = {key: value for key, value in values.items() if key == "run.seed" or not key.startswith("run.")}
+    config = build(model, overlay(model, values, given))
+    refuse_fixed_changes(config, saved, source="the model", fix="Leave that setting out.")
+    return config

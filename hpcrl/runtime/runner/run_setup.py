@@ -1,0 +1,162 @@
+"""Opening a run directory: the settings to use, the checkpoint to resume from, and the attempt's record."""
+
+import datetime
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+import hpcrl
+from hpcrl.runtime.application import Application
+from hpcrl.runtime.comm.placement import Layout, unusable_gpu_advice
+from hpcrl.runtime.errors import DamagedFile, UsageError, say
+from hpcrl.runtime.job import Resume
+from hpcrl.runtime.report import dashboards
+from hpcrl.runtime.report.progress import plain_table
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.settings import Config
+from hpcrl.runtime.settings.schema import overlay, saved_values
+from hpcrl.runtime.settings.yaml_text import show, to_yaml
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Checkpoints
+from hpcrl.runtime.store.claim import Claim
+from hpcrl.runtime.store.files import exists, write_atomically
+from hpcrl.runtime.store.models import read_model, write_best
+from hpcrl.runtime.store.rundir import RunDirectory
+
+
+def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
+    """Later wins: the defaults, the settings saved in run.dir, the files, then key=value."""
+    given = resolve.given_values(app.config, arguments)
+    given.setdefault("run.dir", app.config().run.dir)  # type: ignore[call-arg]
+    if not isinstance(given["run.dir"], str):
+        raise UsageError("run.dir must be the path of a directory.")
+    directory = RunDirectory(given["run.dir"])
+    owner = directory.app()
+    if owner and owner != app.name:
+        raise UsageError(f"{directory.path} holds a run of {owner}, not of {app.name}. Use another run.dir.")
+    saved = _run_settings(app, directory) or _inherited(app, given.get("run.init_from"))
+    return resolve.build(app.config, overlay(app.config, saved, given))
+
+
+def _run_settings(app: Application, directory: RunDirectory) -> dict[str, Any]:
+    """Return the values in a run's config.yaml or, if that is lost, in its newest checkpoint."""
+    if directory.app() and exists(directory.config_file) and directory.config_file.stat().st_size:
+        return resolve.file_values(app.config, directory.config_file)
+    settings = Checkpoints(directory.path, app.name).newest_settings() if exists(directory.path) else None
+    return saved_values(app.config, settings) if settings else {}
+
+
+def _inherited(app: Application, source: object) -> dict[str, Any]:
+    if not app.inherited or not isinstance(source, str):
+        return {}
+    try:
+        values = saved_values(app.config, read_model(source, app.name).settings)
+    except UsageError:
+        return {}  # The role that needs the weights reports it. `config` may run before they exist.
+    return {key: values[key] for key in app.inherited if key in values}
+
+
+class RunSetup:
+    """Done by the leader. Before `commit`, only the claim's heartbeat is written."""
+
+    def __init__(self, app: Application, config: Config, layout: Layout, claim: Claim) -> None:
+        self._app, self._config, self._layout = app, config, layout
+        self._claim, self._directory = claim, claim.directory
+        self._checkpoints = Checkpoints(claim.directory.path, app.name)
+        self._attempts_seen = 0
+        self._changes: dict[str, list[Any]] = {}
+        self._resume = Resume()
+
+    def find_resume(self) -> Resume:
+        directory, name = self._directory, self._config.run.dir
+        if self._config.run.wandb_project:
+            dashboards.import_wandb()
+        if directory.app() or self._checkpoints.serials():
+            self._claim.take()
+            self._attempts_seen = len(directory.attempts())
+        elif taken := [p.name for p in (directory.best_file, directory.metrics_file) if exists(p)]:
+            raise UsageError(f"{name} holds no run, and a new one would replace its {taken[0]}.")
+        checkpoint = self._checkpoints.newest_good(warn=say)
+        if checkpoint:
+            fix = f"Keep it, or start a new run.dir with run.init_from={name}."
+            resolve.refuse_fixed_changes(self._config, checkpoint.settings, source=name, fix=fix)
+            self._changes = resolve.changes(self._config, checkpoint.settings)
+            same_work = all(key.startswith("run.") for key in self._changes)
+            exact = same_work and checkpoint.mail is not None and len(self._layout.hardware) == 1
+            self._resume = Resume(
+                checkpoint.serial, checkpoint.counters, exact, checkpoint.finished, frozenset(self._changes)
+            )
+        elif directory.has_had_a_checkpoint():
+            raise UsageError(
+                f"the checkpoints of {name} are gone, and starting over would replace its results. "
+                f"Use a new run.dir, with run.init_from={name} to keep the model."
+            )
+        return self._resume
+
+    def restore_best(self) -> None:
+        """Write best.h5 again from a finished run's checkpoint, if it is missing or damaged."""
+        try:
+            storage.verified_bytes(self._directory.best_file)
+        except DamagedFile as damage:
+            checkpoint = self._checkpoints.read(self._resume.serial)
+            if model := checkpoint.model("best"):
+                config = resolve.build(self._app.config, saved_values(self._app.config, checkpoint.settings))
+                write_best(self._directory.best_file, self._app.name, config, model)
+                say(f"warning: {damage} It is now restored from the checkpoint.")
+
+    def commit(self) -> None:
+        directory, resume = self._directory, self._resume
+        self._claim.take()  # Only now for a new run, so that bad settings leave no directory.
+        self._claim.refresh()
+        if self._claim.lost_to or len(directory.attempts()) != self._attempts_seen:
+            raise UsageError(
+                f"another job began in {self._config.run.dir} while this one was starting, so this one has "
+                "changed nothing. Start it again once that has ended, or use another run.dir."
+            )
+        self._checkpoints.discard_after(resume.serial)
+        if not directory.app() and directory.config_file.exists():  # The user's own, comments and all.
+            directory.config_file.replace(directory.path / "config.original.yaml")
+        directory.add_attempt(self._attempt())
+        write_atomically(directory.config_file, to_yaml(self._config).encode())
+        say(plain_table(self._layout.table()))
+        if advice := unusable_gpu_advice(self._layout.hardware):
+            say(f"warning: {advice}")
+        if resume.serial:
+            say(f"Resuming {self._config.run.dir} at {resume.counters}.")
+        for key, (old, new) in self._changes.items():
+            say(f"Changed: {key} from {show(old)} to {show(new)}.")
+
+    def _attempt(self) -> dict[str, Any]:
+        layout = self._layout
+        return {
+            "app": self._app.name,
+            "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "resumed_from": asdict(self._resume.counters),
+            "ranks": len(layout.hardware),
+            "roles": {kind.name: layout.ranks_of(kind.name) for kind in self._app.roles},
+            "hosts": [rank.host for rank in layout.hardware],
+            "devices": {
+                k.name: [s.device for s in layout.instances if s.role == k.name] for k in self._app.roles
+            },
+            "versions": versions(with_mpi=len(layout.hardware) > 1),
+            "changed": self._changes,
+            "slurm_job": os.environ.get("SLURM_JOB_ID"),
+            "wandb_id": dashboards.wandb_id(self._directory) if self._config.run.wandb_project else None,
+        }
+
+
+def versions(*, with_mpi: bool) -> dict[str, str]:
+    found = {"hpcrl": hpcrl.__version__, "python": platform.python_version()}
+    for package in ("torch", "numpy", "numba", "onnxruntime", "gymnasium", "h5py", "mpi4py"):
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            found[package] = "missing"
+    if with_mpi:
+        from hpcrl.runtime.comm import mpi
+
+        found["mpi"] = mpi.library()
+    return found

@@ -1,0 +1,125 @@
+"""The training command, from the command line to the exit status."""
+
+import contextlib
+import os
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hpcrl.runtime import memory
+from hpcrl.runtime.application import Application, import_code
+from hpcrl.runtime.comm import hardware, placement
+from hpcrl.runtime.comm.router import Router
+from hpcrl.runtime.comm.transport import Transport
+from hpcrl.runtime.comm.world import Group, connect, finish, on_every_rank, on_one_rank
+from hpcrl.runtime.errors import EXIT_FINISHED, say
+from hpcrl.runtime.job import Job, RankContext
+from hpcrl.runtime.runner.leader import Leader
+from hpcrl.runtime.runner.rank import HeldRole, Rank
+from hpcrl.runtime.runner.reporter import Reporter
+from hpcrl.runtime.runner.run_setup import RunSetup, resolve_config
+from hpcrl.runtime.runner.watchdog import Watchdog
+from hpcrl.runtime.settings import RunSettings
+from hpcrl.runtime.settings.yaml_text import show
+from hpcrl.runtime.store.budget import Counters
+from hpcrl.runtime.store.claim import Claim
+from hpcrl.runtime.store.files import user_path
+from hpcrl.runtime.store.rundir import RunDirectory
+
+CROWDED_CORES = 0.25  # With less for each rank, roles that only fill time give way across ranks too.
+START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and reading a large replay.
+
+
+def train(app: Application, arguments: Sequence[str]) -> int:
+    with contextlib.ExitStack() as afterwards, Watchdog(START_UP_SECONDS) as watchdog:
+        return _train(app, arguments, watchdog, afterwards)
+
+
+def _train(
+    app: Application, arguments: Sequence[str], watchdog: Watchdog, afterwards: contextlib.ExitStack
+) -> int:
+    world = watchdog.world = connect()
+    config = on_one_rank(world, 0, lambda: resolve_config(app, arguments), doing="reading the settings")
+    run = config.run
+    watchdog.set_limit(max(START_UP_SECONDS, run.hang_minutes * 60))
+    ranks = hardware.survey(world, look_for_gpus=placement.wants_gpus(run))
+    layout = on_every_rank(
+        world, lambda: placement.place(app.roles, app.plan(config, ranks), ranks, run), doing="placing roles"
+    )
+    leads = world.rank == layout.leader
+    claim = Claim(RunDirectory(user_path(run.dir)))
+    afterwards.callback(claim.release)
+    watchdog.name, watchdog.on_abandoned_start = layout.name(world.rank), claim.release
+    setup = RunSetup(app, config, layout, claim)
+    resume = on_one_rank(world, layout.leader, setup.find_resume, doing="opening the run")
+    if resume.finished and resume.counters.progress(run) >= 1:
+        on_one_rank(world, layout.leader, setup.restore_best, doing="restoring best.h5")
+        if leads:
+            say(_already_spent(resume.counters, run))
+        return EXIT_FINISHED
+
+    transport = Transport(world)
+    router = Router(transport, layout, world.rank)
+    context = RankContext(app.name, config, layout, router, resume, replace(resume.counters))
+    roles = _build_roles(app, world, context)
+    rank = Rank(world, transport, context, roles)
+    watchdog.end_start_up()
+
+    def begin() -> Leader | None:
+        if not leads:
+            return None
+        setup.commit()
+        return Leader(world, transport, context, Reporter(app, context, claim), claim, rank.states)
+
+    leader = on_every_rank(world, begin, doing="starting the run")
+    if leader:
+        watchdog.on_hang = leader.fail
+        afterwards.callback(leader.close)
+    if ranks[world.rank].cores < CROWDED_CORES and all(held.kind.background for held in roles):
+        rank.give_way()
+    watchdog.set_limit(run.hang_minutes * 60)
+    return rank.run(leader, watchdog)
+
+
+def _build_roles(app: Application, world: Group, context: RankContext) -> list[HeldRole]:
+    layout, kinds = context.layout, {kind.name: kind for kind in app.roles}
+    instances = layout.instances_on(world.rank)
+    os.environ["OMP_NUM_THREADS"] = str(max((instance.threads for instance in instances), default=1))
+    groups = [
+        world.subgroup(layout.ranks_of(s.role)) if kinds[s.role].collective else Group() for s in instances
+    ]
+    hosts = [rank.host for rank in layout.hardware]
+
+    def prepare() -> None:
+        for instance in instances:
+            import_code(kinds[instance.role].build)
+        if app.compile and hosts.index(hosts[world.rank]) == world.rank:  # The others load its cache.
+            pkgutil.resolve_name(app.compile)(context.config)
+
+    def build() -> list[HeldRole]:
+        roles = []
+        for instance, group in zip(instances, groups, strict=True):
+            job = Job(context, instance, group)
+            role = pkgutil.resolve_name(kinds[instance.role].build)(job, context.config)
+            roles.append(HeldRole(kinds[instance.role], job, role))
+        if context.resume.exact and context.checkpoint:
+            context.router.restore(context.checkpoint.mail or {}, app.former_messages)
+        vars(context).pop("checkpoint", None)  # Free it: the roles have taken what they need.
+        return roles
+
+    doing = ", ".join(instance.role for instance in instances)
+    on_every_rank(world, prepare, doing=doing)
+    with memory.counting() as needs:
+        roles = on_every_rank(world, build, doing=doing)
+    everyones = finish(world.gather(needs))
+    on_one_rank(world, 0, lambda: memory.require_memory_together(everyones), doing="adding up the memory")
+    return roles
+
+
+def _already_spent(counters: Counters, run: RunSettings) -> str:
+    spent = [name for name, fraction in counters.fractions(run).items() if fraction >= 1]
+    budgets = " and ".join(f"run.{name}={show(getattr(run, name))}" for name in spent)
+    return (
+        f"{run.dir} has already spent its budget, {budgets}, with {counters}. To go on, raise that or set "
+        "it to null. To start afresh, use another run.dir."
+    )

@@ -1,0 +1,99 @@
+"""Ends the job when this rank is stuck, and shows where. It also ends a start-up that a signal cuts short."""
+
+import math
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import NoReturn, Self
+
+from hpcrl.runtime import clock
+from hpcrl.runtime.comm import launcher, signals
+from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.errors import EXIT_FAULT, EXIT_STOPPED, say
+from hpcrl.runtime.runner.backstop import ALARM_SECONDS, Backstop
+
+TICK_SECONDS = 0.25
+BACKSTOP_SECONDS = ALARM_SECONDS + 2.0  # After the limit, for code that holds the interpreter's lock.
+START_UP_GRACE_SECONDS = 3.0  # After a signal. A start that is over by then stops in the ordinary way.
+SHORTEST_SUSPENSION_SECONDS = 30.0  # A shorter gap may be a simulator that waits with that lock held.
+
+
+def abort(world: Group, status: int = EXIT_FAULT) -> NoReturn:
+    """End every rank at once."""
+    communicator = world.communicator
+    if communicator:
+        time.sleep(0.3)  # Without the pause, the launcher loses the last lines of output.
+        if threading.current_thread() is threading.main_thread():
+            communicator.abort(status)
+        signals.call_on_main_thread(lambda: communicator.abort(status))  # No other thread may call MPI.
+        time.sleep(1.0)
+    os._exit(status)
+
+
+class Watchdog:
+    """A thread that watches the main one, for the length of a `with` block."""
+
+    def __init__(self, limit: float) -> None:
+        self.world, self.name = Group(), f"rank {launcher.rank()}"
+        self.on_hang: Callable[[str], None] = lambda message: say(f"error: {message}")
+        self.on_abandoned_start: Callable[[], None] = lambda: None
+        self._limit, self._fed = limit, clock.now()
+        self._starting, self._abandon_at = True, math.inf
+        self._closed = threading.Event()
+        self._backstop = Backstop()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._backstop.close()
+        clock.tick(math.inf)
+
+    def set_limit(self, limit: float) -> None:
+        self._fed = clock.now()
+        self._limit = limit
+        self._tick()
+
+    def end_start_up(self) -> None:
+        """Leave signals to the rank's loop from now on."""
+        self._starting = False
+
+    def feed(self, now: float) -> None:
+        self._fed = now
+
+    def _tick(self) -> None:
+        clock.tick(min(SHORTEST_SUSPENSION_SECONDS, max(4 * TICK_SECONDS, self._limit / 2)))
+
+    def _watch(self) -> None:
+        while not self._closed.wait(TICK_SECONDS):
+            self._tick()
+            self._backstop.postpone(math.ceil(self._limit) + 1)
+            if self._starting:
+                self._abandon_start_if_signalled()
+            if clock.now() - self._fed > self._limit:
+                frame = sys._current_frames()[threading.main_thread().ident or 0]
+                stack = "".join(traceback.format_stack(frame)).rstrip()
+                self.on_hang(f"{self.name} is hung: {hang_advice(self._limit)} It is here:\n{stack}")
+                abort(self.world)
+
+    def _abandon_start_if_signalled(self) -> None:
+        if not (name := signals.poll()):
+            return
+        self._abandon_at = min(self._abandon_at, clock.now() + START_UP_GRACE_SECONDS)
+        if clock.now() >= self._abandon_at:
+            self.on_abandoned_start()
+            if self.world.rank:
+                time.sleep(1.0)  # If all have the signal, the first speaks for them.
+            say(f"Stopped by {name} during start-up, with nothing new to save. The same command resumes.")
+            abort(self.world, EXIT_STOPPED)
+
+
+def hang_advice(limit: float) -> str:
+    return f"no sign of life for {limit:.0f} s. If its work can take that long, raise run.hang_minutes."

@@ -1,0 +1,145 @@
+"""Typed settings: the building blocks of every application's config, and the `run` section."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic.fields import FieldInfo
+
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    *,
+    fixed: bool = False,
+    formerly: Any = ...,
+    sets: tuple[str, ...] = (),
+    **limits: Any,
+) -> Any:
+    """Declare a key. `limits` are pydantic's, such as `ge=0`.
+
+    fixed: it shapes the saved state, so a resume refuses to change it.
+    formerly: the value, as JSON would hold it, of runs that were saved before the key existed.
+    sets: other dotted keys that take this one's value, unless that is null. Setting one of them later
+        puts this one back to null, so the later always wins.
+    """
+    marks: dict[str, Any] = {"fixed": fixed, "sets": list(sets)}
+    if formerly is not ...:
+        marks["formerly"] = formerly
+    return Field(default, description=meaning, json_schema_extra=marks, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        ser_json_inf_nan="constants",  # An infinity in env.options would otherwise be saved as null.
+        defer_build=True,
+    )
+
+
+class RunSettings(Section):
+    dir: str = setting("runs/run", "Where everything goes.", min_length=1)
+    seed: int = setting(0, "Every random stream derives from it.", ge=0, lt=2**63)
+    steps: int | None = setting(1_000_000, "Budget of steps, over all attempts and ranks.", ge=1, lt=2**63)
+    updates: int | None = setting(None, "Budget of updates, over all attempts.", ge=1, lt=2**63)
+    minutes: float | None = setting(None, "Budget of minutes, over all attempts, less start-up.", gt=0)
+    checkpoint_minutes: float = setting(5.0, "Time between checkpoints.", gt=0)
+    keep_checkpoints: int = setting(3, "How many checkpoints stay on disk.", ge=2)
+    init_from: str | None = setting(None, "Start a new run from the weights of this run or .h5 file.")
+    device: DeviceChoice = setting("auto", "auto uses the GPUs that are there; cuda insists on one.")
+    role_devices: dict[str, DeviceChoice] = setting({}, "run.device for single roles: {evaluator: cpu}.")
+    workers_per_gpu: int = setting(4, "Most workers that share one GPU; the rest use CPUs.", ge=0)
+    threads: int | None = setting(None, "Threads for each rank; null follows its cores.", ge=1, le=1024)
+    hang_minutes: float = setting(10.0, "A rank that is stuck this long ends the job.", gt=0, le=1e6)
+    log_seconds: float = setting(5.0, "Time between rows of metrics.", gt=0)
+    log_steps: int | None = setting(None, "Also write a row of metrics after each so many steps.", ge=1)
+    progress: Literal["auto", "table", "lines", "off"] = setting(
+        "auto", "auto is a live table on a terminal, and lines in a log."
+    )
+    wandb_project: str | None = setting(
+        None, "Also log to this Weights & Biases project.", min_length=1, max_length=128
+    )
+
+    @field_validator("wandb_project")
+    @classmethod
+    def _suits_wandb(cls, name: str | None) -> str | None:
+        if name and set(name) & set("/\\#?%:"):
+            raise ValueError("a project's name holds none of / \\ # ? % :. Give a team as WANDB_ENTITY")
+        return name
+
+
+class Config(Section):
+    """The base of an application's settings, which gives `run` its own default budget and directory."""
+
+    run: RunSettings
+
+
+def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Yield every dotted key with its declaration."""
+    for name, field in model.model_fields.items():
+        if section := _section_of(field):
+            yield from leaves(section, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def flatten(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that `nested` has for the model's keys, by dotted key."""
+    flat = {}
+    for key, _ in leaves(model):
+        *sections, name = key.split(".")
+        values = nested
+        for section in sections:
+            values = values.get(section, {})
+        if name in values:
+            flat[key] = values[name]
+    return flat
+
+
+def known_settings(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Return nested settings without the keys that the model lacks."""
+    known = {}
+    for name, field in model.model_fields.items():
+        if name in nested:
+            section = _section_of(field)
+            known[name] = known_settings(section, nested[name]) if section else nested[name]
+    return known
+
+
+def former_values(model: type[BaseModel]) -> dict[str, Any]:
+    """Return what saved settings mean by leaving a key out, where that is not today's default."""
+    return {key: _marks(field)["formerly"] for key, field in leaves(model) if "formerly" in _marks(field)}
+
+
+def saved_values(model: type[BaseModel], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the nested settings of a checkpoint or a model by dotted key."""
+    return former_values(model) | flatten(model, saved)
+
+
+def overlay(model: type[BaseModel], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Return dotted values in which the later ones win, also among keys that set each other."""
+    values = {**earlier, **later}
+    for key, field in leaves(model):
+        others = _marks(field).get("sets", ())
+        if later.get(key) is not None:
+            values |= dict.fromkeys(others, later[key])
+        elif any(other in later for other in others):
+            values[key] = None
+    return values
+
+
+def is_fixed(field: FieldInfo) -> bool:
+    return bool(_marks(field).get("fixed"))
+
+
+def _section_of(field: FieldInfo) -> type[Section] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None
+
+
+def _marks(field: FieldInfo) -> Mapping[str, Any]:
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}

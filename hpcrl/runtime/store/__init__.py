@@ -1,0 +1,1 @@
+"""The files of a run: checkpoints, models and the run directory."""

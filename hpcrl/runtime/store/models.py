@@ -1,0 +1,89 @@
+"""Trained models on disk, and the agents made from them."""
+
+import json
+import os
+import pkgutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from hpcrl.runtime import catalogue
+from hpcrl.runtime.errors import DamagedFile, UsageError
+from hpcrl.runtime.settings import Config
+from hpcrl.runtime.settings.schema import known_settings
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Checkpoint
+from hpcrl.runtime.store.files import exists, user_path
+from hpcrl.runtime.store.storage import Tree
+
+if TYPE_CHECKING:
+    import gymnasium
+
+
+class Agent(Protocol):
+    def make_env(self, **options: Any) -> "gymnasium.Env[Any, Any]":
+        """Return the environment, wrapped as in training, with true rewards."""
+
+    def reset(self) -> None:
+        """Call before each episode."""
+
+    def act(self, observation: Any) -> Any:
+        """Return the greedy action, with search if the agent has one."""
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    path: Path
+    app: str
+    settings: dict[str, Any]
+    model: Tree
+
+    def require_task(self, task: str | None) -> None:
+        """For a model of one task, which its env.id names."""
+        if task not in (None, own := self.settings["env"]["id"]):
+            raise UsageError(f"{self.path} plays {own} only, not {task}. Leave task out.")
+
+
+def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
+    storage.write(path, app, {"settings": config.model_dump_json(), "model": model})
+
+
+def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedModel:
+    """Read a run's best.h5, or one file. A checkpoint gives the model that was being trained.
+
+    Only settings of training are kept. A command's own, such as opponents and outputs, are for its user.
+    """
+    path = user_path(run)
+    if not exists(path):
+        raise UsageError(f"{run} does not exist. Give a run directory or an .h5 file.")
+    if path.is_dir():
+        path = path / "best.h5"
+        if not exists(path):
+            raise UsageError(
+                f"{run} holds no best.h5. If it is a run directory, its training command restores that file."
+            )
+    tree = storage.read(path)
+    if app and tree.get("app") != app:
+        raise UsageError(f"{path} belongs to {tree.get('app')}, not to {app}.")
+    model = Checkpoint.from_tree(tree).model("model", "best") if "roles" in tree else tree.get("model")
+    if model is None:
+        raise UsageError(f"{path} holds no model. Give a run directory, its best.h5 or a checkpoint.")
+    try:
+        settings = json.loads(tree["settings"])
+        if owner := catalogue.find(tree["app"]):
+            settings = known_settings(owner.config, settings)
+    except (KeyError, ValueError, TypeError) as error:
+        raise DamagedFile(f"{path} is not a file that hpcrl wrote: its settings cannot be read.") from error
+    return SavedModel(path, tree["app"], settings, model)
+
+
+def load_agent(saved: SavedModel, task: str | None) -> Agent:
+    app = catalogue.find(saved.app)
+    if not app:
+        raise UsageError(
+            f"{saved.path} belongs to {saved.app!r}, which this hpcrl does not have. If that is an "
+            "application of your own, import its module first."
+        )
+    if not app.agent:
+        raise UsageError(f"{saved.path} belongs to {saved.app!r}, whose Application names no agent.")
+    return pkgutil.resolve_name(app.agent)(saved, task)

@@ -1,4 +1,4 @@
-"""Writes docs/settings.md from the settings' declarations: `make reference`."""
+"""Writes docs/reference/settings.md from the settings' declarations: `make reference`."""
 
 import json
 
@@ -8,7 +8,7 @@ from hpcrl.runtime.settings.schema import flatten, is_fixed, leaves
 from hpcrl.runtime.settings.yaml_text import meaning, show
 from tests import launch
 
-PAGE = launch.ROOT / "docs/settings.md"
+PAGE = launch.ROOT / "docs/reference/settings.md"
 HEAD = """# Settings
 
 Every key, with its default. Give keys as `key=value` or in YAML files, as

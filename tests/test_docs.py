@@ -1,4 +1,4 @@
-"""Holds the code to docs/api.md, and the manual to the code."""
+"""Holds the code to docs/reference/api.md, and the manual to the code."""
 
 import argparse
 import configparser
@@ -14,12 +14,12 @@ from hpcrl.tools import cli
 from hpcrl.tools.status import status
 from tests import format1, launch, settings_reference
 
-PAGES = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*.md"))]
+PAGES = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*/*.md"))]
 
 
 def listed(heading, column=0):
     """Return what stands in backticks in one column of the table under a heading of api.md."""
-    section = (launch.ROOT / "docs/api.md").read_text().partition(f"## {heading}\n")[2].partition("\n#")[0]
+    section = (launch.ROOT / "docs/reference/api.md").read_text().partition(f"## {heading}\n")[2].partition("\n#")[0]
     rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
     return {name for row in rows for name in re.findall("`([^`]+)`", row[column])}
 

@@ -13,7 +13,7 @@ from hpcrl.ncnes.messages import BEST, LEADING_MEAN, Change, Dismissal, Ready, R
 from hpcrl.ncnes.model import Array
 from hpcrl.ncnes.rounds import Round, WorkQueue
 from hpcrl.ncnes.standings import Standings
-from hpcrl.rl.scores import last_chance
+from hpcrl.rl.turns import last_chance
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.budget import Counters

@@ -116,7 +116,7 @@ class Evaluator:
         self._best.offer(self._model_of(request), None)
         if self._best.is_stale:
             best = self._best.model
-            updates = best.get("updates", best.get("version"))
+            updates = best["updates"] if "updates" in best else best["version"]
             yield from self._evaluate(EvalRequest(updates, best["steps"], best["weights"]), give_up)
         yield from self._evaluate(request, give_up)
 

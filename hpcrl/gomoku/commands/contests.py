@@ -21,7 +21,7 @@ from hpcrl.gomoku.records.files import check_destination, read_records, write_re
 from hpcrl.gomoku.records.record import BrokenRecord, Record
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.rl.gif import Film, save_gif
+from hpcrl.rl.gif import Video, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime import seeds
@@ -37,7 +37,7 @@ ENGINE_MOVE_MS = 1000
 def evaluate(run: str, given: Mapping[str, Any]) -> None:
     config = playing_config(EvalConfig, read_model(run, "gomoku"), given)
     contest = Contest(config, given, [run, *config.opponents])
-    save_gif(contest.ranks.world, config.eval.gif, lambda: _film(contest.one_game(0, 1, 0)))
+    save_gif(contest.ranks.world, config.eval.gif, lambda: _video(contest.one_game(0, 1, 0)))
     played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
     if contest.speaks:
         results = [_summary(name, records) for name, records in zip(config.opponents, played, strict=True)]
@@ -156,10 +156,10 @@ class Contest:
         return openings
 
 
-def _film(record: Record) -> Film:
+def _video(record: Record) -> Video:
     from hpcrl.gomoku.records.picture import positions
 
-    return Film(positions(record), fps=2)
+    return Video(positions(record), fps=2)
 
 
 def _is_built_in(name: str) -> bool:

@@ -10,7 +10,7 @@ from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import starting_weights
 from hpcrl.gomoku.roles.match_runner import MatchRunner
 from hpcrl.gomoku.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
-from hpcrl.rl.scores import last_chance
+from hpcrl.rl.turns import last_chance
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop

@@ -11,7 +11,7 @@ from hpcrl.gomoku.match import Tally
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.roles.match_runner import MatchRunner
 from hpcrl.gomoku.roles.messages import Chosen, LastChoice
-from hpcrl.rl.scores import last_chance
+from hpcrl.rl.turns import last_chance
 from hpcrl.runtime import seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from hpcrl.runtime.comm.placement import Layout
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.store.storage import Tree
 
 FAN_OUT = 4
 
@@ -60,12 +59,12 @@ class Router:
     def unread(self, sender: str, to: str, index: int, kind: str) -> int:
         return self._unread[self._layout.ranks_of(to)[index], Ack(sender, to, kind)]
 
-    def send(self, sender: str, to: str, index: int, kind: str, fields: Tree) -> None:
+    def send(self, sender: str, to: str, index: int, kind: str, fields: dict[str, Any]) -> None:
         rank = self._layout.ranks_of(to)[index]
         self._unread[rank, Ack(sender, to, kind)] += 1
         self._route(rank, Message(sender, to, kind, pickle.dumps(fields, protocol=5)))
 
-    def take(self, role: str, kind: str) -> Tree | None:
+    def take(self, role: str, kind: str) -> dict[str, Any] | None:
         inbox = self._inboxes[role, kind]
         if not inbox:
             return None
@@ -73,11 +72,11 @@ class Router:
         self._route(source, Ack(*message[:3]))
         return pickle.loads(message.fields)
 
-    def publish(self, to: tuple[str, ...], kind: str, fields: Tree) -> None:
+    def publish(self, to: tuple[str, ...], kind: str, fields: dict[str, Any]) -> None:
         self.deliver(self._rank, Publication(self._rank, to, kind, pickle.dumps(fields, protocol=5)))
         self.relay()
 
-    def take_newest(self, role: str, kind: str) -> Tree | None:
+    def take_newest(self, role: str, kind: str) -> dict[str, Any] | None:
         fields = self._newest.pop((role, kind), None)
         return None if fields is None else pickle.loads(fields)
 
@@ -99,7 +98,7 @@ class Router:
             if not self._transport.is_sending((target, kind)):
                 self._transport.send(target, self._to_relay.pop((target, kind)), label=(target, kind))
 
-    def state(self) -> Tree:
+    def state(self) -> dict[str, Any]:
         """Return the undelivered messages of a run in one process."""
         messages = [message for inbox in self._inboxes.values() for _, message in inbox]
         messages += [Message("", role, kind, fields) for (role, kind), fields in self._newest.items()]
@@ -108,7 +107,7 @@ class Router:
             for number, message in enumerate(messages)
         }
 
-    def restore(self, state: Tree, former_names: Mapping[str, str | None]) -> None:
+    def restore(self, state: dict[str, Any], former_names: Mapping[str, str | None]) -> None:
         """Queue the messages of `state()` again, under the names that their types and fields have now."""
         for number in sorted(state, key=int):
             message: Any = Message(**state[number])

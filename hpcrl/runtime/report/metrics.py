@@ -33,13 +33,13 @@ class Metrics:
         """Ask for a row now, for a result that the next one must not replace."""
         self.row_wanted = True
 
-    def merge(self, other: "Readings") -> None:
+    def merge(self, other: "Metrics") -> None:
         self.latest |= other.latest
         self.row_wanted |= other.row_wanted
         for name, (total, count) in other.sums.items():
             self._add(name, total, count)
 
-    def take(self) -> "Readings":
+    def take(self) -> "Metrics":
         taken = Metrics(self.latest, self.sums, self.row_wanted)
         self.latest, self.sums, self.row_wanted = {}, {}, False
         return taken

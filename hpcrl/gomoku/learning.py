@@ -12,7 +12,7 @@ from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.network.model import torch_network
 from hpcrl.gomoku.network.planes import encode_batch, stone_planes, symmetries
-from hpcrl.gomoku.network.weights import Weights, shape_of
+from hpcrl.gomoku.network.weights import Weights, architecture_of
 from hpcrl.nn.distributed import all_reduce_gradients
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.muon import FlatMuon
@@ -50,7 +50,7 @@ class Learner:
     def __init__(self, weights: Weights, settings: config.Trainer, device: torch.device) -> None:
         keep_freed_memory()
         self._settings = settings
-        shape = shape_of(weights)
+        shape = architecture_of(weights)
         by_width = (LINE_RATE_TIMES_CHANNELS if shape.lines else RATE_TIMES_CHANNELS) / shape.channels
         self._rate = by_width if settings.learning_rate is None else settings.learning_rate
         self.network = torch_network(weights).to(device)

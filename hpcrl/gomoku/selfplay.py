@@ -12,7 +12,8 @@ from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.network.inference import Inference
 from hpcrl.gomoku.network.planes import Floats
 from hpcrl.gomoku.network.weights import input_planes
-from hpcrl.gomoku.search.search import Searches
+from hpcrl.gomoku.search.search import BatchedSearch
+from hpcrl.rl.inference import Future
 
 # A game may be called a draw once this share of the board is taken and both sides see it as level.
 # A narrower band would let a bias of the values keep games from ending, and so from correcting it.
@@ -36,20 +37,30 @@ class SelfPlay:
         self._draws_from = CROWDED * self._rules.area if config.selfplay.agree_draws else math.inf
         self._no_policy = np.zeros(self._rules.area, np.float32)
         planes = input_planes(config.network)
-        self.searches = Searches(self._rules, config.search, games, planes, rng, exploration=config.selfplay)
+        self.searches = BatchedSearch(
+            self._rules, config.search, games, planes, rng, exploration=config.selfplay
+        )
         self._playing = [self._new_game() for _ in range(games)]
         self._over: list[_Played] = []
+        self._pending: Future | None = None
         self.simulations = 0
         for slot, played in enumerate(self._playing):
             self.searches.start(slot, played.game)
 
     def step(self, network: Inference) -> None:
         """Take the last batch's answers, make the moves that are ready, and submit the next batch."""
-        self.searches.listen()
+        self.expand_pending()
         while finished := self.searches.finished():
             for slot in finished:
                 self._move(slot)
-        self.searches.ask(network)
+        leaves = self.searches.select_leaves()
+        self._pending = network.submit(leaves) if len(leaves) else None
+
+    def expand_pending(self) -> None:
+        """Wait for the network's outputs for the last batch, and give them to the searches."""
+        if self._pending:
+            self.searches.expand(*self._pending.result())
+            self._pending = None
 
     def take_finished(self) -> Games | None:
         over, self._over = self._over, []
@@ -84,7 +95,7 @@ class SelfPlay:
 
     def _move(self, slot: int) -> None:
         game, policies, values = self._playing[slot]
-        found = self.searches.conclude(slot)
+        found = self.searches.take_result(slot)
         self.simulations += found.simulations
         move = found.move
         if game.ply < self._sampled_moves:

@@ -47,7 +47,7 @@ def compile_classical() -> None:
     finish(ClassicalPlayer(nodes=1).choose([Game(_RULES)], np.random.default_rng(0)))
 
 
-def compile_thinking() -> None:
+def compile_timed_search() -> None:
     thinker, game = TimedSearch(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
     for _ in range(2):  # The second move keeps the tree.
-        game.play(thinker.think(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)
+        game.play(thinker.search(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)

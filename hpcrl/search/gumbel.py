@@ -13,7 +13,7 @@ C_VISIT = 50.0
 
 
 @kernel
-def visits_due(considered: int, simulations: int, done: int) -> int:
+def considered_visits(considered: int, simulations: int, done: int) -> int:
     """Return how many visits the root action of the next simulation has had so far."""
     if considered <= 1:
         return done
@@ -50,7 +50,7 @@ def _completion(nodes: Nodes, index: int, scale: float) -> tuple[float, float, f
 
 
 @kernel
-def select_inside(nodes: Nodes, priors: Floats, index: int, scale: float) -> tuple[int, int]:
+def select_interior(nodes: Nodes, priors: Floats, index: int, scale: float) -> tuple[int, int]:
     """Return the action whose visits lag the improved policy most, and its child or NONE."""
     node = nodes[index]
     if node.first_child == NONE:
@@ -113,7 +113,7 @@ def best_root_child(nodes: Nodes, noise: Floats, scale: float, visits: int) -> i
 
 
 @kernel
-def conclude(nodes: Nodes, priors: Floats, noise: Floats, scale: float, policy: Floats) -> int:
+def root_policy(nodes: Nodes, priors: Floats, noise: Floats, scale: float, policy: Floats) -> int:
     """Write the root's improved policy into `policy`, and return the child that the halving has left."""
     mixed, factor, ceiling, _ = _completion(nodes, 0, scale)
     weight = np.exp(min(0.0, factor * (mixed - ceiling)))

@@ -24,7 +24,7 @@ def select(nodes: Nodes, priors: Floats, index: int, c: float, unvisited_value: 
 
 
 @kernel
-def conclude(nodes: Nodes, policy: Floats) -> int:
+def root_policy(nodes: Nodes, policy: Floats) -> int:
     """Write the root's visit shares into `policy`. Returns the most visited child; ties go by value."""
     visits = 0
     best = child = nodes[0].first_child

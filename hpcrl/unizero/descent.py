@@ -150,11 +150,11 @@ def descend(plan: SearchParams, forest: TreeBatch, done: int, chances: Doubles) 
                 mean = puct_scores(nodes, priors, index, bounds, mean, scores)
                 action = _best(scores, priors[index], chances[number])
             elif index:
-                action, _ = gumbel.select_inside(nodes, priors, index, scale)
+                action, _ = gumbel.select_interior(nodes, priors, index, scale)
             elif done < considered:
                 action = forest.candidates[number, done]
             else:
-                due = gumbel.visits_due(considered, plan.simulations, done)
+                due = gumbel.considered_visits(considered, plan.simulations, done)
                 action = nodes[gumbel.best_root_child(nodes, forest.noise[number], scale, due)].action
             child = _child(nodes, index, action)
             if child == NONE or nodes[child].terminal:
@@ -201,7 +201,7 @@ def conclude(plan: SearchParams, forest: TreeBatch, policies: Floats, best: Inte
         nodes, priors, policy = forest.nodes[number], forest.priors[number], policies[number]
         if plan.gumbel:
             scale = _gumbel_scale(plan, forest.bounds[number])
-            child = gumbel.conclude(nodes, priors, forest.noise[number], scale, policy)
+            child = gumbel.root_policy(nodes, priors, forest.noise[number], scale, policy)
         else:
-            child = puct.conclude(nodes, policy)
+            child = puct.root_policy(nodes, policy)
         best[number], values[number] = nodes[child].action, nodes[0].value_sum / nodes[0].visits

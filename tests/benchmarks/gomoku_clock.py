@@ -72,7 +72,7 @@ def main():
     parser.add_argument("--games", type=int, default=200)
     parser.add_argument("--size", type=int, default=11)
     options = parser.parse_args()
-    warmup.compile_thinking()
+    warmup.compile_timed_search()
     warmup.compile_classical()
     with machine_to_ourselves(), ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results, times, reach = zip(

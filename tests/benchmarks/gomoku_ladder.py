@@ -8,13 +8,13 @@ import itertools
 import numpy as np
 
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.engine.ladder import Rung
+from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.match import Match, Tally, random_opening
 from hpcrl.runtime.comm.world import finish
 
 RULES, GAMES = Rules(11, 11), 200
-ROLLOUTS = [Rung("rollout", playouts) for playouts in (200, 1600)]
-CLASSICAL = [Rung("classical", nodes) for nodes in (1, 100, 800, 6400)]
+ROLLOUTS = [Level("rollout", playouts) for playouts in (200, 1600)]
+CLASSICAL = [Level("classical", nodes) for nodes in (1, 100, 800, 6400)]
 
 
 def lead(weaker, stronger):
@@ -32,5 +32,5 @@ def lead(weaker, stronger):
 if __name__ == "__main__":
     rungs = ROLLOUTS + CLASSICAL
     ratings = np.cumsum([0, *itertools.starmap(lead, itertools.pairwise(rungs))])
-    ratings -= ratings[rungs.index(Rung("classical", 100))]
+    ratings -= ratings[rungs.index(Level("classical", 100))]
     print({str(rung): int(round(rating, -1)) for rung, rating in zip(rungs, ratings, strict=True)})

@@ -97,7 +97,7 @@ def single_game_rates(network):
         finish(engine.choose([game], RNG))
         return int(engine.search["nodes"])
 
-    return per_cpu_second(lambda: thinker.think(game, RNG, simulations=3000).simulations, 1), per_cpu_second(
+    return per_cpu_second(lambda: thinker.search(game, RNG, simulations=3000).simulations, 1), per_cpu_second(
         search_classically, 1
     )
 

@@ -11,7 +11,7 @@ from hpcrl.gomoku.network.inference import HalfInference, OnnxInference, inferen
 from hpcrl.gomoku.network.linenet.compiled import Trunk
 from hpcrl.gomoku.network.model import torch_network
 from hpcrl.gomoku.network.planes import encode_batch, symmetries
-from hpcrl.gomoku.network.weights import input_planes, shape_of, to_onnx
+from hpcrl.gomoku.network.weights import architecture_of, input_planes, to_onnx
 from hpcrl.nn.onnx_graph import cpu_session
 from tests.gomoku.networks import NETWORK, lively_weights
 
@@ -35,7 +35,7 @@ def crowded_planes(rules, network, count=5):
 @pytest.mark.parametrize("network", LINES + CONVOLUTIONS)
 def test_kernels_onnx_and_half_precision_agree_with_torch(network, device):
     weights, planes = lively_weights(network), crowded_planes(OBLONG, network)
-    assert input_planes(shape_of(weights)) == input_planes(network)
+    assert input_planes(architecture_of(weights)) == input_planes(network)
     with torch.no_grad():
         expected = [out.numpy() for out in torch_network(weights).double()(torch.from_numpy(planes).double())]
     assert expected[1].std() > 1e-3

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.engine.gomocup.brain import Brain
-from hpcrl.gomoku.engine.gomocup.protocol import OPPONENT, OWN, Question, Session
+from hpcrl.gomoku.engine.gomocup.engine import GomocupEngine
+from hpcrl.gomoku.engine.gomocup.protocol import OPPONENT, OWN, MoveRequest, Session
 from hpcrl.gomoku.network.weights import random_weights
 from tests import launch
 from tests.gomoku.positions import points
@@ -139,13 +139,13 @@ def test_pbrain_finds_its_model_and_searches_exactly_as_much_as_told(small_run, 
 
 def test_before_its_kernels_are_compiled_the_engine_still_wins_blocks_and_keeps_the_rule():
     config = GomokuConfig()
-    brain = Brain(random_weights(config.network, 0), config, timed=True)
+    brain = GomocupEngine(random_weights(config.network, 0), config, timed=True)
 
     def move(own, other, rule="freestyle"):
         stones = dict.fromkeys(points(own, Rules(15, 15)), OWN) | dict.fromkeys(
             points(other, Rules(15, 15)), OPPONENT
         )
-        point, remark = brain.choose(Question(15, 15, rule, stones, 0.0, 0))
+        point, remark = brain.choose(MoveRequest(15, 15, rule, stones, 0.0, 0))
         assert "no search" in remark
         return point
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hpcrl.gomoku.records import picture, pos, psq, sgf
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
-from hpcrl.gomoku.records.record import BrokenRecord, Record, name_of
+from hpcrl.gomoku.records.record import InvalidRecord, Record, name_of
 from hpcrl.runtime.errors import UsageError
 from tests import launch
 
@@ -99,7 +99,7 @@ def test_damaged_text_gives_a_record_or_a_broken_record_and_nothing_else(text, s
         lambda: sgf.parse(text, ""),
         lambda: pos.parse(text, "", 15),
     ):
-        with contextlib.suppress(BrokenRecord):
+        with contextlib.suppress(InvalidRecord):
             assert all(len(record.replay().moves) == len(record.moves) for record in parse())
 
 
@@ -170,7 +170,7 @@ def test_forms_found_in_the_wild():
 )
 def test_a_broken_record_is_named_with_its_line(tmp_path, name, text, complaint):
     (tmp_path / name).write_text(text)
-    with pytest.raises(BrokenRecord, match=f"{name}, {complaint}"):
+    with pytest.raises(InvalidRecord, match=f"{name}, {complaint}"):
         for record in read_records(tmp_path, 15):
             record.replay()
 

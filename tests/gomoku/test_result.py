@@ -8,7 +8,7 @@ import pytest
 
 from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.network.weights import random_weights, shape_of
+from hpcrl.gomoku.network.weights import architecture_of, random_weights
 from hpcrl.gomoku.roles.evaluator import Evaluator
 from hpcrl.gomoku.roles.messages import Candidate, Chosen, LastCandidate, LastChoice
 from hpcrl.gomoku.roles.monitor import Monitor
@@ -27,14 +27,14 @@ from tests import launch
 TINY = "hpcrl.gomoku", "tests/gomoku/tiny.yaml"
 TRAINED = launch.ROOT / "tests/gomoku/trained.h5"
 STRONG = read_model(TRAINED).model["weights"]
-WEAK = random_weights(shape_of(STRONG), 0)
+WEAK = random_weights(architecture_of(STRONG), 0)
 
 
 class Lone:
     """One real role of a run that starts from a strong model. The test speaks for the others."""
 
     def __init__(self, kind, directory, *words):
-        shape = {f"network.{key}": value for key, value in shape_of(STRONG).model_dump().items()}
+        shape = {f"network.{key}": value for key, value in architecture_of(STRONG).model_dump().items()}
         words = f"run.dir={directory}", f"run.init_from={TRAINED}", "run.threads=1", *words
         config = resolve.build(GomokuConfig, shape | resolve.given_values(GomokuConfig, words))
         hardware = [Hardware("here", 1)]

@@ -11,7 +11,7 @@ from hpcrl.gomoku.match import Match, Tally, random_opening
 from hpcrl.gomoku.network import planes
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
-from hpcrl.gomoku.search.search import Searches
+from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.rl.inference import Future
 from hpcrl.runtime.comm.world import finish
 from tests.gomoku import plain_search
@@ -55,8 +55,9 @@ def quiet_games(rules, count, rng):
 
 def run(searches, network):
     while searches.searching:
-        searches.ask(network)
-        searches.listen()
+        leaves = searches.select_leaves()
+        if len(leaves):
+            searches.expand(*network.submit(leaves).result())
 
 
 def assert_same(found, move, policy):
@@ -79,13 +80,15 @@ def test_the_compiled_search_agrees_with_a_plain_one(choices):
         config.Search(random_symmetry=False, solver=False, **choices),
         list(quiet_games(rules, 10, rng)),
     )
-    searches = Searches(rules, settings, len(games), 4, rng, exploration=config.SelfPlay(dirichlet_weight=0))
+    searches = BatchedSearch(
+        rules, settings, len(games), 4, rng, exploration=config.SelfPlay(dirichlet_weight=0)
+    )
     for slot, game in enumerate(games):
         searches.start(slot, game)
     run(searches, Hashed())
     for slot, game in enumerate(games):
-        found, root = searches.conclude(slot), plain_search.Node(game, Hashed())
-        assert_same(found, *plain_search.search(root, Hashed(), settings, searches.forest.noise[slot]))
+        found, root = searches.take_result(slot), plain_search.Node(game, Hashed())
+        assert_same(found, *plain_search.search(root, Hashed(), settings, searches.trees.noise[slot]))
         assert found.simulations == settings.simulations
     assert searches.evaluations < len(games) * (settings.simulations + 1)  # The rules answered some.
 
@@ -95,13 +98,13 @@ def test_a_kept_subtree_goes_on_as_the_plain_one_does():
     settings = config.Search(
         method="puct", simulations=50, keep_subtree=True, random_symmetry=False, solver=False
     )
-    searches = Searches(rules, settings, 1, 4, rng, exploration=config.SelfPlay(dirichlet_weight=0))
+    searches = BatchedSearch(rules, settings, 1, 4, rng, exploration=config.SelfPlay(dirichlet_weight=0))
     game = Game(rules)
     root = plain_search.Node(Game(rules), Hashed())
     for ply in range(4):
         searches.start(0, game, follows_last=ply > 0)
         run(searches, Hashed())
-        found = searches.conclude(0)
+        found = searches.take_result(0)
         assert_same(found, *plain_search.search(root, Hashed(), settings, None))
         game.play(found.move)
         root = root.children[found.move]
@@ -111,11 +114,11 @@ def test_a_kept_subtree_goes_on_as_the_plain_one_does():
 def test_dirichlet_noise_has_the_stated_mean():
     rules, rng = Rules(5, 5), np.random.default_rng(0)
     settings = config.Search(method="puct", simulations=1, random_symmetry=False)
-    searches = Searches(rules, settings, 2000, 4, rng, exploration=config.SelfPlay())
+    searches = BatchedSearch(rules, settings, 2000, 4, rng, exploration=config.SelfPlay())
     for slot in range(2000):
         searches.start(slot, Game(rules))
     run(searches, Hashed())
-    priors, clean = searches.forest.priors[:, 0], plain_search.softmax(Hashed()(Game(rules))[0])
+    priors, clean = searches.trees.priors[:, 0], plain_search.softmax(Hashed()(Game(rules))[0])
     np.testing.assert_allclose(priors.mean(0), 0.75 * clean + 0.25 / 25, atol=2e-3)
     assert priors.std(0).mean() == pytest.approx(0.25 * np.sqrt(0.04 * 0.96 / 8.5), rel=0.05)
 
@@ -151,7 +154,7 @@ def test_the_search_follows_the_rule_that_it_is_told():
     def choice(rule, black, white):
         game = black_to_move(Rules(15, 15, 5, rule), black, white)
         settings = config.Search(simulations=450, considered=225)
-        (found,) = finish(NetworkPlayer(UNTRAINED, settings).think([game], np.random.default_rng(0)))
+        (found,) = finish(NetworkPlayer(UNTRAINED, settings).search([game], np.random.default_rng(0)))
         return found
 
     (centre,) = points("h8", Rules(15, 15))

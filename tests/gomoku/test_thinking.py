@@ -9,8 +9,8 @@ import pytest
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.engine import classical, team
-from hpcrl.gomoku.engine.ladder import Rung
+from hpcrl.gomoku.engine import classical, remote_inference
+from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.match import Match, Tally, play_out, random_opening
 from hpcrl.gomoku.network.inference import inference_for
@@ -32,7 +32,7 @@ class Counted:
 
     def choose(self, games, rng):
         yield
-        return [self.thinker.think(game, rng, simulations=self.simulations).move for game in games]
+        return [self.thinker.search(game, rng, simulations=self.simulations).move for game in games]
 
 
 def players():
@@ -57,7 +57,7 @@ def score(first, second, rules, openings):
 def test_wins_eleven_plies_deep_are_found_and_played_out_on_15x15(own, other):
     start = position(FIFTEEN, own, other)
     assert not list(brute_force.winning_fours(FIFTEEN, start.stones, start.colour, 4))
-    assert TimedSearch(UNTRAINED, SEARCH).think(start, np.random.default_rng(0), simulations=1).value == 1
+    assert TimedSearch(UNTRAINED, SEARCH).search(start, np.random.default_rng(0), simulations=1).value == 1
     for player in players():
         game = position(FIFTEEN, own, other)
         sides = [player, ClassicalPlayer(nodes=1000)][:: 1 if game.colour else -1]
@@ -97,7 +97,7 @@ def test_what_the_searches_prove_agrees_with_minimax(rules):
     thinker, engine = TimedSearch(UNTRAINED, SEARCH), ClassicalPlayer(nodes=50_000)
     for game in brute_force.random_games(rules, 17, 120, rng):
         truth = brute_force.minimax(rules, game.stones, game.colour, known)
-        found = thinker.think(game, rng, simulations=1000)
+        found = thinker.search(game, rng, simulations=1000)
         (move,) = finish(engine.choose([game], rng))
         if abs(found.value) == 1:
             assert found.value == truth
@@ -131,18 +131,18 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
 
     trained = inference_for(read_model(TRAINED).model["weights"])
     thinker, game, rng = TimedSearch(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
-    game.play(thinker.think(game, rng, simulations=2000).move)
+    game.play(thinker.search(game, rng, simulations=2000).move)
     assert assert_sound(thinker) == 2001 and np.mean(Watched.batches) > 10
-    game.play(thinker.think(game, rng, simulations=100).move)
+    game.play(thinker.search(game, rng, simulations=100).move)
     assert assert_sound(thinker) > 200
-    thinker.think(Game(ELEVEN, [0, 1, 2, 3, 60]), rng, simulations=100)
+    thinker.search(Game(ELEVEN, [0, 1, 2, 3, 60]), rng, simulations=100)
     assert assert_sound(thinker) == 101
 
 
 def test_a_search_with_no_time_or_no_memory_still_moves():
     game, rng = position(ELEVEN, "f6", "g7"), np.random.default_rng(0)
-    hurried = TimedSearch(UNTRAINED, SEARCH).think(game, rng, deadline=0.0)
-    cramped = TimedSearch(UNTRAINED, SEARCH).think(game, rng, deadline=time.monotonic() + 1000, tree_bytes=0)
+    hurried = TimedSearch(UNTRAINED, SEARCH).search(game, rng, deadline=0.0)
+    cramped = TimedSearch(UNTRAINED, SEARCH).search(game, rng, deadline=time.monotonic() + 1000, tree_bytes=0)
     assert hurried.simulations == 0 and 0 < cramped.simulations < 2 * ELEVEN.area
     assert not game.stones[[hurried.move, cramped.move]].any()
 
@@ -171,11 +171,11 @@ def test_openings_away_from_the_centre_are_played_soundly(rules):
 @pytest.mark.mpi
 def test_ranks_search_one_tree_together(world):
     if world.rank:
-        team.serve(world, UNTRAINED)
+        remote_inference.serve(world, UNTRAINED)
         return
-    with team.leading(world) as helpers:
+    with remote_inference.RemoteInference(world) as helpers:
         thinker, rng = TimedSearch(UNTRAINED, SEARCH, helpers), np.random.default_rng(0)
-        thinker.think(Game(ELEVEN, [60, 49]), rng, simulations=3000)
+        thinker.search(Game(ELEVEN, [60, 49]), rng, simulations=3000)
         assert assert_sound(thinker) == 3001 and helpers.evaluations >= 16
 
 
@@ -187,7 +187,7 @@ def test_the_classical_engine_gains_by_nodes_and_beats_rollouts():
 
 
 def test_the_ladder_climbs_from_rollouts_to_the_classical_engine_and_rates_results():
-    ladder, rung, climbed = config.Monitor(max_playouts=500, max_nodes=1000), Rung("rollout", 200), []
+    ladder, rung, climbed = config.Monitor(max_playouts=500, max_nodes=1000), Level("rollout", 200), []
     assert rung.after(Tally(9, 1, 0), ladder, has_classical=True) == rung
     while rung not in climbed:
         climbed.append(rung)
@@ -196,4 +196,4 @@ def test_the_ladder_climbs_from_rollouts_to_the_classical_engine_and_rates_resul
     assert climbed[2].after(Tally(10, 0, 0), ladder, has_classical=False) == climbed[2]
     assert (np.diff([rung.rating for rung in climbed]) > 0).all()
     # 76% is 200 Elo, and Wilson's interval for 76 of 100 is 66.8% to 83.3%.
-    assert Rung("classical", 100).performance(Tally(76, 0, 24)) == pytest.approx((200, 121, 279), abs=1)
+    assert Level("classical", 100).performance(Tally(76, 0, 24)) == pytest.approx((200, 121, 279), abs=1)

@@ -13,7 +13,7 @@ from hpcrl.gomoku.config import GomokuConfig, Search
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import Match, Tally, random_opening
 from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights, shape_of
+from hpcrl.gomoku.network.weights import architecture_of, random_weights
 from hpcrl.gomoku.records.files import write_records
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import place
@@ -35,7 +35,7 @@ def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(
         for seed in range(1, 11):  # Random networks differ widely, so one rival would say little.
             players = [
                 NetworkPlayer(inference_for(side), Search(simulations=8, solver=False))
-                for side in (weights, random_weights(shape_of(trained), seed))
+                for side in (weights, random_weights(architecture_of(trained), seed))
             ]
             match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(10)])
             while not match.over:
@@ -43,7 +43,7 @@ def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(
             results += match.results()
         return Tally.of(results).score
 
-    assert score(trained) >= 0.75 > score(random_weights(shape_of(trained), seed=0))
+    assert score(trained) >= 0.75 > score(random_weights(architecture_of(trained), seed=0))
 
 
 def test_a_run_reports_its_progress_keeps_its_ratio_and_archives_every_game(small_run):
@@ -153,7 +153,10 @@ def test_the_reference_settings_run(tmp_path):
     small = "board.size=5", "board.connect=3", "search.simulations=6", "selfplay.games=4", "replay.start=20"
     settings = "trainer.batch_size=16", "run.updates=2", "run.threads=1", f"run.dir={tmp_path}"
     launch.run("hpcrl.gomoku", "configs/gomoku/reference.yaml", *small, *settings)
-    assert shape_of(read_model(tmp_path).model["weights"]).blocks == 19 and status(tmp_path)["updates"] == 2
+    assert (
+        architecture_of(read_model(tmp_path).model["weights"]).blocks == 19
+        and status(tmp_path)["updates"] == 2
+    )
 
 
 def placed(hardware, **values):

@@ -45,7 +45,9 @@ def analyse(run: str, source: str, given: Mapping[str, Any]) -> None:
         position = Game(game.rules, game.moves[:played])
         if played == len(game.moves) and position.outcome is not None:
             return played, ((position.outcome + 1) / 2, None)
-        (found,) = finish(player.think([position], seeds.stream(config.run.seed, played), search_forced=True))
+        (found,) = finish(
+            player.search([position], seeds.stream(config.run.seed, played), search_forced=True)
+        )
         return played, ((1 + found.value * (-1) ** played) / 2, found.move)
 
     judged = ranks.map(lambda numbers: map(judge, numbers), len(game.moves) + 1, "positions")

@@ -18,7 +18,7 @@ from hpcrl.gomoku.match import Tally, play_out, random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
-from hpcrl.gomoku.records.record import BrokenRecord, Record
+from hpcrl.gomoku.records.record import InvalidRecord, Record
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.rl.gif import Video, save_gif
@@ -108,7 +108,7 @@ class Contest:
         """Keep compiling and the tables off the players' clocks."""
         layout_of(self._rules)
         if any(isinstance(player, TimedPlayer) for player in self._players):
-            warmup.compile_thinking()
+            warmup.compile_timed_search()
         if any(isinstance(player, ClassicalPlayer) for player in self._players):
             warmup.compile_classical()
 
@@ -151,7 +151,7 @@ class Contest:
             game = record.replay(board.rule, board.connect)
             if game.rules != self._rules or game.outcome is not None:
                 line = record.lines[0] if record.lines else 1
-                raise BrokenRecord(record.source, line, "this opening is over, or for another board or rule")
+                raise InvalidRecord(record.source, line, "this opening is over, or for another board or rule")
             openings.append(game.moves)
         return openings
 

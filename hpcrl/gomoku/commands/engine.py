@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.gomocup.protocol import Session
-from hpcrl.gomoku.engine.team import Team, leading
+from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.runtime import entry
 from hpcrl.runtime.comm.world import connect
 from hpcrl.runtime.store.models import SavedModel, read_model
 
 if TYPE_CHECKING:
-    from hpcrl.gomoku.engine.gomocup.brain import Brain
+    from hpcrl.gomoku.engine.gomocup.engine import GomocupEngine
 
 READY_WITHIN_SECONDS = 2.2  # Managers wait 3 s for OK. Loading that goes on after it costs the first move.
 
@@ -27,32 +27,32 @@ def serve(run: str, given: Mapping[str, Any]) -> None:
     config = playing_config(GomokuConfig, saved, given)
     world = connect()
     if world.rank:
-        from hpcrl.gomoku.engine.adviser import assist
+        from hpcrl.gomoku.engine.model_engine import serve_inference
 
-        assist(world, saved.model["weights"], config)
+        serve_inference(world, saved.model["weights"], config)
         return
-    with leading(world) as team:
-        _converse(saved, config, team, timed="search.simulations" not in given)
+    with RemoteInference(world) as remote:
+        _converse(saved, config, remote, timed="search.simulations" not in given)
     if world.size == 1:
         os._exit(0)  # The loader may still be compiling, and END allows only a second.
 
 
-def _converse(saved: SavedModel, config: GomokuConfig, team: Team, *, timed: bool) -> None:
-    brain: Future[Brain] = Future()
+def _converse(saved: SavedModel, config: GomokuConfig, remote: RemoteInference, *, timed: bool) -> None:
+    engine: Future[GomocupEngine] = Future()
 
     def load() -> None:
         try:
-            from hpcrl.gomoku.engine.gomocup.brain import Brain
+            from hpcrl.gomoku.engine.gomocup.engine import GomocupEngine
 
-            brain.set_result(Brain(saved.model["weights"], config, team, timed=timed))
+            engine.set_result(GomocupEngine(saved.model["weights"], config, remote, timed=timed))
         except Exception as error:
-            brain.set_exception(error)
+            engine.set_exception(error)
         else:
-            brain.result().compile()
+            engine.result().compile()
 
     loader = threading.Thread(target=load, daemon=True)
     loader.start()
     loader.join(max(0.0, entry.STARTED + READY_WITHIN_SECONDS - time.monotonic()))
-    session = Session(lambda question: brain.result().choose(question), config.board.rule, entry.STARTED)
+    session = Session(lambda question: engine.result().choose(question), config.board.rule, entry.STARTED)
     for reply in session.replies(line.decode(errors="replace") for line in sys.stdin.buffer):
         print(reply, flush=True)

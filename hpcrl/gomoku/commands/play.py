@@ -13,14 +13,14 @@ from rich.text import Text
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import BLACK, WHITE
 from hpcrl.gomoku.commands.options import PlayConfig
-from hpcrl.gomoku.engine.adviser import Adviser, assist
-from hpcrl.gomoku.engine.team import leading
+from hpcrl.gomoku.engine.model_engine import ModelEngine, serve_inference
+from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.records import pos
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
 from hpcrl.gomoku.search.search import SearchResult
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.gomoku.warmup import compile_thinking
+from hpcrl.gomoku.warmup import compile_timed_search
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import connect, on_one_rank
 from hpcrl.runtime.store.models import read_model
@@ -37,12 +37,12 @@ def play(run: str, given: Mapping[str, Any]) -> None:
     out = on_one_rank(world, 0, lambda: check_destination(place, games=1), doing="play")
     if world.rank:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The first rank saves the game, and then dismisses us.
-        assist(world, weights, config)
+        serve_inference(world, weights, config)
         return
-    with leading(world) as team:
-        compile_thinking()
-        adviser = Adviser(weights, config, team, search_forced=True)
-        _sit_down(Table(config, adviser, timed="search.simulations" not in given), config, out)
+    with RemoteInference(world) as remote:
+        compile_timed_search()
+        engine = ModelEngine(weights, config, remote, search_forced=True)
+        _sit_down(Table(config, engine, timed="search.simulations" not in given), config, out)
 
 
 def _sit_down(table: "Table", config: PlayConfig, out: Path) -> None:
@@ -59,9 +59,9 @@ def _sit_down(table: "Table", config: PlayConfig, out: Path) -> None:
 
 
 class Table:
-    def __init__(self, config: PlayConfig, adviser: Adviser, *, timed: bool) -> None:
+    def __init__(self, config: PlayConfig, engine: ModelEngine, *, timed: bool) -> None:
         self.game = Game(rules_of(config.board))
-        self._adviser, self._person = adviser, BLACK if config.side == "black" else WHITE
+        self._engine, self._person = engine, BLACK if config.side == "black" else WHITE
         self._seconds = config.move_ms / 1000 if timed else None
         self._rng = seeds.stream(config.run.seed, time.time_ns())  # So that it does not repeat one game.
         self._console = Console(highlight=False, markup=False)
@@ -126,8 +126,8 @@ class Table:
 
     def _think(self) -> SearchResult:
         if self._seconds is None:
-            return self._adviser.by_count(self.game, self._rng)
-        return self._adviser.until(time.monotonic() + self._seconds, self.game, self._rng)
+            return self._engine.search_simulations(self.game, self._rng)
+        return self._engine.search_until(time.monotonic() + self._seconds, self.game, self._rng)
 
     def _name(self, point: int) -> str:
         return name_of(point_of(point, self.game.rules))

@@ -21,7 +21,7 @@ RATINGS = {
 
 
 @dataclass(frozen=True)
-class Rung:
+class Level:
     kind: Literal["rollout", "classical"]
     effort: int  # Playouts or nodes a move.
 
@@ -53,17 +53,17 @@ class Rung:
         )
         return middle, low, high
 
-    def after(self, tally: Tally, ladder: Monitor, *, has_classical: bool) -> "Rung":
+    def after(self, tally: Tally, ladder: Monitor, *, has_classical: bool) -> "Level":
         """Return the next opponent: this one again, unless it is beaten and there is one above it."""
         if self.kind == "classical":
             nodes = max(self.effort, min(ladder.max_nodes, NODES_FACTOR * self.effort))
-            return Rung("classical", nodes) if tally.score >= CLIMBING_SCORE else self
+            return Level("classical", nodes) if tally.score >= CLIMBING_SCORE else self
         if not tally.is_sweep:
             return self
         if self.effort < ladder.max_playouts:
-            return Rung("rollout", min(ladder.max_playouts, self.effort + (ladder.increase or self.effort)))
+            return Level("rollout", min(ladder.max_playouts, self.effort + (ladder.increase or self.effort)))
         return (
-            Rung("classical", min(FIRST_NODES, ladder.max_nodes))
+            Level("classical", min(FIRST_NODES, ladder.max_nodes))
             if has_classical and ladder.max_nodes
             else self
         )

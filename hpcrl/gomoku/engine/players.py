@@ -13,7 +13,7 @@ from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.engine import classical
 from hpcrl.gomoku.engine.rollouts import rollout_move
 from hpcrl.gomoku.network.inference import Inference
-from hpcrl.gomoku.search.search import Searches, SearchResult
+from hpcrl.gomoku.search.search import BatchedSearch, SearchResult
 from hpcrl.gomoku.search.timed_search import deadline_for
 from hpcrl.runtime.world import Steps
 from hpcrl.search import tree
@@ -38,23 +38,24 @@ class NetworkPlayer:
         self.work = 0
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
-        return [found.move for found in (yield from self.think(games, rng))]
+        return [found.move for found in (yield from self.search(games, rng))]
 
-    def think(
+    def search(
         self, games: Sequence[Game], rng: np.random.Generator, *, search_forced: bool = False
     ) -> Steps[list[SearchResult]]:
         planes = self._network.input_planes
-        searches = Searches(
+        searches = BatchedSearch(
             games[0].rules, self._settings, len(games), planes, rng, search_forced=search_forced
         )
         for slot, game in enumerate(games):
             searches.start(slot, game)
         while searches.searching:
-            searches.ask(self._network)
-            searches.listen()
+            leaves = searches.select_leaves()
+            if len(leaves):
+                searches.expand(*self._network.submit(leaves).result())
             yield None
         self.work += searches.evaluations
-        return [searches.conclude(slot) for slot in range(len(games))]
+        return [searches.take_result(slot) for slot in range(len(games))]
 
 
 class RolloutPlayer:

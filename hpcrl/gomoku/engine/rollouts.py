@@ -74,4 +74,4 @@ def rollout_move(
             else _random_game(rules, board, depth, empty, rng)
         )
         tree.back_up(nodes, index, value)
-    return nodes[puct.conclude(nodes, np.zeros(len(stones), np.float32))].action
+    return nodes[puct.root_policy(nodes, np.zeros(len(stones), np.float32))].action

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from hpcrl.gomoku.network.linenet.compiled import LineInference
-from hpcrl.gomoku.network.weights import Weights, input_planes, shape_of, to_onnx
+from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes, to_onnx
 from hpcrl.rl import inference
 
 
@@ -16,13 +16,15 @@ class Inference(inference.Inference, Protocol):
 def inference_for(weights: Weights, device: str = "cpu", threads: int = 1) -> Inference:
     if device != "cpu":
         return HalfInference(weights, device, threads)
-    return LineInference(weights, threads) if shape_of(weights).lines else OnnxInference(weights, threads)
+    return (
+        LineInference(weights, threads) if architecture_of(weights).lines else OnnxInference(weights, threads)
+    )
 
 
 class OnnxInference(inference.OnnxInference):
     def __init__(self, weights: Weights, threads: int) -> None:
         super().__init__(to_onnx, weights, threads)
-        self.input_planes = input_planes(shape_of(weights))
+        self.input_planes = input_planes(architecture_of(weights))
 
 
 class HalfInference(inference.TorchInference):
@@ -34,4 +36,4 @@ class HalfInference(inference.TorchInference):
 
         place = torch_device(device, threads)
         super().__init__(torch_network(weights).to(place).half().requires_grad_(False), place, torch.float16)
-        self.input_planes = input_planes(shape_of(weights))
+        self.input_planes = input_planes(architecture_of(weights))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.network.linenet.module import LineNetwork
-from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, input_planes, opening_layer, shape_of
+from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, architecture_of, input_planes, opening_layer
 from hpcrl.nn.optim import load_weights
 
 
@@ -24,7 +24,7 @@ class ResidualBlock(nn.Module):
 class ConvolutionalNetwork(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        shape = shape_of(weights)
+        shape = architecture_of(weights)
         reach = weights["stem.weight"].shape[-1] // 2
         self.stem = nn.Conv2d(input_planes(shape), shape.channels, 2 * reach + 1, padding=reach)
         self.blocks = nn.Sequential(*(ResidualBlock(shape) for _ in range(shape.blocks)))
@@ -48,4 +48,4 @@ class ConvolutionalNetwork(nn.Module):
 
 
 def torch_network(weights: Weights) -> LineNetwork | ConvolutionalNetwork:
-    return LineNetwork(weights) if shape_of(weights).lines else ConvolutionalNetwork(weights)
+    return LineNetwork(weights) if architecture_of(weights).lines else ConvolutionalNetwork(weights)

@@ -25,7 +25,7 @@ def input_planes(network: Network) -> int:
     return 2 * network.history + 2 + SHAPE_PLANES * network.shapes
 
 
-def shape_of(weights: Weights) -> Network:
+def architecture_of(weights: Weights) -> Network:
     channels, planes = weights["stem.weight"].shape[:2]
     stones, lines = stone_planes(planes), "lines.mix" in weights
     return Network(
@@ -83,7 +83,7 @@ def starting_weights(config: GomokuConfig) -> Weights:
             _with_an_eye_for_shapes(fresh) if config.network.shapes and config.trainer.shape_prior else fresh
         )
     weights = read_model(config.run.init_from, "gomoku").model["weights"]
-    theirs = shape_of(weights)
+    theirs = architecture_of(weights)
     if theirs.lines:
         theirs = theirs.model_copy(update={"dilated": config.network.dilated})  # It has no meaning there.
     if theirs != config.network:
@@ -106,7 +106,7 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
         pads = [dilation * (weight.shape[-1] // 2)] * 4
         return graph.add("Conv", source, weight, bias, pads=pads, dilations=[dilation] * 2)
 
-    network = shape_of(weights)
+    network = architecture_of(weights)
     count = stone_planes(input_planes(network)) if shapes_by else input_planes(network)
     planes = graph.input("planes", ["batch", count, "height", "width"])
     if shapes_by and network.shapes:

@@ -2,7 +2,7 @@
 
 import re
 
-from hpcrl.gomoku.records.record import BrokenRecord, Point, Record
+from hpcrl.gomoku.records.record import InvalidRecord, Point, Record
 
 _POS = re.compile(r"(?:[a-z][0-9]{1,2})+")
 _OFFSETS = re.compile(r"[-+]?[0-9]{1,2}(?:[,;\s]+[-+]?[0-9]{1,2})*[,;\s]*")
@@ -27,10 +27,10 @@ def parse(text: str, source: str, size: int) -> list[Record]:
             numbers = [int(offset) + size // 2 for offset in re.findall(r"[-+]?[0-9]+", line)]
             moves = None if len(numbers) % 2 else tuple(zip(numbers[::2], numbers[1::2], strict=True))
         if not moves:
-            raise BrokenRecord(
+            raise InvalidRecord(
                 source, number, f"expected moves such as h8i9, or offsets such as 0,0, 1,1, not {line[:40]!r}"
             )
         records.append(Record(size, size, moves, source=source, lines=(number,) * len(moves)))
     if not records:
-        raise BrokenRecord(source, 1, "there is no game in it")
+        raise InvalidRecord(source, 1, "there is no game in it")
     return records

@@ -2,7 +2,7 @@
 
 import re
 
-from hpcrl.gomoku.records.record import BrokenRecord, Point, Record, check_size
+from hpcrl.gomoku.records.record import InvalidRecord, Point, Record, check_size
 
 _HEADER = re.compile(r"piskvorky\s*(\d{1,9})\s*x\s*(\d{1,9})(?:\s*,[^,]*,\s*(\d))?", re.IGNORECASE | re.ASCII)
 _MOVE = re.compile(r"(-?\d{1,9})\s*,\s*(-?\d{1,9})\s*(?:,\s*(?:-?\d+(?:\.\d*)?)?)?", re.ASCII)
@@ -15,7 +15,7 @@ def parse(text: str, source: str) -> Record:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     first, header = lines[0] if lines else (1, "")
     if not (sizes := _HEADER.match(header)):
-        raise BrokenRecord(source, first, "expected a header such as 'Piskvorky 15x15, 11:11, 0'")
+        raise InvalidRecord(source, first, "expected a header such as 'Piskvorky 15x15, 11:11, 0'")
     width, height = int(sizes[1]), int(sizes[2])
     check_size(width, height, source, first)
     moves: list[Point] = []
@@ -25,7 +25,7 @@ def parse(text: str, source: str) -> Record:
     if trailer and not _LEAGUE.match(trailer[0][1]):
         starts_like_a_move = re.match(r"\d+\s*[,;\t]", trailer[0][1])
         if starts_like_a_move or any(_MOVE.fullmatch(line) for _, line in trailer):
-            raise BrokenRecord(
+            raise InvalidRecord(
                 source, trailer[0][0], f"expected a move as x,y,ms, not {trailer[0][1][:40]!r}"
             )
     rule = next((league[1].lower() for _, line in trailer if (league := _LEAGUE.match(line))), None)

@@ -11,7 +11,7 @@ from hpcrl.runtime.errors import UsageError
 Point = tuple[int, int]  # Column and row, from zero at the top left.
 
 
-class BrokenRecord(UsageError):
+class InvalidRecord(UsageError):
     def __init__(self, source: str, line: int, problem: str) -> None:
         super().__init__(f"{source}, line {line}: {problem}.")
 
@@ -28,7 +28,9 @@ def point_of(index: int, rules: Rules) -> Point:
 def check_size(width: int, height: int, source: str, line: int) -> None:
     if not (SMALLEST_BOARD <= width <= LARGEST_BOARD and SMALLEST_BOARD <= height <= LARGEST_BOARD):
         sizes = f"{SMALLEST_BOARD} to {LARGEST_BOARD}"
-        raise BrokenRecord(source, line, f"the board is {width}x{height}, and its sides must be from {sizes}")
+        raise InvalidRecord(
+            source, line, f"the board is {width}x{height}, and its sides must be from {sizes}"
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Record:
         number = RULE_NUMBERS.get(self.rule or assumed, STANDARD)  # Caro differs only in a blocked five.
         try:
             return self._replay(Rules(self.width, self.height, connect, number))
-        except BrokenRecord:
+        except InvalidRecord:
             if self.rule or number == STANDARD:
                 raise
             return self._replay(Rules(self.width, self.height, connect, STANDARD))
@@ -73,7 +75,7 @@ class Record:
             else:
                 game.play(y * self.width + x)
                 continue
-            raise BrokenRecord(
+            raise InvalidRecord(
                 self.source, self.lines[number] if self.lines else 1, f"move {number + 1} {problem}"
             )
         return game

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hpcrl.gomoku.records.record import BrokenRecord, Point, Record, check_size
+from hpcrl.gomoku.records.record import InvalidRecord, Point, Record, check_size
 
 CHARSET = rb"CA\[\s*([\w-]{1,30})\s*\]"
 
@@ -29,7 +29,7 @@ def parse(text: str, source: str) -> list[Record]:
         records.append(_record(properties, source))
         line += text.count("\n", start.start(), position)
     if not records:
-        raise BrokenRecord(source, 1, "expected an SGF game, which starts with '(;'")
+        raise InvalidRecord(source, 1, "expected an SGF game, which starts with '(;'")
     return records
 
 
@@ -66,7 +66,7 @@ def _main_line(text: str, position: int, line: int, source: str) -> tuple[list[_
         position = token.end()
         if value is not None:
             if not name:
-                raise BrokenRecord(source, line, "a value in brackets has no property before it")
+                raise InvalidRecord(source, line, "a value in brackets has no property before it")
             if on_main_line:
                 properties.append(_Property(name, re.sub(r"\\\n|\\(.)", r"\1", value, flags=re.DOTALL), line))
             line += value.count("\n")
@@ -80,7 +80,7 @@ def _main_line(text: str, position: int, line: int, source: str) -> tuple[list[_
     rest = text[position:].lstrip()
     line += text.count("\n", position, len(text) - len(rest)) if rest else 0
     problems = {"": "the game has no closing ')'", "[": "a value has no closing ']'"}
-    raise BrokenRecord(source, line, problems.get(rest[:1], f"unexpected {rest[:1]!r}"))
+    raise InvalidRecord(source, line, problems.get(rest[:1], f"unexpected {rest[:1]!r}"))
 
 
 def _record(properties: list[_Property], source: str) -> Record:
@@ -90,14 +90,14 @@ def _record(properties: list[_Property], source: str) -> Record:
         return first[name].value if name in first else default
 
     if value("GM", "4").strip() != "4":
-        raise BrokenRecord(
+        raise InvalidRecord(
             source, first["GM"].line, f"GM[{value('GM')[:9]}] is another game; Gomoku is GM[4]"
         )
     size_line = first["SZ"].line if "SZ" in first else 1
     if not (
         sides := re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[:x]\s*([0-9]{1,9})\s*)?", value("SZ", _DEFAULT_SIZE))
     ):
-        raise BrokenRecord(source, size_line, f"SZ[{value('SZ')[:20]}] is not a board size")
+        raise InvalidRecord(source, size_line, f"SZ[{value('SZ')[:20]}] is not a board size")
     width, height = int(sides[1]), int(sides[2] or sides[1])
     check_size(width, height, source, size_line)
     rule = value("RU").strip().lower()
@@ -121,7 +121,7 @@ def _record(properties: list[_Property], source: str) -> Record:
 def _moves(properties: list[_Property], source: str) -> Iterator[tuple[Point, int]]:
     placed = {name: [item for item in properties if item.name == name] for name in ("AB", "AW")}
     if len(placed["AB"]) - len(placed["AW"]) not in (0, 1):
-        raise BrokenRecord(
+        raise InvalidRecord(
             source, (placed["AW"] or placed["AB"])[0].line, "the set-up stones cannot alternate"
         )
     setup = [placed[("AB", "AW")[n % 2]][n // 2] for n in range(len(placed["AB"]) + len(placed["AW"]))]
@@ -131,9 +131,9 @@ def _moves(properties: list[_Property], source: str) -> Iterator[tuple[Point, in
     for number, item in enumerate(setup + played):
         letters = item.value.strip().lower()
         if not re.fullmatch("[a-z]{2}", letters):
-            raise BrokenRecord(source, item.line, f"{item.name}[{item.value[:20]}] is not a point")
+            raise InvalidRecord(source, item.line, f"{item.name}[{item.value[:20]}] is not a point")
         if item.name[-1] != "BW"[number % 2]:
-            raise BrokenRecord(
+            raise InvalidRecord(
                 source,
                 item.line,
                 f"move {number + 1} has the wrong colour: black starts, then they alternate",

@@ -5,7 +5,7 @@ from typing import Any
 from hpcrl.gomoku.board.game import rules_of
 from hpcrl.gomoku.board.shapes import are_exact
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.engine.ladder import Rung
+from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import Tally
 from hpcrl.gomoku.network.inference import inference_for
@@ -23,8 +23,8 @@ class Monitor:
     def __init__(self, job: Job, config: GomokuConfig) -> None:
         self._job, self._config = job, config
         saved = next(iter(job.saved()), {})
-        first = Rung("rollout", saved.get("playouts", config.monitor.playouts))
-        self._rung = Rung(**saved["rung"]) if "rung" in saved else first
+        first = Level("rollout", saved.get("playouts", config.monitor.playouts))
+        self._rung = Level(**saved["rung"]) if "rung" in saved else first
         self._tested = Chosen(**saved["tested"]) if saved.get("tested") else None
         self._is_settled: bool = saved.get("is_settled", False)  # That network has nothing more to show.
         self._is_placed: bool = saved.get("is_placed", bool(saved))  # It has met a rung that it cannot sweep.
@@ -63,7 +63,7 @@ class Monitor:
         network = inference_for(model.weights, self._job.device, self._job.threads)
         return NetworkPlayer(network, self._config.search, self._config.monitor.simulations)
 
-    def _next_rung(self, rung: Rung, tally: Tally) -> Rung:
+    def _next_rung(self, rung: Level, tally: Tally) -> Level:
         return rung.after(tally, self._config.monitor, has_classical=are_exact(rules_of(self._config.board)))
 
     def _climb(self, model: Chosen, tally: Tally) -> None:
@@ -100,7 +100,7 @@ class Monitor:
             else:
                 self._record(model, rung, tally)
 
-    def _record(self, model: Chosen, rung: Rung, tally: Tally) -> None:
+    def _record(self, model: Chosen, rung: Level, tally: Tally) -> None:
         figures: dict[str, Any] = dict(
             zip(("elo", "elo_low", "elo_high"), rung.performance(tally), strict=True)
         )

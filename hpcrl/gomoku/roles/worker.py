@@ -56,7 +56,7 @@ class Worker:
             for lane in self._lanes * self._batches_per_turn:
                 lane.step(network)
             for lane in self._lanes:
-                lane.searches.listen()
+                lane.expand_pending()
             self._since_load += sum(lane.searches.evaluations for lane in self._lanes) - before
             if finished := [games for lane in self._lanes if (games := lane.take_finished())]:
                 job.send(Games.joined(finished), "trainer", trainer)

@@ -140,11 +140,11 @@ def walk(
             unvisited = max(mean * plan.unvisited_as_parent - plan.unvisited_penalty, ABOVE_A_LOSS)
             point, child = puct.select(nodes, priors, index, plan.c_puct, unvisited)
         elif index:
-            point, child = gumbel.select_inside(nodes, priors, index, plan.value_scale)
+            point, child = gumbel.select_interior(nodes, priors, index, plan.value_scale)
         elif slot.done < slot.considered:
             point, child = candidates[slot.done], NONE
         else:
-            due = gumbel.visits_due(slot.considered, plan.simulations, slot.done)
+            due = gumbel.considered_visits(slot.considered, plan.simulations, slot.done)
             child = gumbel.best_root_child(nodes, noise, plan.value_scale, due)
             point = nodes[child].action
         ply += 1
@@ -272,9 +272,9 @@ def conclude(
         policy[move] = 1.0
         return move, np.float64(nodes[0].value), slot.obvious != NONE, slot.done
     if plan.gumbel:
-        child = gumbel.conclude(nodes, priors, forest.noise[number], plan.value_scale, policy)
+        child = gumbel.root_policy(nodes, priors, forest.noise[number], plan.value_scale, policy)
     else:
-        child = puct.conclude(nodes, policy)
+        child = puct.root_policy(nodes, policy)
     move = int64(nodes[child].action)
     if plan.fours:
         move = proofs.respect_proofs(nodes, move, policy)

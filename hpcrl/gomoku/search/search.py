@@ -12,10 +12,8 @@ from hpcrl.gomoku import config
 from hpcrl.gomoku.board import lines, shapes
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.network.inference import Inference
 from hpcrl.gomoku.network.planes import Floats, symmetries
 from hpcrl.gomoku.search import descent
-from hpcrl.rl.inference import Future
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.memory import require_memory
 from hpcrl.search import tree
@@ -84,8 +82,8 @@ def conclusion(plan: descent.SearchParams, forest: descent.TreeBatch, slot: int)
     return SearchResult(move, value, policy, simulations, obvious)
 
 
-class Searches:
-    """Numbered slots. `start` one, call `ask` and `listen` until it is `finished`, and `conclude`."""
+class BatchedSearch:
+    """`start` one, call `select_leaves` and `expand` until it is `finished`, and `take_result`."""
 
     def __init__(
         self,
@@ -106,36 +104,37 @@ class Searches:
         nodes = NODES_PER_SIMULATION * simulations + 16
         needed = slots * (nodes * bytes_per_node(rules) + lines.POSITION.itemsize)
         require_memory(needed, f"search.simulations={settings.simulations} in {slots} games at once")
-        self.forest = make_forest(rules, slots, nodes, min(settings.considered, settings.simulations))
-        self._phases = self.forest.slots["phase"]
+        self.trees = make_forest(rules, slots, nodes, min(settings.considered, settings.simulations))
+        self._phases = self.trees.slots["phase"]
         self._symmetries = symmetries(rules.width, rules.height)[: 8 if settings.random_symmetry else 1]
         self._planes = np.zeros((slots, input_planes, rules.area), np.float32)
         self._images = self._planes.reshape(slots, input_planes, rules.height, rules.width)
         self._asking = np.zeros(slots, np.int64)
-        self._answer: Future | None = None
 
     def start(self, slot: int, game: Game, *, follows_last: bool = False) -> None:
         """`follows_last` says that the game is one move on from this slot's last search."""
-        kept, forest = 0, self.forest
+        kept, forest = 0, self.trees
         if follows_last and self._keeps_subtree:
             size = int(forest.slots["size"][slot])
             kept = tree.keep_subtree(forest.nodes[slot], forest.priors[slot], size, game.moves[-1])
             kept *= kept + 2 * self._plan.simulations <= forest.nodes.shape[1]
         descent.plant(self._plan, forest, slot, game.stones, game.ply, kept)
 
-    def ask(self, network: Inference) -> None:
-        """Send the network one position from each search. A GPU works on them until `listen`."""
-        rows = descent.gather(self._plan, self.forest, self._symmetries, self.rng, self._planes, self._asking)
-        self.evaluations += rows
-        self._answer = network.submit(self._images[:rows]) if rows else None
+    def select_leaves(self) -> Floats:
+        """Advance every search to a leaf that needs the network. Returns their planes [N, C, height, width].
 
-    def listen(self) -> None:
-        if self._answer:
-            (logits, values), self._answer = self._answer.result(), None
-            if not descent.absorb(
-                self._plan, self.forest, self._symmetries, self.rng, self._asking, logits, values
-            ):
-                raise Fault(NON_FINITE)
+        N may be 0. The planes are valid until the next call, and `expand` must come before it.
+        """
+        rows = descent.gather(self._plan, self.trees, self._symmetries, self.rng, self._planes, self._asking)
+        self.evaluations += rows
+        return self._images[:rows]
+
+    def expand(self, logits: Floats, values: Floats) -> None:
+        """Expand the selected leaves with the network's logits [N, A], and back up its values [N]."""
+        if not descent.absorb(
+            self._plan, self.trees, self._symmetries, self.rng, self._asking, logits, values
+        ):
+            raise Fault(NON_FINITE)
 
     @property
     def searching(self) -> bool:
@@ -144,16 +143,16 @@ class Searches:
     def finished(self) -> list[int]:
         return np.flatnonzero(self._phases == descent.FINISHED).tolist()
 
-    def conclude(self, slot: int) -> SearchResult:
+    def take_result(self, slot: int) -> SearchResult:
         """End a search, finished or not, and free its slot."""
-        return conclusion(self._plan, self.forest, slot)
+        return conclusion(self._plan, self.trees, slot)
 
     def state(self) -> dict[str, Any]:
-        forest, used = self.forest, max(1, int(self.forest.slots["size"].max()))
+        forest, used = self.trees, max(1, int(self.trees.slots["size"].max()))
         trees = {"nodes": forest.nodes[:, :used], "priors": forest.priors[:, :used]}
         return {name: getattr(forest, name) for name in ("slots", "stones", "noise", "candidates")} | trees
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, array in state.items():
-            getattr(self.forest, name)[tuple(map(slice, array.shape))] = array
-        descent.set_up_positions(self.forest)
+            getattr(self.trees, name)[tuple(map(slice, array.shape))] = array
+        descent.set_up_positions(self.trees)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
-from hpcrl.gomoku.engine.team import Team
+from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.network.inference import Inference
 from hpcrl.gomoku.network.planes import Floats, Points, symmetries
 from hpcrl.gomoku.search import descent, leaves
@@ -50,18 +50,18 @@ class TimedSearch:
         self,
         network: Inference,
         settings: config.Search,
-        team: Team | None = None,
+        team: RemoteInference | None = None,
         *,
         search_forced: bool = False,
     ) -> None:
-        self._network, self._settings, self._team = network, settings, team or Team(Group())
+        self._network, self._settings, self._team = network, settings, team or RemoteInference(Group())
         self._search_forced = search_forced
         self._forest: descent.TreeBatch | None = None
         self._built_for: object = None
         self._waiting: dict[int, Points] = {}  # The walks of batches that helpers hold, by their id.
         self._seconds_per_leaf = 1e-3  # Until it has been measured.
 
-    def think(
+    def search(
         self,
         game: Game,
         rng: np.random.Generator,
@@ -181,7 +181,7 @@ class TimedPlayer:
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         moves = []
         for game in games:
-            found = self._thinker.think(game, rng, deadline=deadline_for(self._seconds))
+            found = self._thinker.search(game, rng, deadline=deadline_for(self._seconds))
             moves.append(found.move)
             self.work += found.simulations
             yield None

@@ -17,7 +17,7 @@ _BLOCKS = ("BOARD", "SWAP2BOARD", "YXBOARD")  # Commands whose lines run on to D
 
 
 @dataclass(frozen=True)
-class Question:
+class MoveRequest:
     """A position in which the engine is to move."""
 
     width: int
@@ -33,7 +33,9 @@ class Refusal(Exception):
 
 
 class Session:
-    def __init__(self, choose: Callable[[Question], tuple[int, str]], rule: RuleName, started: float) -> None:
+    def __init__(
+        self, choose: Callable[[MoveRequest], tuple[int, str]], rule: RuleName, started: float
+    ) -> None:
         """`choose` returns a point and a remark. The match clock runs from `started`, the process's start."""
         self._choose, self._default_rule = choose, rule
         self._width = self._height = 0
@@ -139,7 +141,7 @@ class Session:
             raise Refusal("the board is full")
         memory = self._info.get("max_memory", 0)
         point, remark = self._choose(
-            Question(self._width, self._height, self._rule(), stones, began + self._seconds(), memory)
+            MoveRequest(self._width, self._height, self._rule(), stones, began + self._seconds(), memory)
         )
         self._stones = stones | {point: OWN}
         spent = time.monotonic() - began

@@ -1,9 +1,8 @@
 """Ranks that search one position together: the first owns the tree, and the others evaluate its leaves."""
 
-import contextlib
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,7 @@ Floats = NDArray[np.float32]
 BATCHES_PER_HELPER = 2  # One to work on, and one on its way.
 
 
-class Team:
+class RemoteInference:
     """The first rank's side. It never waits for a helper, so a slow one cannot cost it the clock."""
 
     def __init__(self, world: Group) -> None:
@@ -43,19 +42,13 @@ class Team:
             self.evaluations += len(values)
             yield self._tickets[rank].popleft(), logits, values
 
-    def dismiss(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         for rank in self._tickets:
             self._transport.send(rank, None)
         self._transport.close()
-
-
-@contextlib.contextmanager
-def leading(world: Group) -> Iterator[Team]:
-    team = Team(world)
-    try:
-        yield team
-    finally:
-        team.dismiss()
 
 
 def serve(world: Group, network: "Inference") -> None:

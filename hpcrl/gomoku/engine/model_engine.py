@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.engine import team as teams
+from hpcrl.gomoku.engine import remote_inference as teams
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.network.inference import Inference, inference_for
 from hpcrl.gomoku.network.weights import Weights
@@ -18,16 +18,21 @@ def _network(weights: Weights, config: GomokuConfig) -> Inference:
     return inference_for(weights, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1)
 
 
-def assist(world: Group, weights: Weights, config: GomokuConfig) -> None:
+def serve_inference(world: Group, weights: Weights, config: GomokuConfig) -> None:
     """What every rank but the first does."""
     teams.serve(world, _network(weights, config))
 
 
-class Adviser:
+class ModelEngine:
     def __init__(
-        self, weights: Weights, config: GomokuConfig, team: teams.Team | None, *, search_forced: bool = False
+        self,
+        weights: Weights,
+        config: GomokuConfig,
+        team: teams.RemoteInference | None,
+        *,
+        search_forced: bool = False,
     ) -> None:
-        self._network, self._search, self._search_forced = (
+        self._network, self._settings, self._search_forced = (
             _network(weights, config),
             config.search,
             search_forced,
@@ -35,16 +40,16 @@ class Adviser:
         self._thinker = TimedSearch(self._network, config.search, team, search_forced=search_forced)
         self._has_help = bool(team and team.has_room)
 
-    def until(
+    def search_until(
         self, deadline: float, game: Game, rng: np.random.Generator, tree_bytes: int = DEFAULT_TREE_BYTES
     ) -> SearchResult:
-        return self._thinker.think(game, rng, deadline=deadline, tree_bytes=tree_bytes)
+        return self._thinker.search(game, rng, deadline=deadline, tree_bytes=tree_bytes)
 
-    def by_count(self, game: Game, rng: np.random.Generator) -> SearchResult:
+    def search_simulations(self, game: Game, rng: np.random.Generator) -> SearchResult:
         """Search `search.simulations` times: by `search.method` alone, and by PUCT with other ranks."""
         if self._has_help:
-            simulations = self._search.simulations
+            simulations = self._settings.simulations
             tree_bytes = max(DEFAULT_TREE_BYTES, 3 * simulations * bytes_per_node(game.rules))
-            return self._thinker.think(game, rng, simulations=simulations, tree_bytes=tree_bytes)
-        player = NetworkPlayer(self._network, self._search)
-        return finish(player.think([game], rng, search_forced=self._search_forced))[0]
+            return self._thinker.search(game, rng, simulations=simulations, tree_bytes=tree_bytes)
+        player = NetworkPlayer(self._network, self._settings)
+        return finish(player.search([game], rng, search_forced=self._search_forced))[0]

@@ -11,13 +11,13 @@ from hpcrl.gomoku.board import rules
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.engine.adviser import Adviser
-from hpcrl.gomoku.engine.gomocup.protocol import BLOCKED, OPPONENT, OWN, Question
-from hpcrl.gomoku.engine.team import Team
+from hpcrl.gomoku.engine.gomocup.protocol import BLOCKED, OPPONENT, OWN, MoveRequest
+from hpcrl.gomoku.engine.model_engine import ModelEngine
+from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.network import planes
-from hpcrl.gomoku.network.weights import Weights, input_planes, shape_of, to_onnx
+from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes, to_onnx
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES
-from hpcrl.gomoku.warmup import compile_thinking
+from hpcrl.gomoku.warmup import compile_timed_search
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime import seeds
 from hpcrl.runtime.kernels import interpreted
@@ -26,12 +26,12 @@ _SPARE_BYTES = 24 * 2**20  # Kept free under a memory limit, for all that is not
 _GLANCE_SECONDS = 0.25
 
 
-class Brain:
+class GomocupEngine:
     def __init__(
-        self, weights: Weights, config: GomokuConfig, team: Team | None = None, *, timed: bool
+        self, weights: Weights, config: GomokuConfig, team: RemoteInference | None = None, *, timed: bool
     ) -> None:
         self._config, self._timed, self._weights = config, timed, weights
-        self._adviser = Adviser(weights, config, team)
+        self._adviser = ModelEngine(weights, config, team)
         self._rng = seeds.stream(config.run.seed, "engine")
         self._base_bytes = 0
         self.compiled = threading.Event()
@@ -39,14 +39,14 @@ class Brain:
     def compile(self) -> None:
         """Load the kernels, from another thread. With no cache yet this takes tens of seconds."""
         try:
-            compile_thinking()
+            compile_timed_search()
             layout_of(rules_of(self._config.board))
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             self._base_bytes = peak * (1 if sys.platform == "darwin" else 1024)
         finally:
             self.compiled.set()
 
-    def choose(self, question: Question) -> tuple[int, str]:
+    def choose(self, question: MoveRequest) -> tuple[int, str]:
         connect = 5 if question.rule == "renju" else self._config.board.connect
         played = rules.Rules(question.width, question.height, connect, rules.RULE_NUMBERS[question.rule])
         groups = (
@@ -65,9 +65,9 @@ class Brain:
                 remark = f"; max_memory should be {self._base_bytes + 2 * _SPARE_BYTES} or more" * (
                     tree_bytes <= 0
                 )
-            found = self._adviser.until(question.deadline, game, self._rng, tree_bytes)
+            found = self._adviser.search_until(question.deadline, game, self._rng, tree_bytes)
         else:
-            found = self._adviser.by_count(game, self._rng)
+            found = self._adviser.search_simulations(game, self._rng)
         if not found.simulations and not found.value:
             return found.move, "forced" + remark
         return found.move, f"{found.simulations} simulations, win rate {(found.value + 1) / 2:.0%}{remark}"
@@ -75,7 +75,7 @@ class Brain:
     def _glance(self, game: Game) -> int:
         """Win, block, or play the network's first legal choice, all without compiled code."""
         slow, area = interpreted(rules), game.rules.area
-        seen = np.zeros((planes.stone_planes(input_planes(shape_of(self._weights))), area), np.float32)
+        seen = np.zeros((planes.stone_planes(input_planes(architecture_of(self._weights))), area), np.float32)
         interpreted(planes).encode(game.stones, game.ply, np.arange(area), seen)
         image = seen.reshape(1, -1, game.rules.height, game.rules.width)
         logits, _ = cpu_session(to_onnx(self._weights, game.rules), 1).run(None, {"planes": image})

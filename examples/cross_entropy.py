@@ -1,13 +1,13 @@
-"""A whole application: the cross-entropy method with a linear policy, for tasks with discrete actions.
+"""A whole application: the cross-entropy method with a linear policy.
 
-[mpiexec -n N] python -m examples.cross_entropy [FILE.yaml ...] [key=value ...]
+[mpiexec -n N] python -m examples.cross_entropy [eval RUN] [FILE.yaml ...] [key=value ...]
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from hpcrl.envs.construction import make_env
+from hpcrl import rl
 from hpcrl.runtime.application import Application, RoleKind
 from hpcrl.runtime.entry import main
 from hpcrl.runtime.settings import Config, RunSettings, setting
@@ -16,13 +16,14 @@ from hpcrl.runtime.world import IDLE
 
 class Settings(Config):
     run: RunSettings = RunSettings(dir="runs/cross_entropy", steps=100_000, log_seconds=1)
-    task: str = setting("CartPole-v1", "A gymnasium id.", fixed=True)
+    env: rl.EnvSettings = rl.EnvSettings()
+    eval: rl.EvalSettings = rl.EvalSettings(episodes=10, every_steps=10_000)
     population: int = setting(32, "Episodes in a generation.", ge=2)
-    elite: float = setting(0.25, "The share of them that the next generation is fitted to.", gt=0, le=1)
+    elites: int = setting(8, "How many of the best the next generation is fitted to.", ge=1)
 
 
 @dataclass(frozen=True)
-class Gaussian:  # Over the policy's weights [actions, inputs].
+class Gaussian:  # Over the policy's weights [inputs, outputs].
     mean: np.ndarray
     deviation: np.ndarray
 
@@ -34,15 +35,25 @@ class Trial:
     steps: int
 
 
+def linear_policy(weights):
+    return rl.FunctionPolicy(lambda observations: observations @ weights["mean"])
+
+
+def untrained_model(config):
+    spaces = rl.env_list(config.env).spaces
+    zeros = np.zeros((*spaces.input_shape, spaces.outputs))
+    return {"weights": vars(Gaussian(zeros, zeros + 1)), "spaces": spaces.tree()}
+
+
 class Learner:
     def __init__(self, job, config):
-        self.job, self.config, env = job, config, make_env(config.task)
-        zeros = np.zeros((env.action_space.n, *env.observation_space.shape))
-        self.search = Gaussian(**job.saved()[0]["model"]) if job.saved() else Gaussian(zeros, zeros + 1)
+        self.job, self.config = job, config
+        self.model = job.saved()[0]["model"] if job.saved() else untrained_model(config)
 
     def run(self):
         job, trials = self.job, []
-        job.publish(self.search, to=["player"])
+        evaluations = rl.EvalRequests(job, self.config.eval, lambda: self.model["weights"])
+        job.publish(Gaussian(**self.model["weights"]), to=["actor"])
         while not job.stopping:
             if not (trial := next(job.received(Trial), None)):
                 yield IDLE
@@ -52,19 +63,22 @@ class Learner:
             job.metrics.average(episode_return=trial.score)
             if len(trials) == self.config.population:
                 trials.sort(key=lambda trial: -trial.score)
-                elite = np.array([t.weights for t in trials[: max(1, int(self.config.elite * len(trials)))]])
-                self.search, trials = Gaussian(elite.mean(0), elite.std(0) + 0.05), []
-                job.publish(self.search, to=["player"])
+                elites = np.array([trial.weights for trial in trials[: self.config.elites]])
+                trials.clear()
+                self.model["weights"] = vars(Gaussian(elites.mean(0), elites.std(0) + 0.05))
+                job.publish(Gaussian(**self.model["weights"]), to=["actor"])
                 job.advance(updates=1)
+                yield from evaluations.send_if_due()
             yield
+        evaluations.send_last()
 
     def state(self):
-        return {"model": vars(self.search)}
+        return {"model": self.model}
 
 
-class Player:
+class Actor:
     def __init__(self, job, config):
-        self.job, self.env = job, make_env(config.task)
+        self.job, self.max_steps, self.envs = job, config.eval.max_steps, rl.env_list(config.env)
 
     def run(self):
         job, rng, search = self.job, self.job.random_stream(), None
@@ -73,25 +87,36 @@ class Player:
             if not search or not job.has_room(Trial, "learner"):
                 yield IDLE
                 continue
-            weights, score, steps, over = rng.normal(search.mean, search.deviation), 0.0, 0, False
-            observation, _ = self.env.reset(seed=int(rng.integers(2**31)))
-            while not over:
-                observation, reward, ended, cut, _ = self.env.step(int(np.argmax(weights @ observation)))
-                score, steps, over = score + float(reward), steps + 1, ended or cut
-            job.send(Trial(weights, score, steps), "learner")
-            yield
+            weights = rng.normal(search.mean, search.deviation)
+            policy, seeds = linear_policy({"mean": weights}), [int(rng.integers(2**31))]
+            (episode,) = yield from rl.run_episodes(policy, self.envs, seeds, self.max_steps)
+            job.send(Trial(weights, episode.total_reward, episode.steps), "learner")
 
     def state(self):
         return {}
+
+
+def evaluator(job, config):
+    return rl.Evaluator.of_policy(job, config, untrained_model(config), linear_policy)
+
+
+def load(saved, task):
+    return rl.Agent.of_model(saved, linear_policy)
 
 
 APP = Application(
     name="cross_entropy",
     summary="The cross-entropy method, as an example of an application.",
     config=Settings,
-    roles=(RoleKind("learner", f"{__name__}:Learner"), RoleKind("player", f"{__name__}:Player", filler=True)),
-    plan=lambda config, ranks: {"learner": [0], "player": range(len(ranks))},
-    shown={"episode_return": "return"},
+    roles=(
+        RoleKind("learner", f"{__name__}:Learner"),
+        RoleKind("evaluator", f"{__name__}:evaluator", observer=True),
+        RoleKind("actor", f"{__name__}:Actor", background=True),
+    ),
+    plan=lambda config, ranks: {"learner": [0], "evaluator": [0], "actor": range(len(ranks))},
+    commands=(rl.eval_command(Settings),),
+    agent=f"{__name__}:load",
+    shown={"episode_return": "return", "eval/score": "score"},
 )
 
 if __name__ == "__main__":

@@ -143,7 +143,7 @@ saved_steps() {
 }
 
 mpi_plugin() {
-    local ask='from hpcrl.runtime import mpi; print(mpi.srun_plugin() or "")'
+    local ask='from hpcrl.runtime.comm import mpi; print(mpi.srun_plugin() or "")'
     local plugin=${HPCRL_MPI#auto}
     [[ -n $plugin ]] || plugin=$("$HPCRL_PYTHON" -c "$ask" 2>/dev/null)
     [[ -n $plugin ]] || plugin=$(scontrol show config | awk '$1 == "MpiDefault" && $3 !~ /none|null/ {print $3}')

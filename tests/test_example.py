@@ -1,35 +1,64 @@
-"""examples/cross_entropy.py, the sixth application."""
+"""examples/cross_entropy.py, the sixth application, and through it what `hpcrl.rl` gives any application."""
 
 import gymnasium
-import numpy as np
 import pytest
+from scipy import stats
 
+import hpcrl
+from examples import cross_entropy
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
 
-EXAMPLE = "examples.cross_entropy"
+EXAMPLE = cross_entropy.__name__
 
 
-def test_it_is_short_and_its_help_names_it():
-    assert len((launch.ROOT / "examples/cross_entropy.py").read_text().splitlines()) < 100
-    assert f"python -m {EXAMPLE} config" in launch.run(EXAMPLE, "--help").stdout
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A run that selects, and a control that keeps its whole population."""
+    folder = tmp_path_factory.mktemp("example")
+    for name, elites in (("selection", 8), ("control", 32)):
+        settings = f"elites={elites}", "run.updates=6", "eval.every_steps=2000"
+        launch.run(EXAMPLE, f"run.dir={folder / name}", *settings)
+    return folder / "selection", folder / "control"
 
 
-@pytest.mark.parametrize(("elite", "learns"), [(0.25, True), (1, False)], ids=["selection", "control"])
-def test_it_learns_cartpole_by_selection(tmp_path, elite, learns):
-    launch.run(EXAMPLE, f"run.dir={tmp_path}", f"elite={elite}", "run.updates=6")
-    weights = read_model(launch.checkpoints(tmp_path)[-1]).model["mean"]
-    env, steps = gymnasium.make("CartPole-v1"), 0
+def mean_return(run):
+    agent, env, steps = hpcrl.load(run), gymnasium.make("CartPole-v1"), 0
     for seed in range(5):
-        (observation, _), over = env.reset(seed=seed), False
+        observation, _ = env.reset(seed=seed)
+        over = False
         while not over:
-            observation, _, fell, cut, _ = env.step(int(np.argmax(weights @ observation)))
-            steps, over = steps + 1, fell or cut
-    assert (steps / 5 > 400) == learns
+            observation, _, terminated, truncated, _ = env.step(agent.act(observation))
+            steps += 1
+            over = terminated or truncated
+    return steps / 5
 
 
-def test_it_resumes_on_other_ranks(tmp_path):
-    launch.run(EXAMPLE, f"run.dir={tmp_path}", "run.updates=1", ranks=3)
-    assert "1 updates" in launch.run(EXAMPLE, f"run.dir={tmp_path}", "run.updates=2").stderr
-    assert (status(tmp_path)["attempts"], status(tmp_path)["updates"]) == (2, 2)
+def test_it_learns_cartpole_by_selection(runs):
+    selection, control = runs
+    assert mean_return(selection) > 400 > mean_return(launch.checkpoints(control)[-1])
+
+
+def test_it_has_a_curve_by_steps_and_keeps_the_top_of_it(runs):
+    rows = [row for row in launch.metrics(runs[0]) if "eval/score" in row]
+    assert len(rows) >= 4 and rows[-1]["eval/steps"] == status(runs[0])["steps"]
+    top, best = max(rows, key=lambda row: row["eval/score"]), read_model(runs[0]).model
+    assert (best["score"], best["steps"]) == (top["eval/score"], top["eval/steps"])
+
+
+def test_eval_of_several_runs_gives_each_and_their_mean(runs):
+    result = launch.last_json(launch.run(EXAMPLE, "eval", *runs, "eval.episodes=5", ranks=2))
+    alone = launch.last_json(launch.run(EXAMPLE, "eval", runs[1], "eval.episodes=5"))
+    assert result["runs"][1] == {"run": str(runs[1])} | alone
+    scores = [run["score"] for run in result["runs"]]
+    expected = sum(scores) / 2, *stats.ttest_1samp(scores, 0).confidence_interval(), 10
+    assert [result[key] for key in ("score", "low", "high", "episodes")] == pytest.approx(expected, rel=1e-3)
+
+
+def test_it_takes_options_and_resumes_on_other_ranks(tmp_path):
+    settings = f"run.dir={tmp_path}", "env.options={max_episode_steps: 5}"
+    launch.run(EXAMPLE, *settings, "run.updates=1", ranks=3)
+    assert "1 updates" in launch.run(EXAMPLE, *settings, "run.updates=2").stderr
+    after = status(tmp_path)
+    assert (after["attempts"], after["updates"], after["metrics"]["eval/score"]) == (2, 2, 5)

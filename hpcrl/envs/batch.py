@@ -53,7 +53,7 @@ class EnvList:
     """
 
     def __init__(self, name: str, make_env: Callable[[], Env], count: int, spaces: Codec) -> None:
-        self._name, self._make_env, self._count, self._spaces = name, make_env, count, spaces
+        self._name, self._make_env, self._count, self.spaces = name, make_env, count, spaces
         self.envs: list[Env] = []
         self._infos: dict[int, Mapping[str, Any]] = {}
         self._seeds: dict[int, int | None] = {}
@@ -75,7 +75,7 @@ class EnvList:
     def step(self, actions: NDArray[Any], rows: Sequence[int] | None = None) -> Steps[StepResults]:
         rows = range(self._count) if rows is None else rows
         results: list[Sequence[Any]] = []
-        for row, action in zip(rows, self._spaces.decode(actions), strict=True):
+        for row, action in zip(rows, self.spaces.decode(actions), strict=True):
             if row in self._ended:
                 results.append((self._reset_one(row, None), 0.0, False, False))
             else:
@@ -105,7 +105,7 @@ class EnvList:
     def _checked(
         self, observations: Sequence[Any], rewards: NDArray[np.float64], rows: Sequence[int]
     ) -> NDArray[Any]:
-        batch = self._spaces.encode(observations)
+        batch = self.spaces.encode(observations)
         require_finite(
             self._name, observations=batch, rewards=rewards, seed_of=lambda i: self._seeds[rows[i]]
         )

@@ -6,7 +6,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Otherwise it hands them back to the kernel, and an update pays for thousands of page faults."""
+    """Keep freed blocks in the process. An update would otherwise pay for thousands of page faults."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 2**25)  # The most that it takes.
         mallopt(M_TRIM_THRESHOLD, 2**30)

@@ -45,9 +45,9 @@ class FlatMuon(FlatAdamW):
     def _move(self, learning_rate: float) -> None:
         before = {shape: torch.stack(self._matrices(self.parameters, shape)) for shape in self._starts}
         super()._move(learning_rate)
-        ahead = self.gradient.lerp(self._mean, MOMENTUM)  # Nesterov's.
+        nesterov = self.gradient.lerp(self._mean, MOMENTUM)
         for shape, weights in before.items():
-            direction = orthogonalised(torch.stack(self._matrices(ahead, shape)))
+            direction = orthogonalised(torch.stack(self._matrices(nesterov, shape)))
             scale = ADAMW_STEP * math.sqrt(max(shape))
             weights -= learning_rate * (scale * direction + self._weight_decay * weights)
             for matrix, moved in zip(self._matrices(self.parameters, shape), weights, strict=True):

@@ -13,6 +13,8 @@ Shape = Sequence[int | str]  # A name stands for a free dimension.
 
 
 class Graph:
+    """Builds an ONNX graph one operator at a time."""
+
     def __init__(self) -> None:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
@@ -49,6 +51,7 @@ class Graph:
 
 
 def cpu_session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
+    """Return an onnxruntime session whose threads sleep when idle, since ranks share cores."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3

@@ -8,7 +8,7 @@ import torch
 
 
 def to_onnx(network: torch.nn.Module, inputs: Mapping[str, torch.Tensor], outputs: Sequence[str]) -> bytes:
-    """`inputs` are examples, by name. The first dimension of every input and output is a free batch."""
+    """Return the model, traced on the example `inputs`. Every first dimension is a free batch size."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # The newer exporter needs one more package.

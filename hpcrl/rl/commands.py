@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hpcrl.envs.batch import EnvBatch, EnvList
-from hpcrl.rl.episodes import Episode, episode_seeds, run_episodes
+from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episodes
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent, Policy
@@ -18,8 +18,6 @@ from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.settings import Config
 from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
-
-ENVS_PER_RANK = 16
 
 
 class Evaluation(NamedTuple):
@@ -75,7 +73,7 @@ def play_on_all_ranks(
 
 
 def evaluation_of(env_id: str, episodes: Sequence[Episode] | None, **options: bool) -> Evaluation | None:
-    """Return the usual table and summary of what `play_on_all_ranks` returned. `options` go to `summarise`."""
+    """Return the table and summary of what `play_on_all_ranks` returned. `options` go to `summarise`."""
     if not episodes:
         return None
     summary = {"env": env_id, **summarise(episodes, **options)}

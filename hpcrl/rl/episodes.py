@@ -1,15 +1,22 @@
 """Playing whole episodes with a greedy policy."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcrl.envs import construction
 from hpcrl.envs.atari import SEED_LIMIT
-from hpcrl.envs.batch import EnvBatch
+from hpcrl.envs.batch import EnvBatch, EnvList
+from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.policy import Policy
+from hpcrl.rl.settings import EnvSettings
+from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.seeds import stream
 from hpcrl.runtime.world import Steps
+
+ENVS_PER_RANK = 16  # In an evaluation.
 
 
 class Episode(NamedTuple):
@@ -29,6 +36,15 @@ class Episode(NamedTuple):
         success = bool(info["is_success"]) if "is_success" in info else None
         frames = info.get("episode_frame_number")
         return cls(float(total_reward), int(steps), cut_short, outcome, success, frames)
+
+
+def env_list(env: EnvSettings, count: int = 1) -> EnvList:
+    """Return `count` environments as the settings describe them, whose observations come out flat."""
+    make_env = functools.partial(construction.make_env, env.id, **env.options)
+    sample = make_env()
+    spaces = Spaces.of(sample)
+    close_or_warn(sample)
+    return EnvList(env.id, make_env, count, spaces)
 
 
 def episode_seeds(run_seed: int, purpose: str, count: int, *, below: int = SEED_LIMIT // 2) -> range:

@@ -1,5 +1,6 @@
-"""The evaluator role, which scores weights during training and keeps the best, and the trainer's side of it."""
+"""The evaluator role, which scores weights during training and keeps the best, and requests to it."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hpcrl.rl.best import BestModel
-from hpcrl.rl.scores import Summary, record_summary
+from hpcrl.rl.episodes import ENVS_PER_RANK, env_list, episode_seeds, run_episodes
+from hpcrl.rl.policy import Policy
+from hpcrl.rl.scores import Summary, record_summary, summarise
 from hpcrl.rl.settings import EvalSettings
 from hpcrl.rl.turns import last_chance, until
 from hpcrl.runtime.job import Job
@@ -91,6 +94,22 @@ class Evaluator:
         self._job, self._config, self._model, self._score, self._close = job, config, model, score, close
         untrained = self._model_of(EvalRequest(0, 0, {})) | {"score": None}
         self._best = BestModel(job, untrained, conditions=conditions, replace_ties=replace_ties)
+
+    @classmethod
+    def of_policy(
+        cls, job: Job, config: Any, model: Tree, make_policy: Callable[[Weights], Policy]
+    ) -> "Evaluator":
+        """Return an evaluator that scores by the mean return. `config.env` is like `EnvSettings`."""
+        settings = config.eval
+        envs = env_list(config.env, min(settings.episodes, ENVS_PER_RANK))
+        seeds = episode_seeds(config.run.seed, "evaluator", settings.episodes)
+
+        def score(weights: Weights) -> Steps[Summary]:
+            episodes = yield from run_episodes(make_policy(weights), envs, seeds, settings.max_steps)
+            return summarise(episodes)
+
+        conditions = json.dumps([config.env.options, seeds.start, len(seeds), settings.max_steps])
+        return cls(job, config, model, score, conditions=conditions, close=envs.close)
 
     def run(self) -> Loop:
         job = self._job

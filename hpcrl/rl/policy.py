@@ -1,14 +1,18 @@
 """What every application's way of choosing actions has in common, and the agent that users are given."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.envs.spaces import Codec
+from hpcrl.envs import construction
+from hpcrl.envs.spaces import Codec, Spaces
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.store.models import SavedModel
 
 
 class PolicyOutput(NamedTuple):
@@ -28,6 +32,16 @@ class Policy(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class FunctionPolicy:
+    """A deterministic policy with no memory: `function` maps observations [B, ...] to actions [B, ...]."""
+
+    function: Callable[[NDArray[Any]], NDArray[Any]]
+
+    def act(self, observations: NDArray[Any], state: Any, rng: np.random.Generator | None) -> PolicyOutput:
+        return PolicyOutput(self.function(observations))
+
+
 class Agent:
     """A policy that plays one episode at a time, on an environment's own observations and actions."""
 
@@ -36,6 +50,13 @@ class Agent:
     ) -> None:
         self.policy, self.spaces, self._make_env = policy, spaces, make_env
         self._state: Any = None
+
+    @classmethod
+    def of_model(cls, saved: SavedModel, make_policy: Callable[[Any], Policy]) -> "Agent":
+        """Return the agent of a model with `weights` and `spaces`, whose settings are like `EnvSettings`."""
+        env = saved.settings["env"]
+        make_env = functools.partial(construction.make_env, env["id"], **env["options"])
+        return cls(make_policy(saved.model["weights"]), Spaces.from_tree(saved.model["spaces"]), make_env)
 
     def make_env(self, **options: Any) -> gymnasium.Env[Any, Any]:
         """Return the environment, wrapped as in training, with true rewards.

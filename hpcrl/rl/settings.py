@@ -18,7 +18,7 @@ class EnvSettings(Section):
 class EvalSettings(Section):
     """What `Evaluator` and `EvalRequests` read."""
 
-    episodes: int | None = setting(100, "Greedy episodes in an evaluation.", ge=1, le=10**7)
+    episodes: int = setting(100, "Greedy episodes in an evaluation.", ge=1, le=10**7)
     max_steps: int = setting(27_000, "An episode that lasts this long is scored as it stands.", ge=1)
     every_seconds: float | None = setting(5.0, "Time between evaluations during training.", gt=0)
     every_steps: int | None = setting(None, "Steps between evaluations, in place of the time.", ge=1)

@@ -1,11 +1,11 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
-from scipy.stats import binomtest
 
+from hpcrl.nn.adam import Adam
 from hpcrl.nn.optim import FlatAdamW
-from hpcrl.rl.statistics import wilson_interval
 from hpcrl.runtime.errors import Fault
 
 
@@ -36,7 +36,17 @@ def test_a_non_finite_gradient_changes_nothing():
     assert torch.equal(flat.parameters, before)
 
 
-@pytest.mark.parametrize(("wins", "games"), [(350, 500), (0, 10), (40, 40)])
-def test_wilson_interval_matches_scipy(wins, games):
-    expected = binomtest(wins, games).proportion_ci(method="wilson")
-    assert wilson_interval(wins, games) == pytest.approx(tuple(expected), abs=1e-6)
+def test_the_numpy_adam_matches_torch_across_a_resume():
+    rng = np.random.default_rng(0)
+    ours = rng.normal(size=7)
+    theirs = torch.tensor(ours, requires_grad=True)
+    adam, peer = Adam(ours), torch.optim.Adam([theirs], lr=0.01)
+    for step in range(6):
+        if step == 3:
+            saved, adam = adam.state(), Adam(ours)
+            adam.restore(saved)
+        gradient = rng.normal(size=7)
+        adam.step(gradient, 0.01)
+        theirs.grad = torch.tensor(gradient)
+        peer.step()
+    np.testing.assert_allclose(ours, theirs.detach().numpy(), rtol=1e-10)

@@ -34,6 +34,9 @@ class Blind(Dial):
 
 
 class Steady:
+    def __init__(self, make_env):
+        self.make_env = make_env
+
     def reset(self):
         self.action = 30
 
@@ -41,30 +44,30 @@ class Steady:
         return self.action
 
 
-def film(path, make_env, max_steps=None):
-    gif.save_gif(Group(), str(path), lambda: gif.film_episode(Steady(), make_env, 5, max_steps))
+def video(path, make_env, max_steps=None):
+    gif.save_gif(Group(), str(path), lambda: gif.record_episode(Steady(make_env), 5, max_steps))
     with Image.open(path) as image:
         frames = [frame.copy() for frame in ImageSequence.Iterator(image)]
     return [frame.convert("RGB").getpixel((0, 0))[0] for frame in frames], frames
 
 
-def test_a_film_has_the_natural_speed_and_ends_on_the_last_step(tmp_path):
-    reds, frames = film(tmp_path / "a.gif", Dial)
+def test_a_video_has_the_natural_speed_and_ends_on_the_last_step(tmp_path):
+    reds, frames = video(tmp_path / "a.gif", Dial)
     assert reds == [5, 65, 125, 185, 215]
     assert (frames[0].info["duration"], frames[0].size) == (40, (320, 240))
 
 
-def test_a_film_ends_at_either_limit(tmp_path, monkeypatch):
-    assert film(tmp_path / "a.gif", Dial, max_steps=3)[0] == [5, 65, 95]
+def test_a_video_ends_at_either_limit(tmp_path, monkeypatch):
+    assert video(tmp_path / "a.gif", Dial, max_steps=3)[0] == [5, 65, 95]
     monkeypatch.setattr(gif, "MAX_FRAMES", 2)
-    assert film(tmp_path / "a.gif", Dial)[0] == [5, 65]
+    assert video(tmp_path / "a.gif", Dial)[0] == [5, 65]
 
 
 @pytest.mark.parametrize(
     ("name", "make_env", "complaint"),
     [("a.gif", Blind, "no picture"), ("a.gif", gymnasium.Env, "rgb_array"), ("a.h5", Dial, r"end in \.gif")],
 )
-def test_what_cannot_be_filmed_is_refused(tmp_path, name, make_env, complaint):
+def test_what_cannot_be_recorded_is_refused(tmp_path, name, make_env, complaint):
     with pytest.raises(UsageError, match=complaint):
-        film(tmp_path / name, make_env)
+        video(tmp_path / name, make_env)
     assert not list(tmp_path.iterdir())

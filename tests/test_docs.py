@@ -8,6 +8,7 @@ import re
 import pytest
 
 import hpcrl
+from hpcrl import rl
 from hpcrl.runtime import catalogue, errors
 from hpcrl.runtime.store.models import Agent
 from hpcrl.tools import cli
@@ -57,6 +58,25 @@ def test_the_python_names():
     }
     for name in names:
         assert name.startswith("agent.") or pkgutil.resolve_name(name)
+
+
+def test_the_examples_use_only_public_names():
+    public = listed("Writing an application")
+    for name in public:
+        assert name.startswith("job.") or name.count(".") < 2 or pkgutil.resolve_name(name)
+    assert {name.split(".")[2] for name in public if name.startswith("hpcrl.rl.")} == set(rl.__all__)
+    for example in ("examples/cross_entropy.py", "tests/compatibility/cross_entropy.py"):
+        source = (launch.ROOT / example).read_text()
+        used = {f"hpcrl.{name}" for name in re.findall(r"\brl\.[\w.]+", source)}
+        used |= set(re.findall(r"\bjob\.\w+", source))
+        for module, names in re.findall(r"from (hpcrl\.\S+) import (.*)", source):
+            used |= {f"{module}.{name}" for name in names.split(", ")}
+        assert len(used) > 10 and used <= public
+
+
+def test_no_folder_is_crowded():
+    for package in launch.ROOT.glob("hpcrl/**/__init__.py"):
+        assert len(list(package.parent.glob("[!_]*.py"))) <= 16, package.parent
 
 
 def test_the_programs_and_extras():

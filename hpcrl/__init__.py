@@ -3,13 +3,31 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from pathlib import Path
+
     from hpcrl.runtime.store.models import Agent
 
 __version__ = "0.1.0"
-__all__ = ["load"]
+__all__ = ["load", "train"]
+
+
+def train(
+    app: str, settings: Mapping[str, Any] | None = None, *, files: Sequence[str | os.PathLike[str]] = ()
+) -> Path:
+    """Train an application, or resume its run.dir, and return that directory. All ranks call it.
+
+    settings: dotted keys or nested dictionaries, which win over the YAML `files`.
+
+    Bad input raises ValueError, and a fault RuntimeError. A stop signal saves a checkpoint, and then raises
+    KeyboardInterrupt for SIGINT, and otherwise SystemExit(75).
+    """
+    from hpcrl.runtime.runner.library import train_and_return
+
+    return train_and_return(app, settings or {}, files)
 
 
 def load(run: str | os.PathLike[str], task: str | None = None) -> Agent:

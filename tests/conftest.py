@@ -29,8 +29,8 @@ def pytest_itemcollected(item):
     """Under `make test`, tests that share a trained run stay in one of the two processes."""
     if item.path.name == "test_behaviour.py":
         item.add_marker(pytest.mark.xdist_group(f"behaviour-{item.callspec.params['app']}"))
-    elif item.path.name == "test_bad_environments.py":
-        item.add_marker(pytest.mark.xdist_group("bad environments"))
+    elif item.path.name in ("test_bad_environments.py", "test_train_function.py"):
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
     else:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 

@@ -4,6 +4,7 @@ That file sets a `run.steps` that takes about a second, includes some updates, a
 """
 
 import json
+import pkgutil
 import shutil
 import signal
 
@@ -16,6 +17,7 @@ import hpcrl
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools import plot
 from hpcrl.tools.status import status
@@ -100,13 +102,56 @@ def plays_an_episode(run):
             break
 
 
-def test_eval_prints_a_table_and_then_json_and_saves_a_film(app, trained, tmp_path):
-    gif = tmp_path / "new folder" / "film.gif"
+def test_eval_prints_a_table_and_then_json_and_saves_a_video(app, trained, tmp_path):
+    gif = tmp_path / "new folder" / "episode.gif"
     lines = launch.run(f"hpcrl.{app}", "eval", trained[0], f"eval.gif={gif}", ranks=2).stdout.splitlines()
-    assert isinstance(json.loads(lines[-1])["score"], float)
+    result = json.loads(lines[-1])
+    assert isinstance(result["score"], float) and isinstance(result["episodes"], int)
+    assert result["low"] <= result["score"] <= result["high"]
     assert len(lines) > 1 and sum(line.startswith("{") for line in lines) == 1
-    with Image.open(gif) as film:  # Pillow merges frames that are equal, so these differ.
-        assert film.format == "GIF" and film.n_frames > 1
+    with Image.open(gif) as video:  # Pillow merges frames that are equal, so these differ.
+        assert video.format == "GIF" and video.n_frames > 1
+
+
+def test_eval_takes_several_runs(app, trained, capsys):
+    runs = [str(trained[0]), str(launch.checkpoints(trained[0])[0])]
+    (evaluate,) = (found.run for found in catalogue.find(app).commands if found.name == "eval")
+    few = {"games": 2, "search.simulations": 4} if app == "gomoku" else {"eval.episodes": 2}
+    pkgutil.resolve_name(evaluate)(runs, {"run.threads": 1} | few)
+    result = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert [run["run"] for run in result["runs"]] == runs
+    assert result["score"] == pytest.approx(np.mean([run["score"] for run in result["runs"]]))
+    assert result["episodes"] == sum(run["episodes"] for run in result["runs"])
+
+
+def test_a_short_run_has_a_curve_by_steps_and_takes_learning_rate(app, trained, tmp_path):
+    section = {"gomoku": "monitor", "ncnes": "test"}.get(app, "eval")
+    steps = 3 * trained[1][0]["steps"]
+    settings = {
+        "run.dir": tmp_path,
+        "run.steps": steps,
+        "run.log_seconds": 1000,
+        "run.log_steps": steps // 10,
+    }
+    settings |= {f"{section}.every_steps": steps // 6, "learning.rate": 0}
+    hpcrl.train(
+        app,
+        settings | ({"eval.wait": True} if app == "robot" else {}),
+        files=[launch.ROOT / f"tests/{app}/tiny.yaml"],
+    )
+    rows = launch.metrics(tmp_path)
+    assert sum("eval/score" in row or "monitor/score" in row for row in rows) >= 3 and len(rows) >= 5
+    # At a rate of 0, a further stretch of training changes no weight.
+    hpcrl.train(app, {"run.dir": tmp_path, "run.steps": steps + steps // 3})
+    before, after = (read_model(path).model for path in launch.checkpoints(tmp_path)[-2:])
+    if app == "ncnes":  # Its model is the mean of whichever process leads.
+        before, after = (last_means(path) for path in launch.checkpoints(tmp_path)[-2:])
+    np.testing.assert_equal(after["weights"], before["weights"])
+    assert status(tmp_path)["updates"] > rows[-1]["updates"]
+
+
+def last_means(checkpoint):
+    return {"weights": storage.read(checkpoint)["roles"]["evaluator"]["0"]["population"]["mean"]}
 
 
 def test_the_export_takes_any_batch_and_replaces_no_other_kind_of_file(app, trained, tmp_path):

@@ -20,7 +20,12 @@ PAGES = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*/*.md"))]
 
 def listed(heading, column=0):
     """Return what stands in backticks in one column of the table under a heading of api.md."""
-    section = (launch.ROOT / "docs/reference/api.md").read_text().partition(f"## {heading}\n")[2].partition("\n#")[0]
+    section = (
+        (launch.ROOT / "docs/reference/api.md")
+        .read_text()
+        .partition(f"## {heading}\n")[2]
+        .partition("\n#")[0]
+    )
     rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
     return {name for row in rows for name in re.findall("`([^`]+)`", row[column])}
 
@@ -40,6 +45,14 @@ def test_the_tools_and_their_flags():
     tools = {name: tool for name, tool in commands.choices.items() if name not in catalogue.APPLICATIONS}
     flags = {name: set(re.findall(r"--[a-z-]+", tool.format_usage())) for name, tool in tools.items()}
     assert {form.split()[1]: set(re.findall(r"--[a-z-]+", form)) for form in listed("Tools")} == flags
+
+
+def test_help_leads_from_each_problem_to_its_method_as_the_readme_does():
+    assert cli.USES.keys() == set(catalogue.APPLICATIONS)
+    rows = re.findall(r"^\| (.*) \| (.*) \| \[`hpcrl (\w+)", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(app for _, _, app in rows) == launch.APPS
+    for problem, method, app in rows:
+        assert cli.USES[app].lower() == f"{method}, for {problem}".lower()
 
 
 def test_the_fields_of_status():

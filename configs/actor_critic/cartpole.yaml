@@ -9,6 +9,6 @@ actor:
 learning:
   rate: 3.0e-3
   discount: 0.98
-  reward_scale: 0.1  # Values of up to 50 would saturate the trunk that the policy shares.
+  reward_scale: 0.1  # Values of up to 50 would saturate the layers that they share with the policy.
 eval:
   every_seconds: 1

@@ -1,4 +1,4 @@
-"""A game of your own: env.id=examples.actor_critic.catch:Catch-v0."""
+"""An environment of your own: env.id=examples.actor_critic.catch:Catch-v0."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Batched actor-critic over many games, after ELF (Tian et al. 2017, arXiv:1707.01067)."""
+"""Batched actor-critic with V-trace, after IMPALA and ELF (Tian et al. 2017, arXiv:1707.01067)."""

@@ -12,7 +12,7 @@ RANKS_FOR_OWN_EVALUATOR = 4
 
 
 def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
-    """Trainers take the GPUs, and actors the ranks that are left. If those are too few, they share."""
+    """Return each role's ranks. Trainers take the GPUs, and actors the rest, or all if too few are left."""
     ranks = gpu_ranks_first(hardware)
     evaluator, wanted = ranks[-1], config.trainer.count
     if wanted and wanted > len(ranks):
@@ -30,12 +30,14 @@ def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, S
 
 APP = Application(
     name="actor_critic",
-    summary="Batched actor-critic: many games, one network call, short rollouts.",
+    summary="IMPALA-style actor-critic (V-trace) for discrete actions and Atari.",
     config=ActorCriticConfig,
     roles=(
-        RoleKind("trainer", "hpcrl.actor_critic.trainer:Trainer", gpu="first", collective=True),
-        RoleKind("actor", "hpcrl.actor_critic.actor:Actor", gpu="shared", expendable=True),
-        RoleKind("evaluator", "hpcrl.actor_critic.evaluator:Evaluator", gpu="shared", observer=True),
+        RoleKind("trainer", "hpcrl.actor_critic.roles.trainer:Trainer", gpu="first", collective=True),
+        RoleKind("actor", "hpcrl.actor_critic.roles.actor:Actor", gpu="shared", expendable=True),
+        RoleKind(
+            "evaluator", "hpcrl.actor_critic.roles.evaluator:make_evaluator", gpu="shared", observer=True
+        ),
     ),
     plan=plan,
     commands=(
@@ -45,6 +47,7 @@ APP = Application(
             "Play eval.episodes greedy episodes, over any number of ranks.",
             "hpcrl.actor_critic.commands:evaluate",
             EvalConfig,
+            several_runs=True,
         ),
         Command(
             "export", ("RUN", "OUT.onnx"), "Write the network as ONNX.", "hpcrl.actor_critic.commands:export"
@@ -61,4 +64,5 @@ APP = Application(
     compile="hpcrl.actor_critic.warm_up:compile_kernels",
     agent="hpcrl.actor_critic.agent:load",
     farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
+    former_messages={"Policy": "PolicyUpdate", "Candidate": None},
 )

@@ -4,11 +4,11 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from hpcrl.rl.settings import GifSettings
+from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 
-class EnvSettings(Section):
+class EnvSettings(shared.EnvSettings):
     id: str = setting(
         "Strategy-v0",
         "A gymnasium id with discrete actions; my_module:MyEnv-v0 imports your own.",
@@ -28,12 +28,14 @@ class ModelSettings(Section):
 
 
 class ActorSettings(Section):
-    games: int = setting(32, "Games that each actor steps together.", ge=1, le=2**20)
-    rollout: int = setting(10, "Steps of each game in a rollout.", ge=1, le=2**20)
+    games: int = setting(32, "Environments that each actor steps together.", ge=1, le=2**20)
+    rollout: int = setting(10, "Steps of each environment in a rollout.", ge=1, le=2**20)
     greedy: bool = setting(False, "Take the likeliest action instead of drawing one.")
     epsilon: float = setting(0.0, "The chance of a uniform action instead.", ge=0, le=1)
     refresh: int = setting(1, "Updates between the weights that actors are sent.", ge=1)
-    max_lag: int = setting(2, "Most updates between playing a rollout and learning from it.", ge=0, le=1000)
+    max_lag: int = setting(
+        2, "Policy lag: most updates between collecting and using a rollout.", ge=0, le=1000
+    )
 
     @model_validator(mode="after")
     def _lag_allows_refresh(self) -> Self:
@@ -58,26 +60,23 @@ class LearningSettings(Section):
     rate: float = setting(2e-3, "Adam's step size.", ge=0)
     final_rate_share: float = setting(0.1, "The rate falls linearly to this share of itself.", ge=0, le=1)
     adam_epsilon: float = setting(1e-3, "Added to the denominator of Adam's step.", gt=0)
-    max_gradient_norm: float | None = setting(None, "Longer gradients are scaled down to this.", gt=0)
-    discount: float = setting(0.99, "The discount of a step.", ge=0, le=1)
+    max_gradient_norm: float | None = setting(None, "Gradients are clipped to this norm.", gt=0)
+    discount: float = setting(0.99, "The discount factor, gamma.", ge=0, le=1)
     entropy_weight: float = setting(0.003, "The weight of the entropy bonus.", ge=0)
     value_weight: float = setting(1.0, "The weight of the value loss.", ge=0)
-    rho_cap: float = setting(1.0, "vtrace: the cap on the ratios that weigh errors.", gt=0)
-    trace_cap: float = setting(1.0, "vtrace: the cap on the ratios that carry errors back.", ge=0)
-    ratio_cap: float = setting(10.0, "capped: the cap on the ratios that weigh advantages.", gt=0)
+    rho_cap: float = setting(1.0, "vtrace: rho-bar, the cap on the importance ratios of TD errors.", gt=0)
+    trace_cap: float = setting(1.0, "vtrace: c-bar, the cap on the importance ratios of traces.", ge=0)
+    ratio_cap: float = setting(10.0, "capped: the cap on the importance ratios of advantages.", gt=0)
     reward_scale: float = setting(
         1.0, "Rewards are multiplied by this for the loss, after any clipping.", gt=0
     )
     clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
 
 
-class EvalSettings(Section):
-    episodes: int | None = setting(
+class EvalSettings(shared.EvalSettings):
+    episodes: int | None = setting(  # type: ignore[assignment]
         None, "Greedy episodes; null is 500 of the strategy game, 10 of Atari, else 100.", ge=1, le=10**7
     )
-    max_steps: int = setting(27_000, "An episode that lasts this long is scored as it stands.", ge=1)
-    every_seconds: float = setting(5.0, "Time between the weights that the evaluator is offered.", gt=0)
-    last_seconds: float = setting(120.0, "Most time for evaluating a finished run's last weights.", ge=0)
 
 
 class ActorCriticConfig(Config):
@@ -90,7 +89,7 @@ class ActorCriticConfig(Config):
     eval: EvalSettings = EvalSettings()
 
 
-class EvalCommandSettings(EvalSettings, GifSettings):
+class EvalCommandSettings(EvalSettings, shared.GifSettings):
     pass
 
 

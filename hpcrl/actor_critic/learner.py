@@ -1,4 +1,4 @@
-"""From rollouts to changed weights, by whichever method the settings name."""
+"""Updating a model's weights from rollouts, by the loss that `learning.method` names."""
 
 from collections.abc import Mapping, Sequence
 from typing import SupportsFloat
@@ -8,14 +8,12 @@ import torch
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.learning import METHODS, Batch
+from hpcrl.actor_critic.lookup import look_up
 from hpcrl.actor_critic.model import Model
-from hpcrl.actor_critic.naming import look_up
-from hpcrl.actor_critic.protocol import Rollout
+from hpcrl.actor_critic.rollouts import Rollout
 from hpcrl.envs.construction import is_atari
 from hpcrl.nn.optim import FlatAdamW
-from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
-from hpcrl.runtime.world import Loop
 
 
 class Learner:
@@ -23,7 +21,8 @@ class Learner:
         settings = self._settings = config.learning
         self._method = look_up("learning.method", settings.method, METHODS)
         self._network, self._device = model.network.train(), model.device
-        self._clips = is_atari(config.env.id) if settings.clip_rewards is None else settings.clip_rewards
+        clip = settings.clip_rewards
+        self._clips_rewards = is_atari(config.env.id) if clip is None else clip
         self.optimiser = FlatAdamW(self._network, epsilon=settings.adam_epsilon)
         self.float_buffers = [buffer for buffer in self._network.buffers() if buffer.is_floating_point()]
 
@@ -40,27 +39,26 @@ class Learner:
         )
 
     def step(self, progress: float) -> dict[str, float]:
+        """Apply the gradient, at the learning rate for this fraction of the run's budget."""
         settings = self._settings
         rate = settings.rate * (1 - (1 - settings.final_rate_share) * progress)
         norm = self.optimiser.step(rate, max_norm=settings.max_gradient_norm)
         return {"gradient_norm": norm, "learning_rate": rate}
 
     def batch(self, rollouts: Sequence[Rollout]) -> Batch:
+        """Join the rollouts side by side, with their rewards clipped and scaled."""
+
         def joined(field: str) -> torch.Tensor:
             parts = [getattr(rollout, field) for rollout in rollouts]
-            return torch.from_numpy(np.concatenate(parts, 1) if parts[1:] else parts[0]).to(self._device)
+            array = np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
+            return torch.from_numpy(array).to(self._device)
 
-        rewards = joined("rewards").clamp(-1, 1) if self._clips else joined("rewards")
-        rewards = rewards * self._settings.reward_scale
-        discounts = ~joined("terminated") * self._settings.discount
-        played = joined("observations"), joined("actions"), joined("behaviour")
-        return Batch(*played, rewards, discounts, joined("valid"))
-
-
-def average_over(group: Group, tensors: Sequence[torch.Tensor]) -> Loop:
-    """Replace each tensor by its mean over the group, in one transfer. None changes before it is complete."""
-    if group.size > 1 and tensors:
-        flat = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
-        yield from group.mean(flat.numpy())
-        for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-            tensor.copy_(mean.view(tensor.shape))
+        rewards = joined("rewards").clamp(-1, 1) if self._clips_rewards else joined("rewards")
+        return Batch(
+            observations=joined("observations"),
+            actions=joined("actions"),
+            behaviour=joined("behaviour"),
+            rewards=rewards * self._settings.reward_scale,
+            discounts=torch.where(joined("terminated"), 0.0, self._settings.discount),
+            valid=joined("valid"),
+        )

@@ -1,20 +1,18 @@
-"""A network with its spaces: built by name, run on batches, and carried in messages and files."""
+"""A network with its spaces: built by name, checked, and saved in and restored from files."""
 
-import functools
 import re
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.config import ActorCriticConfig
-from hpcrl.actor_critic.games import Spaces
-from hpcrl.actor_critic.naming import look_up
-from hpcrl.actor_critic.networks import NETWORKS, Dense
+from hpcrl.actor_critic.lookup import look_up
+from hpcrl.actor_critic.networks.builtin import NETWORKS, Dense, DenseInference
+from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.heap import keep_freed_memory
-from hpcrl.nn.optim import Weights, torch_device
+from hpcrl.nn.optim import Weights, torch_device, weights_of
+from hpcrl.rl.inference import TorchInference
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
@@ -25,70 +23,59 @@ _DEVICE_ERRORS = "CUDA error|CUBLAS_STATUS|CUDNN_STATUS"  # torch raises these a
 
 
 class Model:
-    """The network starts in evaluation mode, so an action never depends on the other games of its batch."""
+    """The network that `model.name` names, and the `inference` that runs it and loads its weights.
+
+    It starts in evaluation mode, so that an action never depends on the rest of its batch.
+    """
 
     def __init__(self, name: str, spaces: Spaces, device: torch.device, *, may_import: bool = True) -> None:
         build = look_up("model.name", name, NETWORKS, may_import=may_import)
         if name not in NETWORKS and not (isinstance(build, type) and issubclass(build, torch.nn.Module)):
             raise UsageError(f"model.name={name} must be a subclass of torch.nn.Module.")
-        self.name, self.spaces, self.device = name, spaces, device
-        self._dtype = spaces.observation.dtype
+        self.name, self.device = name, device
+        self.spaces = spaces_from_tree(_spaces_tree(spaces))  # As a loaded model will have them.
         try:
-            self.network: torch.nn.Module = build(spaces.observation, spaces.action).to(device).eval()
+            self.network: torch.nn.Module = build(self.spaces.observation, self.spaces.action)
+            self.network.to(device).eval()
             self._check_outputs()
         except (TypeError, RuntimeError) as error:
             if isinstance(error, torch.OutOfMemoryError) or re.search(_DEVICE_ERRORS, str(error)):
                 raise  # No fault of the model's, and perhaps over by the next start.
             raise UsageError(
-                f"model.name={name} fails on {spaces}: {error}. It is built as "
+                f"model.name={name} fails on {spaces_text(spaces)}: {error}. It is built as "
                 "Model(observation_space, action_space), and called on a batch of observations."
             ) from error
         self._tensors = self.network.state_dict(keep_vars=True)
+        runs_in_numpy = type(self.network) is Dense and device.type == "cpu"
+        self.inference = (DenseInference if runs_in_numpy else TorchInference)(self.network, device)
 
-    def tensor(self, observations: NDArray[Any]) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(observations, self._dtype)).to(self.device)
-
-    def logits(self, observations: NDArray[Any]) -> NDArray[np.float32]:
-        if self._numpy_policy:
-            return self._numpy_policy(np.asarray(observations, self._dtype))
-        with torch.inference_mode():
-            return self.network(self.tensor(observations))[0].cpu().numpy()
-
-    def greedy_actions(self, observations: NDArray[Any]) -> NDArray[np.int64]:
-        return self.logits(observations).argmax(1) + self.spaces.action.start
+    def example_batch(self) -> torch.Tensor:
+        """Return two blank observations."""
+        blank = np.zeros((2, *self.spaces.input_shape), self.spaces.input_type)
+        return torch.from_numpy(blank).to(self.device)
 
     def weights(self) -> Weights:
         """Return parameters and buffers. On a CPU they are views, which the next update changes."""
         return {name: tensor.numpy(force=True) for name, tensor in self._tensors.items()}
 
-    def set_weights(self, weights: Weights) -> None:
-        for name, tensor in self._tensors.items():
-            tensor.detach().copy_(torch.from_numpy(weights[name]))
-
     def tree(self) -> Tree:
-        weights = {name: array.copy() for name, array in self.weights().items()}
-        return {"spaces": self.spaces.tree(), "weights": weights}
+        return {"spaces": _spaces_tree(self.spaces), "weights": weights_of(self.network)}
 
     def restore(self, tree: Tree, *, source: str, fix: str) -> None:
-        Spaces.from_tree(tree["spaces"]).require_same(self.spaces, source=source, fix=fix)
+        """Load a `tree()`. If it does not fit, the error names its `source` and ends with `fix`."""
+        require_same_spaces(spaces_from_tree(tree["spaces"]), self.spaces, source=source, fix=fix)
         saved = {name: array.shape for name, array in tree["weights"].items()}
         if saved != {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}:
             raise UsageError(f"the weights in {source} do not fit model.name={self.name}. {fix}")
-        self.set_weights(tree["weights"])
-
-    @functools.cached_property  # Late, since an optimiser moves the weights.
-    def _numpy_policy(self) -> Callable[[NDArray[Any]], NDArray[np.float32]] | None:
-        return (
-            self.network.numpy_policy() if type(self.network) is Dense and self.device.type == "cpu" else None
-        )
+        self.inference.load(tree["weights"])
 
     def _check_outputs(self) -> None:
         with torch.no_grad():
-            outputs = self.network(self.tensor(np.zeros((2, *self.spaces.observation.shape))))
-        actions = int(self.spaces.action.n)
-        shapes = (
-            [list(getattr(part, "shape", ())) for part in outputs] if isinstance(outputs, tuple) else None
-        )
+            outputs = self.network(self.example_batch())
+        shapes = None
+        if isinstance(outputs, tuple):
+            shapes = [list(getattr(part, "shape", ())) for part in outputs]
+        actions = self.spaces.outputs
         if shapes != [[2, actions], [2]]:
             raise UsageError(
                 f"model.name={self.name} must return a pair of logits [N, {actions}] and values [N], and for "
@@ -108,3 +95,29 @@ def starting_model(job: Job, config: ActorCriticConfig, spaces: Spaces) -> Model
         tree = read_model(source, "actor_critic").model
         model.restore(tree, source=f"run.init_from={source}", fix="Use the same env.id and model.name.")
     return model
+
+
+def spaces_text(spaces: Spaces) -> str:
+    """Describe all of the spaces that weights depend on."""
+    dtype = np.dtype(spaces.input_type)
+    return f"{dtype} observations {list(spaces.input_shape)} and {spaces.outputs} actions"
+
+
+def require_same_spaces(trained: Spaces, found: Spaces, *, source: str, fix: str) -> None:
+    old, new = spaces_text(trained), spaces_text(found)
+    if old != new:
+        raise UsageError(f"{source} was trained on {old}, and this environment has {new}. {fix}")
+
+
+def spaces_from_tree(tree: Tree) -> Spaces:
+    observation = Box(tree["low"], tree["high"], dtype=tree["low"].dtype)
+    return Spaces(observation, Discrete(tree["actions"], start=tree["first_action"]), flatten=False)
+
+
+def _spaces_tree(spaces: Spaces) -> Tree:
+    """Return the spaces as files hold them: unlike `Spaces.tree`, with the bounds that networks scale by."""
+    observation, action = spaces.observation, spaces.action
+    assert isinstance(observation, Box) and isinstance(action, Discrete)
+    with np.errstate(over="ignore"):
+        low, high = observation.low.astype(spaces.input_type), observation.high.astype(spaces.input_type)
+    return {"low": low, "high": high, "actions": int(action.n), "first_action": int(action.start)}

@@ -1,70 +1,90 @@
-"""Playing many games against one network, a few steps at a time."""
+"""Collecting rollouts: a few steps at a time of many environments, with one network call a step."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcrl.actor_critic.config import ActorSettings
-from hpcrl.actor_critic.games import Games
-from hpcrl.actor_critic.model import Model
-from hpcrl.actor_critic.protocol import Rollout
-from hpcrl.actor_critic.sampling import sample_actions
+from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.envs.atari import SEED_LIMIT, LostLives
+from hpcrl.envs.batch import VectorEnvs
+from hpcrl.envs.spaces import Spaces
+from hpcrl.rl.episodes import Episode
+from hpcrl.rl.inference import Inference
+from hpcrl.rl.rollouts import EnvRunner
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.storage import Tree
 
 
-class Player:
-    """Keeps what carries over from one rollout to the next."""
+@dataclass(frozen=True)
+class Rollout:
+    """T steps of B environments, as an actor sends them to its trainer. Checkpoints store these names."""
+
+    number: int  # Its place among all the rollouts that the trainer is sent.
+    version: int  # Of the weights that collected it.
+    observations: NDArray[Any]  # [T + 1, B, ...]; the last row opens the next rollout.
+    actions: NDArray[np.int64]  # [T, B], like the rest.
+    behaviour: NDArray[np.float32]  # The behaviour policy's probability of the action.
+    rewards: NDArray[np.float32]
+    terminated: NDArray[np.bool_]
+    valid: NDArray[np.bool_]  # False where the step only reset its environment.
+
+
+class RolloutCollector:
+    """Collects consecutive rollouts. With `episodic_life`, a lost Atari life counts as `terminated`."""
 
     def __init__(
         self,
-        games: Games,
-        model: Model,
+        envs: VectorEnvs,
+        inference: Inference,
         settings: ActorSettings,
         rng: np.random.Generator,
         *,
         episodic_life: bool = False,
     ) -> None:
-        self._games, self._model, self._settings, self._rng = games, model, settings, rng
-        count, space = games.num_envs, model.spaces.observation
-        self._observations = np.empty((settings.rollout + 1, count, *space.shape), space.dtype)
-        self._observations[-1], info = games.reset(seed=int(rng.integers(SEED_LIMIT - count)))
-        self._lost_lives = LostLives(info) if episodic_life else None
-        self._ended = np.zeros(count, np.bool_)
-        self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
+        self._envs, self._rng = envs, rng
+        self._policy = CategoricalPolicy(inference, settings.epsilon, settings.greedy)
+        first_seed = int(rng.integers(SEED_LIMIT - len(envs)))
+        self._runner = EnvRunner(envs, range(first_seed, first_seed + len(envs)))
+        self._lost_lives = LostLives(envs.infos) if episodic_life else None
+        shape = (settings.rollout + 1, len(envs), *envs.spaces.input_shape)
+        self._observations = np.empty(shape, envs.spaces.input_type)
 
-    def play(self, number: int, version: int) -> tuple[Rollout, list[tuple[float, int]]]:
-        """Return a rollout, which the next call overwrites, and the true return and length of each
-        episode that ended in it."""
-        settings, observations = self._settings, self._observations
-        shape = settings.rollout, self._games.num_envs
-        actions, first_action = np.empty(shape, np.int64), self._model.spaces.action.start
-        behaviour, rewards = np.empty(shape, np.float32), np.empty(shape, np.float32)
-        terminated, valid = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
-        episodes: list[tuple[float, int]] = []
-        observations[0] = observations[-1]
-        for t, uniforms in enumerate(self._rng.random(shape)):
-            logits = self._model.logits(observations[t])
-            actions[t], behaviour[t] = sample_actions(logits, uniforms, settings.epsilon, settings.greedy)
-            step = self._games.step(actions[t] + first_action)
-            observations[t + 1], rewards[t], terminated[t], truncated, info = step
-            valid[t] = ~self._ended
-            self._ended = terminated[t] | truncated
+    def collect(self, number: int, version: int) -> tuple[Rollout, list[Episode]]:
+        """Return a rollout, which the next call overwrites, and the episodes that ended in it."""
+        observations = self._observations
+        shape = len(observations) - 1, len(self._envs)
+        actions, log_probs = np.empty(shape, np.int64), np.empty(shape)
+        rewards = np.empty(shape, np.float32)
+        terminated, first = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
+        episodes = []
+        observations[0] = self._runner.observations
+        for t in range(len(actions)):
+            actions[t], log_probs[t], _ = self._policy.act(observations[t], None, self._rng)
+            observations[t + 1], rewards[t], terminated[t], _, first[t], ended = self._runner.step(actions[t])
             if self._lost_lives:
-                terminated[t] |= self._lost_lives.after_step(info)
-            self._returns += rewards[t]
-            self._lengths += valid[t]
-            if self._ended.any():
-                ended = self._ended
-                episodes += zip(self._returns[ended].tolist(), self._lengths[ended].tolist(), strict=True)
-                self._returns[ended] = self._lengths[ended] = 0
-        rollout = Rollout(number, version, observations, actions, behaviour, rewards, terminated, valid)
+                terminated[t] |= self._lost_lives.after_step(self._envs.infos)
+            episodes += ended
+        behaviour_probs = np.exp(log_probs).astype(np.float32)
+        rollout = Rollout(
+            number, version, observations, actions, behaviour_probs, rewards, terminated, ~first
+        )
         return rollout, episodes
 
     def state(self) -> Tree:
-        arrays = {"ended": self._ended, "returns": self._returns, "lengths": self._lengths}
-        return {"observations": self._observations[-1], "rng": self._rng.bit_generator.state, **arrays}
+        return self._runner.state() | {"rng": self._rng.bit_generator.state}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._observations[-1], self._rng.bit_generator.state = state["observations"], state["rng"]
-        self._ended, self._returns, self._lengths = state["ended"], state["returns"], state["lengths"]
+    def restore(self, state: Tree) -> None:
+        self._runner.restore(state)
+        self._rng.bit_generator.state = state["rng"]
+
+
+def require_memory_for(rollouts: int, spaces: Spaces, settings: ActorSettings) -> None:
+    """Refuse a batch that memory cannot hold, once as floats for the network and four times in transit."""
+    envs, steps = settings.games, settings.rollout
+    numbers = rollouts * envs * (steps + 1) * math.prod(spaces.input_shape)
+    needed = numbers * (4 + 4 * np.dtype(spaces.input_type).itemsize)
+    require_memory(needed, f"a batch of {rollouts} x actor.games={envs} x actor.rollout={steps}")

@@ -5,11 +5,11 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.config import ActorCriticConfig
-from hpcrl.actor_critic.games import is_strategy, make_games
+from hpcrl.actor_critic.envs import is_strategy, make_envs
 from hpcrl.actor_critic.learning import METHODS, Batch
-from hpcrl.actor_critic.networks import grid
-from hpcrl.actor_critic.sampling import sample_actions
-from hpcrl.actor_critic.screens import ScreenConvolutions
+from hpcrl.actor_critic.networks.builtin import grid
+from hpcrl.actor_critic.networks.screens import ScreenConvolutions
+from hpcrl.actor_critic.policy import sample_actions
 from hpcrl.envs.atari import OBSERVATION_SHAPE
 from hpcrl.envs.construction import is_atari
 
@@ -24,6 +24,6 @@ def compile_kernels(config: ActorCriticConfig) -> None:
         convolutions = ScreenConvolutions(Box(0, 255, OBSERVATION_SHAPE, np.uint8))
         convolutions(torch.zeros((1, *OBSERVATION_SHAPE), dtype=torch.uint8)).sum().backward()
     elif is_strategy(config.env):
-        games = make_games(config.env, 1)
-        games.reset(seed=0)
-        games.step(np.zeros(1, np.int64))
+        vector = make_envs(config.env, 1).vector
+        vector.reset(seed=0)
+        vector.step(np.zeros(1, np.int64))

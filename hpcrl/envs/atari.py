@@ -38,7 +38,7 @@ def find_rom(game: str) -> tuple[ModuleType, Path]:
     return ale, rom
 
 
-def make_games(
+def make_emulators(
     game: str,
     count: int,
     *,
@@ -78,26 +78,26 @@ def make_games(
 
 
 class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
-    """One game of `make_games`, which takes the same options, as an ordinary environment."""
+    """One game of `make_emulators`, which takes the same options, as an ordinary environment."""
 
     def __init__(self, game: str, render_mode: str | None = None, **options: Any) -> None:
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAMES_PER_STEP}
         self.render_mode = render_mode
-        self._games = make_games(game, 1, **options)
-        self.observation_space = self._games.single_observation_space
-        self.action_space = self._games.single_action_space
+        self._vector = make_emulators(game, 1, **options)
+        self.observation_space = self._vector.single_observation_space
+        self.action_space = self._vector.single_action_space
         self._observation = np.zeros(self.observation_space.shape or (), np.uint8)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.uint8], dict[str, Any]]:
         super().reset(seed=seed)
-        observations, infos = self._games.reset(seed=None if seed is None else seed % SEED_LIMIT)
+        observations, infos = self._vector.reset(seed=None if seed is None else seed % SEED_LIMIT)
         self._observation = observations[0]
         return self._observation, _info(infos)
 
     def step(self, action: int) -> tuple[NDArray[np.uint8], float, bool, bool, dict[str, Any]]:
-        observations, rewards, terminated, truncated, infos = self._games.step(np.array([action], np.int64))
+        observations, rewards, terminated, truncated, infos = self._vector.step(np.array([action], np.int64))
         self._observation = observations[0]
         return self._observation, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _info(infos)
 
@@ -109,7 +109,7 @@ class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
         return image.copy() if image.ndim == 3 else np.repeat(image[:, :, None], 3, axis=2)
 
     def close(self) -> None:
-        self._games.close()
+        self._vector.close()
 
 
 class LostLives:

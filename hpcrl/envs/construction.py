@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hpcrl.envs import atari
 from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
+from hpcrl.runtime.settings.yaml_text import show
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -64,22 +65,34 @@ def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
 
 
 def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, Any, Any]:
-    """Return `count` games, in the task's native vector form if it has one, and otherwise in a loop.
+    """Return `count` environments, in their native vector form if they have one, and otherwise in a loop.
 
-    A game that has ended starts again on the next step, which ignores its action. `options` go to the
-    environment, or for Atari to `atari.make_games`.
+    One whose episode has ended starts again on the next step, which ignores its action. `options` go to the
+    environment, or for Atari to `atari.make_emulators`.
     """
     if game := atari_game(env_id):
-        return atari.make_games(game, count, **options)
+        return atari.make_emulators(game, count, **options)
     spec = find_spec(env_id)
     with _explained(env_id):
         if spec.vector_entry_point and not spec.additional_wrappers:
-            games = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
-            mode = games.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+            vector = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
+            mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
             if AutoresetMode(mode) is AutoresetMode.NEXT_STEP:
-                return games
-            close_or_warn(games)
+                return vector
+            close_or_warn(vector)
         return gymnasium.make_vec(spec, count, "sync", **options)
+
+
+@contextlib.contextmanager
+def blame_options(env_id: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Report an error in making an environment as bad input, if the user gave it any `env.options`."""
+    try:
+        yield
+    except (TypeError, ValueError, KeyError) as error:
+        if not options or isinstance(error, UsageError):
+            raise
+        reason = str(error).partition(" was raised from")[0]
+        raise UsageError(f"env.options={show(options)} does not suit {env_id}: {reason}.") from error
 
 
 def _register_control_suite() -> None:

@@ -144,13 +144,6 @@ def rebuild(description: list[Any]) -> Space:
     raise UsageError(f"the model names a space that this hpcrl does not know: {description}. Upgrade hpcrl.")
 
 
-def encoder(space: Space) -> Callable[[Any], Any]:
-    """Return what turns an observation into a row of inputs. Choices become one-hot."""
-    if isinstance(space, spaces.Box):
-        return np.ravel  # Several times faster than gymnasium's general function.
-    return lambda observation: spaces.flatten(space, observation)
-
-
 def box_scaling(space: spaces.Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the centre and half width that map -1..1 onto a box; 0 and 1 where it is unbounded."""
     bounded = (space.bounded_below & space.bounded_above).ravel()

@@ -54,7 +54,7 @@ class GomokuEnv(gymnasium.Env[Board, int]):
 
     def _board(self) -> Board:
         stones, rules = self._game.stones, self._game.rules
-        board = np.where(stones & 1 == self._colour, 1, -1) * (stones > 0)
+        board = np.where(stones > 0, np.where(stones & 1 == self._colour, 1, -1), 0)
         return board.astype(np.int8).reshape(rules.height, rules.width)
 
 

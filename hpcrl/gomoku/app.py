@@ -1,52 +1,20 @@
 """Gomoku as the runtime sees it: roles, their ranks, and commands."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hpcrl.alphazero import placement
 from hpcrl.gomoku.commands.options import COMMANDS
 from hpcrl.gomoku.config import GomokuConfig, Network
-from hpcrl.runtime.application import Application, RoleKind
+from hpcrl.runtime.application import Application
+from hpcrl.runtime.comm.hardware import Hardware
 
-if TYPE_CHECKING:
-    from hpcrl.runtime.comm.hardware import Hardware
-
-OWN_RANKS_FROM = 8  # With fewer ranks, a core for the evaluator or the monitor alone would mostly idle.
 # Training on a position costs a CPU about this many simulations, with convolutions and with lines.
-EVALUATIONS_PER_SAMPLE, LINE_EVALUATIONS_PER_SAMPLE = 3.5, 6.0
-CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the default number of trainers.
+SAMPLE_COST, LINE_SAMPLE_COST = 3.5, 6.0
 
 
-def plan(config: GomokuConfig, hardware: Sequence["Hardware"]) -> dict[str, list[int]]:
-    from hpcrl.runtime.comm.placement import gpu_ranks_first
-
-    order = gpu_ranks_first(hardware)
-    apart = len(order) >= OWN_RANKS_FROM
-    count = min(config.trainer.ranks or _trainers_needed(config, hardware), len(order) - 3 * apart)
-    trainers, rest = order[:count], order[count:] or order[::-1]
-    if apart:
-        # The monitor needs no GPU, so it takes the first rank that has none, if there is one.
-        monitor = next((rank for rank in rest[1:] if not hardware[rank].gpus), rest[1])
-        workers = [rank for rank in rest[1:] if rank != monitor]
-    else:
-        # Trainers that reduce together must not wait for a worker's turn on their rank.
-        monitor, workers = rest[min(1, len(rest) - 1)], order if count == 1 else rest
-    return {"trainer": trainers, "evaluator": rest[:1], "monitor": [monitor], "selfplay": sorted(workers)}
-
-
-def _trainers_needed(config: GomokuConfig, hardware: Sequence["Hardware"]) -> int:
-    """Give training the share of the machine that the ratio of learning to playing asks for."""
-    from hpcrl.runtime.comm.placement import gpus_for
-
-    learning = config.replay.reuse * (
-        LINE_EVALUATIONS_PER_SAMPLE if config.network.lines else EVALUATIONS_PER_SAMPLE
-    )
-    share = learning / (learning + config.search.simulations)
-    cores = sum(rank.cores for rank in hardware)
-    if gpus := gpus_for("trainer", config.run, hardware):
-        ranks_with_gpus = sum(bool(rank.gpus) for rank in hardware)
-        return max(1, min(gpus, ranks_with_gpus, round(share * (gpus + cores / CORES_PER_GPU))))
-    return max(1, math.floor(share * min(cores, len(hardware)) + 0.25))
+def plan(config: Any, hardware: Sequence[Hardware]) -> dict[str, list[int]]:
+    return placement.plan(config, hardware, LINE_SAMPLE_COST if config.network.lines else SAMPLE_COST)
 
 
 def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
@@ -72,16 +40,9 @@ def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
 
 APP = Application(
     name="gomoku",
-    summary="AlphaZero for Gomoku: self-play workers, trainers, an evaluator and a monitor.",
+    summary="AlphaZero for Gomoku and renju, with an engine for Gomocup managers.",
     config=GomokuConfig,
-    roles=(
-        RoleKind("trainer", "hpcrl.gomoku.roles.trainer:Trainer", gpu="first", collective=True),
-        RoleKind("evaluator", "hpcrl.gomoku.roles.evaluator:Evaluator", gpu="first", observer=True),
-        RoleKind("monitor", "hpcrl.gomoku.roles.monitor:Monitor", observer=True),
-        RoleKind(
-            "selfplay", "hpcrl.gomoku.roles.worker:Worker", gpu="shared", background=True, expendable=True
-        ),
-    ),
+    roles=placement.ROLES,
     plan=plan,
     commands=COMMANDS,
     shown={

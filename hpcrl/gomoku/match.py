@@ -1,16 +1,11 @@
-"""Games between two players, from paired openings: each opening is played once with either colour."""
-
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+"""Single games between two players, who may forfeit, and the openings that they start from."""
 
 import numpy as np
 
+from hpcrl.alphazero.match import Player
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import BLACK, Rules
-from hpcrl.gomoku.engine.players import Player
 from hpcrl.runtime.comm.world import finish
-from hpcrl.runtime.world import Loop
 
 OPENING_STONES = 2
 
@@ -39,65 +34,3 @@ def play_out(game: Game, black: Player, white: Player, rng: np.random.Generator)
         if forbidden:
             return f"black played {forbidden}"
     return ""
-
-
-@dataclass(frozen=True)
-class Tally:
-    wins: int
-    draws: int
-    losses: int
-
-    @classmethod
-    def of(cls, results: Iterable[int]) -> Self:
-        listed = list(results)
-        return cls(listed.count(1), listed.count(0), listed.count(-1))
-
-    @property
-    def games(self) -> int:
-        return self.wins + self.draws + self.losses
-
-    @property
-    def score(self) -> float:
-        return (self.wins + self.draws / 2) / self.games
-
-    @property
-    def is_sweep(self) -> bool:
-        return self.wins == self.games
-
-    def __str__(self) -> str:
-        return f"{self.wins}-{self.draws}-{self.losses}"
-
-
-class Match:
-    """The first player has black in the even games. The moves so far are all of its state."""
-
-    def __init__(self, rules: Rules, moves: Sequence[Sequence[int]]) -> None:
-        self.games = [Game(rules, played) for played in moves]
-
-    @classmethod
-    def from_openings(cls, rules: Rules, openings: Iterable[Sequence[int]]) -> Self:
-        return cls(rules, [opening for opening in openings for _ in range(2)])
-
-    @property
-    def moves(self) -> list[list[int]]:
-        return [game.moves for game in self.games]
-
-    @property
-    def over(self) -> bool:
-        return all(game.outcome is not None for game in self.games)
-
-    def results(self) -> list[int]:
-        """Return 1, 0 or -1 for the first player in each game."""
-        return [(game.outcome or 0) * (-1 if number % 2 else 1) for number, game in enumerate(self.games)]
-
-    def advance(self, first: Player, second: Player, rng: np.random.Generator) -> Loop:
-        """Let each player move once in the games where it is its turn."""
-        for side, player in enumerate((first, second)):
-            waiting = [
-                game
-                for number, game in enumerate(self.games)
-                if game.outcome is None and (game.colour == BLACK) == (number % 2 == side)
-            ]
-            if waiting:
-                for game, move in zip(waiting, (yield from player.choose(waiting, rng)), strict=True):
-                    game.play(move)

@@ -11,7 +11,7 @@ Settings = TypeVar("Settings", bound=GomokuConfig)
 
 
 def playing_config(model: type[Settings], saved: SavedModel, given: Mapping[str, Any]) -> Settings:
-    """A model plays on any board, rule and hardware, and searches more than it did in training."""
+    """Return the settings to play by. A model plays on any board, and searches more than in training."""
     unbound = {name: section for name, section in saved.settings.items() if name not in ("run", "board")}
     defaults = {f"board.{key}": value for key, value in saved.settings["board"].items()}
     defaults |= {

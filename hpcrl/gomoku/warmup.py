@@ -1,7 +1,10 @@
 """Compiles kernels ahead of need, by using each once on a tiny board."""
 
+from typing import Any
+
 import numpy as np
 
+from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.board import shapes
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import Rules
@@ -12,7 +15,7 @@ from hpcrl.gomoku.network.linenet.compiled import Trunk
 from hpcrl.gomoku.network.planes import encode_batch, symmetries
 from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.search.timed_search import TimedSearch
-from hpcrl.gomoku.selfplay import SelfPlay
+from hpcrl.gomoku.training import Gomoku
 from hpcrl.runtime.comm.world import finish
 
 _RULES, _NETWORK = Rules(5, 5), Network(blocks=1, channels=1)
@@ -21,9 +24,9 @@ _RULES, _NETWORK = Rules(5, 5), Network(blocks=1, channels=1)
 def compile_kernels(config: GomokuConfig) -> None:
     """Compile all that a training run uses."""
     search = Search(simulations=1, method=config.search.method, keep_subtree=config.search.keep_subtree)
-    tiny = GomokuConfig(board=Board(size=5, rule=config.board.rule), network=_NETWORK, search=search)
+    tiny: Any = GomokuConfig(board=Board(size=5, rule=config.board.rule), network=_NETWORK, search=search)
     rng, game = np.random.default_rng(0), Game(rules_of(tiny.board))
-    network, play = inference_for(random_weights(_NETWORK, 0)), SelfPlay(tiny, 1, rng)
+    network, play = inference_for(random_weights(_NETWORK, 0)), SelfPlay(Gomoku(tiny), tiny, 1, rng)
     for _ in range(3):
         play.step(network)
     play.restore(play.state())
@@ -33,10 +36,8 @@ def compile_kernels(config: GomokuConfig) -> None:
         shapes.layout_of(_RULES), game.stones[None], np.zeros(1, np.int16), symmetries(5, 5)[:1], planes
     )
     if config.network.lines:
-        trunk, images = (
-            Trunk(random_weights(_NETWORK, 0)),
-            np.zeros((1, network.input_planes, 5, 5), np.float32),
-        )
+        trunk = Trunk(random_weights(_NETWORK, 0))
+        images = np.zeros((1, network.input_planes, 5, 5), np.float32)
         logits, pooled = trunk.evaluate(images)
         trunk.gradients(images, pooled, logits, pooled)
     if config.monitor.max_nodes:
@@ -48,6 +49,6 @@ def compile_classical() -> None:
 
 
 def compile_timed_search() -> None:
-    thinker, game = TimedSearch(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
+    search, game = TimedSearch(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
     for _ in range(2):  # The second move keeps the tree.
-        game.play(thinker.search(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)
+        game.play(search.search(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)

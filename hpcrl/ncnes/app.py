@@ -7,13 +7,13 @@ from hpcrl.runtime.application import Application, Command, RoleKind
 
 
 def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int]]:
-    """Rank 0 always has an evaluator, so that one rank holds all that a checkpoint needs."""
+    """Put an evaluator on every rank, so that rank 0 holds all that a checkpoint needs."""
     return {"coordinator": [0], "evaluator": range(len(ranks))}
 
 
 APP = Application(
     name="ncnes",
-    summary="Negatively correlated natural evolution strategies, for any gymnasium task and for Atari.",
+    summary="Evolution strategies (NCNES, separable NES), for any gymnasium environment and for Atari.",
     config=NcnesConfig,
     roles=(
         RoleKind("coordinator", "hpcrl.ncnes.coordinator:Coordinator"),
@@ -27,17 +27,21 @@ APP = Application(
             "Play episodes with the best model, on any number of ranks.",
             "hpcrl.ncnes.evaluation:evaluate",
             EvalConfig,
+            several_runs=True,
         ),
         Command("export", ("RUN", "OUT.onnx"), "Write the best model as ONNX.", "hpcrl.ncnes.export:export"),
     ),
     shown={
         "fitness_mean": "fitness",
-        "mean_score": "leading mean",
+        "mean_score": "mean policy",
         "best_score": "best",
         "deviation": "deviation",
     },
     curves=("eval/score", "episode_return", "best_score", "deviation"),
-    compile="hpcrl.ncnes.players:compile_kernels",
+    compile="hpcrl.ncnes.episodes:compile_kernels",
     agent="hpcrl.ncnes.agent:load",
     farewell="Try it: python -m hpcrl.ncnes eval {run}",
+    # A resume drops every undelivered message, since the coordinator asks again for what it still needs.
+    # Old checkpoints have Update as Change, and Shutdown as Dismissal.
+    former_messages=dict.fromkeys(["Task", "Result", "Ready", "Update", "Change", "Shutdown", "Dismissal"]),
 )

@@ -4,22 +4,17 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from hpcrl.rl.settings import GifSettings
+from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
 MAX_REPEATS = 10
+LONGEST_EPISODE = 10**8
 
 
-class EnvSettings(Section):
-    id: str = setting(
-        "CartPole-v1", "A gymnasium id; my_module:MyEnv-v0 imports your own.", fixed=True, min_length=1
-    )
+class EnvSettings(shared.EnvSettings):
     max_steps: int | None = setting(
-        None,
-        "Steps at which an episode is cut; null is the task's own limit, or else 27,000.",
-        ge=1,
-        le=10**8,
+        None, "Steps at which an episode is cut; null is its own limit, or 27,000.", ge=1, le=LONGEST_EPISODE
     )
 
 
@@ -55,9 +50,17 @@ class EvolutionSettings(Section):
     )
 
 
+class LearningSettings(Section):
+    rate: float | None = setting(
+        None, "Another name for evolution.mean_rate.", sets=("evolution.mean_rate",), ge=0, le=1e6
+    )
+
+
 class TestSettings(Section):
     episodes: int = setting(30, "Episodes in a test, which decides on the best model.", ge=1, le=100_000)
-    every: int = setting(3, "Generations between tests of the leading mean, and rows of curve.csv.", ge=1)
+    every: int = setting(3, "Generations between tests of the mean policy, and rows of curve.csv.", ge=1)
+    every_seconds: float | None = setting(None, "Time between those tests, in place of test.every.", gt=0)
+    every_steps: int | None = setting(None, "Steps between those tests, in place of both others.", ge=1)
 
 
 class ParallelSettings(Section):
@@ -73,11 +76,12 @@ class NcnesConfig(Config):
     env: EnvSettings = EnvSettings()
     policy: PolicySettings = PolicySettings()
     evolution: EvolutionSettings = EvolutionSettings()
+    learning: LearningSettings = LearningSettings()
     test: TestSettings = TestSettings()
     parallel: ParallelSettings = ParallelSettings()
 
 
-class EvalSettings(GifSettings):
+class EvalSettings(shared.GifSettings):
     episodes: int | None = setting(None, "Episodes to play; null is test.episodes.", ge=1, le=10**7)
 
 

@@ -9,44 +9,47 @@ from collections.abc import Callable
 
 from hpcrl.ncnes import learning, rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, LEADING_MEAN, Change, Dismissal, Ready, Result, Task
+from hpcrl.ncnes.messages import BEST, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
 from hpcrl.ncnes.model import Array
 from hpcrl.ncnes.rounds import Round, WorkQueue
-from hpcrl.ncnes.standings import Standings
+from hpcrl.ncnes.selection import ModelSelection
 from hpcrl.rl.turns import last_chance
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.schedule import Schedule
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.files import write_atomically
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
-CLOSING_SECONDS = 120.0
-SCORING_KEYS = frozenset({"env.max_steps", "test.episodes"})  # Scores from before a change say nothing.
+FINAL_TEST_SECONDS = 120.0
+SCORING_KEYS = frozenset({"env.max_steps", "env.options", "test.episodes"})  # A change voids old scores.
 
 
 class Coordinator:
     def __init__(self, job: Job, config: NcnesConfig) -> None:
         self._job, self._config = job, config
-        self._players = rounds.players_among(config, job.count("evaluator"))
-        self._tickets = itertools.count()
-        self._ready: Ready
+        self._evaluators = rounds.active_evaluators(config, job.count("evaluator"))
+        self._round_numbers = itertools.count()
+        self._ready: Ready  # The evaluators' answer to the last update.
         saved = next(iter(job.saved()), {})
         self._generation: int = saved.get("generation", 0)
         # Of finished generations. The job's own counters also have the episodes of the one under way.
         self._totals: dict[str, int] = saved.get("totals", {"steps": 0, "frames": 0, "test_frames": 0})
-        self._standings = Standings(**saved.get("standings", {}))
+        self._selection = ModelSelection(**saved.get("standings", {}))
         self._progress: float = saved.get("progress", 0.0)
         self._last_episodes: Tree = saved.get("last_episodes", {})
-        self._round = Round(**saved["round"]) if saved.get("round") else None
-        if rescore := bool(job.changed_settings & SCORING_KEYS):
-            self._standings.forget_scores()
-        if self._round and (rescore or saved["samples"] != config.evolution.samples):
-            self._retire(self._round)  # Its episodes are of another kind, or its subjects name other samples.
+        self._round = Round.restore(saved["round"]) if saved.get("round") else None
+        scoring_changed = bool(job.changed_settings & SCORING_KEYS)
+        if scoring_changed:
+            self._selection.forget_scores()
+        if self._round and (scoring_changed or saved["samples"] != config.evolution.samples):
+            self._retire(self._round)  # Its episodes are of another kind, or its ids name other samples.
+        start = self._selection.steps_at_last_test
+        self._test_schedule = Schedule.either(config.test.every_steps, config.test.every_seconds, start)
 
     def run(self) -> Loop:
         job = self._job
-        list(job.received(Result)), list(job.received(Ready))  # Left from before a resume in one process.
         if self._config.evolution.diversity > learning.SAFE_DIVERSITY:
             say(
                 f"warning: evolution.diversity above {learning.SAFE_DIVERSITY} tends to shrink the "
@@ -54,53 +57,51 @@ class Coordinator:
             )
         self._write_curve()
         yield from self._wait_until_ready()
-        while not job.stopping and not self._spent():
+        while not job.stopping and not self._budget_is_spent():
             yield from self._run_generation()
-        if self._spent() or job.progress >= 1:
-            yield from self._close()
+        if self._budget_is_spent() or job.progress >= 1:
+            yield from self._run_final_tests()
         while not job.stopping:
             yield IDLE
-        job.publish(Dismissal(), to=["evaluator"])
+        job.publish(Shutdown(), to=["evaluator"])
 
     def state(self) -> Tree:
         return {
             "generation": self._generation,
             "totals": self._totals,
-            "standings": vars(self._standings),
+            "standings": vars(self._selection),
             "progress": self._progress,
             "samples": self._config.evolution.samples,
-            "round": vars(self._round) if self._round else {},
+            "round": self._round.state() if self._round else {},
             "last_episodes": self._last_episodes,
         }
 
     def _run_generation(self) -> Loop:
+        """Play a generation's round, update the population and log it. A stop leaves the round to resume."""
         self._round = played = self._round or self._plan_generation()
         if not (yield from self._play(played, "test", give_up=lambda: self._job.stopping)):
             return
         settings, training, tests = self._config.evolution, played.training, played.test_scores()
         fitness = training.scores.reshape(settings.processes, settings.samples, -1).mean(axis=2)
-        adopted = self._standings.judge(tests)
+        new_best = self._selection.select(tests)
         if BEST in tests:
-            self._add_curve_row(tests[adopted or BEST], tests.get(LEADING_MEAN, tests[BEST]))
-        challenger = self._standings.find_challenger(fitness)
+            self._add_curve_row(tests[new_best or BEST], tests.get(MEAN_POLICY, tests[BEST]))
+            self._test_schedule.restart(self._totals["steps"])
+        challenger = self._selection.find_challenger(fitness)
         moments = training.moments.sum(axis=0)
         began = time.monotonic()
-        yield from self._change(
-            Change(self._generation, adopted, challenger, fitness, self._progress, moments)
+        yield from self._update(
+            Update(self._generation, new_best, challenger, fitness, self._progress, moments)
         )
         self._generation += 1
         self._retire(played)
-        self._last_episodes = {
-            "scores": training.scores,
-            "steps": training.steps,
-            "seconds": training.seconds,
-        }
-        self._count()
+        self._last_episodes = {name: getattr(training, name) for name in ("scores", "steps", "seconds")}
+        self._advance_counters()
         self._job.metrics.record(
             episode_return=fitness.mean(),  # The name that all applications share.
             fitness_mean=fitness.mean(),
             fitness_max=fitness.max(),
-            best_score=self._standings.best_score,
+            best_score=self._selection.best_score,
             deviation=self._ready.deviation,
             distance=self._ready.distance,
             repeats=len(training.scores) // fitness.size,
@@ -114,45 +115,52 @@ class Coordinator:
         config = self._config
         spent = Counters(self._totals["steps"], self._generation, self._job.counters.seconds)
         self._progress = spent.progress(config.run)
-        due = self._generation % config.test.every == 0 or self._standings.best_is_untested
-        tested = self._standings.candidates(self._generation, with_mean=due)
+        due = self._test_is_due() or self._selection.best_is_untested
+        tested = self._selection.candidates(self._generation, with_mean=due)
         if due:
             tested.append(BEST)
         samples = range(config.evolution.processes * config.evolution.samples)
         repeats = learning.scheduled_repeats(config.evolution, self._progress)
         episodes = dict.fromkeys(tested, config.test.episodes) | dict.fromkeys(samples, repeats)
-        return Round.of(episodes, self._ready.watched)
+        return Round.of(episodes, self._ready.normalised_inputs)
+
+    def _test_is_due(self) -> bool:
+        test = self._config.test
+        if test.every_steps or test.every_seconds:
+            return self._test_schedule.is_due(self._totals["steps"])
+        return self._generation % test.every == 0
 
     def _retire(self, played: Round) -> None:
+        """Add the round's training to the totals, and drop it."""
         self._totals["steps"] += int(played.training.steps.sum())
         self._totals["frames"] += int(played.training.frames.sum())
         self._round = None
 
-    def _close(self) -> Loop:
+    def _run_final_tests(self) -> Loop:
         """Test the last candidates, and then the best model on seeds that had no part in choosing it."""
-        give_up, episodes = self._closing_limit(), self._config.test.episodes
+        give_up, episodes = self._final_tests_limit(), self._config.test.episodes
         tests: dict[int, Array] = {}
-        if candidates := self._standings.candidates(self._generation, with_mean=True):
-            if self._standings.best_is_untested:
+        if candidates := self._selection.candidates(self._generation, with_mean=True):
+            if self._selection.best_is_untested:
                 candidates.append(BEST)
-            played = Round.of(dict.fromkeys(candidates, episodes), self._ready.watched)
+            played = Round.of(dict.fromkeys(candidates, episodes), self._ready.normalised_inputs)
             if not (yield from self._play(played, "test", give_up)):
                 return
             tests = played.test_scores()
-            if adopted := self._standings.judge(tests):
+            if new_best := self._selection.select(tests):
                 if self._round:  # Its tests were of the old best model.
-                    self._round.done[self._round.subjects == BEST] = False
-                yield from self._change(Change(self._generation, adopted))
-        final = Round.of({BEST: episodes}, self._ready.watched)
+                    self._round.done[self._round.ids == BEST] = False
+                yield from self._update(Update(self._generation, new_best))
+        final = Round.of({BEST: episodes}, self._ready.normalised_inputs)
         if not (yield from self._play(final, "final", give_up)):
             return
-        self._add_curve_row(final.scores, tests.get(LEADING_MEAN, final.scores))
+        self._add_curve_row(final.scores, tests.get(MEAN_POLICY, final.scores))
         self._job.metrics.record(final_score=final.scores.mean())
         say(f"The best model scores {final.scores.mean():,.1f} over {episodes} episodes with fresh seeds.")
-        self._count(closed=True)
+        self._advance_counters(tested=True)
 
-    def _closing_limit(self) -> Callable[[], bool]:
-        """Return when to give up the closing tests. After run.minutes they get a tenth of it more."""
+    def _final_tests_limit(self) -> Callable[[], bool]:
+        """Return what says when to give up the final tests. After run.minutes they get a tenth of it more."""
         job, run = self._job, self._config.run
         after_stop: Callable[[], bool] | None = None
 
@@ -160,64 +168,64 @@ class Coordinator:
             nonlocal after_stop
             if not job.stopping:
                 return False
-            seconds = max(60 * (run.minutes or 0) / 10, CLOSING_SECONDS)
+            seconds = max(60 * (run.minutes or 0) / 10, FINAL_TEST_SECONDS)
             after_stop = after_stop or last_chance(job, run, seconds, advice="Lower test.episodes.")
             return after_stop()
 
         return give_up
 
-    def _play(self, played: Round, stream: str, give_up: Callable[[], bool]) -> Steps[bool]:
+    def _play(self, played: Round, seed_stream: str, give_up: Callable[[], bool]) -> Steps[bool]:
         """Have a round's remaining episodes played. Return whether all were."""
-        job, ticket = self._job, next(self._tickets)
-        stages = rounds.stages(self._config, played.subjects, played.done)
-        queue = WorkQueue(stages, self._players, self._ready.batch)
+        job, number = self._job, next(self._round_numbers)
+        stages = rounds.stages(self._config, played)
+        queue = WorkQueue(stages, self._evaluators, self._ready.batch)
         while not queue.finished:
             if give_up():
                 return False
-            for player, rows in queue.assignments():
+            for evaluator, rows in queue.assignments():
                 task = Task(
-                    ticket, self._generation, stream, rows, played.subjects[rows], played.repeats[rows]
+                    number, self._generation, seed_stream, rows, played.ids[rows], played.repeats[rows]
                 )
-                job.send(task, "evaluator", player)
-            results = [result for result in job.received(Result) if result.ticket == ticket]
+                job.send(task, "evaluator", evaluator)
+            results = [result for result in job.received(Result) if result.round_number == number]
             for result in results:
-                played.enter(result.rows, result.outcomes, result.seconds)
+                played.record(result.rows, result.columns, result.seconds)
                 queue.release(result.evaluator)
-                tested = played.subjects[result.rows] < 0
-                self._totals["test_frames"] += int(result.outcomes["frames"][tested].sum())
+                tested = played.ids[result.rows] < 0
+                self._totals["test_frames"] += int(result.columns["frames"][tested].sum())
             if results:
-                self._count()
+                self._advance_counters()
                 job.metrics.record(test_frames=self._totals["test_frames"])
             else:
                 yield IDLE
         return True
 
-    def _change(self, change: Change) -> Loop:
-        self._job.publish(change, to=["evaluator"])
+    def _update(self, update: Update) -> Loop:
+        self._job.publish(update, to=["evaluator"])
         yield from self._wait_until_ready()
 
     def _wait_until_ready(self) -> Loop:
-        with self._job.unsaved():  # The population is ahead of this role's state, or half changed.
+        with self._job.unsaved():  # The population is ahead of this role's state, or half updated.
             while (ready := next(self._job.received(Ready), None)) is None:
                 yield IDLE
         self._ready = ready
 
-    def _spent(self) -> bool:
+    def _budget_is_spent(self) -> bool:
         return Counters(self._totals["steps"], self._generation).progress(self._config.run) >= 1
 
-    def _count(self, *, closed: bool = False) -> None:
-        """Bring the job's counters up to date, but short of a budget until the closing tests are done."""
+    def _advance_counters(self, *, tested: bool = False) -> None:
+        """Bring the job's counters up to date, but short of a budget until the final tests are done."""
         run, counters = self._config.run, self._job.counters
         steps, updates = self._totals["steps"], self._generation
         if self._round:
-            steps += int(self._round.steps[self._round.subjects >= 0].sum())
-        if not closed or not self._spent():
+            steps += int(self._round.steps[self._round.ids >= 0].sum())
+        if not tested or not self._budget_is_spent():
             steps = min(steps, run.steps - 1) if run.steps else steps
             updates = min(updates, run.updates - 1) if run.updates else updates
         self._job.advance(steps=steps - counters.steps, updates=updates - counters.updates)
 
     def _add_curve_row(self, best: Array, mean: Array) -> None:
-        row = self._standings.add_row(
+        row = self._selection.add_row(
             best,
             mean,
             generation=self._generation,
@@ -231,4 +239,4 @@ class Coordinator:
         self._write_curve()
 
     def _write_curve(self) -> None:
-        write_atomically(self._job.directory / "curve.csv", self._standings.curve_text().encode())
+        write_atomically(self._job.directory / "curve.csv", self._selection.curve_text().encode())

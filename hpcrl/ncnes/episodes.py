@@ -1,56 +1,116 @@
-"""What the players share. An episode's outcome depends on its policy and its seed, and on nothing else."""
+"""Playing individuals' episodes. The outcome depends on the individual and the seed, and on nothing else."""
 
-import time
-from dataclasses import dataclass
+import contextlib
+import functools
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from hpcrl.envs import atari, construction, spaces
-from hpcrl.ncnes.atari_env import SeededAtari
-from hpcrl.ncnes.config import EnvSettings
-from hpcrl.ncnes.model import Array
+from hpcrl.envs import atari, construction
+from hpcrl.envs.batch import Env, EnvList
+from hpcrl.envs.checks import require_finite
+from hpcrl.ncnes.atari.env import SeededAtari, reference_batch
+from hpcrl.ncnes.config import LONGEST_EPISODE, EnvSettings, NcnesConfig
+from hpcrl.ncnes.mlp import MlpPolicy
+from hpcrl.ncnes.model import Architecture, Array, Individual
+from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.normalisation import RunningMeanStd
+from hpcrl.rl.policy import Policy
+from hpcrl.rl.turns import in_turns
+from hpcrl.runtime import seeds
+from hpcrl.runtime.errors import Fault, UsageError
+from hpcrl.runtime.world import Steps
 
-MAX_STEPS = atari.MAX_FRAMES // atari.FRAMES_PER_STEP
-TURN_SECONDS = 0.002  # The coordinator on the same rank answers no sooner.
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """A row for each episode."""
-
-    scores: Array
-    steps: Array
-    frames: Array  # The emulator's, with the no-ops at the start. Off Atari, the steps.
-    moments: Array  # [E, 3, inputs] of its observations, where they are normalised.
-
-    @classmethod
-    def zeros(cls, count: int, watched: int = 0) -> "Outcomes":
-        return cls(np.zeros(count), np.zeros(count, int), np.zeros(count, int), np.zeros((count, 3, watched)))
+DEFAULT_MAX_STEPS = atari.MAX_FRAMES // atari.FRAMES_PER_STEP
+MAX_BATCH_WEIGHTS = 2**22  # More weights than this side by side do not fit in a cache.
+TURN_SECONDS = 0.002  # Between yields, and so the longest that a coordinator on the same rank waits.
 
 
-def make_env(settings: EnvSettings, **options: Any) -> gymnasium.Env[Any, Any]:
+def make_env(settings: EnvSettings, **options: Any) -> Env:
+    """Return an environment that truncates its own episodes. `options` are laid over `env.options`."""
     if game := construction.atari_game(settings.id):
-        return SeededAtari(game, settings.max_steps or MAX_STEPS, **options)
-    limit = settings.max_steps or construction.find_spec(settings.id).max_episode_steps or MAX_STEPS
-    return construction.make_env(settings.id, max_episode_steps=limit, disable_env_checker=True, **options)
+        if settings.options:
+            raise UsageError("NCNES plays Atari as its paper does, with no options. Leave env.options out.")
+        return SeededAtari(game, settings.max_steps or DEFAULT_MAX_STEPS, **options)
+    options = {"disable_env_checker": True} | settings.options | options
+    own_limit = options.get("max_episode_steps") or construction.find_spec(settings.id).max_episode_steps
+    options["max_episode_steps"] = settings.max_steps or own_limit or DEFAULT_MAX_STEPS
+    with construction.blame_options(settings.id, settings.options):
+        return construction.make_env(settings.id, **options)
 
 
-class Turn:
-    """Tells a player when to yield."""
-
-    def __init__(self) -> None:
-        self._end = time.monotonic() + TURN_SECONDS
-
-    def is_over(self) -> bool:
-        if (now := time.monotonic()) < self._end:
-            return False
-        self._end = now + TURN_SECONDS
-        return True
+def episode_seed(run_seed: int, *address: int | str) -> int:
+    """Return the seed of the episode at an address such as ('eval', 3)."""
+    return int(seeds.stream(run_seed, *address).integers(atari.SEED_LIMIT))
 
 
-def describe_spaces(env: gymnasium.Env[Any, Any]) -> tuple[list[Any], list[Any]]:
-    return spaces.describe(env.observation_space, bounds=False), spaces.describe(
-        env.action_space, bounds=True
-    )
+def make_policy(architecture: Architecture, individuals: Sequence[Individual]) -> Policy:
+    """Return a policy in which individual i plays episode i, or a lone one plays them all."""
+    if not architecture.atari:
+        return MlpPolicy(architecture, individuals)
+    from hpcrl.ncnes.atari.network import AtariPolicy  # Late, since only Atari needs numba.
+
+    (individual,) = individuals
+    return AtariPolicy(architecture, individual)
+
+
+def compile_kernels(config: NcnesConfig) -> None:
+    if construction.is_atari(config.env.id):
+        from hpcrl.ncnes.atari.layers import compile_all
+
+        compile_all()
+
+
+class EpisodeRunner:
+    """A rank's environments, in which up to `len(envs)` individuals play side by side.
+
+    They are separate, since a native vector environment draws all its starts from one random stream.
+    Atari has only one, since the rounding of a batched convolution would depend on the batch.
+    """
+
+    def __init__(self, config: NcnesConfig) -> None:
+        self._config, self._env = config, make_env(config.env)
+        self.architecture = Architecture.of(self._env, config)
+        count = min(config.parallel.batch, MAX_BATCH_WEIGHTS // self.architecture.size)
+        count = 1 if self.architecture.atari else max(1, count)
+        make_another = functools.partial(make_env, config.env)
+        self.envs = EnvList(config.env.id, make_another, count, self.architecture.spaces)
+        self.envs.envs.append(self._env)
+        self._individuals: Sequence[Individual] = ()
+        self._policy: Policy
+
+    def initial_calibration(self) -> Array:
+        """Return a new run's `Individual.calibration`."""
+        if self.architecture.atari:
+            rng = seeds.stream(self._config.run.seed, "reference")
+            return reference_batch(self._env, self._config.policy.reference_batch, rng)
+        return RunningMeanStd.empty(self.architecture.normalised_inputs).moments
+
+    def run(self, individuals: Sequence[Individual], episode_seeds: Sequence[int]) -> Steps[dict[str, Array]]:
+        """Play one episode for each individual, and return the results as columns of a `Round`."""
+        if individuals != self._individuals:  # An Atari policy is slow to build, and a test plays it often.
+            self._individuals, self._policy = individuals, make_policy(self.architecture, individuals)
+            yield None
+        with blame_environment(self._config.env.id):
+            work = run_episodes(self._policy, self.envs, episode_seeds, LONGEST_EPISODE)
+            episodes = yield from in_turns(work, seconds=TURN_SECONDS)
+        scores = np.array([episode.total_reward for episode in episodes])
+        require_finite(self._config.env.id, rewards=scores)  # Finite rewards can overflow in their sum.
+        steps = np.array([episode.steps for episode in episodes])
+        if isinstance(self._policy, MlpPolicy):
+            return {"scores": scores, "steps": steps, "frames": steps, "moments": self._policy.moments}
+        return {"scores": scores, "steps": steps, "frames": np.array([one.frames for one in episodes])}
+
+
+@contextlib.contextmanager
+def blame_environment(env_id: str) -> Iterator[None]:
+    """Turn an unexpected exception into a fault that names the environment."""
+    try:
+        yield None
+    except (UsageError, Fault):
+        raise
+    except Exception as error:
+        stack = "".join(traceback.format_exception(error)).rstrip()
+        raise Fault(f"playing {env_id} raised {type(error).__name__}: {error}\n{stack}") from error

@@ -1,64 +1,42 @@
 """The `eval` command."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from hpcrl.envs.atari import SEED_LIMIT
-from hpcrl.ncnes.agent import NcnesAgent
-from hpcrl.ncnes.config import EvalConfig
+from hpcrl.ncnes.agent import make_agent
+from hpcrl.ncnes.config import LONGEST_EPISODE, EvalConfig
+from hpcrl.ncnes.episodes import EpisodeRunner, blame_environment, episode_seed
 from hpcrl.ncnes.model import unpack_model
-from hpcrl.ncnes.players import make_player
-from hpcrl.rl.gif import Film, film_episode, save_gif
-from hpcrl.rl.parallel_map import ParallelMap, print_results
-from hpcrl.rl.statistics import standard_error
-from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import finish, on_every_rank
+from hpcrl.rl import commands
+from hpcrl.rl.gif import record_episode, save_gif
+from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.runtime.comm.world import on_every_rank
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.models import SavedModel
 
 
-def evaluate(run: str, given: Mapping[str, Any]) -> None:
-    saved = read_model(run, "ncnes")
-    config = over_saved(EvalConfig, saved.settings, given)
-    architecture, policy = unpack_model(saved.model)
-    ranks = ParallelMap(config.run)
-    player = on_every_rank(ranks.world, lambda: make_player(config), doing="making the environment")
-    if player.architecture != architecture:
-        raise UsageError(f"{config.env.id} no longer has the spaces that {run} was trained on. Restore them.")
-
-    def play(numbers: range) -> Iterator[tuple[int, tuple[float, int]]]:
-        for start in range(0, len(numbers), player.batch):
-            batch = numbers[start : start + player.batch]
-            starts = [episode_seed(config.run.seed, number) for number in batch]
-            outcomes = finish(player.play([policy] * len(batch), starts))
-            yield from zip(batch, zip(outcomes.scores, outcomes.steps, strict=True), strict=True)
-
-    def film() -> Film:
-        agent = NcnesAgent(saved, config)
-        return film_episode(agent, agent.make_env, episode_seed(config.run.seed, 0))
-
-    save_gif(ranks.world, config.eval.gif, film)
-    results = ranks.map(play, config.eval.episodes or config.test.episodes, "episodes")
-    player.close()
-    if results is None:
-        return
-    scores, lengths = np.transpose(results)
-    summary = {
-        "env": config.env.id,
-        "episodes": len(scores),
-        "mean": float(scores.mean()),
-        "standard_error": standard_error(scores),
-        "min": float(scores.min()),
-        "max": float(scores.max()),
-        "mean_length": float(lengths.mean()),
-    }
-    headings = [name.replace("_", " ") for name in summary]
-    cells = ["-" if value is None else value for value in summary.values()]
-    print_results([headings, cells], summary | {"score": summary["mean"]})
+def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
+    commands.evaluate(runs, given, app="ncnes", settings=EvalConfig, evaluate_model=_evaluate_model)
 
 
-def episode_seed(run_seed: int, number: int) -> int:
-    return int(seeds.stream(run_seed, "eval", number).integers(SEED_LIMIT))
+def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -> commands.Evaluation | None:
+    runner = on_every_rank(ranks.world, lambda: EpisodeRunner(config), doing="making the environment")
+    architecture, _ = unpack_model(saved.model)
+    if runner.architecture != architecture:
+        raise UsageError(f"{config.env.id} has other spaces than {saved.path} was trained on. Restore them.")
+    agent = make_agent(saved, config)
+    count = config.eval.episodes or config.test.episodes
+    seeds = [episode_seed(config.run.seed, "eval", number) for number in range(count)]
+    save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0]))
+    with blame_environment(config.env.id):
+        episodes = commands.play_on_all_ranks(
+            ranks, agent.policy, lambda _: runner.envs, seeds, LONGEST_EPISODE
+        )
+    runner.envs.close()  # On a rank that played nothing, the first is still open.
+    evaluation = commands.evaluation_of(config.env.id, episodes)
+    if not episodes or not evaluation:
+        return None
+    (headings, cells), summary = evaluation
+    scores = [episode.total_reward for episode in episodes]
+    summary |= {"mean": summary["score"], "min": min(scores), "max": max(scores)}
+    return commands.Evaluation([[*headings, "min", "max"], [*cells, min(scores), max(scores)]], summary)

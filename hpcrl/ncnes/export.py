@@ -1,4 +1,4 @@
-"""The `export` command: a policy as an ONNX graph that needs nothing else, with its normalisation inside."""
+"""The `export` command: a model as an ONNX graph that needs nothing else, with its normalisation inside."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +8,12 @@ from gymnasium.spaces import Box
 
 from hpcrl.envs import spaces
 from hpcrl.envs.atari import OBSERVATION_SHAPE
-from hpcrl.ncnes import atari_network, dense_network
+from hpcrl.ncnes import mlp
+from hpcrl.ncnes.atari.network import STRIDES, AtariPolicy
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.model import Architecture, Policy, unpack_model
+from hpcrl.ncnes.model import Architecture, Individual, unpack_model
 from hpcrl.nn.onnx_graph import Graph
+from hpcrl.rl.normalisation import RunningMeanStd
 from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.runner.resolve import over_saved
@@ -24,17 +26,18 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     over_saved(NcnesConfig, saved.settings, given)
     path = output_path(out, ".onnx")
     if launcher.rank() == 0:
-        architecture, policy = unpack_model(saved.model)
-        write_output(path, to_onnx(architecture, policy))
+        architecture, individual = unpack_model(saved.model)
+        write_output(path, to_onnx(architecture, individual))
         say(f"Wrote {path}: {architecture}.")
 
 
-def to_onnx(architecture: Architecture, policy: Policy) -> bytes:
-    """The output is `action` for a box of real numbers, and otherwise the network's `scores`."""
+def to_onnx(architecture: Architecture, individual: Individual) -> bytes:
+    """Return the graph. Its output is `action` for a box of reals, and otherwise the network's `scores`."""
     graph = Graph()
-    outputs = (_add_atari if architecture.atari else _add_dense)(graph, architecture, policy)
-    shape: list[int | str] = ["batch", architecture.shapes()[-1][0][0]]
-    actions = spaces.rebuild(architecture.actions)
+    add_network = _add_atari if architecture.atari else _add_mlp
+    outputs = add_network(graph, architecture, individual)
+    shape: list[int | str] = ["batch", architecture.spaces.outputs]
+    actions = architecture.spaces.action
     if not isinstance(actions, Box) or not np.issubdtype(actions.dtype, np.floating):
         return graph.serialise({"scores": (outputs, shape)})
     limits = *spaces.box_scaling(actions), actions.low.ravel(), actions.high.ravel()
@@ -43,25 +46,25 @@ def to_onnx(architecture: Architecture, policy: Policy) -> bytes:
     return graph.serialise({"action": (graph.add("Min", graph.add("Max", scaled, low), high), shape)})
 
 
-def _add_dense(graph: Graph, architecture: Architecture, policy: Policy) -> str:
-    signal = graph.input("observation", ["batch", architecture.inputs])
+def _add_mlp(graph: Graph, architecture: Architecture, individual: Individual) -> str:
+    signal = graph.input("observation", ["batch", *architecture.spaces.input_shape])
     if architecture.normalised:
-        mean, inverse_deviation = dense_network.standardisation(policy.calibration)
-        limit = np.array(dense_network.INPUT_LIMIT, np.float32)
-        signal = graph.add("Mul", graph.add("Sub", signal, mean), inverse_deviation)
+        shift, scale = RunningMeanStd(individual.calibration).shift_and_scale(mlp.MIN_VARIANCE)
+        limit = np.array(mlp.INPUT_LIMIT, np.float32)
+        signal = graph.add("Mul", graph.add("Sub", signal, shift), scale)
         signal = graph.add("Clip", signal, np.array(-limit), limit)
-    *hidden, last = architecture.layers(policy.weights)
+    *hidden, last = architecture.layers(individual.weights)
     for layer in hidden:
         signal = graph.add("Tanh", graph.add("Gemm", signal, *layer, transB=1))
     return graph.add("Gemm", signal, *last, transB=1)
 
 
-def _add_atari(graph: Graph, architecture: Architecture, policy: Policy) -> str:
-    *convolutions, dense, head = atari_network.AtariNetwork(architecture, policy).folded
+def _add_atari(graph: Graph, architecture: Architecture, individual: Individual) -> str:
+    *convolutions, dense, head = AtariPolicy(architecture, individual).folded
     pixels = graph.input("observation", ["batch", *OBSERVATION_SHAPE], np.uint8)
     scale = np.array(1 / 255, np.float32)
     signal = graph.add("Mul", graph.add("CastLike", pixels, scale), scale)
-    for layer, stride in zip(convolutions, atari_network.STRIDES, strict=True):
+    for layer, stride in zip(convolutions, STRIDES, strict=True):
         signal = graph.add("Relu", graph.add("Conv", signal, *layer, strides=[stride, stride]))
     signal = graph.add("Relu", graph.add("Gemm", graph.add("Flatten", signal), *dense, transB=1))
     return graph.add("Gemm", signal, *head, transB=1)

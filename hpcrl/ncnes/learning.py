@@ -27,13 +27,13 @@ class Rates:
 
 
 def decay(progress: float) -> float:
-    """Fall from 1 to 0, slowly at first, as progress goes from 0 to 1."""
+    """Return a factor that falls from 1 to 0, slowly at first, as progress goes from 0 to 1."""
     return (math.e - math.exp(progress)) / (math.e - 1)
 
 
 def scheduled_rates(settings: EvolutionSettings, progress: float) -> Rates:
-    left = decay(progress) if settings.decay else 1.0
-    return Rates(settings.mean_rate * left, settings.deviation_rate * left, settings.diversity * left)
+    factor = decay(progress) if settings.decay else 1.0
+    return Rates(settings.mean_rate * factor, settings.deviation_rate * factor, settings.diversity * factor)
 
 
 def scheduled_repeats(settings: EvolutionSettings, progress: float) -> int:
@@ -65,14 +65,14 @@ def total_distance(mean: Floats, deviation: Floats) -> float:
 
 def diversity_gradients(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
     """Return the gradients [P, N] of each process's distance to the others, by its mean and its variance."""
-    by_mean, by_variance = np.zeros_like(mean), np.zeros_like(mean)
+    mean_grad, variance_grad = np.zeros_like(mean), np.zeros_like(mean)
     own_precision = 1 / variance
     for other_mean, other_variance in zip(mean, variance, strict=True):  # A process's own terms are zero.
         precision = 2 / (variance + other_variance)
-        pull = precision * (mean - other_mean)
-        by_mean += pull
-        by_variance += precision - own_precision - pull**2 / 4
-    return by_mean / 4, by_variance / 4
+        scaled_offset = precision * (mean - other_mean)
+        mean_grad += scaled_offset
+        variance_grad += precision - own_precision - scaled_offset**2 / 4
+    return mean_grad / 4, variance_grad / 4
 
 
 def recommended_update(
@@ -84,9 +84,9 @@ def recommended_update(
     utility: [P, K].
     """
     variance = deviation**2
-    by_mean, by_variance = diversity_gradients(mean, variance)
-    mean_step = rates.diversity * variance * by_mean
-    log_step = 2 * rates.diversity * variance * by_variance
+    mean_grad, variance_grad = diversity_gradients(mean, variance)
+    mean_step = rates.diversity * variance * mean_grad
+    log_step = 2 * rates.diversity * variance * variance_grad
     for i, draws in enumerate(noise):
         mean_step[i] += deviation[i] * _weighted_sum(utility[i], draws)
         log_step[i] += _weighted_sum(utility[i], draws**2 - 1)
@@ -101,8 +101,8 @@ def reference_update(
 
     They take the deviation for a variance, and estimate the Fisher terms from the samples.
     """
-    by_mean, by_variance = diversity_gradients(mean, deviation)
-    mean_step, deviation_step = rates.diversity * by_mean, rates.diversity * by_variance
+    mean_grad, variance_grad = diversity_gradients(mean, deviation)
+    mean_step, deviation_step = rates.diversity * mean_grad, rates.diversity * variance_grad
     for i, draws in enumerate(noise):
         offsets = (sample(mean[i], deviation[i], draws) - mean[i]) / deviation[i]
         squares = np.clip(offsets**2, 1e-4, 1e3)
@@ -118,7 +118,7 @@ UPDATES = {"recommended": recommended_update, "reference": reference_update}
 
 
 def _weighted_sum(weights: Floats, rows: Floats) -> Floats:
-    """Add in sample order: a BLAS product would round in a way that depends on the processor."""
+    """Return weights @ rows, added in sample order: BLAS would round differently on each processor."""
     return (weights.astype(rows.dtype)[:, None] * rows).sum(axis=0)
 
 

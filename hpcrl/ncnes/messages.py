@@ -1,56 +1,58 @@
-"""What the coordinator and the evaluators tell each other. No weights are in any of it."""
+"""What the coordinator and the evaluators tell each other. Individuals travel as ids, never as weights."""
 
 from dataclasses import dataclass
 
 from hpcrl.ncnes.model import Array
 
-# Whose episode it is. A subject from 0 up is a sample: process * samples + its number in the process.
-BEST = -1
-CHALLENGER = -2  # The last sample that broke the training record.
-LEADING_MEAN = -3  # Of the process with the highest average fitness in the last generation.
+# The ids of the individuals that get tested. One from 0 up is a sample: process * samples + its number.
+BEST = -1  # The best model so far.
+CHALLENGER = -2  # The last sample whose fitness was the highest yet.
+MEAN_POLICY = -3  # The mean of the process with the highest average fitness in the last generation.
 
 
 @dataclass(frozen=True)
 class Task:
-    ticket: int  # Names the round. A task replaces one under way, whose round has been given up.
+    """Some rows of a `Round` to play. It replaces a task under way, whose round has been given up."""
+
+    round_number: int
     generation: int
-    stream: str  # Of the seeds of test episodes.
-    rows: Array  # In the round.
-    subjects: Array
+    seed_stream: str  # The random stream that test episodes take their seeds from.
+    rows: Array
+    ids: Array
     repeats: Array
 
 
 @dataclass(frozen=True)
 class Result:
-    ticket: int
+    round_number: int
     evaluator: int
     rows: Array
     seconds: float
-    outcomes: dict[str, Array]
+    columns: dict[str, Array]
 
 
 @dataclass(frozen=True)
-class Change:
-    """To all evaluators, between rounds. They adopt first, then keep the challenger, then update."""
+class Update:
+    """A change to the population, sent to all evaluators between rounds, and applied in the fields' order."""
 
     generation: int
-    adopt: int | None = None  # The subject that becomes the best model.
+    new_best: int | None = None  # An id, like the challenger.
     challenger: int | None = None
-    fitness: Array | None = None  # [processes, samples]. Without it, nothing is updated.
+    fitness: Array | None = None  # [processes, samples]. Without it, the distributions stay as they are.
     progress: float = 0.0
-    moments: Array | None = None
+    moments: Array | None = None  # [3, normalised inputs] of the generation's observations
 
 
 @dataclass(frozen=True)
 class Ready:
     """From the first evaluator, once every node holds the current distributions."""
 
-    batch: int
-    watched: int  # Inputs whose moments come with each episode.
+    batch: int  # The most episodes in a task.
+    normalised_inputs: int
     deviation: float  # The average standard deviation.
     distance: float  # The average over pairs of processes and coordinates.
 
 
 @dataclass(frozen=True)
-class Dismissal:
-    """Evaluators stop on this and not on `job.stopping`, so that none leaves in the middle of a change."""
+class Shutdown:
+    """Evaluators stop on this and not on `job.stopping`, so that none leaves in the middle of an update."""

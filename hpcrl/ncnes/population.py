@@ -1,24 +1,26 @@
-"""The search distributions and the kept policies, of which a node holds one copy.
+"""The search distributions and the kept individuals, of which a node holds one copy.
 
 Noise is drawn afresh from its address wherever it is needed. The address includes a block of coordinates,
 so a rank can update its blocks without drawing the noise of the others.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from hpcrl.ncnes import learning
 from hpcrl.ncnes.config import PARAMETER_LIMIT, NcnesConfig
-from hpcrl.ncnes.messages import BEST, CHALLENGER, LEADING_MEAN, Change
-from hpcrl.ncnes.model import Architecture, Array, Policy
+from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY, Update
+from hpcrl.ncnes.model import Architecture, Array, Individual
+from hpcrl.rl.normalisation import RunningMeanStd
 from hpcrl.runtime import seeds
 
 BLOCK = 16_384  # Coordinates. Changing this changes every run's noise.
 KEPT = {BEST: "best", CHALLENGER: "challenger"}
 
 
-def first_arrays(
+def initial_arrays(
     config: NcnesConfig, architecture: Architecture, calibration: Array, weights: Array | None = None
 ) -> dict[str, Array]:
     """Return the arrays of a new population, whose means are all `weights` if there are any."""
@@ -41,45 +43,49 @@ def first_arrays(
 
 
 class Population:
+    """The arrays are `mean` and `deviation` [processes, size], the samples' `calibration`, the `leader` [1]
+    whose mean is the mean policy, and the weights and calibration of the best model and of the challenger.
+    """
+
     def __init__(self, config: NcnesConfig, arrays: dict[str, Array]) -> None:
         self._seed, self._settings, self.arrays = config.run.seed, config.evolution, arrays
         self.mean, self.deviation = arrays["mean"], arrays["deviation"]
-        self.blocks = -(-self.mean.shape[1] // BLOCK)
+        self.blocks = math.ceil(self.mean.shape[1] / BLOCK)
 
-    def policy(self, subject: int, generation: int = 0) -> Policy:
-        """Only a sample needs the generation. The others' arrays are views, good until the next change."""
-        if subject >= 0:
-            parts = [self._sample(subject, generation, block) for block in range(self.blocks)]
-            return Policy(np.concatenate(parts), self.arrays["calibration"])
-        if subject == LEADING_MEAN:
-            return Policy(self.mean[self.arrays["leader"][0]], self.arrays["calibration"])
-        return Policy(self.arrays[KEPT[subject]], self.arrays[f"{KEPT[subject]}_calibration"])
+    def individual(self, individual_id: int, generation: int = 0) -> Individual:
+        """Return a sample of a generation, or views of another individual that last until the next update."""
+        if individual_id >= 0:
+            parts = [self._sample(individual_id, generation, block) for block in range(self.blocks)]
+            return Individual(np.concatenate(parts), self.arrays["calibration"])
+        if individual_id == MEAN_POLICY:
+            return Individual(self.mean[self.arrays["leader"][0]], self.arrays["calibration"])
+        return Individual(self.arrays[KEPT[individual_id]], self.arrays[f"{KEPT[individual_id]}_calibration"])
 
-    def change_block(self, change: Change, utility: Array | None, block: int) -> None:
-        """Do all of a change that lies in one block. No other block is read."""
+    def update_block(self, update: Update, utility: Array | None, block: int) -> None:
+        """Apply an update to the weights of one block. No other block is read."""
         span = _span(block)
-        if change.adopt is not None:
-            self.arrays["best"][span] = self.policy(change.adopt).weights[span]
-        if change.challenger is not None:
-            self.arrays["challenger"][span] = self._sample(change.challenger, change.generation, block)
+        if update.new_best is not None:
+            self.arrays["best"][span] = self.individual(update.new_best).weights[span]
+        if update.challenger is not None:
+            self.arrays["challenger"][span] = self._sample(update.challenger, update.generation, block)
         if utility is not None:
-            update = learning.UPDATES[self._settings.update]
-            rates = learning.scheduled_rates(self._settings, change.progress)
-            noise = self._all_noise(change.generation, block)
-            self.mean[:, span], self.deviation[:, span] = update(
+            rule = learning.UPDATES[self._settings.update]
+            rates = learning.scheduled_rates(self._settings, update.progress)
+            noise = self._all_noise(update.generation, block)
+            self.mean[:, span], self.deviation[:, span] = rule(
                 self.mean[:, span], self.deviation[:, span], noise, utility, rates
             )
 
-    def change_the_rest(self, change: Change) -> None:
-        """One rank of a node does this, after all blocks, since those go by the old leader."""
-        if change.adopt is not None:
-            self.arrays["best_calibration"][:] = self.policy(change.adopt).calibration
-        if change.challenger is not None:
+    def finish_update(self, update: Update) -> None:
+        """Update the calibrations and the leader. One rank of a node does this, after all the blocks."""
+        if update.new_best is not None:
+            self.arrays["best_calibration"][:] = self.individual(update.new_best).calibration
+        if update.challenger is not None:
             self.arrays["challenger_calibration"][:] = self.arrays["calibration"]
-        if change.moments is not None and change.moments.size:
-            self.arrays["calibration"] += change.moments
-        if change.fitness is not None:
-            self.arrays["leader"][0] = change.fitness.mean(axis=1).argmax()
+        if update.moments is not None and update.moments.size:
+            RunningMeanStd(self.arrays["calibration"]).merge(RunningMeanStd(update.moments))
+        if update.fitness is not None:
+            self.arrays["leader"][0] = update.fitness.mean(axis=1).argmax()
 
     def measure_block(self, block: int) -> tuple[float, float]:
         """Return this block's share of the average deviation and of the average distance."""
@@ -89,8 +95,8 @@ class Population:
         total = float(deviation.sum(dtype=np.float64))
         return total / processes / size, learning.total_distance(mean, deviation) / pairs / size
 
-    def _sample(self, subject: int, generation: int, block: int) -> Array:
-        process, number = divmod(subject, self._settings.samples)
+    def _sample(self, sample_id: int, generation: int, block: int) -> Array:
+        process, number = divmod(sample_id, self._settings.samples)
         noise, span = self._noise(generation, process, number, block), _span(block)
         return learning.sample(self.mean[process, span], self.deviation[process, span], noise)
 

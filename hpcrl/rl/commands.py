@@ -25,22 +25,40 @@ class Evaluation(NamedTuple):
     summary: Summary  # Has score, low, high and episodes.
 
 
+EvaluateModel = Callable[[SavedModel, Any, ParallelMap], Evaluation | None]
+
+
 def evaluate(
     runs: Sequence[str],
     given: Mapping[str, Any],
     *,
     app: str,
     settings: type[Config],
-    evaluate_model: Callable[[SavedModel, Any, ParallelMap], Evaluation | None],
+    evaluate_model: EvaluateModel,
 ) -> None:
-    """Evaluate each run, and print a table and one line of JSON.
+    """Evaluate each run with the given settings laid over its own. See `evaluate_models`."""
+    models = read_models(runs, given, app)
+    configs = [over_saved(settings, saved.settings, given) for saved in models]
+    evaluate_models(runs, models, configs, evaluate_model)
+
+
+def read_models(runs: Sequence[str], given: Mapping[str, Any], app: str) -> list[SavedModel]:
+    for key in ("eval.gif", "eval.picture"):
+        if len(runs) > 1 and given.get(key):
+            raise UsageError(f"{key} names one file, so give one run with it.")
+    return [read_model(run, app) for run in runs]
+
+
+def evaluate_models(
+    runs: Sequence[str],
+    models: Sequence[SavedModel],
+    configs: Sequence[Config],
+    evaluate_model: EvaluateModel,
+) -> None:
+    """Print a table and one line of JSON for the runs' models.
 
     Every rank calls `evaluate_model(saved, config, ranks)`, which returns None on all but the first.
     """
-    if len(runs) > 1 and given.get("eval.gif"):
-        raise UsageError("eval.gif names one file, so give one run with it.")
-    models = [read_model(run, app) for run in runs]
-    configs = [over_saved(settings, saved.settings, given) for saved in models]
     ranks = ParallelMap(configs[0].run)
     results = [evaluate_model(saved, config, ranks) for saved, config in zip(models, configs, strict=True)]
     if evaluations := [result for result in results if result]:

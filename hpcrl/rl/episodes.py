@@ -41,7 +41,8 @@ class Episode(NamedTuple):
 def env_list(env: EnvSettings, count: int = 1) -> EnvList:
     """Return `count` environments as the settings describe them, whose observations come out flat."""
     make_env = functools.partial(construction.make_env, env.id, **env.options)
-    sample = make_env()
+    with construction.blame_options(env.id, env.options):
+        sample = make_env()
     spaces = Spaces.of(sample)
     close_or_warn(sample)
     return EnvList(env.id, make_env, count, spaces)

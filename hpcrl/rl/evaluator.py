@@ -47,8 +47,7 @@ class EvalRequests:
     def __init__(self, job: Job, settings: EvalSettings, weights: Callable[[], Weights]) -> None:
         self._job, self._weights = job, weights
         self._waits = settings.wait and settings.every_steps is not None
-        seconds = None if settings.every_steps else settings.every_seconds
-        self._schedule = Schedule(seconds=seconds, steps=settings.every_steps, start=job.counters.steps)
+        self._schedule = Schedule.either(settings.every_steps, settings.every_seconds, job.counters.steps)
 
     def send_if_due(self) -> Loop:
         """Call after each update, where the trainer's state may be saved."""

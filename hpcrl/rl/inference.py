@@ -13,15 +13,18 @@ Outputs = tuple[NDArray[Any], ...]
 
 
 class Future:
-    """A network's outputs, which a GPU may still be working on. `wait` blocks until they are filled in."""
+    """A network's outputs, which a GPU or another rank may still be working on.
 
-    def __init__(self, outputs: Outputs, wait: Callable[[], object] | None = None) -> None:
-        self._outputs, self._wait = outputs, wait
+    `wait` blocks until they are there. Whoever works them out elsewhere sets `outputs`.
+    """
+
+    def __init__(self, outputs: Outputs = (), wait: Callable[[], object] | None = None) -> None:
+        self.outputs, self._wait = outputs, wait
 
     def result(self) -> Outputs:
         if self._wait:
             self._wait()
-        return self._outputs
+        return self.outputs
 
 
 class Inference(Protocol):

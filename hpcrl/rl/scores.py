@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hpcrl.rl.episodes import Episode
-from hpcrl.rl.statistics import Z_95, standard_error, wilson_interval
+from hpcrl.rl.statistics import normal_interval, standard_error, wilson_interval
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.report.progress import readable
 
@@ -23,16 +23,16 @@ def summarise(episodes: Sequence[Episode], *, by_win_rate: bool = False) -> Summ
     """
     count = len(episodes)
     totals = sorted(episode.total_reward for episode in episodes)  # Sorted, so that their order cannot show.
-    mean, error = statistics.fmean(totals), standard_error(totals)
+    mean, (low, high) = statistics.fmean(totals), normal_interval(totals)
     summary: Summary = {
         "episodes": count,
         "mean_return": mean,
-        "standard_error": error,
+        "standard_error": standard_error(totals),
         "mean_length": statistics.fmean(episode.steps for episode in episodes),
         "cut_short": sum(episode.cut_short for episode in episodes),
         "score": mean,
-        "low": None if error is None else mean - Z_95 * error,
-        "high": None if error is None else mean + Z_95 * error,
+        "low": low,
+        "high": high,
     }
     if any(episode.success is not None for episode in episodes):
         successes = sum(bool(episode.success) for episode in episodes)

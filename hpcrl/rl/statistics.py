@@ -1,6 +1,7 @@
 """Intervals for scores."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,12 @@ def standard_error(scores: ArrayLike) -> float | None:
     """Return the standard error of the mean, or None for a single score."""
     count = np.size(scores)
     return float(np.std(np.asarray(scores), ddof=1)) / math.sqrt(count) if count > 1 else None
+
+
+def normal_interval(scores: Sequence[float]) -> tuple[float | None, float | None]:
+    """Return the 95% interval of the mean of many scores, or (None, None) for a single one."""
+    mean, error = statistics.fmean(scores), standard_error(scores)
+    return (None, None) if error is None else (mean - Z_95 * error, mean + Z_95 * error)
 
 
 def t_interval(scores: Sequence[float]) -> tuple[float, float]:

@@ -1,52 +1,43 @@
 """A trained policy, for `hpcrl.load`."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gymnasium.spaces import Dict, flatdim
+from numpy.typing import NDArray
 
-from hpcrl.robot import panda, task
+from hpcrl.envs.spaces import Spaces
+from hpcrl.rl.policy import Agent
 from hpcrl.robot.config import RobotConfig
-from hpcrl.robot.model import Model, Player
-from hpcrl.robot.wrappers import Env
-from hpcrl.runtime.errors import UsageError
+from hpcrl.robot.model import Model
+from hpcrl.robot.policy import GaussianPolicy
+from hpcrl.robot.tasks import panda
+from hpcrl.robot.tasks.construction import make_env
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import SavedModel
 
 
-class Agent:
-    def __init__(self, config: RobotConfig, model: Model) -> None:
-        self._config, self._model, self._player = config, model, Player(model)
+class PandaSpaces(Spaces):
+    """Also encodes the observations of an unwrapped panda-gym task, which hold the full state."""
 
-    def make_env(self, **options: Any) -> Env:
-        """Return the task, wrapped as in training. `options` are laid over `env.options`."""
-        return task.make_env(self._config, self._model.encoder, **options)
+    def encode(self, observations: Sequence[Any]) -> NDArray[Any]:
+        assert isinstance(self.observation, Dict)
+        if isinstance(observations[0], Mapping) and "observation" in observations[0]:
+            measurable = flatdim(self.observation["measurable"])
+            observations = [panda.split_state(one, measurable) for one in observations]
+        return super().encode(observations)
 
-    def reset(self) -> None:
-        """Frames are stacked in the environment, so there is nothing to forget."""
 
-    def act(self, observation: Any) -> Any:
-        try:
-            return self._player(self._in_parts(observation))
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"the model observes {self._model.observation_space}. Play in agent.make_env()."
-            ) from error
-
-    def _in_parts(self, observation: Any) -> Any:
-        """The full state can be parted from an observation of panda-gym's own."""
-        space = self._model.observation_space
-        is_plain = isinstance(observation, Mapping) and "observation" in observation
-        if (
-            is_plain
-            and isinstance(space, Dict)
-            and "measurable" in space.spaces
-            and self._config.observation.frames == 1
-        ):
-            return panda.split(observation, flatdim(space["measurable"]))
-        return observation
+def make_agent(config: RobotConfig, model: Model, *, threads: int = 1) -> Agent:
+    spaces = model.spaces
+    is_panda = isinstance(spaces.observation, Dict) and "measurable" in spaces.observation.spaces
+    if is_panda and config.observation.frames == 1:
+        spaces = PandaSpaces(spaces.observation, spaces.action)
+    make = functools.partial(make_env, config, model.encoder, threads=threads)
+    return Agent(GaussianPolicy(model.weights), spaces, make)
 
 
 def load(saved: SavedModel, task: str | None) -> Agent:
     saved.require_task(task)
-    return Agent(over_saved(RobotConfig, saved.settings, {}), Model.from_tree(saved.model))
+    return make_agent(over_saved(RobotConfig, saved.settings, {}), Model.from_tree(saved.model))

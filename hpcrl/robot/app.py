@@ -12,7 +12,7 @@ RANKS_FOR_OWN_ROLES = 5
 
 
 def plan(config: RobotConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
-    """In a small job every rank also collects, whenever its other role has nothing to do."""
+    """Return each role's ranks. In a small job every rank also collects, whenever it is otherwise idle."""
     ranks = gpu_ranks_first(hardware)
     collectors = ranks[1:-1] if len(ranks) >= RANKS_FOR_OWN_ROLES else ranks
     return {"trainer": ranks[:1], "collector": collectors, "evaluator": ranks[-1:]}
@@ -20,12 +20,12 @@ def plan(config: RobotConfig, hardware: Sequence[Hardware]) -> dict[str, Sequenc
 
 APP = Application(
     name="robot",
-    summary="SAC and PPO for continuous control. Feature points come from python -m hpcrl.robot.autoencoder.",
+    summary="SAC and PPO for continuous control and robots, from states or from camera images.",
     config=RobotConfig,
     roles=(
-        RoleKind("trainer", "hpcrl.robot.trainer:Trainer", gpu="first"),
-        RoleKind("collector", "hpcrl.robot.collector:Collector", background=True, expendable=True),
-        RoleKind("evaluator", "hpcrl.robot.evaluator:Evaluator", expendable=True, observer=True),
+        RoleKind("trainer", "hpcrl.robot.roles.trainer:Trainer", gpu="first"),
+        RoleKind("collector", "hpcrl.robot.roles.collector:Collector", background=True, expendable=True),
+        RoleKind("evaluator", "hpcrl.robot.roles.evaluator:make_evaluator", expendable=True, observer=True),
     ),
     plan=plan,
     commands=(
@@ -35,6 +35,7 @@ APP = Application(
             "Play eval.episodes deterministic episodes, over any number of ranks.",
             "hpcrl.robot.commands:evaluate",
             EvalConfig,
+            several_runs=True,
         ),
         Command(
             "export",
@@ -47,7 +48,7 @@ APP = Application(
             "collect",
             ("DIRECTORY",),
             "Record images for an autoencoder, over any number of ranks. Takes the files that training does.",
-            "hpcrl.robot.recording:collect",
+            "hpcrl.robot.tasks.recording:collect",
         ),
     ),
     shown={
@@ -62,4 +63,5 @@ APP = Application(
     inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field)),
     agent="hpcrl.robot.agent:load",
     farewell="Score its best model with: python -m hpcrl.robot eval {run}",
+    former_messages={"Orders": "PolicyUpdate", "Candidate": None},
 )

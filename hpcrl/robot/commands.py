@@ -1,50 +1,58 @@
 """The `eval` command."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpcrl.rl.gif import film_episode, save_gif
-from hpcrl.rl.parallel_map import ParallelMap, print_results
-from hpcrl.rl.scores import summary_table
-from hpcrl.robot import evaluation, task
-from hpcrl.robot.agent import Agent
+from numpy.typing import NDArray
+
+from hpcrl.envs.batch import Env, EnvList
+from hpcrl.envs.spaces import Spaces
+from hpcrl.rl import commands
+from hpcrl.rl.episodes import episode_seeds
+from hpcrl.rl.gif import record_episode, save_gif
+from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.robot.agent import make_agent
 from hpcrl.robot.config import EvalConfig
-from hpcrl.robot.model import Model, Player
-from hpcrl.robot.wrappers import Env
-from hpcrl.runtime.comm.world import finish, on_every_rank
-from hpcrl.runtime.errors import UsageError, close_or_warn
-from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store.models import read_model
-
-SUCCESS = "{success_rate:.0%} ({success_low:.0%} to {success_high:.0%})"
+from hpcrl.robot.model import Model
+from hpcrl.robot.tasks import panda
+from hpcrl.robot.tasks.wrappers import SEED_LIMIT
+from hpcrl.runtime.comm.world import Steps, on_every_rank
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.store.models import SavedModel
 
 
-def evaluate(run: str, given: Mapping[str, Any]) -> None:
-    saved = read_model(run, "robot")
-    config, model = over_saved(EvalConfig, saved.settings, given), Model.from_tree(saved.model)
+class RepeatableEnvs(EnvList):
+    """Makes a new simulation for each episode where a used one would change the result."""
+
+    _is_used = False
+
+    def reset(self, seeds: Sequence[int], rows: Sequence[int] | None = None) -> Steps[NDArray[Any]]:
+        if self._is_used and panda.keeps_contacts(self.envs[0]):
+            self.close()
+        self._is_used = True
+        return super().reset(seeds, rows)
+
+
+def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
     if "observation.autoencoder" in given:
         raise UsageError("a model plays with the encoder that it carries. Leave observation.autoencoder out.")
-    ranks, agent, player = ParallelMap(config.run), Agent(config, model), Player(model)
-    first, max_steps = evaluation.first_seed(config, "eval"), config.eval.max_steps
+    commands.evaluate(runs, given, app="robot", settings=EvalConfig, evaluate_model=_evaluate_model)
+
+
+def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -> commands.Evaluation | None:
+    model, max_steps = Model.from_tree(saved.model), config.eval.max_steps
+    agent = make_agent(config, model, threads=ranks.instance.threads)
+    seeds = episode_seeds(config.run.seed, "eval", config.eval.episodes, below=SEED_LIMIT // 2)
 
     def make_env() -> Env:
-        env = task.make_env(config, model.encoder, threads=ranks.instance.threads)
-        model.require_spaces_of(env, source=run, fix="Check env.options.")
+        env = agent.make_env()
+        model.spaces.require_same(Spaces.of(env), source=str(saved.path), fix="Check env.options.")
         return env
 
-    first_env = on_every_rank(ranks.world, make_env, doing="making the environment")
-    save_gif(ranks.world, config.eval.gif, lambda: film_episode(agent, agent.make_env, first, max_steps))
-
-    def play(share: range) -> Iterator[tuple[int, evaluation.Episode]]:
-        env = first_env
-        for number in share:
-            if number != share[0] and task.carries_state_over(env):
-                close_or_warn(env)
-                env = make_env()
-            yield number, finish(evaluation.play(env, player, first + number, config))
-        close_or_warn(env)
-
-    if episodes := ranks.map(play, config.eval.episodes, "episodes"):
-        summary = {"env": config.env.id, **evaluation.summarise(episodes)}
-        success = {"success": SUCCESS.format(**summary)} if "success_rate" in summary else {}
-        print_results(summary_table(summary, ["mean_return"], **success), summary)
+    # One at a time: a batch's size would change the last bits of the actions with the number of ranks.
+    envs = RepeatableEnvs(config.env.id, make_env, 1, model.spaces)
+    envs.envs.append(on_every_rank(ranks.world, make_env, doing="making the environment"))
+    save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0], max_steps))
+    episodes = commands.play_on_all_ranks(ranks, agent.policy, lambda _: envs, seeds, max_steps)
+    envs.close()
+    return commands.evaluation_of(config.env.id, episodes)

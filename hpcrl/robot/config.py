@@ -1,14 +1,14 @@
-"""The robot application's settings, and the recipes that fill in those left at null."""
+"""The robot application's settings, and the defaults that depend on the task."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcrl.rl.settings import GifSettings
+from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 # By whether the task has goals and is seen as state. The others get Stable-Baselines3's defaults.
-RECIPES: dict[bool, dict[str, dict[str, Any]]] = {
+TASK_DEFAULTS: dict[bool, dict[str, dict[str, Any]]] = {
     True: {
         "observation": {"standardise": True},
         "sac": {"hindsight": True, "hidden": [64, 64], "rate": 1e-3, "discount": 0.95, "alpha": 0.2},
@@ -24,19 +24,18 @@ RECIPES: dict[bool, dict[str, dict[str, Any]]] = {
 Width = Annotated[int, Field(ge=1, le=2**14)]
 
 
-def _by_recipe(section: str, name: str, meaning: str, **limits: Any) -> Any:
-    goal, other = (str(RECIPES[kind][section][name]).lower() for kind in (True, False))
+def _by_task(section: str, name: str, meaning: str, **limits: Any) -> Any:
+    goal, other = (str(TASK_DEFAULTS[kind][section][name]).lower() for kind in (True, False))
     return setting(None, f"{meaning} null is {goal} for goal tasks from state, else {other}.", **limits)
 
 
-class EnvSettings(Section):
+class EnvSettings(shared.EnvSettings):
     id: str = setting(
         "PandaReach-v3",
         "A gymnasium id with continuous actions; my_module:MyEnv-v0 imports your own.",
         fixed=True,
         min_length=1,
     )
-    options: dict[str, Any] = setting({}, "Keywords for the environment: {g: 9.81}.")
     max_steps: int | None = setting(None, "An episode's time limit; null is the task's own.", ge=1, lt=2**31)
 
 
@@ -49,7 +48,7 @@ class ObservationSettings(Section):
         None, "Its run directory or .h5 file. A resume uses the copy in the checkpoint."
     )
     frames: int = setting(1, "Observations stacked for the policy.", fixed=True, ge=1, le=64)
-    standardise: bool | None = _by_recipe(
+    standardise: bool | None = _by_task(
         "observation",
         "standardise",
         "Shift and scale the inputs by their statistics before the first update.",
@@ -106,16 +105,16 @@ class AlgorithmSettings(Section):
 
 
 class SacSettings(Section):
-    hindsight: bool | None = _by_recipe("sac", "hindsight", "Relabel goals with ones achieved later.")
+    hindsight: bool | None = _by_task("sac", "hindsight", "Relabel goals with ones achieved later.")
     relabelled: int = setting(4, "Relabelled goals in a batch for each real one.", ge=1, le=1000)
-    hidden: list[Width] | None = _by_recipe(
+    hidden: list[Width] | None = _by_task(
         "sac", "hidden", "Layers of the policy and each critic.", fixed=True, min_length=1, max_length=16
     )
-    rate: float | None = _by_recipe("sac", "rate", "Adam's step size.", ge=0)
-    discount: float | None = _by_recipe("sac", "discount", "The discount of a step.", ge=0, le=1)
-    alpha: float | None = _by_recipe("sac", "alpha", "The weight of entropy at the start.", gt=0)
+    rate: float | None = _by_task("sac", "rate", "Adam's step size.", ge=0)
+    discount: float | None = _by_task("sac", "discount", "The discount factor, gamma.", ge=0, le=1)
+    alpha: float | None = _by_task("sac", "alpha", "The entropy coefficient at the start.", gt=0)
     target_entropy: float | None = setting(None, "What alpha steers to; null is minus the action's size.")
-    tau: float = setting(0.005, "How far the target critics follow in an update.", gt=0, le=1)
+    tau: float = setting(0.005, "The step of the target critics' Polyak average.", gt=0, le=1)
     batch: int = setting(256, "Transitions in an update.", ge=1, le=2**20)
     buffer: int = setting(1_000_000, "Transitions kept for replay.", ge=1, le=2**40)
     warm_up: int = setting(500, "Steps with uniform actions before the first update.", ge=0)
@@ -130,7 +129,7 @@ class PpoSettings(Section):
     batch: int = setting(64, "Steps in an update.", ge=1, le=2**20)
     epochs: int = setting(10, "Passes over each rollout.", ge=1)
     rate: float = setting(3e-4, "Adam's step size.", ge=0)
-    discount: float = setting(0.99, "The discount of a step.", ge=0, le=1)
+    discount: float = setting(0.99, "The discount factor, gamma.", ge=0, le=1)
     gae_lambda: float = setting(0.95, "0 is one-step TD, and 1 is Monte Carlo.", ge=0, le=1)
     clip: float = setting(0.2, "How far a probability ratio may move from 1 and still gain.", gt=0)
     value_weight: float = setting(0.5, "The weight of the value loss.", ge=0)
@@ -138,19 +137,28 @@ class PpoSettings(Section):
     max_gradient_norm: float = setting(0.5, "Longer gradients are scaled down to this.", gt=0)
 
 
+class LearningSettings(Section):
+    rate: float | None = setting(
+        None, "Sets both sac.rate and ppo.rate.", sets=("sac.rate", "ppo.rate"), ge=0
+    )
+
+
 class CollectorSettings(Section):
     envs: int = setting(1, "Environments of each collector.", ge=1, le=1024)
     steps: int = setting(10, "Steps of each environment in a message to the trainer.", ge=1, le=10_000)
 
 
-class EvalSettings(Section):
+class EvalSettings(shared.EvalSettings):
     episodes: int = setting(100, "Episodes of the eval command.", ge=1, le=10**7)
     max_steps: int = setting(10_000, "An episode that lasts this long is scored as it stands.", ge=1)
-    every_steps: int | None = _by_recipe("eval", "every_steps", "Between the evaluator's scores.", ge=1)
-    selection_episodes: int | None = _by_recipe(
+    every_steps: int | None = _by_task("eval", "every_steps", "Steps between evaluations.", ge=1)
+    every_seconds: float | None = setting(
+        None, "Time between evaluations, if eval.every_steps is null.", gt=0
+    )
+    wait: bool = setting(False, "Training waits for each evaluation by steps, so that none is skipped.")
+    selection_episodes: int | None = _by_task(
         "eval", "selection_episodes", "The evaluator's episodes, which choose best.h5.", ge=1, le=10**7
     )
-    last_seconds: float = setting(120.0, "Most time for evaluating a finished run's last weights.", ge=0)
 
 
 class DatasetSettings(Section):
@@ -180,6 +188,7 @@ class RobotConfig(Config):
     algorithm: AlgorithmSettings = AlgorithmSettings()
     sac: SacSettings = SacSettings()
     ppo: PpoSettings = PpoSettings()
+    learning: LearningSettings = LearningSettings()
     collector: CollectorSettings = CollectorSettings()
     eval: EvalSettings = EvalSettings()
     dataset: DatasetSettings = DatasetSettings()
@@ -195,17 +204,19 @@ class RobotConfig(Config):
             )
         return self
 
-    def with_recipe(self, *, goals_from_state: bool) -> Self:
-        """Return these settings with no null left where a recipe has a value."""
+    def with_task_defaults(self, *, goals_from_state: bool) -> Self:
+        """Return these settings with the task's defaults in the place of each null that has one."""
         sections = {}
-        for name, recipe in RECIPES[goals_from_state].items():
+        for name, defaults in TASK_DEFAULTS[goals_from_state].items():
             section = getattr(self, name)
-            unset = {key: value for key, value in recipe.items() if getattr(section, key) is None}
+            unset = {key: value for key, value in defaults.items() if getattr(section, key) is None}
+            if self.eval.every_seconds:
+                unset.pop("every_steps", None)
             sections[name] = section.model_copy(update=unset)
         return self.model_copy(update=sections)
 
 
-class EvalCommandSettings(EvalSettings, GifSettings):
+class EvalCommandSettings(EvalSettings, shared.GifSettings):
     pass
 
 

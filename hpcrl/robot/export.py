@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import flatdim
+from gymnasium.spaces import Box, flatdim
 
 from hpcrl.envs.spaces import box_scaling
 from hpcrl.nn.onnx_graph import Graph
 from hpcrl.robot.autoencoder.encoder import write_encoder
 from hpcrl.robot.config import ExportConfig
-from hpcrl.robot.model import Model, is_ppo
-from hpcrl.robot.networks import layers_of
+from hpcrl.robot.learning.networks import layers_of
+from hpcrl.robot.model import Model
+from hpcrl.robot.policy import is_ppo
 from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.runner.resolve import over_saved
@@ -32,13 +33,14 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     elif launcher.rank() == 0:
         write_output(path, policy_graph(model))
         also = " Its feature points come from export.part=encoder." if model.encoder else ""
-        say(f"Wrote {path}: from observations [N, {flatdim(model.observation_space)}] to actions.{also}")
+        say(f"Wrote {path}: from observations [N, {model.spaces.input_shape[0]}] to actions.{also}")
 
 
 def policy_graph(model: Model) -> bytes:
-    """From flat observations to the deterministic actions, in the task's own units."""
-    graph, weights, space = Graph(), model.weights, model.action_space
-    values = graph.input("observations", ["batch", flatdim(model.observation_space)])
+    """Return ONNX from flat observations to the deterministic actions, in the task's own units."""
+    graph, weights, space = Graph(), model.weights, model.spaces.action
+    assert isinstance(space, Box)
+    values = graph.input("observations", ["batch", model.spaces.input_shape[0]])
     values = graph.add("Mul", graph.add("Sub", values, weights["input.shift"]), weights["input.scale"])
     *hidden, last = (layer[0] for layer in layers_of(weights, "policy"))
     for layer in hidden:

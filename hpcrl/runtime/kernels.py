@@ -1,4 +1,8 @@
-"""Compiled functions, with a cache that works from a read-only install and is never stale."""
+"""Functions compiled by numba, with a cache that works from a read-only install and is never stale.
+
+numba compiles a kernel once more for each literal, such as 0 or True, that another kernel passes to it. So
+pass typed constants, such as `int64(0)` or `np.True_`, and give them to variables that are passed later.
+"""
 
 import atexit
 import contextlib
@@ -9,6 +13,7 @@ import re
 import shutil
 import stat
 import tempfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -18,13 +23,15 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import extending, types
+from numba.core import event
 
 from hpcrl.runtime.store.files import user_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^(?:from (hpcrl[\w.]*) import (\([^)]*\)|.*)|import (hpcrl[\w.]*))", re.MULTILINE)
+_IMPORT = re.compile(r"^ *(?:from (\.*)([\w.]*) )?import (\([^)]*\)|.*)", re.MULTILINE)
+_BYTES_PER_MODULE = 2**21  # More than any module's kernels take in the cache.
 
 # Widens a small integer in a kernel, where int() would not. Each width of an argument is compiled anew.
 int64 = cast(Callable[[Any], int], np.int64)
@@ -34,22 +41,20 @@ def kernel(function: Function, *, inline: bool = False, **options: Any) -> Funct
     """Compile with numba. Kernels release the interpreter's lock, so the watchdog can see one hang."""
     config: Any = numba.config
     default = config.CACHE_DIR
-    config.CACHE_DIR = str(directory := _cache_directory(Path(function.__code__.co_filename)))
+    directory = _cache_directory(Path(function.__code__.co_filename))
+    if directory:
+        config.CACHE_DIR = str(directory)
+        _checksum_writer.directories[function] = directory
     try:
         # Left unsaid, `forceinline` would be inherited from whichever kernel calls this one first.
-        options |= {"cache": True, "nogil": True, "error_model": "numpy", "forceinline": inline}
-        compiled = numba.njit(**options)(function)
+        options |= {"cache": bool(directory), "nogil": True, "error_model": "numpy", "forceinline": inline}
+        return cast(Function, numba.njit(**options)(function))
     finally:
         config.CACHE_DIR = default
-    if typed := getattr(compiled, "get_call_template", None):
-        # Otherwise numba compiles it anew for each constant that another kernel passes.
-        compiled.get_call_template = lambda args, keywords: typed(tuple(map(types.unliteral, args)), keywords)
-        compiled.compile = _despite_damaged_cache(compiled.compile, directory, function.__name__)
-    return cast(Function, compiled)
 
 
 def inlined_kernel(function: Function) -> Function:
-    """For a small kernel in a hot loop, where the call would cost more than the work."""
+    """Compile a small kernel for a hot loop, where a call would cost more than its work."""
     return kernel(function, inline=True)
 
 
@@ -63,9 +68,8 @@ def _type_never_inline(context: Any) -> Callable[[], Any]:
 
 
 @extending.lower_builtin(never_inline)
-def _lower_never_inline(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _lower_never_inline(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     builder.function.attributes.add("noinline")
-    return context.get_dummy_value()
 
 
 def interpreted(module: ModuleType) -> Any:
@@ -77,43 +81,69 @@ def interpreted(module: ModuleType) -> Any:
     return SimpleNamespace(**names)
 
 
-def _despite_damaged_cache(
-    compile_: Callable[[Any], Any], directory: Path, name: str
-) -> Callable[[Any], Any]:
-    """Wrap a kernel's `compile`, so that cached files that cannot be read or written cost only time."""
+class _ChecksumWriter(event.Listener):
+    """Records the checksums of a kernel's cache files as soon as numba has written them.
 
-    def compile_anew_if_need_be(signature: Any) -> Any:
-        try:
-            return compile_(signature)
-        except numba.errors.NumbaError:
-            raise
-        except Exception:  # Unpickling damaged bytes can raise anything.
-            for path in directory.glob(f"*/*.{name}-*.nb[ic]"):
-                path.unlink(missing_ok=True)
-            return compile_(signature)
+    numba does that after its `compile` event ends, and before it next releases the compiler's lock.
+    """
 
-    return compile_anew_if_need_be
+    def __init__(self) -> None:
+        self.directories: dict[Callable[..., Any], Path] = {}  # By each kernel's Python function.
+        self._compiled: list[Callable[..., Any]] = []
+
+    def on_start(self, event: Any) -> None:
+        pass
+
+    def on_end(self, event: Any) -> None:
+        if event.kind == "numba:compile":
+            self._compiled.append(event.data["dispatcher"].py_func)
+        elif self._compiled and (function := self._compiled.pop()) in self.directories:
+            with contextlib.suppress(OSError):  # The kernel is then compiled again at the next start.
+                for path in self.directories[function].glob(f"*/*.{function.__name__}-*.nb[ic]"):
+                    _checksum_file(path).touch()
+
+
+_checksum_writer = _ChecksumWriter()
+event.register("numba:compile", _checksum_writer)
+event.register("numba:compiler_lock", _checksum_writer)
+
+
+def _checksum_file(path: Path) -> Path:
+    """Return the empty file that marks the contents of `path` as sound. Its name holds their checksum."""
+    return path.with_name(f"{path.name}.{zlib.crc32(path.read_bytes()):08x}")
+
+
+def _prepare(directory: Path) -> None:
+    """Delete a cache's damaged files, and raise OSError if it cannot be written. numba survives neither."""
+    directory.mkdir(parents=True, exist_ok=True)
+    cached = list(directory.glob("*/*.nb[ic]"))
+    for path in cached:
+        with contextlib.suppress(FileNotFoundError):  # Another rank has just deleted it.
+            if not _checksum_file(path).exists():
+                path.unlink()
+    with tempfile.TemporaryFile(dir=directory) as probe:
+        probe.write(bytes(1 if cached else _BYTES_PER_MODULE))
 
 
 @functools.cache
-def _cache_directory(module: Path) -> Path:
+def _cache_directory(module: Path) -> Path | None:
     """Return where a module's kernels are cached, under a name for all that their machine code depends on.
 
     numba itself misses a change in another file. It does tell CPUs apart, but two nodes that compile at once
-    can be given each other's entries.
+    can be given each other's entries. Returns None if there is no room for a cache anywhere.
     """
     digest = hashlib.sha256(_compiler_target().encode())
     for path in sorted(_with_imports(module)):
         digest.update(_source(path).encode())
     name = f"{module.parent.name}.{module.stem}-{digest.hexdigest()[:16]}"
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    directory = user_path(os.path.expanduser(home)).absolute() / "hpcrl" / name
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=directory).close()
-    except OSError:
-        directory = _private_scratch() / name
-    return directory
+    with contextlib.suppress(OSError):
+        _prepare(directory := user_path(os.path.expanduser(home)).absolute() / "hpcrl" / name)
+        return directory
+    with contextlib.suppress(OSError):
+        _prepare(directory := _private_scratch() / name)
+        return directory
+    return None
 
 
 @functools.cache
@@ -139,13 +169,16 @@ def _with_imports(module: Path) -> set[Path]:
 
 @functools.cache
 def _direct_imports(module: Path) -> list[Path]:
-    names = []
-    for package, members, whole in _IMPORT.findall(_source(module)):
-        names += [whole or package, *(f"{package}.{member}" for member in re.findall(r"\w+", members))]
-    stems = [_ROOT.joinpath(*name.split(".")) for name in names if not name.startswith("hpcrl.runtime")]
-    return [
-        path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()
-    ]
+    """Return the files of hpcrl, outside the runtime, that a module's import statements can name."""
+    stems = []
+    for dots, package, members in _IMPORT.findall(_source(module)):
+        base = module.parents[len(dots) - 1] if dots else _ROOT
+        base = base.joinpath(*package.split("."))
+        stems += [base, *(base.joinpath(*name.split(".")) for name in re.findall(r"\w[\w.]*", members))]
+    ours, runtime = _ROOT / "hpcrl", Path(__file__).parent
+    stems = [stem for stem in stems if stem.is_relative_to(ours) and not stem.is_relative_to(runtime)]
+    paths = [path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py")]
+    return [path for path in paths if path.is_file()]
 
 
 @functools.cache

@@ -15,6 +15,11 @@ class Schedule:
         self._seconds, self._steps = seconds, steps
         self.restart(start)
 
+    @classmethod
+    def either(cls, steps: int | None, seconds: float | None, start: int) -> "Schedule":
+        """Return a schedule by steps if they are given, and otherwise by seconds."""
+        return cls(steps=steps, start=start) if steps else cls(seconds=seconds)
+
     def is_due(self, steps: int) -> bool:
         return steps >= self._next_step or clock.now() >= self._next_time
 

@@ -11,6 +11,14 @@ from hpcrl.runtime.catalogue import APPLICATIONS
 from hpcrl.runtime.comm import launcher
 
 AXES = ("steps", "time", "cpu-hours")
+USES = {
+    "robot": "SAC or PPO, for continuous actions: a robot, MuJoCo, a task with goals",
+    "actor_critic": "IMPALA or A2C, for discrete actions and a fast simulator, or Atari",
+    "unizero": "MuZero-style planning (UniZero), for costly steps, or several tasks for one model",
+    "ncnes": "evolution strategies (NCNES), for many CPUs, late rewards, or an unusual action space",
+    "gomoku": "AlphaZero, for five in a row: freestyle, standard or renju",
+    "robot.autoencoder": "a spatial autoencoder, for a robot that sees camera images",
+}
 
 
 def main() -> NoReturn:
@@ -26,13 +34,13 @@ def main() -> NoReturn:
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="hpcrl",
-        description="Train, and look at runs and at the machine.",
+        description="Reinforcement learning on HPC clusters. Choose a method, or a tool.",
         epilog="`hpcrl APP ...` is the same as `python -m hpcrl.APP ...`. See `hpcrl APP --help`.",
     )
     top.add_argument("--version", action="version", version=f"hpcrl {hpcrl.__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in APPLICATIONS:
-        commands.add_parser(name, help=f"train, evaluate or export with hpcrl.{name}")
+    for name, use in USES.items():
+        commands.add_parser(name, help=use)
     runs = "a run directory, or a folder of them"
 
     status = commands.add_parser("status", help="show how runs stand, and which role limits them")

@@ -1,50 +1,28 @@
 """A trained UniZero on one of its tasks, for `hpcrl.load`."""
 
-from typing import Any
+import functools
 
-import numpy as np
 import torch
 
 from hpcrl.nn.optim import load_weights
+from hpcrl.rl.policy import Agent
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import SavedModel
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.model import TaskModel, WorldModel, new_model
-from hpcrl.unizero.planner import History, Planner
-from hpcrl.unizero.tasks import Env, Floats, Task, make_env
-
-
-class Agent:
-    """It remembers the episode's last observations, and takes it that its own actions were played."""
-
-    def __init__(self, model: TaskModel, config: UniZeroConfig) -> None:
-        self._config, self._task, self._planner = config, model.task, Planner(model, config)
-        self.reset()
-
-    def make_env(self, **options: Any) -> Env:
-        """Return the task with true rewards. `options` are laid over its `env.options`."""
-        return make_env(self._config.env, self._task.id, **options)
-
-    def reset(self) -> None:
-        self._history = History.empty(self._task, 1, self._config.model.context)
-        self._last: Floats | float = 0.0
-
-    def act(self, observation: Any) -> Any:
-        task = self._task
-        if np.shape(observation) != task.shown_shape:
-            raise UsageError(
-                f"the observation has the shape {np.shape(observation)}, and {task.id} has "
-                f"{task.shown_shape}. Play in agent.make_env(), and give hpcrl.load the task."
-            )
-        self._history.push(task.observations([observation]), self._last, False)
-        self._last = actions = self._planner.greedy_actions(self._history)
-        return task.env_actions(actions)[0]
+from hpcrl.unizero.network.model import TaskModel, WorldModel, new_model
+from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.tasks import Task, make_env
 
 
 def load(saved: SavedModel, task: str | None) -> Agent:
     config = over_saved(UniZeroConfig, saved.settings, {})
-    return Agent(view_of(saved_model(saved, config, torch.device("cpu")), task), config)
+    return make_agent(view_of(saved_model(saved, config, torch.device("cpu")), task), config)
+
+
+def make_agent(model: TaskModel, config: UniZeroConfig) -> Agent:
+    """Return an agent that remembers its episode, and takes it that its own actions were played."""
+    return Agent(Planner(model, config), model.task, functools.partial(make_env, config.env, model.task.id))
 
 
 def saved_model(saved: SavedModel, config: UniZeroConfig, device: torch.device) -> WorldModel:

@@ -13,9 +13,9 @@ def plan(config: UniZeroConfig, hardware: Sequence[Hardware]) -> dict[str, Seque
 
 APP = Application(
     name="unizero",
-    summary="Multi-task UniZero: one transformer world model that plans for many tasks.",
+    summary="Multi-task UniZero: MuZero-style planning with one transformer world model.",
     config=UniZeroConfig,
-    roles=(RoleKind("trainer", "hpcrl.unizero.trainer:Trainer", gpu="first", collective=True),),
+    roles=(RoleKind("trainer", "hpcrl.unizero.training.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
     commands=(
         Command(
@@ -24,6 +24,7 @@ APP = Application(
             "Play eval.episodes greedy episodes of each task, over any number of ranks.",
             "hpcrl.unizero.commands:evaluate",
             EvalConfig,
+            several_runs=True,
         ),
         Command(
             "export",

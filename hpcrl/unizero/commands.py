@@ -1,7 +1,8 @@
 """The `eval` and `export` commands."""
 
+import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,72 +10,87 @@ from torch import Tensor
 
 from hpcrl.nn.optim import torch_device
 from hpcrl.nn.torch_export import to_onnx
-from hpcrl.rl.gif import film_episode, save_gif
-from hpcrl.rl.parallel_map import ParallelMap, print_results
-from hpcrl.rl.scores import summarise_returns
+from hpcrl.rl import commands
+from hpcrl.rl.episodes import Episode, run_episodes
+from hpcrl.rl.gif import record_episode, save_gif
+from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.rl.scores import interval_text, summarise
+from hpcrl.rl.statistics import normal_interval
 from hpcrl.runtime.comm import launcher
-from hpcrl.runtime.comm.world import on_every_rank
+from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store import files
-from hpcrl.runtime.store.models import read_model
-from hpcrl.unizero import evaluation, memory, scores
-from hpcrl.unizero.agent import Agent, saved_model, view_of
+from hpcrl.runtime.store.models import SavedModel, read_model
+from hpcrl.unizero import memory, scores
+from hpcrl.unizero.agent import make_agent, saved_model, view_of
 from hpcrl.unizero.config import EvalConfig, ExportConfig
-from hpcrl.unizero.model import TaskModel, gaussian
+from hpcrl.unizero.network.model import TaskModel, gaussian
 from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import describe_task
+from hpcrl.unizero.tasks import EVAL_ENVS, describe_task, env_list, eval_seeds
 
 
-def evaluate(run: str, given: Mapping[str, Any]) -> None:
-    saved = read_model(run, "unizero")
-    # A search.simulations that is given here beats the eval.simulations that the run was trained with.
-    asked = {"eval.simulations": None} if "search.simulations" in given else {}
-    config = over_saved(EvalConfig, saved.settings, {**asked, **given})
-    ranks = ParallelMap(config.run)
-    starts = evaluation.start_seeds(config, "eval")
+def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
+    if "search.simulations" in given:  # It beats the eval.simulations that the run was trained with.
+        given = {"eval.simulations": None, **given}
+    commands.evaluate(runs, given, app="unizero", settings=EvalConfig, evaluate_model=_evaluate_model)
 
-    def prepare() -> list[TaskModel]:
+
+def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -> commands.Evaluation | None:
+    seeds, max_steps = eval_seeds(config, "eval"), config.eval.max_steps
+
+    def load_views() -> list[TaskModel]:
         model = saved_model(saved, config, torch_device(ranks.instance.device, ranks.instance.threads))
         views = [view_of(model, config.eval.task)] if config.eval.task else model.views
         for view in views:
-            view.task.require_same(describe_task(config.env, view.task.id), source=run)
-            roots = min(len(starts), evaluation.PLAYED_TOGETHER)
-            memory.require_room_to_search(config, view.task, roots, config.eval_simulations)
+            view.task.require_same(describe_task(config.env, view.task.id), source=str(saved.path))
+            memory.require_room_to_search(
+                config, view.task, min(len(seeds), EVAL_ENVS), config.eval_simulations
+            )
         return views
 
-    views = on_every_rank(ranks.world, prepare, doing="loading the model")
-    agent = Agent(views[0], config)
+    def play(share: range) -> Iterator[tuple[int, Episode]]:
+        """Episodes are numbered through all tasks, so that there is work for more ranks than one task has."""
+        for place, view in enumerate(views):
+            numbers = [number for number in share if number // len(seeds) == place]
+            own_seeds = [seeds[number % len(seeds)] for number in numbers]
+            with contextlib.closing(env_list(config.env, view.task, EVAL_ENVS)) as envs:
+                episodes = finish(run_episodes(Planner(view, config), envs, own_seeds, max_steps))
+            yield from zip(numbers, episodes, strict=True)
+
+    views = on_every_rank(ranks.world, load_views, doing="loading the model")
     save_gif(
         ranks.world,
         config.eval.gif,
-        lambda: film_episode(agent, agent.make_env, starts[0], max_steps=config.eval.max_steps),
+        lambda: record_episode(make_agent(views[0], config), seeds[0], max_steps),
     )
+    episodes = ranks.map(play, len(views) * len(seeds), "episodes")
+    if not episodes:
+        return None
+    by_task = {view.task.id: episodes[n * len(seeds) : (n + 1) * len(seeds)] for n, view in enumerate(views)}
+    return _summarise_tasks(by_task, config, dict(saved.model.get("ranges", ())))
 
-    def play(share: range) -> Iterator[tuple[int, evaluation.Episode]]:
-        for place, view in enumerate(views):
-            numbers = [number for number in share if number // len(starts) == place]
-            for ended in evaluation.play(
-                Planner(view, config), config, [starts[n % len(starts)] for n in numbers]
-            ):
-                yield from ((numbers[game], episode) for game, episode in ended.items())
 
-    if episodes := ranks.map(play, len(views) * len(starts), "episodes"):
-        tasks = {
-            view.task.id: summarise_returns(episodes[place * len(starts) : (place + 1) * len(starts)])
-            for place, view in enumerate(views)
-        }
-        returns, baselines = (
-            {name: task["mean_return"] for name, task in tasks.items()},
-            scores.baselines_of(config),
-        )
-        for name, value in scores.normalised(returns, baselines).items():
-            tasks[name]["normalised"] = value
-        ranges = dict.fromkeys(returns, (0.0, 1.0)) | dict(saved.model.get("ranges", ()))
-        summary = {"score": scores.score(returns, baselines, ranges), "episodes": len(starts)}
-        summary |= {"simulations": config.eval_simulations, **scores.summary(returns, baselines)}
-        print_results(_table(tasks), {**summary, "tasks": tasks})
+def _summarise_tasks(
+    episodes: Mapping[str, Sequence[Episode]], config: EvalConfig, ranges: scores.Baselines
+) -> commands.Evaluation:
+    """Return a row for each task, and the score over all. One episode of each task is a sample of that."""
+    tasks = {name: summarise(played) for name, played in episodes.items()}
+    returns = {name: task["mean_return"] for name, task in tasks.items()}
+    baselines, ranges = scores.baselines_of(config), dict.fromkeys(tasks, (0.0, 1.0)) | ranges
+    for name, value in scores.normalised(returns, baselines).items():
+        tasks[name]["normalised"] = value
+    samples = [
+        scores.score({name: played[n].total_reward for name, played in episodes.items()}, baselines, ranges)
+        for n in range(config.eval.episodes)
+    ]
+    low, high = normal_interval(samples)
+    summary = {"score": scores.score(returns, baselines, ranges), "low": low, "high": high}
+    summary |= {"episodes": len(samples), "simulations": config.eval_simulations}
+    return commands.Evaluation(
+        _table(tasks), {**summary, **scores.summary(returns, baselines), "tasks": tasks}
+    )
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
@@ -91,7 +107,7 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
 
 
 class _Windows(torch.nn.Module):
-    """From observations [B, H, ...] and the actions after them to all that the model says at each step."""
+    """Maps observations [B, H, ...] and the actions after them to every head's output at each step."""
 
     def __init__(self, model: TaskModel) -> None:
         super().__init__()
@@ -129,10 +145,7 @@ def as_onnx(model: TaskModel) -> bytes:
 def _table(tasks: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:
     rows: list[list[Any]] = [["env", "episodes", "mean return", "95% interval", "mean length", "normalised"]]
     for name, task in tasks.items():
-        interval = "-" if task["low"] is None else f"{readable(task['low'])} to {readable(task['high'])}"
         cut = f" ({task['cut_short']} cut short)" if task["cut_short"] else ""
-        length = readable(task["mean_length"]) + cut
-        rows.append(
-            [name, task["episodes"], task["mean_return"], interval, length, task.get("normalised", "-")]
-        )
+        length, normalised = readable(task["mean_length"]) + cut, task.get("normalised", "-")
+        rows.append([name, task["episodes"], task["mean_return"], interval_text(task), length, normalised])
     return rows

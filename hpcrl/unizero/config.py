@@ -1,5 +1,6 @@
 """UniZero's settings."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -24,12 +25,19 @@ class EnvSettings(Section):
         min_length=1,
     )
     id: str | None = setting(None, "A single task, in place of env.ids.", fixed=True, min_length=1)
-    options: dict[str, dict[str, Any]] = setting({}, "Keywords for a task: {Pendulum-v1: {g: 9.8}}.")
+    options: dict[str, Any] = setting(
+        {}, "Keywords for all tasks, {g: 9.8}, or one: {Pendulum-v1: {g: 9.8}}."
+    )
     action_repeat: dict[str, Count] = setting({}, "How often a task repeats each action: {Pendulum-v1: 2}.")
 
     @property
     def tasks(self) -> list[str]:
         return [self.id] if self.id else self.ids
+
+    def options_of(self, task: str) -> dict[str, Any]:
+        """Return the keywords for a task's environment. Its own win over those for all."""
+        common = {name: value for name, value in self.options.items() if name not in self.tasks}
+        return common | self.options.get(task, {})
 
     @model_validator(mode="after")
     def _names_each_task_once(self) -> Self:
@@ -37,6 +45,9 @@ class EnvSettings(Section):
             raise ValueError(f"env.id and env.ids are both set. For one task, write env.ids={self.id}")
         if twice := [name for name in self.ids if self.ids.count(name) > 1]:
             raise ValueError(f"env.ids names {twice[0]} twice. Keep one")
+        for name in self.tasks:
+            if not isinstance(self.options.get(name, {}), dict):
+                raise ValueError(f"env.options must give {name} keywords, as in {{{name}: {{key: value}}}}")
         return self
 
 
@@ -69,7 +80,7 @@ class ModelSettings(Section):
 
     @property
     def latent_width(self) -> int:
-        return self.width - self.task_channels * (self.task_embedding == "channels")
+        return self.width - self.task_channels if self.task_embedding == "channels" else self.width
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -96,8 +107,10 @@ class SearchSettings(Section):
     dirichlet_weight: float = setting(0.25, "puct: the noise's share of the root's priors.", ge=0, le=1)
 
     def uses_gumbel(self, choices: int) -> bool:
-        """`choices` is a task's number of discrete actions, or 0."""
-        return not 0 < 2 * choices <= self.simulations if self.method == "auto" else self.method == "gumbel"
+        """Tell whether a task with so many discrete actions, or 0 for continuous ones, uses Gumbel search."""
+        if self.method == "auto":
+            return choices == 0 or self.simulations < 2 * choices
+        return self.method == "gumbel"
 
 
 class CollectSettings(Section):
@@ -136,8 +149,8 @@ class LearningSettings(Section):
     cosine_updates: int | None = setting(None, "The rate falls to 0 on a cosine over these updates.", ge=1)
     weight_decay: float = setting(1e-4, "AdamW's decay, on matrices only.", ge=0)
     max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)
-    target_rate: float = setting(0.05, "How far the target network follows at each update.", gt=0, le=1)
-    discount: float = setting(0.99, "The discount of a step.", ge=0, le=1)
+    target_rate: float = setting(0.05, "The step of the target network's Polyak average.", gt=0, le=1)
+    discount: float = setting(0.99, "The discount factor, gamma.", ge=0, le=1)
     return_steps: int = setting(10, "Rewards in a value target, before it bootstraps.", ge=1, le=1024)
     clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
     freeze: list[Part] = setting([], "Parts that keep their first weights.", fixed=True)
@@ -177,6 +190,8 @@ class EvalSettings(Section):
     )
     max_steps: int = setting(27_000, "An episode that lasts this long is scored as it stands.", ge=1)
     every_updates: int = setting(1000, "Updates between evaluations.", ge=1)
+    every_seconds: float | None = setting(None, "Time between evaluations, in place of the updates.", gt=0)
+    every_steps: int | None = setting(None, "Steps between evaluations, in place of both others.", ge=1)
     seconds: float = setting(12_000.0, "An evaluation that takes longer is given up.", gt=0)
     baselines: dict[str, tuple[float, float]] = setting(
         {}, "The returns that score 0 and 1, random and human: {MyEnv-v0: [0, 100]}."
@@ -211,16 +226,16 @@ class UniZeroConfig(Config):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        by_task: dict[str, dict[str, Any]] = {
-            "env.options": self.env.options,
+        by_task: dict[str, Iterable[str]] = {
+            "env.options": [name for name in self.env.options if not name.isidentifier()],
             "env.action_repeat": self.env.action_repeat,
             "tasks.batches": self.tasks.batches,
             "eval.baselines": self.eval.baselines,
         }
         for key, entries in by_task.items():
-            for name in entries.keys() - set(self.env.tasks):
+            for name in set(entries) - set(self.env.tasks):
                 raise ValueError(f"{key} names {name}, which is not one of {', '.join(self.env.tasks)}")
-        # Up to half of the observations end an episode, and one more for each game awaits its step.
+        # Up to half of the observations end an episode, and one more for each environment awaits its step.
         if self.replay.capacity <= (least := 2 * (self.largest_batch + self.collect.games + 1)):
             raise ValueError(f"replay.capacity must be over {least} to hold a batch of {self.largest_batch}")
         return self

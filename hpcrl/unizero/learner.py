@@ -6,51 +6,44 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hpcrl.nn.adam import Adam
+from hpcrl.nn.distributed import all_reduce_gradients
 from hpcrl.nn.optim import FlatAdamW, load_weights, weights_of
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Steps
-from hpcrl.unizero import lean, schedules
-from hpcrl.unizero.batches import Batch
+from hpcrl.unizero import cpu
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.lean import gradient
-from hpcrl.unizero.losses import TERMS, losses, term_weights
-from hpcrl.unizero.model import new_model
+from hpcrl.unizero.cpu import gradient
+from hpcrl.unizero.learning import schedules
+from hpcrl.unizero.learning.batches import Batch
+from hpcrl.unizero.learning.losses import TERMS, losses, term_weights
+from hpcrl.unizero.network.model import new_model
+from hpcrl.unizero.network.transformer import Dropout, no_dropout
 from hpcrl.unizero.tasks import Floats, Task
-from hpcrl.unizero.transformer import Dropout, no_dropout
 
 
 class EntropyBonuses:
     """A bonus for each task, whose logarithm Adam moves until the entropy meets its target."""
 
-    RATE, BETAS, BOUNDS = 1e-3, (0.9, 0.999), np.log([0.005, 10])
+    RATE, BOUNDS = 1e-3, np.log([0.005, 10])
 
     def __init__(self, tasks: int) -> None:
-        self.logarithms, self._mean, self._square = np.zeros((3, tasks))
-        self._steps = 0
+        self.logarithms = np.zeros(tasks)
+        self._optimiser = Adam(self.logarithms)
 
     def step(self, excess_entropy: NDArray[np.floating]) -> None:
-        self._steps += 1
-        first, second = self.BETAS
-        self._mean = first * self._mean + (1 - first) * excess_entropy
-        self._square = second * self._square + (1 - second) * excess_entropy**2
-        spread = np.sqrt(self._square / (1 - second**self._steps)) + 1e-8
-        change = self.RATE * self._mean / (1 - first**self._steps) / spread
-        self.logarithms = np.clip(self.logarithms - change, *self.BOUNDS)
+        self._optimiser.step(excess_entropy, self.RATE)
+        self.logarithms[:] = np.clip(self.logarithms, *self.BOUNDS)
 
     def state(self) -> Tree:
-        return {
-            "logarithms": self.logarithms,
-            "mean": self._mean,
-            "square": self._square,
-            "steps": self._steps,
-        }
+        return {"logarithms": self.logarithms.copy(), **self._optimiser.state()}
 
     def restore(self, state: Tree) -> None:
-        self.logarithms, self._mean, self._square = state["logarithms"], state["mean"], state["square"]
-        self._steps = state["steps"]
+        self.logarithms[:] = state["logarithms"]
+        self._optimiser.restore(state)
 
 
 class Learner:
@@ -70,16 +63,17 @@ class Learner:
         self.optimiser = FlatAdamW(torch.nn.ParameterList(own for own, _ in trained), betas=(0.9, 0.95))
         # The matrices come first, so that the part that decays is one slice.
         self._matrices = self.optimiser.parameters[: sum(own.numel() for own, _ in trained if own.ndim >= 2)]
-        self._followers = self.optimiser.parameters.clone()
-        for own, follower in trained:
-            follower.data = self._followers.as_strided(own.size(), own.stride(), own.storage_offset())
-        self._lean = [
-            (gradient.Network(own), gradient.Network(follower)) if lean.can_train(own) else None
-            for own, follower in zip(self.model.views, self.target.views, strict=True)
+        self._target_parameters = self.optimiser.parameters.clone()
+        for own, target_weight in trained:
+            target_weight.data = self._target_parameters.as_strided(
+                own.size(), own.stride(), own.storage_offset()
+            )
+        self._cpu_networks = [
+            (gradient.Network(own), gradient.Network(target_weight)) if cpu.can_train(own) else None
+            for own, target_weight in zip(self.model.views, self.target.views, strict=True)
         ]
         self.bonuses = EntropyBonuses(len(tasks))
-        self._terms = torch.zeros(len(tasks), len(TERMS), device=device)
-        self._message: torch.Tensor | None = None
+        self._terms = np.zeros((len(tasks), len(TERMS)), np.float32)
 
     @property
     def updates(self) -> int:
@@ -93,31 +87,31 @@ class Learner:
         """Add a task's part of the gradient, and return the value errors of its windows."""
         settings, share = self._config.loss, weight / len(self._tasks)
         factors = [share * f for f in term_weights(settings, self._tasks[number], self.entropy_bonus(number))]
-        if networks := self._lean[number]:
-            sums, misses = gradient.add_gradient(*networks, batch, factors, drop, settings.label_smoothing)
-            self._terms[number] = torch.from_numpy(sums)
-            return misses
+        if networks := self._cpu_networks[number]:
+            self._terms[number], value_errors = gradient.add_gradient(
+                *networks, batch, factors, drop, settings.label_smoothing
+            )
+            return value_errors
         views = self.model.views[number], self.target.views[number]
         terms, errors = losses(*views, batch, drop=drop or no_dropout, smoothing=settings.label_smoothing)
         if terms.requires_grad:  # All that this task uses may be frozen.
             terms.backward(terms.new_tensor(factors))
-        self._terms[number] = terms.detach()
+        self._terms[number] = terms.numpy(force=True)
         return errors.cpu().numpy()
 
     def update(self, group: Group, *, stop: bool = False) -> Steps[tuple[Floats, float, bool]]:
         """Sum, clip and step. Return each task's TERMS, the norm, and whether a rank would stop."""
         settings = self._config.learning
-        if group.size > 1:
-            stop = yield from self._sum(group, stop)
-        terms = self._terms.cpu().numpy().copy()
-        self._terms.zero_()
+        totals = yield from all_reduce_gradients(group, self.optimiser, np.append(self._terms, stop))
+        terms, stop = totals[:-1].astype(np.float32).reshape(self._terms.shape), bool(totals[-1])
+        self._terms[:] = 0
         if length := self._config.loss.adaptive_entropy_updates:
             uniform = np.log([task.choices or 1 for task in self._tasks])
             self.bonuses.step(terms[:, -1] - schedules.entropy_share(self.updates, length) * uniform)
         rate = schedules.learning_rate(settings, self.updates)
         self._matrices.mul_(1 - rate * settings.weight_decay)
         norm = self.optimiser.step(rate, max_norm=settings.max_gradient_norm)
-        self._followers.lerp_(self.optimiser.parameters, settings.target_rate)
+        self._target_parameters.lerp_(self.optimiser.parameters, settings.target_rate)
         return terms, norm, stop
 
     def tree(self) -> Tree:
@@ -133,17 +127,3 @@ class Learner:
         load_weights(self.target, state["model"]["target"])
         self.optimiser.restore(state["optimiser"])
         self.bonuses.restore(state["entropy_bonuses"])
-
-    def _sum(self, group: Group, stop: bool) -> Steps[bool]:
-        """The losses and the wish to stop ride with the gradient, through host memory."""
-        flat, terms = self.optimiser.gradient, self._terms.view(-1)
-        if self._message is None:
-            self._message = torch.empty(len(flat) + len(terms) + 1, pin_memory=flat.is_cuda)
-        parts = self._message.split([len(flat), len(terms), 1])
-        parts[0].copy_(flat)
-        parts[1].copy_(terms)
-        parts[2].fill_(float(stop))
-        yield from group.sum(self._message.numpy())
-        flat.copy_(parts[0])
-        terms.copy_(parts[1])
-        return bool(parts[2])

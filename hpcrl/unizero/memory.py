@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hpcrl.runtime.memory import require_memory
 from hpcrl.unizero.config import ModelSettings, UniZeroConfig
-from hpcrl.unizero.replay import bytes_per_row
+from hpcrl.unizero.learning.replay import bytes_per_row
 from hpcrl.unizero.tasks import Task
 
 FLOAT = 4
@@ -15,25 +15,25 @@ ENVIRONMENT_BYTES = 2**14  # At the very least.
 
 
 def require_room_to_search(config: UniZeroConfig, task: Task, roots: int, simulations: int) -> None:
-    model, offers = config.model, task.choices or config.search.samples
-    node = 2 * model.context * model.width * (1 + 2 * model.layers) + offers * (1 + 2 * task.action_width)
+    model, actions = config.model, task.choices or config.search.samples
+    node = 2 * model.context * model.width * (1 + 2 * model.layers) + actions * (1 + 2 * task.action_width)
     needed = roots * ((simulations + 1) * node * FLOAT + ENVIRONMENT_BYTES)
-    require_memory(needed, f"a search of {simulations:,} simulations from {roots:,} games")
+    require_memory(needed, f"a search of {simulations:,} simulations from {roots:,} environments")
 
 
 def require_room_to_train(
-    config: UniZeroConfig, tasks: Sequence[Task], held: Sequence[Task], team: int, *, on_gpu: bool
+    config: UniZeroConfig, tasks: Sequence[Task], own_tasks: Sequence[Task], sharing: int, *, on_gpu: bool
 ) -> None:
     model = config.model
     weights = _parameters(model, tasks) * FLOAT * (2 if on_gpu else COPIES)
     require_memory(weights, f"model.width={model.width} with model.layers={model.layers}")
-    replay = config.replay.capacity * sum(bytes_per_row(task, config.search.samples) for task in held)
-    require_memory(replay, f"replay.capacity={config.replay.capacity} for {len(held)} tasks on a rank")
-    for task in held:
+    replay = config.replay.capacity * sum(bytes_per_row(task, config.search.samples) for task in own_tasks)
+    require_memory(replay, f"replay.capacity={config.replay.capacity} for {len(own_tasks)} tasks on a rank")
+    for task in own_tasks:
         require_room_to_search(
-            config, task, math.ceil(config.collect.games / team), config.search.simulations
+            config, task, math.ceil(config.collect.games / sharing), config.search.simulations
         )
-        steps = math.ceil(config.largest_batch / team) * model.window
+        steps = math.ceil(config.largest_batch / sharing) * model.window
         batch = 0 if on_gpu else steps * _saved_for_a_step(model, task) * FLOAT
         require_memory(batch, f"a batch of {config.largest_batch:,} windows (learning.batch)")
         rows = config.collect.games * config.collect.steps * bytes_per_row(task, config.search.samples)

@@ -82,7 +82,7 @@ def score(returns: Returns, baselines: Baselines, ranges: Baselines) -> float:
     return statistics.fmean(normalised(returns, spans | baselines).values())
 
 
-class Standings:
+class ScoreHistory:
     """What the evaluations have shown so far. A task whose evaluation fails keeps its last good return."""
 
     def __init__(self, baselines: Baselines) -> None:
@@ -92,8 +92,8 @@ class Standings:
         self.ranges: Baselines = {}
         self.failures = 0
 
-    def hear(self, returns: Returns) -> bool:
-        """Take new returns, and say whether they are the best. The old best is scored on today's ranges."""
+    def record(self, returns: Returns) -> bool:
+        """Add new returns, and tell whether they are the best. The old best is scored on today's ranges."""
         self.returns |= returns
         for name, value in returns.items():
             low, high = self.ranges.get(name, (value, value))

@@ -3,7 +3,9 @@
 The model takes any action as D float32s: the number of a discrete one, or a continuous one within +-1.
 """
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, SupportsFloat
 
@@ -14,21 +16,27 @@ from gymnasium.wrappers import FlattenObservation, ReshapeObservation
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
+from hpcrl.envs.batch import Env, EnvList
+from hpcrl.envs.spaces import Spaces
+from hpcrl.rl.episodes import episode_seeds
 from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.store.storage import Tree
-from hpcrl.unizero.config import EnvSettings
+from hpcrl.unizero.config import EnvSettings, UniZeroConfig
 
-Env = gymnasium.Env[Any, Any]
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 ATARI_SIZE = 64
+TRAINING_SEEDS = 2**30  # Evaluations take theirs from above.
+EVAL_ENVS = 64  # Most episodes that an evaluation searches together.
 SMALLEST_IMAGE = 8  # The encoders' stride.
 WIDEST_REAL_BOUNDS = 256  # Wider ones tend to mean that the designer knew none.
 
 
 @dataclass(frozen=True)
 class Task:
+    """The spaces of a task, as model files hold them. It is an `envs.spaces.Codec`."""
+
     id: str
     shown_shape: tuple[int, ...]  # Of the environment's observations.
     is_image: bool
@@ -80,20 +88,14 @@ class Task:
     def action_width(self) -> int:
         return len(self.action_low) or 1
 
-    def observations(self, shown: Any) -> NDArray[Any]:
-        """Return a batch of the environment's observations in the model's form."""
-        batch = np.asarray(shown, self.observation_type)
-        if not self.is_image:
-            return batch.reshape(len(batch), -1)
-        return batch.transpose(0, 3, 1, 2) if self._channels_last else batch
+    def encode(self, observations: Sequence[Any]) -> NDArray[Any]:
+        """Return B of the environment's observations as [B, *observation_shape]."""
+        batch = self._spaces.encode(observations)
+        return batch.transpose(0, 3, 1, 2) if self.is_image and self._channels_last else batch
 
-    def env_actions(self, actions: Floats) -> list[Any]:
-        """Return a batch of the model's actions [B, D] in the environment's form."""
-        if self.choices:
-            return (actions[:, 0].astype(np.int64) + self.first_choice).tolist()
-        low, high = np.array(self.action_low), np.array(self.action_high)
-        scaled = np.clip(low + (actions + 1) / 2 * (high - low), low, high)
-        return list(scaled.astype(np.float32).reshape(len(actions), *self.action_shape))
+    def decode(self, actions: Floats) -> list[Any]:
+        """Return the model's actions [B, D] in the environment's form."""
+        return self._spaces.decode(actions[:, 0].astype(np.int64) if self.choices else actions)
 
     def random_actions(self, count: int, rng: np.random.Generator) -> Floats:
         if self.choices:
@@ -106,6 +108,14 @@ class Task:
                 f"{self.id} now has other observations or actions than those that {source} was trained on. "
                 "Check env.options."
             )
+
+    @functools.cached_property
+    def _spaces(self) -> Spaces:
+        observations = Box(0, 255, self.shown_shape, np.uint8 if self.is_image else np.float32)
+        if self.choices:
+            return Spaces(observations, Discrete(self.choices, start=self.first_choice), not self.is_image)
+        low, high = np.array([self.action_low, self.action_high], np.float32).reshape(2, *self.action_shape)
+        return Spaces(observations, Box(low, high, self.action_shape), not self.is_image)
 
     @property
     def _channels_last(self) -> bool:
@@ -129,16 +139,12 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
     """Return one environment whose observations are one array. Atari is in colour, with all 18 actions."""
-    options = settings.options.get(name, {}) | options
+    options = settings.options_of(name) | options
     is_atari = construction.is_atari(name)
     if is_atari:
         options = {"colour_size": ATARI_SIZE, "all_actions": True} | options
-    try:
+    with construction.blame_options(name, settings.options_of(name)):
         env = construction.make_env(name, **options)
-    except TypeError as error:
-        if name not in settings.options:
-            raise
-        raise UsageError(f"env.options does not suit {name}: {error}") from error
     if is_atari and len(shape := env.observation_space.shape or ()) == 4:
         env = ReshapeObservation(env, shape[1:])
     elif not isinstance(env.observation_space, Box):
@@ -146,6 +152,16 @@ def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
             raise UsageError(f"the observations of {name} have no fixed size. Choose other env.ids.")
         env = FlattenObservation(env)
     return ActionRepeat(env, times) if (times := settings.action_repeat.get(name, 1)) > 1 else env
+
+
+def env_list(settings: EnvSettings, task: Task, count: int) -> EnvList:
+    return EnvList(task.id, functools.partial(make_env, settings, task.id), count, task)
+
+
+def eval_seeds(config: UniZeroConfig, purpose: str) -> range:
+    """Return `episode_seeds` that no training episode begins with."""
+    seeds = episode_seeds(config.run.seed, purpose, config.eval.episodes, below=TRAINING_SEEDS // 2)
+    return range(TRAINING_SEEDS + seeds.start, TRAINING_SEEDS + seeds.stop)
 
 
 def describe_task(settings: EnvSettings, name: str) -> Task:
@@ -157,7 +173,7 @@ def describe_task(settings: EnvSettings, name: str) -> Task:
 
 
 def _scaling(space: Box) -> dict[str, Any]:
-    """Bring bounded numbers to +-2, and leave the others."""
+    """Return the centre and scale that bring bounded inputs to +-2, and leave the others."""
     low, high = (np.clip(bound.ravel().astype(np.float64), -1e9, 1e9) for bound in (space.low, space.high))
     bounded = (high > low) & (high - low <= WIDEST_REAL_BOUNDS)
     centre, scale = np.where(bounded, (low + high) / 2, 0), 4 / np.where(bounded, high - low, 4)

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from hpcrl.unizero.batches import cut_batch
 from hpcrl.unizero.config import ModelSettings, ReplaySettings, UniZeroConfig
 from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.replay import Replay, columns_of
 from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.replay import Replay, columns_of
 from hpcrl.unizero.tasks import Task
 
 

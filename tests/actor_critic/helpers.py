@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from hpcrl.actor_critic.config import ActorCriticConfig
-from hpcrl.actor_critic.games import Spaces, make_games
+from hpcrl.actor_critic.envs import make_envs
 from hpcrl.actor_critic.learner import Learner
 from hpcrl.actor_critic.learning import vtrace
 from hpcrl.actor_critic.model import Model
-from hpcrl.actor_critic.rollouts import Player
+from hpcrl.actor_critic.rollouts import RolloutCollector
 from hpcrl.runtime.runner import resolve
 
 COUNTER = f"{__name__}:Counter-v0"
@@ -59,14 +59,14 @@ def configure(*words):
 
 
 def assemble(*words, **options):
-    """Return a player and a learner around one new model."""
+    """Return a collector and a learner around one new model."""
     config = configure(*words)
-    games = make_games(config.env, config.actor.games, training=True)
+    envs = make_envs(config.env, config.actor.games, training=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    model = Model(config.model.name, Spaces.of(games), torch.device("cpu"))
+    model = Model(config.model.name, envs.spaces, torch.device("cpu"))
     return (
-        Player(games, model, config.actor, np.random.default_rng(0), **options),
+        RolloutCollector(envs, model.inference, config.actor, np.random.default_rng(0), **options),
         Learner(model, config),
         model,
     )

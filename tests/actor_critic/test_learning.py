@@ -6,8 +6,7 @@ import torch
 
 from hpcrl.actor_critic import learning, returns
 from hpcrl.actor_critic.config import LearningSettings
-from hpcrl.actor_critic.loss import loss_and_gradient
-from hpcrl.actor_critic.sampling import sample_actions
+from hpcrl.actor_critic.policy import sample_actions
 
 ESTIMATES = {
     "vtrace": lambda *arrays: returns.vtrace(*arrays, 1.0, 1.0),
@@ -66,9 +65,15 @@ def test_off_policy_vtrace_is_the_papers_forward_sum():
 
 
 def test_the_worked_loss():
-    policy, action = np.array([[[0.25, 0.75]]], np.float32), column(0, dtype=np.int64)
-    loss, *_ = loss_and_gradient(policy, column(2), action, column(2), column(1, dtype=bool), 0.01, 1.0)
-    assert loss == pytest.approx(2.77258 - 0.00562 + 1.5, abs=1e-5)
+    """The value is 2 and its target 0. The action has probability 1/4 and is on policy."""
+
+    def network(observations):
+        return torch.tensor([[0.25, 0.75]] * 2).log(), torch.tensor([2.0, 0.0])
+
+    one = torch.ones(1, 1)
+    batch = learning.Batch(torch.zeros(2, 1, 1), 0 * one.long(), one / 4, 0 * one, one, one.bool())
+    loss, _ = learning.vtrace(network, batch, LearningSettings(entropy_weight=0.01))
+    assert loss.item() == pytest.approx(-2.77258 - 0.00562 + 1.5, abs=1e-5)
 
 
 class Linear(torch.nn.Linear):
@@ -79,7 +84,7 @@ class Linear(torch.nn.Linear):
 
 @pytest.mark.parametrize("method", ESTIMATES)
 @pytest.mark.parametrize("inputs", [3, learning.SMALL_OBSERVATIONS])  # Either way of finding the bootstrap.
-def test_the_gradient_is_autograds(method, inputs):
+def test_the_loss_leaves_out_the_bootstrap_and_the_resets(method, inputs):
     torch.manual_seed(0)
     network, (rewards, discounts, _, _) = Linear(inputs, 4), map(torch.from_numpy, random_rollouts())
     observations, actions = 4 * torch.randn(7, 4, inputs), torch.randint(3, (6, 4))

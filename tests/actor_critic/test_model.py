@@ -1,14 +1,15 @@
-"""Networks, names, and the games that they are made for."""
+"""Networks, names, and the environments that they are made for."""
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from hpcrl.actor_critic.games import Spaces, make_one_game, spaces_of
-from hpcrl.actor_critic.inputs import Planes
+from hpcrl.actor_critic.envs import make_env, spaces_of
 from hpcrl.actor_critic.model import Model
-from hpcrl.actor_critic.screens import ScreenConvolutions
+from hpcrl.actor_critic.networks.inputs import Planes
+from hpcrl.actor_critic.networks.screens import ScreenConvolutions
+from hpcrl.envs.spaces import Spaces
 from hpcrl.runtime.errors import Fault, UsageError
 from tests.actor_critic.helpers import assemble, configure
 
@@ -16,7 +17,7 @@ CPU = torch.device("cpu")
 
 
 def spaces(shape, dtype=np.uint8):
-    return Spaces(Box(0, 255, shape, dtype, seed=0), Discrete(9))
+    return Spaces(Box(0, 255, shape, dtype, seed=0), Discrete(9), flatten=False)
 
 
 class ValuesInAColumn(torch.nn.Linear):
@@ -40,8 +41,8 @@ def sprites(shape):
 
 
 def pong_screens():
-    player, _, _ = assemble("env.id=ALE/Pong-v5", "actor.games=2", "actor.rollout=30")
-    return torch.from_numpy(player.play(0, 0)[0].observations[-4:]).flatten(0, 1)
+    collector, _, _ = assemble("env.id=ALE/Pong-v5", "actor.games=2", "actor.rollout=30")
+    return torch.from_numpy(collector.collect(0, 0)[0].observations[-4:]).flatten(0, 1)
 
 
 @pytest.mark.parametrize("make", [pong_screens, lambda: sprites((3, 64, 100))])
@@ -49,12 +50,12 @@ def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make):
     screens = make()
     torch.manual_seed(0)
     network = ScreenConvolutions(spaces(screens.shape[1:]).observation)
-    outputs = network.by_patch(screens), network.plainly(screens)
+    outputs = network.forward_by_patch(screens), network.forward_plain(screens)
     torch.testing.assert_close(*outputs)
     upstream = torch.randn_like(outputs[0])
     gradients = [torch.autograd.grad(output, list(network.parameters()), upstream) for output in outputs]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
-    assert network.by_patch(torch.randint_like(screens, 256)) is None
+    assert network.forward_by_patch(torch.randint_like(screens, 256)) is None
 
 
 def test_the_strategy_network_has_its_published_size():
@@ -75,10 +76,10 @@ def test_the_strategy_network_has_its_published_size():
         ("elf_rts", (13, 20, 20), np.uint8),
     ],
 )
-def test_a_games_logits_are_the_networks_and_do_not_depend_on_its_batch(name, shape, dtype):
-    game = spaces(shape, dtype)
-    model, observations = Model(name, game, CPU), np.stack([game.observation.sample() for _ in range(3)])
-    together = model.logits(observations)
+def test_an_observations_logits_are_the_networks_and_do_not_depend_on_its_batch(name, shape, dtype):
+    given = spaces(shape, dtype)
+    model, observations = Model(name, given, CPU), np.stack([given.observation.sample() for _ in range(3)])
+    together = model.inference.submit(observations).result()[0]
     alone = model.network(torch.from_numpy(observations[1:2]))[0].detach()
     np.testing.assert_allclose(together[1:2], alone, rtol=1e-3, atol=1e-5)
     assert not np.allclose(together[0], together[1], rtol=1e-3, atol=1e-5)
@@ -96,10 +97,10 @@ def test_bytes_become_fractions_in_the_same_places(shape):
     ("env_id", "inputs"), [("FrozenLake-v1", 16), ("Blackjack-v1", 45), ("Acrobot-v1", 6)]
 )
 def test_any_discrete_task_trains_and_is_wrapped_alike_for_play(env_id, inputs):
-    player, learner, model = assemble(f"env.id={env_id}", "actor.games=4", "actor.rollout=20")
-    learner.add_gradient([player.play(0, 0)[0]], 1.0)
+    collector, learner, model = assemble(f"env.id={env_id}", "actor.games=4", "actor.rollout=20")
+    learner.add_gradient([collector.collect(0, 0)[0]], 1.0)
     assert learner.step(0.0)["gradient_norm"] > 0
-    observation, _ = make_one_game(configure(f"env.id={env_id}").env).reset(seed=0)
+    observation, _ = make_env(configure(f"env.id={env_id}").env).reset(seed=0)
     assert observation.shape == model.spaces.observation.shape == (inputs,)
 
 
@@ -125,14 +126,14 @@ def test_bad_settings_name_the_cause_and_the_fix(word, message):
 
 
 def test_a_method_that_returns_the_wrong_thing_is_named():
-    player, learner, _ = assemble(
+    collector, learner, _ = assemble(
         "env.id=CartPole-v1", "learning.method=tests.actor_critic.test_model:no_statistics"
     )
     with pytest.raises(Fault, match="no_statistics must return"):
-        learner.add_gradient([player.play(0, 0)[0]], 1.0)
+        learner.add_gradient([collector.collect(0, 0)[0]], 1.0)
 
 
-def test_weights_are_refused_by_another_game_or_network():
+def test_weights_are_refused_by_another_environment_or_network():
     tree = Model("grid", spaces((4, 9, 9)), CPU).tree()
     with pytest.raises(UsageError, match=r"trained on uint8 observations \[4, 9, 9\]"):
         Model("grid", spaces((4, 10, 10)), CPU).restore(tree, source="old", fix="")

@@ -9,9 +9,11 @@ import pytest
 import torch
 
 import hpcrl
-from hpcrl.actor_critic import commands, evaluation
-from hpcrl.actor_critic.games import spaces_of
+from hpcrl.actor_critic import commands
+from hpcrl.actor_critic.envs import spaces_of
 from hpcrl.actor_critic.model import Model
+from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import read_model, write_best
 from tests import launch
@@ -32,9 +34,9 @@ def run(tmp_path_factory):
     return directory
 
 
-def outcomes(agent, seeds):
+def outcomes(agent, episode_seeds):
     env, found = agent.make_env(), []
-    for seed in seeds:
+    for seed in episode_seeds:
         (observation, _), over = env.reset(seed=seed), False
         while not over:
             observation, reward, over, _, _ = env.step(agent.act(observation))
@@ -64,7 +66,7 @@ def test_eval_on_two_ranks_scores_the_same_episodes_as_a_plain_loop(tmp_path):
     model = Model(config.model.name, spaces_of(config.env), torch.device("cpu"))
     write_best(tmp_path / "best.h5", "actor_critic", config, model.tree())
     result = launch.run("hpcrl.actor_critic", "eval", tmp_path, OWN_MODEL, "eval.episodes=301", ranks=2)
-    first = evaluation.first_seed(config, "eval")
+    first = int(seeds.stream(0, "eval").integers(SEED_LIMIT // 2))
     expected, summary = outcomes(hpcrl.load(tmp_path), range(first, first + 301)), launch.last_json(result)
     assert (summary["wins"], summary["losses"]) == (expected.count(1), expected.count(-1))
     assert 0 < summary["low"] < summary["win_rate"] < summary["high"] < 1

@@ -7,18 +7,20 @@ import pytest
 import torch
 
 from hpcrl.actor_critic.app import plan
-from hpcrl.actor_critic.games import make_games, spaces_of
-from hpcrl.actor_critic.learner import Learner, average_over
+from hpcrl.actor_critic.envs import make_envs, spaces_of
+from hpcrl.actor_critic.learner import Learner
 from hpcrl.actor_critic.model import Model
-from hpcrl.actor_critic.protocol import Teams
-from hpcrl.actor_critic.rollouts import Player
+from hpcrl.actor_critic.roles.protocol import ActorAssignment
+from hpcrl.actor_critic.rollouts import RolloutCollector
+from hpcrl.nn.distributed import all_reduce_mean
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.models import read_model
 from tests import launch
-from tests.actor_critic.helpers import configure
+from tests.actor_critic.helpers import COUNTER, configure
 
 SMALL = "actor.games=8", "actor.rollout=5", "eval.episodes=4", "run.threads=1", "run.device=cpu"
 
@@ -35,7 +37,7 @@ def weights(checkpoint):
 
 
 def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
-    """The one is a plain loop over the same two actors' games. Without lag, nothing depends on timing."""
+    """The one is a plain loop over the same environments. Without lag, nothing depends on timing."""
     settings = "env.id=CartPole-v1", "run.updates=8", "actor.max_lag=0", "learning.adam_epsilon=1"
     two = train(tmp_path, *settings, "trainer.count=2", ranks=2)
 
@@ -44,9 +46,12 @@ def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
     model = Model("auto", spaces_of(config.env), torch.device("cpu"))
     one, steps = Learner(model, config), 0
     streams = [seeds.stream(0, "actor", index, 0, "") for index in range(2)]
-    players = [Player(make_games(config.env, 8), model, config.actor, stream) for stream in streams]
+    collectors = [
+        RolloutCollector(make_envs(config.env, 8), model.inference, config.actor, stream)
+        for stream in streams
+    ]
     for update in range(8):
-        rollouts = [player.play(update, update)[0] for player in players]
+        rollouts = [collector.collect(update, update)[0] for collector in collectors]
         steps += sum(rollout.valid.sum() for rollout in rollouts)
         one.add_gradient(rollouts, 1.0)
         one.step(update / 8)
@@ -68,11 +73,27 @@ def test_slow_averaging_trainers_keep_their_optimisers_and_hold_the_actors_back(
     assert 1 <= launch.metrics(tmp_path)[-1]["largest_lag"] <= 3
 
 
+def test_a_short_run_has_a_curve_by_steps_and_eval_compares_runs(tmp_path):
+    """Every episode pays 5 for each of its 7 steps, so all scores tie, and the newest weights are kept."""
+    task = f"env.id={COUNTER}", "env.options={length: 7}", "learning.rate=0.01", "learning.final_rate_share=1"
+    train(tmp_path, *task, "run.steps=1000", "eval.every_steps=200", "run.log_steps=100")
+    rows = launch.metrics(tmp_path)
+    curve = [row for row in rows if "eval/score" in row]
+    assert [row["eval/steps"] // 200 for row in curve] == [1, 2, 3, 4, 5]
+    assert {row["eval/score"] for row in curve} == {35} and len(rows) >= 10
+    assert [row["learning_rate"] for row in curve] == pytest.approx([0.01] * 5)
+    assert read_model(tmp_path).model["steps"] == rows[-1]["steps"]
+
+    summary = launch.last_json(launch.run("hpcrl.actor_critic", "eval", tmp_path, tmp_path / "best.h5"))
+    assert [summary[name] for name in ("score", "low", "high", "episodes")] == [35, 35, 35, 8]
+    assert [run["mean_length"] for run in summary["runs"]] == [7, 7]
+
+
 @pytest.mark.mpi
 def test_averaging_gives_every_rank_the_mean(world):
     own = [1.0, 2.0, 6.0, *[3.0] * world.size][world.rank] if world.size > 2 else 2.0 + 2 * world.rank
     tensors = [own * torch.arange(6.0).view(2, 3), torch.tensor(-own)]
-    finish(average_over(world, tensors))
+    finish(all_reduce_mean(world, tensors))
     torch.testing.assert_close(tensors, [3 * torch.arange(6.0).view(2, 3), torch.tensor(-3.0)])
 
 
@@ -111,10 +132,12 @@ def test_more_trainers_than_ranks_are_refused():
 
 
 @pytest.mark.parametrize("rollouts", [None, 1, 5])
-def test_uneven_teams_send_every_rollout_that_their_trainers_wait_for(rollouts):
-    teams = Teams(trainers=3, actors=7, rollouts=rollouts)
-    assert sum(map(teams.share_of, range(3))) == pytest.approx(1)
+def test_unevenly_assigned_actors_send_every_rollout_that_their_trainers_wait_for(rollouts):
+    assignment = ActorAssignment(trainers=3, actors=7, rollouts=rollouts)
+    assert sum(map(assignment.share_of, range(3))) == pytest.approx(1)
     for trainer in range(3):
-        actors = [actor for actor in range(7) if teams.trainer_of(actor) == trainer]
-        sent = [teams.first_number(actor, 11) + turn * len(actors) for actor in actors for turn in range(4)]
-        assert sorted(sent) == [11 * teams.batch_of(trainer) + place for place in range(len(sent))]
+        actors = [actor for actor in range(7) if assignment.trainer_of(actor) == trainer]
+        sent = [
+            assignment.first_number(actor, 11) + turn * len(actors) for actor in actors for turn in range(4)
+        ]
+        assert sorted(sent) == [11 * assignment.batch_size(trainer) + place for place in range(len(sent))]

@@ -1,6 +1,6 @@
 """Steps per CPU-second beside Stable-Baselines3's A2C: python -m tests.benchmarks.actor_critic_speed TASK.
 
-Both have the same network, games, rollout length and one thread. Neither evaluates or counts its start-up.
+Both have the same network, environments, rollout length and one thread. Neither evaluates or counts start-up.
 """
 
 import argparse
@@ -21,11 +21,12 @@ from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
 ROLLOUT = 5
-TASKS = {"cartpole": ("CartPole-v1", 32, 3.0), "pong": ("PongNoFrameskip-v4", 16, 1.5)}  # Id, games, target.
+# The id, the number of environments, and the target ratio.
+TASKS = {"cartpole": ("CartPole-v1", 32, 3.0), "pong": ("PongNoFrameskip-v4", 16, 1.5)}
 
 
-class SharedTrunk(BaseFeaturesExtractor):
-    """Our dense network's trunk. The peer's default would give it two."""
+class SharedLayers(BaseFeaturesExtractor):
+    """Our dense network's hidden layers. By default, the peer's policy and value would not share them."""
 
     def __init__(self, space):
         super().__init__(space, 64)
@@ -36,14 +37,14 @@ class SharedTrunk(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
-def make_peer(env_id, games):
+def make_peer(env_id, envs):
     find_spec(env_id)
     if env_id == "CartPole-v1":
-        network = {"features_extractor_class": SharedTrunk, "net_arch": []}
+        network = {"features_extractor_class": SharedLayers, "net_arch": []}
         return A2C(
-            "MlpPolicy", make_vec_env(env_id, games), n_steps=ROLLOUT, policy_kwargs=network, device="cpu"
+            "MlpPolicy", make_vec_env(env_id, envs), n_steps=ROLLOUT, policy_kwargs=network, device="cpu"
         )
-    return A2C("CnnPolicy", VecFrameStack(make_atari_env(env_id, games), 4), n_steps=ROLLOUT, device="cpu")
+    return A2C("CnnPolicy", VecFrameStack(make_atari_env(env_id, envs), 4), n_steps=ROLLOUT, device="cpu")
 
 
 def peer_rate(peer, seconds):
@@ -54,10 +55,10 @@ def peer_rate(peer, seconds):
     return (peer.num_timesteps - before) / spent
 
 
-def our_rate(env_id, games, ranks, seconds):
+def our_rate(env_id, envs, ranks, seconds):
     """Return steps per CPU-second, summed over the ranks of the real command, and the network's size."""
     with tempfile.TemporaryDirectory() as directory:
-        work = f"env.id={env_id}", f"actor.games={games}", f"actor.rollout={ROLLOUT}"
+        work = f"env.id={env_id}", f"actor.games={envs}", f"actor.rollout={ROLLOUT}"
         run = f"run.dir={directory}", f"run.minutes={seconds / 60}", "run.steps=null", "run.threads=1"
         no_evaluation = "eval.every_seconds=1e6", "eval.last_seconds=0"
         launch.run("hpcrl.actor_critic", *work, *run, "run.device=cpu", *no_evaluation, ranks=ranks)
@@ -68,22 +69,22 @@ def our_rate(env_id, games, ranks, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
-    parser.add_argument("--games", type=int)
+    parser.add_argument("--envs", type=int)
     parser.add_argument("--seconds", type=float, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    env_id, games, target = TASKS[options.task]
-    games = options.games or games
+    env_id, envs, target = TASKS[options.task]
+    envs = options.envs or envs
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     ratios = {1: [], 2: []}
     with machine_to_ourselves():
-        peer = make_peer(env_id, games).learn(games * ROLLOUT * 2)
+        peer = make_peer(env_id, envs).learn(envs * ROLLOUT * 2)
         for _ in range(options.rounds):
             theirs = peer_rate(peer, options.seconds)
-            line = f"{env_id}, {games} games: A2C {theirs:,.0f} steps per CPU-second"
+            line = f"{env_id}, {envs} environments: A2C {theirs:,.0f} steps per CPU-second"
             for ranks, found in ratios.items():
-                ours, size = our_rate(env_id, games, ranks, options.seconds)
+                ours, size = our_rate(env_id, envs, ranks, options.seconds)
                 assert size == sum(parameter.numel() for parameter in peer.policy.parameters())
                 found.append(ours / theirs)
                 line += f"; ours on {ranks}: {ours:,.0f} ({ours / theirs:.2f}x)"

@@ -3,9 +3,13 @@
 import gymnasium
 import numpy as np
 
-from hpcrl.actor_critic.evaluation import play_episodes, summarise
+from hpcrl.envs.batch import VectorEnvs
 from hpcrl.envs.strategy import STRATEGY_ID, rules
 from hpcrl.envs.strategy.scripts import SCRIPTS
+from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.policy import PolicyOutput
+from hpcrl.rl.scores import summarise
+from hpcrl.runtime.comm.world import finish
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 
 GAMES, EPISODES = 128, 2000
@@ -44,13 +48,21 @@ class Commanded(gymnasium.vector.VectorWrapper):
         return self.env.step(self.choose())
 
 
+class Idle:
+    """A policy for `Commanded`, which ignores its actions."""
+
+    def act(self, observations, state, rng):
+        return PolicyOutput(np.full(len(observations), rules.IDLE))
+
+
 def main():
     with machine_to_ourselves():
         for player in "random", "simple":
             print(f"{player} against simple: {ticks_per_cpu_second(player):,.0f} ticks per CPU-second")
         for player in players(None):
-            steps = play_episodes(lambda _: 0, Commanded(player), range(EPISODES), rules.TICK_LIMIT)
-            result = summarise([episode for ended in steps for episode in ended])
+            envs = VectorEnvs(STRATEGY_ID, Commanded(player))
+            episodes = finish(run_episodes(Idle(), envs, range(EPISODES), rules.TICK_LIMIT))
+            result = summarise(episodes, by_win_rate=True)
             print(f"{player}: wins {result['score']:.1%} ({result['low']:.1%} to {result['high']:.1%})")
 
 

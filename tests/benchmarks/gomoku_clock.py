@@ -14,13 +14,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
+from hpcrl.alphazero.match import Tally
 from hpcrl.gomoku import warmup
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
-from hpcrl.gomoku.match import Tally, play_out, random_opening
+from hpcrl.gomoku.match import play_out, random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config

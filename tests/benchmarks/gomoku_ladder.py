@@ -4,12 +4,15 @@ It counts playouts and nodes, not time, so it needs no lock. Its last line gives
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 
+from hpcrl.alphazero.match import Match, Tally
+from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.engine.ladder import Level
-from hpcrl.gomoku.match import Match, Tally, random_opening
+from hpcrl.gomoku.match import random_opening
 from hpcrl.runtime.comm.world import finish
 
 RULES, GAMES = Rules(11, 11), 200
@@ -19,12 +22,12 @@ CLASSICAL = [Level("classical", nodes) for nodes in (1, 100, 800, 6400)]
 
 def lead(weaker, stronger):
     rng, games = np.random.default_rng(0), GAMES // (5 if weaker.kind == "rollout" else 1)
-    match = Match.from_openings(RULES, [random_opening(RULES, rng) for _ in range(games // 2)])
+    match = Match.from_openings(partial(Game, RULES), [random_opening(RULES, rng) for _ in range(games // 2)])
     players = stronger.player(), weaker.player()
     while not match.over:
         finish(match.advance(*players, rng))
     tally = Tally.of(match.results())
-    middle, low, high = (rating - weaker.rating for rating in weaker.performance(tally))
+    middle, low, high = tally.performance(0)
     print(f"{stronger} v {weaker}: {tally}, {middle:+.0f} Elo ({low:+.0f} to {high:+.0f})", flush=True)
     return middle
 

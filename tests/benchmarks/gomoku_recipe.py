@@ -10,16 +10,18 @@ import os
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
+from hpcrl.alphazero.match import Match, Tally
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.match import Match, Tally, random_opening
+from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime.comm.world import finish
@@ -65,7 +67,11 @@ def seconds_per_move(network):
     games, times = [Game(RULES, random_opening(RULES, rng)) for _ in range(64)], []
     for _ in range(3):
         began = time.process_time()
-        finish(NetworkPlayer(network, CONFIG.search, SIMULATIONS).choose(games, rng))
+        finish(
+            NetworkPlayer(network, CONFIG.search.model_copy(update={"simulations": SIMULATIONS})).choose(
+                games, rng
+            )
+        )
         times.append(time.process_time() - began)
     return min(times)
 
@@ -79,11 +85,13 @@ def judge(options, variant, defaults):
         SIMULATIONS * (1 if is_alike else seconds_per_move(networks[1]) / seconds_per_move(networks[0]))
     )
     players = [
-        NetworkPlayer(net, CONFIG.search, count)
+        NetworkPlayer(net, CONFIG.search.model_copy(update={"simulations": count}))
         for net, count in zip(networks, (affordable, SIMULATIONS), strict=True)
     ]
     rng = np.random.default_rng(0)
-    match = Match.from_openings(RULES, [random_opening(RULES, rng) for _ in range(options.games // 2)])
+    match = Match.from_openings(
+        partial(Game, RULES), [random_opening(RULES, rng) for _ in range(options.games // 2)]
+    )
     while not match.over:
         finish(match.advance(*players, rng))
     tally, last = Tally.of(match.results()), launch.metrics(model.parents[1])[-1]

@@ -7,14 +7,15 @@ import sys
 
 import numpy as np
 
+from hpcrl.alphazero.learning import Learner, make_batch
+from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
-from hpcrl.gomoku.learning import Learner, make_batch
 from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import input_planes, random_weights
+from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.search.timed_search import TimedSearch
-from hpcrl.gomoku.selfplay import SelfPlay
+from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.inference import Future
 from hpcrl.runtime.comm.world import Group, finish
@@ -24,7 +25,7 @@ from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves, per_
 FILES = [] if "--defaults" in sys.argv else [GOMOKU_BASELINE]
 CONFIG, RNG = resolve.build(GomokuConfig, resolve.given_values(GomokuConfig, FILES)), np.random.default_rng(0)
 WEIGHTS = random_weights(CONFIG.network, 0)
-RULES = rules_of(CONFIG.board)
+RULES, GAME = rules_of(CONFIG.board), Gomoku(CONFIG)
 
 
 class NoNetwork:
@@ -41,7 +42,7 @@ class NoNetwork:
 
 
 def self_play_rate(network, count, seconds):
-    play = SelfPlay(CONFIG, 64, RNG)
+    play = SelfPlay(GAME, CONFIG, 64, RNG)
 
     def work():
         before = count(play)
@@ -59,7 +60,7 @@ def bare_rate(network, batch):
 
 
 def some_games():
-    play, network = SelfPlay(CONFIG, 64, RNG), NoNetwork()
+    play, network = SelfPlay(GAME, CONFIG, 64, RNG), NoNetwork()
     for _ in range(1500):
         play.step(network)
     return play.take_finished()
@@ -67,19 +68,12 @@ def some_games():
 
 def training_rate(batch_size):
     device = torch_device("cpu", 1)
-    rows, learner = some_games().positions(), Learner(WEIGHTS, CONFIG.trainer, device)
+    rows, learner = some_games().positions(GAME), Learner(GAME, WEIGHTS, CONFIG.trainer, device)
     rows = {name: column[:batch_size] for name, column in rows.items()}
 
     def work():
-        finish(
-            learner.update(
-                make_batch(
-                    rows, RNG.integers(8, size=batch_size), RULES, input_planes(CONFIG.network), device
-                ),
-                batch_size,
-                Group(),
-            )
-        )
+        batch = make_batch(GAME, rows, RNG.integers(8, size=batch_size), device)
+        finish(learner.update(batch, batch_size, Group()))
         return batch_size
 
     return per_cpu_second(work, 2)
@@ -87,7 +81,7 @@ def training_rate(batch_size):
 
 def single_game_rates(network):
     """Return simulations and classical nodes, each from a quiet opening."""
-    game, thinker, engine = (
+    game, timed_search, engine = (
         Game(RULES, [60, 49, 72, 48]),
         TimedSearch(network, CONFIG.search),
         ClassicalPlayer(nodes=50_000),
@@ -97,9 +91,9 @@ def single_game_rates(network):
         finish(engine.choose([game], RNG))
         return int(engine.search["nodes"])
 
-    return per_cpu_second(lambda: thinker.search(game, RNG, simulations=3000).simulations, 1), per_cpu_second(
-        search_classically, 1
-    )
+    return per_cpu_second(
+        lambda: timed_search.search(game, RNG, simulations=3000).simulations, 1
+    ), per_cpu_second(search_classically, 1)
 
 
 def main():

@@ -12,10 +12,10 @@ import time
 
 import numpy as np
 
+from hpcrl.alphazero.experience import Games
+from hpcrl.alphazero.roles.messages import Candidate
 from hpcrl.gomoku.app import APP as GOMOKU
-from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.roles.messages import Candidate
 from hpcrl.runtime.application import RoleKind
 from hpcrl.runtime.comm.router import FAN_OUT
 from hpcrl.runtime.entry import main

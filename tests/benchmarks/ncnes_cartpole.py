@@ -14,7 +14,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from hpcrl.ncnes.agent import NcnesAgent
+from hpcrl.ncnes.agent import load
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.store.models import read_model
 from tests.benchmarks.ncnes_task import episode_scores
@@ -27,7 +27,7 @@ FORMS = {"NCNES": (), "zero rates": ("evolution.mean_rate=0", "evolution.deviati
 def final_scores(directory):
     saved, env = read_model(directory), gymnasium.make("CartPole-v1")
     for mean in last_states(directory)[1]["population"]["mean"]:
-        agent = NcnesAgent(dataclasses.replace(saved, model=saved.model | {"weights": mean}))
+        agent = load(dataclasses.replace(saved, model=saved.model | {"weights": mean}), None)
         yield float(np.mean(episode_scores(env, agent.act, range(30))))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from hpcrl.ncnes import rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, LEADING_MEAN
+from hpcrl.ncnes.messages import BEST, MEAN_POLICY
 from hpcrl.ncnes.population import BLOCK
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.runner.resolve import build
@@ -29,14 +29,14 @@ CASES = [("serial", 15), ("population", 15), ("individual", 15), ("individual", 
 
 
 def round_seconds(config, planned, seconds, ranks):
-    stages = rounds.stages(config, planned.subjects, planned.done)
-    queue = rounds.WorkQueue(stages, rounds.players_among(config, ranks), batch=1)
+    stages = rounds.stages(config, planned)
+    queue = rounds.WorkQueue(stages, rounds.active_evaluators(config, ranks), batch=1)
     now, busy = 0.0, []
     while not queue.finished:
-        for player, rows in queue.assignments():
-            heapq.heappush(busy, (now + MESSAGE_SECONDS + seconds[rows].sum(), player))
-        now, player = heapq.heappop(busy)
-        queue.release(player)
+        for evaluator, rows in queue.assignments():
+            heapq.heappush(busy, (now + MESSAGE_SECONDS + seconds[rows].sum(), evaluator))
+        now, evaluator = heapq.heappop(busy)
+        queue.release(evaluator)
     return now
 
 
@@ -46,10 +46,10 @@ def efficiency(config, ranks, episode_seconds, update_seconds_per_sample, blocks
     share = math.ceil(blocks / min(ranks, RANKS_PER_NODE)) / blocks
     alone = together = 0.0
     for generation in range(GENERATIONS):
-        tested = [] if generation % config.test.every else [LEADING_MEAN, BEST]
+        tested = [] if generation % config.test.every else [MEAN_POLICY, BEST]
         episodes = dict.fromkeys(tested, config.test.episodes) | dict.fromkeys(range(samples), 1)
-        planned = rounds.Round.of(episodes, watched=0)
-        seconds = rng.choice(episode_seconds, len(planned.subjects))
+        planned = rounds.Round.of(episodes, normalised_inputs=0)
+        seconds = rng.choice(episode_seconds, len(planned.ids))
         alone += seconds.sum() + update
         together += round_seconds(config, planned, seconds, ranks) + update * share + MESSAGE_SECONDS
     return alone / ranks / together

@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 import hpcrl
-from hpcrl.ncnes.evaluation import episode_seed
+from hpcrl.ncnes.episodes import episode_seed
 from hpcrl.runtime.report.progress import plain_table
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
@@ -87,7 +87,9 @@ def main():
     with machine_to_ourselves() if options.minutes else contextlib.nullcontext():  # Only minutes are timed.
         rows = [row for seed in options.seeds for row in train(options, seed, root / f"seed{seed}")]
     env = hpcrl.load(root / f"seed{options.seeds[0]}").make_env()
-    for name, scores in baselines(env, [episode_seed(0, number) for number in range(options.episodes)]):
+    for name, scores in baselines(
+        env, [episode_seed(0, "eval", number) for number in range(options.episodes)]
+    ):
         error = np.std(scores, ddof=1) / np.sqrt(len(scores))
         rows.append([name, *map(float, (np.mean(scores), error, min(scores), max(scores)))])
     print(plain_table([[f"{options.episodes} episodes", "mean", "standard error", "min", "max"], *rows]))

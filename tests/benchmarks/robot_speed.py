@@ -20,12 +20,13 @@ import numpy as np
 import stable_baselines3 as sb3
 from stable_baselines3.common.logger import Logger
 
-from hpcrl.robot import panda, task
-from hpcrl.robot.collector import Collector
-from hpcrl.robot.methods import OffPolicy
-from hpcrl.robot.protocol import Orders
-from hpcrl.robot.start import start
-from hpcrl.robot.wrappers import UnsolvedStart
+from hpcrl.robot.protocol import PolicyUpdate
+from hpcrl.robot.roles.collector import Collector
+from hpcrl.robot.roles.methods import OffPolicy
+from hpcrl.robot.roles.setup import set_up
+from hpcrl.robot.tasks import panda
+from hpcrl.robot.tasks.construction import make_env
+from hpcrl.robot.tasks.wrappers import UnsolvedStart
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.store.budget import Counters
 from tests.benchmarks import robot_learning
@@ -53,8 +54,12 @@ def our_updates(hidden, hindsight):
         index=0, threads=1, device="cpu", stopping=False, counters=Counters(), metrics=Metrics()
     )
     job.saved, job.random_stream, job.advance = lambda *_: [], np.random.default_rng, lambda **_: None
-    job.newest, job.has_room, job.send = lambda _: Orders(None), lambda *_: True, lambda m, _: sent.append(m)
-    method, collecting = OffPolicy(job, start(job, config)), Collector(job, config).run()
+    job.newest, job.has_room, job.send = (
+        lambda _: PolicyUpdate(None),
+        lambda *_: True,
+        lambda m, _: sent.append(m),
+    )
+    method, collecting = OffPolicy(job, set_up(job, config)), Collector(job, config).run()
     for _ in range(STORED_STEPS):
         next(collecting)
     for message in sent:
@@ -82,9 +87,7 @@ def updates(options):
 def render(options):
     for side, antialias in ((64, 1), (64, 2), (256, 2)):
         words = f"camera.width={side}", f"camera.height={side}", f"camera.antialias={antialias}"
-        fine, coarse = (
-            task.make_env(configured(*words, f"camera.meshes={m}"), None) for m in ("fine", "coarse")
-        )
+        fine, coarse = (make_env(configured(*words, f"camera.meshes={m}"), None) for m in ("fine", "coarse"))
         view = {"render_target_position": np.array([0, -0.1, 0]), "render_distance": 0.7, "render_pitch": -35}
         own = panda.make(
             "PandaReach-v3", render_width=side * antialias, render_height=side * antialias, **view

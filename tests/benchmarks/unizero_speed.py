@@ -9,6 +9,7 @@ import itertools
 import statistics
 import tempfile
 import time
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,15 +18,17 @@ from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.runner.run_setup import resolve_config
+from hpcrl.unizero import cpu
 from hpcrl.unizero.app import APP
-from hpcrl.unizero.batches import cut_batch
-from hpcrl.unizero.holding import Holding
 from hpcrl.unizero.learner import Learner
-from hpcrl.unizero.replay import Replay
+from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.replay import Replay
 from hpcrl.unizero.tasks import describe_task
+from hpcrl.unizero.training.shard import TaskShard
+from hpcrl.unizero.warm_up import compile_kernels
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
-from tests.unizero.helpers import new_job, segments
+from tests.unizero.helpers import new_job, segments, train
 
 REFERENCE = "configs/unizero/reference_cartpole.yaml"
 
@@ -40,18 +43,18 @@ def parts(config, seconds):
     """Return simulations and updates. Simulations pay for their environments and the replay too."""
     task, job, rounds = describe_task(config.env, "CartPole-v1"), new_job(config), itertools.count()
     learner = Learner(config, [task], torch.device("cpu"))
-    held = Holding(0, range(1), 0, learner, config)
+    shard = TaskShard(0, range(1), 0, learner, config)
 
     def collect():
-        held.begin_round(next(rounds))
-        return finish(held.collect(job, 0)).steps * config.search.simulations
+        shard.begin_round(next(rounds))
+        return finish(shard.collect(job, 0)).steps * config.search.simulations
 
     def update():
-        finish(held.add_gradient(config.learning.batch, 1.0))
+        finish(shard.add_gradient(config.learning.batch, 1.0))
         finish(learner.update(Group()))
         return 1
 
-    while held.replay.steps <= 2 * config.learning.batch:
+    while shard.replay.steps <= 2 * config.learning.batch:
         collect()
     updates = per_cpu_second(update, seconds)
     return per_cpu_second(collect, seconds), updates
@@ -67,6 +70,19 @@ def end_to_end(steps):
         f"  {last['steps']:,} steps and {last['updates']:,} updates in {last['cpu_seconds']:.1f} CPU-seconds"
     )
     return last["updates"] / 0.25 / last["cpu_seconds"]
+
+
+def against_autograd(*words):
+    """Return the steps of a whole run with the backward pass by hand, over those with autograd."""
+    rates = []
+    for can_train in (cpu.can_train, lambda model: False):
+        with tempfile.TemporaryDirectory() as directory, mock.patch.object(cpu, "can_train", can_train):
+            config = resolve_config(APP, [*words, f"run.dir={directory}", "run.threads=1"])
+            compile_kernels(config)
+            began = time.process_time()
+            trainer, _ = train(config)
+            rates.append(trainer.state()["played"][:, 0].sum() / (time.process_time() - began))
+    return rates[0] / rates[1]
 
 
 def sampling(config, priorities):
@@ -103,6 +119,10 @@ def main():
             simulations, updates = parts(config, options.seconds)
             print(f"simulations: {simulations:,.0f} (target 7,000); updates: {updates:.1f} (target 14)")
         print(f"steps, end to end: {end_to_end(options.steps):.1f} (target 40)")
+        for words in (["run.steps=16000"], [REFERENCE, "run.steps=700"]):
+            print(
+                f"by hand over autograd, {' '.join(words)}: {against_autograd(*words):.2f} (kept from 1.25)"
+            )
         for priorities in ("off", "error"):
             small, large = sampling(config, priorities)
             print(f"a batch, priorities {priorities}: {small:.0f} and {large:.0f} us (target: within 2x)")

@@ -39,7 +39,7 @@ def test_one_game_is_a_game_of_the_vector_and_ends_at_its_cap():
 
 def test_a_game_for_two_players_is_refused():
     with pytest.raises(UsageError, match="cannot play combat"):
-        atari.make_games("combat", 1)
+        atari.make_emulators("combat", 1)
 
 
 def test_with_episodic_life_every_life_is_played_and_only_a_learner_sees_the_ends():

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrl.gomoku import config, gate
+from hpcrl.alphazero.experience import Games
+from hpcrl.alphazero.learning import Learner, make_batch
+from hpcrl.alphazero.selfplay import SelfPlay
+from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import Rules, winning_points
-from hpcrl.gomoku.experience import Games
-from hpcrl.gomoku.learning import Learner, make_batch
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights, starting_weights
-from hpcrl.gomoku.selfplay import SelfPlay
+from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import weights_of
 from hpcrl.runtime.comm.world import Group, finish
 from tests.gomoku.networks import NETWORK, lively_weights
@@ -18,7 +19,10 @@ CPU = torch.device("cpu")
 
 
 def played_games(settings):
-    play, network = SelfPlay(settings, 8, np.random.default_rng(0)), inference_for(lively_weights())
+    play, network = (
+        SelfPlay(Gomoku(settings), settings, 8, np.random.default_rng(0)),
+        inference_for(lively_weights()),
+    )
     for _ in range(300):
         play.step(network)
     return play.take_finished()
@@ -27,19 +31,18 @@ def played_games(settings):
 SMALL = config.GomokuConfig(
     board=config.Board(size=6, connect=4), network=NETWORK, search=config.Search(simulations=4)
 )
+GAME = Gomoku(SMALL)
+FIVE_BY_FIVE = Gomoku(
+    config.GomokuConfig(board=config.Board(size=5), network=config.Network(history=2, shapes=False))
+)
 
 
 def test_a_symmetry_moves_a_position_and_its_policy_together():
     game = Game(Rules(5, 5), [1, 7, 13, 4, 20])
     policy = np.arange(25, dtype=np.float32)
-    rows = Games.of([(game, [policy] * 5)], 25).positions()
-    batch = make_batch(
-        {name: np.repeat(column[4:], 8, axis=0) for name, column in rows.items()},
-        np.arange(8),
-        game.rules,
-        6,
-        CPU,
-    )
+    rows = Games.of([(game, [policy] * 5)], 25).positions(FIVE_BY_FIVE)
+    rows = {name: np.repeat(column[4:], 8, axis=0) for name, column in rows.items()}
+    batch = make_batch(FIVE_BY_FIVE, rows, np.arange(8), CPU)
 
     def stones(*points):
         return np.isin(np.arange(25), points)
@@ -49,7 +52,7 @@ def test_a_symmetry_moves_a_position_and_its_policy_together():
         7, 5, 5
     )
     expected = [np.rot90(side, turns, (1, 2)) for side in (upright, upright[:, ::-1]) for turns in range(4)]
-    shown = np.concatenate([batch.planes.numpy(), batch.policies.numpy().reshape(8, 1, 5, 5)], axis=1)
+    shown = np.concatenate([batch.inputs.numpy(), batch.policies.numpy().reshape(8, 1, 5, 5)], axis=1)
     assert sorted(image.tolist() for image in shown) == sorted(image.tolist() for image in expected)
 
 
@@ -60,7 +63,7 @@ def test_each_position_has_its_own_board_policy_and_result(search):
     whole_games = config.SelfPlay(opening_stones=0, agree_draws=False)
     every_move = {"selfplay": whole_games, "replay": config.Replay(obvious=1)}
     games = played_games(SMALL.model_copy(update={"search": search, **every_move}))
-    rows, row = games.positions(), 0
+    rows, row = games.positions(GAME), 0
     assert len(rows["ply"]) == len(games.moves)
     for length in games.lengths:
         game, first = Game(rules_of(SMALL.board)), row
@@ -80,20 +83,18 @@ def test_each_position_has_its_own_board_policy_and_result(search):
 
 @pytest.mark.mpi
 def test_several_trainers_make_the_same_update_as_one(world):
-    rows = {name: column[:100] for name, column in played_games(SMALL).positions().items()}
-    turns, rules = np.arange(100) % 8, rules_of(SMALL.board)
+    rows = {name: column[:100] for name, column in played_games(SMALL).positions(GAME).items()}
+    turns = np.arange(100) % 8
 
     def trained(group):
         learner, share = (
-            Learner(lively_weights(), config.Trainer(warmup_updates=0), CPU),
+            Learner(GAME, lively_weights(), config.Trainer(warmup_updates=0), CPU),
             slice(group.rank, None, group.size),
         )
-        batch = make_batch(
-            {name: column[share] for name, column in rows.items()}, turns[share], rules, 26, CPU
-        )
+        batch = make_batch(GAME, {name: column[share] for name, column in rows.items()}, turns[share], CPU)
         norms = [finish(learner.update(batch, 100, group))["gradient_norm"] for _ in range(3)]
         with torch.no_grad():
-            logits, values = learner.network(make_batch(rows, turns, rules, 26, CPU).planes)
+            logits, values = learner.network(make_batch(GAME, rows, turns, CPU).inputs)
         return norms, logits.softmax(1), values
 
     alone = trained(Group())
@@ -106,7 +107,7 @@ def test_several_trainers_make_the_same_update_as_one(world):
 def test_value_targets_are_a_mixture_of_later_values_and_the_result():
     game, nothing, even = Game(Rules(5, 5, 3), [0, 5, 1, 6, 2]), np.zeros(25), np.full(25, 0.04)
     games = Games.of([(game, [nothing, even, even, even, even])] * 2, 25, [np.nan, 0.5, np.nan, -0.25, 1] * 2)
-    rows = games.positions(value_lambda=0.5)
+    rows = games.positions(FIVE_BY_FIVE, value_lambda=0.5)
     assert rows["ply"].tolist() == [1, 2, 3, 4] * 2
     # White moves first here. Each estimate takes half of the weight that is left, and the result the rest.
     first = 0.5 * 0.5 + 0.25 * -0.25 + 0.125 * -1 + 0.125 * -1
@@ -115,7 +116,7 @@ def test_value_targets_are_a_mixture_of_later_values_and_the_result():
 
 def test_random_openings_and_obvious_moves_are_played_but_not_learned_from():
     games = played_games(SMALL.model_copy(update={"replay": config.Replay(obvious=0)}))
-    rows, rules = games.positions(), rules_of(SMALL.board)
+    rows, rules = games.positions(GAME), rules_of(SMALL.board)
     assert 0 < len(rows["ply"]) < len(games.moves) - len(games.lengths)
     assert not any(winning_points(rules, stones, side)[0] for stones in rows["stones"] for side in (0, 1))
 
@@ -131,7 +132,7 @@ def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_
         selfplay=config.SelfPlay(agree_draws=agree),
     )
     network = inference_for(random_weights(NETWORK, 0) | {"value.bias": np.full(1, bias, np.float32)})
-    play = SelfPlay(settings, 16, np.random.default_rng(0))
+    play = SelfPlay(Gomoku(settings), settings, 16, np.random.default_rng(0))
     for _ in range(150):
         play.step(network)
     games = play.take_finished()
@@ -143,7 +144,7 @@ def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_
 def test_the_rate_warms_up_and_then_falls_as_a_root():
     def rates(**settings):
         learner = Learner(
-            lively_weights(), config.Trainer(learning_rate=1, warmup_updates=3, **settings), CPU
+            GAME, lively_weights(), config.Trainer(learning_rate=1, warmup_updates=3, **settings), CPU
         )
         for learner.optimiser.steps in 0, 1000, 5000:
             yield learner.learning_rate()
@@ -153,10 +154,10 @@ def test_the_rate_warms_up_and_then_falls_as_a_root():
 
 
 def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
-    rows, rules = played_games(SMALL).positions(), rules_of(SMALL.board)
-    batch = make_batch(rows, np.zeros(len(rows["ply"]), int), rules, 26, CPU)
+    rows = played_games(SMALL).positions(GAME)
+    batch = make_batch(GAME, rows, np.zeros(len(rows["ply"]), int), CPU)
     learner, seen = (
-        Learner(lively_weights(), config.Trainer(averaging=1, warmup_updates=0), CPU),
+        Learner(GAME, lively_weights(), config.Trainer(averaging=1, warmup_updates=0), CPU),
         [lively_weights()],
     )
     for _ in range(4):
@@ -168,39 +169,9 @@ def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
 
 
 def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
-    game, rules = Game(Rules(11, 11), [59, 0, 60, 120, 61]), Rules(11, 11)
+    game = Game(Rules(11, 11), [59, 0, 60, 120, 61])
     rows = {"stones": np.stack([game.stones] * 2), "ply": np.array([5, 6], np.int16)}
     rows |= {"policy": rows["stones"], "result": rows["ply"]}
-    planes = make_batch(rows, np.zeros(2, int), rules, 24, CPU).planes.numpy()
+    planes = make_batch(Gomoku(config.GomokuConfig()), rows, np.zeros(2, int), CPU).inputs.numpy()
     logits, _ = inference_for(starting_weights(config.GomokuConfig())).submit(planes).result()
     assert set(logits.argmax(1)) <= {58, 62}
-
-
-def promotion_chance(win, lose, settings, test=gate.verdict):
-    """Follow every course that the test can take, for openings won and lost with these chances."""
-    chances, promoted = np.ones((1, 1)), 0.0  # By openings won and lost.
-    for played in range(1, settings.max_pairs + 1):
-        before = np.pad(chances, (0, 1))
-        chances = (1 - win - lose) * before + win * np.roll(before, 1, 0) + lose * np.roll(before, 1, 1)
-        for case in np.argwhere(chances > 1e-9).tolist() if played % settings.pairs == 0 else ():
-            if (verdict := test(*case, played, settings)) is not None:
-                promoted += verdict * chances[tuple(case)]
-                chances[tuple(case)] = 0
-    assert chances.sum() < 1e-4
-    return promoted
-
-
-@pytest.mark.parametrize(
-    ("settings", "stronger"),  # Winning 65% of games is 108 Elo, and 56.5% is 45.
-    [({"pairs": 1, "max_pairs": 96}, 0.65), ({"max_pairs": 96}, 0.65), ({}, 0.565)],
-)
-def test_the_gate_rarely_passes_an_equal_network_and_usually_a_stronger_one(settings, stronger):
-    settings = config.Gate(**settings)
-    assert all(promotion_chance(decided / 2, decided / 2, settings) <= 0.05 for decided in (0.2, 0.5, 1.0))
-    assert promotion_chance(stronger**2, (1 - stronger) ** 2, settings) > 0.8
-
-
-def test_the_gate_rarely_calls_an_equal_network_weaker_and_usually_a_weaker_one():
-    settings = config.Gate()
-    assert all(promotion_chance(share, share, settings, gate.is_weaker) <= 0.01 for share in (0.1, 0.25, 0.5))
-    assert promotion_chance(0.435**2, 0.565**2, settings, gate.is_weaker) > 0.7

@@ -155,14 +155,14 @@ def test_before_its_kernels_are_compiled_the_engine_still_wins_blocks_and_keeps_
 
 
 def converse(lines, started=None):
-    """Return the replies of a player that takes the first free point, and the questions put to it."""
-    questions = []
+    """Return the replies of a player that takes the first free point, and the requests put to it."""
+    requests = []
 
-    def choose(question):
-        questions.append((question, time.monotonic()))
-        return min(set(range(question.width * question.height)) - question.stones.keys()), "first"
+    def choose(request):
+        requests.append((request, time.monotonic()))
+        return min(set(range(request.width * request.height)) - request.stones.keys()), "first"
 
-    return list(Session(choose, "freestyle", started or time.monotonic()).replies(lines)), questions
+    return list(Session(choose, "freestyle", started or time.monotonic()).replies(lines)), requests
 
 
 @pytest.mark.parametrize(
@@ -177,8 +177,8 @@ def converse(lines, started=None):
 )
 def test_the_deadline_keeps_both_clocks(info, most):
     before = time.monotonic()
-    _, [(question, asked)] = converse(["START 15", *(f"INFO {line}" for line in info), "BEGIN"], before - 100)
-    assert before + 0.5 * most <= question.deadline <= asked + most
+    _, [(request, asked)] = converse(["START 15", *(f"INFO {line}" for line in info), "BEGIN"], before - 100)
+    assert before + 0.5 * most <= request.deadline <= asked + most
 
 
 def test_an_unusable_setting_is_reported_at_the_next_move_request():
@@ -192,7 +192,7 @@ def test_an_unusable_setting_is_reported_at_the_next_move_request():
         "INFO rule 6",
         "TURN 5,5",
     ]
-    replies, questions = converse(lines)
+    replies, requests = converse(lines)
     assert [reply.split()[0] for reply in replies] == [
         "OK",
         "ERROR",
@@ -202,7 +202,7 @@ def test_an_unusable_setting_is_reported_at_the_next_move_request():
         "MESSAGE",
         "1,0",
     ]
-    assert questions[-1][0].rule == "renju"
+    assert requests[-1][0].rule == "renju"
 
 
 words = st.sampled_from(
@@ -229,6 +229,6 @@ arguments = st.one_of(st.lists(st.integers(-1, 7).map(str), max_size=3).map(",".
 @given(st.lists(st.tuples(words, arguments).map(" ".join), max_size=40))
 def test_any_input_gets_well_formed_replies_and_the_engine_plays_on(lines):
     lines = [line for line in lines if line.upper().split()[:1] != ["END"]]
-    replies, questions = converse(["START 5", *lines, "DONE", "INFO rule 0", "START 6", "TURN 0,0"])
+    replies, requests = converse(["START 5", *lines, "DONE", "INFO rule 0", "START 6", "TURN 0,0"])
     assert all(re.fullmatch(r"OK|\d+,\d+|(ERROR|UNKNOWN|MESSAGE) [ -~]+", reply) for reply in replies)
-    assert replies[-1] == "1,0" and questions[-1][0].stones == {0: OPPONENT}
+    assert replies[-1] == "1,0" and requests[-1][0].stones == {0: OPPONENT}

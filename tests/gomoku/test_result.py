@@ -6,12 +6,12 @@ import signal
 import numpy as np
 import pytest
 
+from hpcrl.alphazero.roles.evaluator import Evaluator
+from hpcrl.alphazero.roles.messages import Candidate, Chosen, LastCandidate, LastChoice
+from hpcrl.alphazero.roles.monitor import Monitor
 from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.network.weights import architecture_of, random_weights
-from hpcrl.gomoku.roles.evaluator import Evaluator
-from hpcrl.gomoku.roles.messages import Candidate, Chosen, LastCandidate, LastChoice
-from hpcrl.gomoku.roles.monitor import Monitor
 from hpcrl.runtime.comm import placement
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.router import Router

@@ -50,7 +50,7 @@ def test_threats_agree_with_trying_every_point(rule):
 
 
 @pytest.mark.parametrize(
-    ("black", "white", "verdict"),
+    ("black", "white", "status"),
     [
         ("e8f8g8i8j8", "", kernels.OVERLINE),
         ("d8e8f8g8h5h6h7h9h10", "", kernels.FIVE),
@@ -66,12 +66,12 @@ def test_threats_agree_with_trying_every_point(rule):
         ("d5e6f4f5g6h5h7i7k5", "", kernels.DOUBLE_THREE),
     ],
 )
-def test_renju_verdicts_under_all_symmetries(black, white, verdict):
+def test_renju_verdicts_under_all_symmetries(black, white, status):
     (centre,) = points("h8", RENJU_15)
     for symmetry in symmetries(15, 15):
         stones = black_to_move(RENJU_15, black, white).stones[symmetry]
         before = stones.copy()
-        assert kernels.renju_verdict(RENJU_15, stones, centre) == verdict
+        assert kernels.classify_renju_move(RENJU_15, stones, centre) == status
         assert (stones == before).all()
 
 
@@ -128,6 +128,6 @@ def test_renju_verdicts_agree_with_the_plain_definition():
         stones = rng.choice(np.array([0, BLACK, 2], np.int16), 100, p=[0.67, 0.28, 0.05])
         black, empty = ({divmod(int(p), 10) for p in np.flatnonzero(stones == kind)} for kind in (BLACK, 0))
         for row, column in empty:
-            seen.append(kernels.renju_verdict(rules, stones, 10 * row + column))
+            seen.append(kernels.classify_renju_move(rules, stones, 10 * row + column))
             assert seen[-1] == plain_verdict(black, empty, (row, column))
     assert min(np.bincount(seen, minlength=5)) > 0

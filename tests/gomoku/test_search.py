@@ -1,16 +1,19 @@
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
 
+from hpcrl.alphazero.match import Match, Tally
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import RENJU, STANDARD, Rules, winning_points
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.match import Match, Tally, random_opening
+from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network import planes
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.search.descent import SEARCHING
 from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.rl.inference import Future
 from hpcrl.runtime.comm.world import finish
@@ -54,7 +57,7 @@ def quiet_games(rules, count, rng):
 
 
 def run(searches, network):
-    while searches.searching:
+    while (searches.trees.slots["phase"] == SEARCHING).any():
         leaves = searches.select_leaves()
         if len(leaves):
             searches.expand(*network.submit(leaves).result())
@@ -185,7 +188,7 @@ def test_no_player_makes_a_forbidden_move_on_a_crowded_board():
 
 def test_more_playouts_beat_fewer():
     rules, rng = Rules(7, 7, 4), np.random.default_rng(0)
-    match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(10)])
+    match = Match.from_openings(partial(Game, rules), [random_opening(rules, rng) for _ in range(10)])
     while not match.over:
         finish(match.advance(RolloutPlayer(1000), RolloutPlayer(20), rng))
     assert Tally.of(match.results()).score >= 0.9

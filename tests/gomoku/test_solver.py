@@ -24,7 +24,7 @@ RULES = [Rules(9, 9, 5, FREESTYLE), Rules(9, 9, 5, STANDARD), Rules(9, 9, 5, REN
 
 def set_up(rules, stones):
     layout, position = layout_of(rules)[0], np.zeros(1, lines.POSITION)[0]
-    lines.set_up(layout, position, stones)
+    lines.set_position(layout, position, stones)
     return layout, position
 
 
@@ -80,9 +80,9 @@ def test_putting_and_lifting_stones_equals_starting_again(rules):
     (game,) = brute_force.random_games(rules, 16, 1, np.random.default_rng(0))
     layout, position = set_up(rules, np.zeros(rules.area, np.int16))
     for number, move in enumerate(game.moves, 1):
-        lines.put(layout, position, move, number)
+        lines.make_move(layout, position, move, number)
     for move in game.moves[::3]:
-        lines.lift(layout, position, move)
+        lines.undo_move(layout, position, move)
         game.stones[move] = 0
     assert position.tobytes() == set_up(rules, game.stones)[1].tobytes()
 
@@ -94,8 +94,8 @@ def test_the_solver_agrees_with_brute_force(rules):
         layout, position = set_up(rules, game.stones)
         before = position["tally"].copy()
         winners = set(brute_force.winning_fours(rules, game.stones, game.colour))
-        assert solver.win_by_fours(layout, position, game.colour, 10**6, True) in (winners or {NO_POINT})
-        assert solver.win_by_fours(layout, position, game.colour, 3, False) in winners | {NO_POINT}
+        assert solver.find_vcf(layout, position, game.colour, 10**6, True) in (winners or {NO_POINT})
+        assert solver.find_vcf(layout, position, game.colour, 3, False) in winners | {NO_POINT}
         assert (position["tally"] == before).all()
         long_wins += bool(winners) and not list(brute_force.winning_fours(rules, game.stones, game.colour, 1))
         none += not winners

@@ -1,18 +1,20 @@
 """The search of a single game, and the classical engine."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from hpcrl.alphazero.match import Match, Tally
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.engine import classical, remote_inference
 from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.match import Match, Tally, play_out, random_opening
+from hpcrl.gomoku.match import play_out, random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.search.timed_search import TimedSearch
@@ -28,11 +30,11 @@ TRAINED = Path(__file__).with_name("trained.h5")  # From ten minutes of the defa
 
 class Counted:
     def __init__(self, network, simulations):
-        self.thinker, self.simulations = TimedSearch(network, SEARCH), simulations
+        self.timed_search, self.simulations = TimedSearch(network, SEARCH), simulations
 
     def choose(self, games, rng):
         yield
-        return [self.thinker.search(game, rng, simulations=self.simulations).move for game in games]
+        return [self.timed_search.search(game, rng, simulations=self.simulations).move for game in games]
 
 
 def players():
@@ -40,7 +42,7 @@ def players():
 
 
 def score(first, second, rules, openings):
-    match, rng = Match.from_openings(rules, openings), np.random.default_rng(0)
+    match, rng = Match.from_openings(partial(Game, rules), openings), np.random.default_rng(0)
     while not match.over:
         finish(match.advance(first, second, rng))
     return Tally.of(match.results()).score
@@ -94,10 +96,10 @@ def test_a_double_three_is_played_and_prevented():
 @pytest.mark.parametrize("rules", [Rules(5, 5, 4), Rules(5, 5, 4, 1)])
 def test_what_the_searches_prove_agrees_with_minimax(rules):
     rng, known, proven = np.random.default_rng(0), {}, {-1: 0, 1: 0}
-    thinker, engine = TimedSearch(UNTRAINED, SEARCH), ClassicalPlayer(nodes=50_000)
+    timed_search, engine = TimedSearch(UNTRAINED, SEARCH), ClassicalPlayer(nodes=50_000)
     for game in brute_force.random_games(rules, 17, 120, rng):
         truth = brute_force.minimax(rules, game.stones, game.colour, known)
-        found = thinker.search(game, rng, simulations=1000)
+        found = timed_search.search(game, rng, simulations=1000)
         (move,) = finish(engine.choose([game], rng))
         if abs(found.value) == 1:
             assert found.value == truth
@@ -110,12 +112,12 @@ def test_what_the_searches_prove_agrees_with_minimax(rules):
     assert min(proven.values()) >= 3
 
 
-def assert_sound(thinker):
+def assert_sound(timed_search):
     """Every virtual loss is taken back: a node is its own evaluation and its children's visits."""
-    forest = thinker._forest
-    nodes = forest.nodes[0][: forest.slots["size"][0]]
+    trees = timed_search._trees
+    nodes = trees.nodes[0][: trees.slots["size"][0]]
     below = np.bincount(nodes["parent"][1:], nodes["visits"][1:], len(nodes))
-    asked = (forest.priors[0][: len(nodes)].max(1) < 1) | (nodes["value"] != 0)
+    asked = (trees.priors[0][: len(nodes)].max(1) < 1) | (nodes["value"] != 0)
     assert (nodes["visits"] == below + asked)[~nodes["terminal"]].all()
     assert (abs(nodes["value_sum"]) <= nodes["visits"] + 1e-6).all()
     return int(nodes["visits"][0])
@@ -130,13 +132,13 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
             return trained.submit(planes)
 
     trained = inference_for(read_model(TRAINED).model["weights"])
-    thinker, game, rng = TimedSearch(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
-    game.play(thinker.search(game, rng, simulations=2000).move)
-    assert assert_sound(thinker) == 2001 and np.mean(Watched.batches) > 10
-    game.play(thinker.search(game, rng, simulations=100).move)
-    assert assert_sound(thinker) > 200
-    thinker.search(Game(ELEVEN, [0, 1, 2, 3, 60]), rng, simulations=100)
-    assert assert_sound(thinker) == 101
+    timed_search, game, rng = TimedSearch(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
+    game.play(timed_search.search(game, rng, simulations=2000).move)
+    assert assert_sound(timed_search) == 2001 and np.mean(Watched.batches) > 10
+    game.play(timed_search.search(game, rng, simulations=100).move)
+    assert assert_sound(timed_search) > 200
+    timed_search.search(Game(ELEVEN, [0, 1, 2, 3, 60]), rng, simulations=100)
+    assert assert_sound(timed_search) == 101
 
 
 def test_a_search_with_no_time_or_no_memory_still_moves():
@@ -162,7 +164,12 @@ def test_openings_away_from_the_centre_are_played_soundly(rules):
     regions = [np.rot90(grid, turn)[:3, start : start + 5].ravel() for turn in range(4) for start in (0, 3)]
     openings = [rng.choice(region, 4, replace=False).tolist() for region in regions for _ in range(2)]
     trained, untrained = (
-        score(NetworkPlayer(network, SEARCH, 48), ClassicalPlayer(nodes=100), rules, openings)
+        score(
+            NetworkPlayer(network, SEARCH.model_copy(update={"simulations": 48})),
+            ClassicalPlayer(nodes=100),
+            rules,
+            openings,
+        )
         for network in (inference_for(read_model(TRAINED).model["weights"]), UNTRAINED)
     )
     assert trained >= 0.5 > 0.25 > untrained
@@ -174,9 +181,9 @@ def test_ranks_search_one_tree_together(world):
         remote_inference.serve(world, UNTRAINED)
         return
     with remote_inference.RemoteInference(world) as helpers:
-        thinker, rng = TimedSearch(UNTRAINED, SEARCH, helpers), np.random.default_rng(0)
-        thinker.search(Game(ELEVEN, [60, 49]), rng, simulations=3000)
-        assert assert_sound(thinker) == 3001 and helpers.evaluations >= 16
+        timed_search, rng = TimedSearch(UNTRAINED, SEARCH, helpers), np.random.default_rng(0)
+        timed_search.search(Game(ELEVEN, [60, 49]), rng, simulations=3000)
+        assert assert_sound(timed_search) == 3001 and helpers.evaluations >= 16
 
 
 def test_the_classical_engine_gains_by_nodes_and_beats_rollouts():
@@ -196,4 +203,6 @@ def test_the_ladder_climbs_from_rollouts_to_the_classical_engine_and_rates_resul
     assert climbed[2].after(Tally(10, 0, 0), ladder, has_classical=False) == climbed[2]
     assert (np.diff([rung.rating for rung in climbed]) > 0).all()
     # 76% is 200 Elo, and Wilson's interval for 76 of 100 is 66.8% to 83.3%.
-    assert Level("classical", 100).performance(Tally(76, 0, 24)) == pytest.approx((200, 121, 279), abs=1)
+    assert Tally(76, 0, 24).performance(Level("classical", 100).rating) == pytest.approx(
+        (200, 121, 279), abs=1
+    )

@@ -2,16 +2,19 @@
 
 import re
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
 
+from hpcrl.alphazero.match import Match, Tally
 from hpcrl.gomoku.app import APP
+from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.commands.export import archived_games
 from hpcrl.gomoku.config import GomokuConfig, Search
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.match import Match, Tally, random_opening
+from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import architecture_of, random_weights
 from hpcrl.gomoku.records.files import write_records
@@ -37,7 +40,7 @@ def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(
                 NetworkPlayer(inference_for(side), Search(simulations=8, solver=False))
                 for side in (weights, random_weights(architecture_of(trained), seed))
             ]
-            match = Match.from_openings(rules, [random_opening(rules, rng) for _ in range(10)])
+            match = Match.from_openings(partial(Game, rules), [random_opening(rules, rng) for _ in range(10)])
             while not match.over:
                 finish(match.advance(*players, rng))
             results += match.results()

@@ -5,10 +5,10 @@ from gymnasium.spaces import Box, Discrete
 from torch.nn import functional
 
 from hpcrl.envs import spaces
-from hpcrl.ncnes.atari_network import AtariNetwork, fold
-from hpcrl.ncnes.dense_network import DenseNetworks
+from hpcrl.ncnes.atari.network import AtariPolicy, fold
 from hpcrl.ncnes.export import to_onnx
-from hpcrl.ncnes.model import Architecture, Policy
+from hpcrl.ncnes.mlp import MlpPolicy
+from hpcrl.ncnes.model import Architecture, Individual
 from hpcrl.nn.onnx_graph import cpu_session
 
 
@@ -27,7 +27,7 @@ def atari_case():
     batch, observations = np.split(rng.integers(256, size=(19, 4, 84, 84), dtype=np.uint8), [16])
     observations[1:] = observations[0]  # As on a screen, little changes. First one patch, then nothing.
     observations[1:, 2:, 30:45, 60:] = 255
-    policy = Policy(rng.uniform(-10, 10, ATARI.size).astype(np.float32), batch)
+    policy = Individual(rng.uniform(-10, 10, ATARI.size).astype(np.float32), batch)
     *body, head = [[torch.tensor(a).double() for a in layer] for layer in ATARI.layers(policy.weights)]
     signal = torch.tensor(np.concatenate([batch, observations])).double() / 255
     for stride, (weights, bias, scale, shift) in zip((4, 2, 1, None), body, strict=True):
@@ -52,8 +52,11 @@ def test_folding_in_the_worked_example():
 
 def test_folded_and_unfolded_batch_normalisation_agree(atari_case):
     policy, observations, expected = atari_case
-    network = AtariNetwork(ATARI, policy)
-    np.testing.assert_allclose([*map(network, observations)], expected, atol=1e-4 * np.abs(expected).max())
+    network, state, outputs = AtariPolicy(ATARI, policy), None, []
+    for observation in observations:
+        scores, _, state = network.act(observation[None], state, None)
+        outputs.append(scores[0].copy())
+    np.testing.assert_allclose(outputs, expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_an_exported_atari_policy_carries_its_batch_normalisation(atari_case):
@@ -68,13 +71,13 @@ def test_a_dense_policy_and_its_export_standardise_and_scale(hidden):
     architecture = architecture_for(Box(-9, 9, (3,)), actions, hidden=hidden, normalised=True)
     seen = rng.normal([0, 5, -2], [1, 0.1, 4], (20, 3)).astype(np.float32)
     moments = np.stack([np.power(seen, power, dtype=float).sum(axis=0) for power in range(3)])
-    policy = Policy(rng.normal(size=architecture.size).astype(np.float32), moments)
+    policy = Individual(rng.normal(size=architecture.size).astype(np.float32), moments)
     signal = (seen - seen.mean(axis=0)) / seen.std(axis=0)
     for depth, (weights, bias) in enumerate(architecture.layers(policy.weights)):
         signal = (np.tanh(signal) if depth else signal) @ weights.T + bias
     expected = np.stack([np.clip(4 + 4 * signal[:, 0], 0, 8), signal[:, 1]], axis=1)
 
-    played = spaces.decoder(actions)(DenseNetworks(architecture, [policy] * 20)(seen))
+    played = spaces.decoder(actions)(MlpPolicy(architecture, [policy]).act(seen, None, None).actions)
     (exported,) = cpu_session(to_onnx(architecture, policy), 1).run(["action"], {"observation": seen})
 
     np.testing.assert_allclose(played, expected, atol=1e-3)
@@ -86,10 +89,14 @@ def test_an_individuals_outputs_do_not_depend_on_its_batch():
         np.random.default_rng(0),
         architecture_for(Box(-1, 1, (17,)), Discrete(3), hidden=[33]),
     )
-    policies = [Policy(row, np.zeros((3, 0))) for row in rng.normal(size=(9, architecture.size)).astype("f")]
+    policies = [
+        Individual(row, np.zeros((3, 0))) for row in rng.normal(size=(9, architecture.size)).astype("f")
+    ]
     inputs = rng.normal(size=(9, 17)).astype(np.float32)
-    alone = np.concatenate([DenseNetworks(architecture, [policies[i]])(inputs[[i]]) for i in range(9)])
-    networks = DenseNetworks(architecture, policies)
-    np.testing.assert_array_equal(networks(inputs), alone)
-    networks.keep([2, 7])
-    np.testing.assert_array_equal(networks(inputs[[2, 7]]), alone[[2, 7]])
+    singles = [MlpPolicy(architecture, [policies[i]]).act(inputs[[i]], None, None) for i in range(9)]
+    alone = np.concatenate([single.actions for single in singles])
+    networks = MlpPolicy(architecture, policies)
+    outputs, _, state = networks.act(inputs, None, None)
+    np.testing.assert_array_equal(outputs, alone)
+    rows = np.array([2, 7])
+    np.testing.assert_array_equal(networks.act(inputs[rows], state[rows], None).actions, alone[rows])

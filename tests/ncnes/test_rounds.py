@@ -3,8 +3,8 @@ import pytest
 
 from hpcrl.ncnes import rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, CHALLENGER, LEADING_MEAN
-from hpcrl.ncnes.standings import Standings
+from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY
+from hpcrl.ncnes.selection import ModelSelection
 from hpcrl.runtime.runner.resolve import build
 
 
@@ -20,36 +20,36 @@ from hpcrl.runtime.runner.resolve import build
 )
 def test_a_mode_plays_each_episode_once_with_its_own_parallelism(mode, ranks, busy, barriers):
     config = build(NcnesConfig, {"parallel.mode": mode})
-    planned = rounds.Round.of({BEST: 2} | dict.fromkeys(range(75), 1), watched=0)
-    players = rounds.players_among(config, ranks)
-    queue = rounds.WorkQueue(rounds.stages(config, planned.subjects, planned.done), players, batch=1)
+    planned = rounds.Round.of({BEST: 2} | dict.fromkeys(range(75), 1), normalised_inputs=0)
+    evaluators = rounds.active_evaluators(config, ranks)
+    queue = rounds.WorkQueue(rounds.stages(config, planned), evaluators, batch=1)
     playing, played, most, all_idle = [], [], 0, 0
     while not queue.finished:
         playing += queue.assignments()
         most = max(most, len(playing))
-        player, rows = playing.pop(0)
+        evaluator, rows = playing.pop(0)
         played += rows.tolist()
         all_idle += not playing
-        queue.release(player)
+        queue.release(evaluator)
     assert (sorted(played), most, all_idle) == (list(range(77)), busy, barriers)
-    assert (0 in players) == (ranks == busy)
+    assert (0 in evaluators) == (ranks == busy)
 
 
 def test_a_long_episode_holds_nobody_else_up():
     queue = rounds.WorkQueue([np.arange(10)], [0, 1], batch=1)
-    assert [player for player, _ in queue.assignments()] == [0, 1]
+    assert [evaluator for evaluator, _ in queue.assignments()] == [0, 1]
     for row in range(2, 10):
         queue.release(1)
-        assert [(player, rows.tolist()) for player, rows in queue.assignments()] == [(1, [row])]
+        assert [(evaluator, rows.tolist()) for evaluator, rows in queue.assignments()] == [(1, [row])]
 
 
 def test_a_record_earns_a_test_but_only_a_higher_test_mean_wins():
-    standings = Standings()
-    assert standings.judge({BEST: np.array([10.0, 20.0])}) is None
-    assert standings.find_challenger(np.array([[1.0, 2.0], [500.0, 3.0]])) == 2
-    assert standings.candidates(1, with_mean=False) == [CHALLENGER]
-    assert standings.judge({CHALLENGER: np.array([29.0, 1.0])}) is None
-    assert standings.find_challenger(np.array([[500.0, 2.0]])) is None
-    assert standings.candidates(3, with_mean=True) == [LEADING_MEAN]
-    assert standings.judge({LEADING_MEAN: np.array([16.0]), BEST: np.array([99.0])}) == LEADING_MEAN
-    assert (standings.best_score, standings.record) == (16, 500)
+    selection = ModelSelection()
+    assert selection.select({BEST: np.array([10.0, 20.0])}) is None
+    assert selection.find_challenger(np.array([[1.0, 2.0], [500.0, 3.0]])) == 2
+    assert selection.candidates(1, with_mean=False) == [CHALLENGER]
+    assert selection.select({CHALLENGER: np.array([29.0, 1.0])}) is None
+    assert selection.find_challenger(np.array([[500.0, 2.0]])) is None
+    assert selection.candidates(3, with_mean=True) == [MEAN_POLICY]
+    assert selection.select({MEAN_POLICY: np.array([16.0]), BEST: np.array([99.0])}) == MEAN_POLICY
+    assert (selection.best_score, selection.record) == (16, 500)

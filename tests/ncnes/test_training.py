@@ -7,7 +7,7 @@ import pytest
 import hpcrl
 from hpcrl.ncnes import learning
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.evaluation import episode_seed
+from hpcrl.ncnes.episodes import episode_seed
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
@@ -61,7 +61,7 @@ def test_the_curve_has_a_row_for_each_test_and_the_best_never_falls(trained):
 
 def test_eval_reports_what_the_agent_scores_in_a_plain_loop(trained):
     result = launch.run("hpcrl.ncnes", "eval", trained, "eval.episodes=5", "env.max_steps=500", ranks=2)
-    seeds = [episode_seed(0, number) for number in range(5)]
+    seeds = [episode_seed(0, "eval", number) for number in range(5)]
     scores = episode_scores(gymnasium.make("CartPole-v1"), hpcrl.load(trained).act, seeds)
     summary = launch.last_json(result)
     assert [summary[key] for key in ("mean", "min", "max")] == [np.mean(scores), min(scores), max(scores)]
@@ -80,7 +80,7 @@ def test_the_export_chooses_the_agents_actions(trained, tmp_path):
 def test_the_agent_refuses_another_task_and_a_wrong_observation(trained):
     with pytest.raises(UsageError, match="plays CartPole-v1 only"):
         hpcrl.load(trained, task="Acrobot-v1")
-    with pytest.raises(UsageError, match="the policy takes 4"):
+    with pytest.raises(UsageError, match=r"where \(4,\) is expected"):
         hpcrl.load(trained).act(np.zeros(6))
 
 
@@ -116,7 +116,11 @@ def test_a_budget_of_minutes_ends_a_run_with_the_reference_update(tmp_path):
 @pytest.mark.parametrize(
     ("task", "ranks", "message"),
     [
-        ("Unscorable", 1, "Unscorable-v0 gave a score of nan in the episode that began with reset(seed="),
+        (
+            "Unscorable",
+            1,
+            "Unscorable-v0 gave a reward that is not finite (nan) in the episode that began with reset(seed=",
+        ),
         ("Raising", 2, "Raising-v0 raised ZeroDivisionError: the pole is too short"),
     ],
 )

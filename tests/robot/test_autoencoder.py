@@ -10,13 +10,14 @@ import torch
 from PIL import Image
 
 import hpcrl
-from hpcrl.robot import export, recording
+from hpcrl.robot import export
 from hpcrl.robot.autoencoder import layers, model, report, tracking, validation
 from hpcrl.robot.autoencoder.config import ModelSettings
+from hpcrl.robot.autoencoder.dataset import Dataset
 from hpcrl.robot.autoencoder.encoder import FrozenEncoder
 from hpcrl.robot.config import RobotConfig
-from hpcrl.robot.dataset import Dataset
-from hpcrl.robot.start import start
+from hpcrl.robot.roles.setup import set_up
+from hpcrl.robot.tasks import recording
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
@@ -32,7 +33,7 @@ SCENE = (
     "camera.antialias=1",
     "camera.meshes=coarse",
 )
-FILMING = *SCENE, "dataset.sequences=9", "dataset.frames=4", "dataset.gap=2"
+RECORDING = *SCENE, "dataset.sequences=9", "dataset.frames=4", "dataset.gap=2"
 NETWORK = (
     "model.width=0.125",
     "model.points=3",
@@ -85,8 +86,8 @@ def test_worked_soft_argmax_and_velocity_loss():
     ).item() == pytest.approx(0.01)
 
 
-def test_a_spot_is_a_gaussian_around_its_point_without_a_factor_two():
-    spot = model.spots(torch.tensor([[[0.5, -0.2]]]), 21, 0.1)[0, 0]
+def test_a_heatmap_is_a_gaussian_around_its_point_without_a_factor_two():
+    spot = model.heatmaps(torch.tensor([[[0.5, -0.2]]]), 21, 0.1)[0, 0]
     assert [spot[8, 15], spot[8, 16], spot[9, 16]] == pytest.approx([1, np.exp(-1), np.exp(-2)], rel=1e-4)
 
 
@@ -96,10 +97,10 @@ def test_validation_equals_the_training_loss_over_every_triple(monkeypatch):
     images = torch.randint(256, (3, 5, 3, 16, 16), dtype=torch.uint8) // torch.arange(1, 6).byte().view(
         5, 1, 1, 1
     )
-    sums, points = finish(validation.measure(network, images.numpy(), 1e6))
+    losses, points = finish(validation.measure(network, images.numpy(), 1e6))
     triples = torch.cat([images[:, first : first + 3] for first in range(3)])
     for name, loss in model.losses(*network.eval()(triples), 1e6).items():
-        assert sums[name] / 3 == pytest.approx(loss.item(), rel=1e-2)
+        assert validation.mean_losses(losses)[name] == pytest.approx(loss.item(), rel=1e-2)
     assert len(points) == 3
 
 
@@ -129,7 +130,7 @@ def given(*words):
 def images(tmp_path_factory):
     pytest.importorskip("panda_gym")
     directory = tmp_path_factory.mktemp("images")
-    assert not launch.run("hpcrl.robot", "collect", directory, *FILMING, ranks=2).stdout
+    assert not launch.run("hpcrl.robot", "collect", directory, *RECORDING, ranks=2).stdout
     return directory
 
 
@@ -151,9 +152,9 @@ def test_collecting_again_mends_a_dataset_to_the_same_bytes_on_any_number_of_ran
     with pytest.raises(UsageError, match="no finished dataset"):
         Dataset.open(tmp_path)
     with pytest.raises(UsageError, match="other settings"):
-        recording.collect(str(tmp_path), given(*FILMING, "camera.yaw=10"))
+        recording.collect(str(tmp_path), given(*RECORDING, "camera.yaw=10"))
 
-    recording.collect(str(tmp_path), given(*FILMING))
+    recording.collect(str(tmp_path), given(*RECORDING))
 
     assert "2 are new" in capsys.readouterr().err
     first, second = (Dataset.open(path).read(np.arange(9)) for path in (images, tmp_path))
@@ -177,7 +178,7 @@ def test_training_lowers_the_loss_and_keeps_the_lowest(autoencoder):
 
 
 def test_eval_reports_the_errors_of_the_test_sequences_with_a_picture(autoencoder, images, capsys):
-    report.evaluate(str(autoencoder), {"eval.also": [str(autoencoder)]})
+    report.evaluate([str(autoencoder)], {"eval.also": [str(autoencoder)]})
     summary = launch.last_json(SimpleNamespace(stdout=capsys.readouterr().out))
     dataset = Dataset.open(images)
     test = dataset.read(dataset.splits["test"])
@@ -186,6 +187,9 @@ def test_eval_reports_the_errors_of_the_test_sequences_with_a_picture(autoencode
     assert summary["errors"]["object"]["identity"] == pytest.approx(distances.min(), rel=1e-3)
     assert all(e["affine"] <= e["scale"] + 1e-12 <= e["identity"] + 1e-9 for e in summary["errors"].values())
     assert (summary["runs"], summary["capability"]) == (2, sum(summary["tracked"].values()))
+    assert (
+        summary["low"] < summary["score"] == -summary["loss"] < summary["high"] and summary["episodes"] == 2
+    )
     assert np.asarray(Image.open(autoencoder / "tracking.png")).std() > 20
 
 
@@ -217,4 +221,4 @@ def test_another_camera_is_refused(autoencoder):
         *SEEING, f"observation.autoencoder={autoencoder}", "camera.yaw=50", "camera.marker=plate"
     )
     with pytest.raises(UsageError, match=r"another camera\. Set camera\.yaw=45\.0 camera\.marker=task"):
-        start(SimpleNamespace(saved=lambda role: [], threads=1), config)
+        set_up(SimpleNamespace(saved=lambda role: [], threads=1), config)

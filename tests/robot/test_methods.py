@@ -8,8 +8,8 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples, RolloutBufferSamples
 
-from hpcrl.robot import ppo, sac
-from hpcrl.robot.networks import Backend
+from hpcrl.robot.learning import ppo, sac
+from hpcrl.robot.learning.networks import Backend
 from tests.robot.tasks import POINT, configured
 
 INPUTS, ACTIONS, BATCH = 9, 3, 64
@@ -66,7 +66,7 @@ def test_sac_updates_match_stable_baselines3(monkeypatch, torch_device):
     model, rng = peer(sb3.SAC, buffer_size=10), np.random.default_rng(0)
     with torch.no_grad():
         model.actor.log_std.bias[0] = 2  # So that some rows are clamped.
-    settings = configured().with_recipe(goals_from_state=False).sac
+    settings = configured().with_task_defaults(goals_from_state=False).sac
     learner, before = sac.Sac(sac_weights(model), settings, Backend(torch_device)), sac_weights(model)
     for _ in range(3):
         now, later = rng.standard_normal((2, BATCH, INPUTS), np.float32)
@@ -82,12 +82,12 @@ def test_sac_updates_match_stable_baselines3(monkeypatch, torch_device):
         monkeypatch.setattr(torch.distributions.normal, "_standard_normal", lambda *_, d=draws, **__: next(d))
 
         model.train(gradient_steps=1, batch_size=BATCH)
-        readings = learner.update(sac.Batch(now.T, actions.T, rewards, later.T, ended), noise)
+        metrics = learner.update(sac.Batch(now.T, actions.T, rewards, later.T, ended), noise)
 
         assert_same(learner.weights(), sac_weights(model))
         assert_same(learner.state()["targets"], layers("critics", *model.critic_target.q_networks))
         for ours, theirs in (("critic_loss",) * 2, ("policy_loss", "actor_loss"), ("alpha", "ent_coef")):
-            assert readings[ours] == pytest.approx(model.logger.name_to_value[f"train/{theirs}"], rel=1e-5)
+            assert metrics[ours] == pytest.approx(model.logger.name_to_value[f"train/{theirs}"], rel=1e-5)
     assert abs(learner.weights()["policy.0"] - before["policy.0"]).max() > 5e-4
 
 
@@ -103,19 +103,19 @@ def test_ppo_updates_match_stable_baselines3(monkeypatch, torch_device, longest)
         observations, actions = (rng.standard_normal((BATCH, n), np.float32) for n in (INPUTS, ACTIONS))
         advantages, returns, drift = rng.standard_normal((3, BATCH), np.float32)
         values = learner.values(observations.T)
-        old = learner.log_probabilities(observations.T, actions.T) + 0.3 * drift
+        old = learner.log_probs(observations.T, actions.T) + 0.3 * drift
         samples = RolloutBufferSamples(
             *map(torch.tensor, (observations, actions, values, old, advantages, returns))
         )
         monkeypatch.setattr(model.rollout_buffer, "get", lambda _, samples=samples: [samples])
 
         model.train()
-        readings = learner.update(ppo.Batch(observations.T, actions.T, old, advantages, returns))
+        metrics = learner.update(ppo.Batch(observations.T, actions.T, old, advantages, returns))
 
         assert_same(learner.weights(), ppo_weights(model))
         for ours, theirs in (("value_loss",) * 2, ("policy_loss", "policy_gradient_loss")):
-            assert readings[ours] == pytest.approx(model.logger.name_to_value[f"train/{theirs}"], abs=1e-5)
-        assert 0.1 < readings["clipped_share"] < 0.5 and 0.5 < readings["gradient_norm"] < 100
+            assert metrics[ours] == pytest.approx(model.logger.name_to_value[f"train/{theirs}"], abs=1e-5)
+        assert 0.1 < metrics["clipped_share"] < 0.5 and 0.5 < metrics["gradient_norm"] < 100
 
 
 def test_advantages_match_stable_baselines3_at_both_kinds_of_ending():
@@ -129,24 +129,22 @@ def test_advantages_match_stable_baselines3_at_both_kinds_of_ending():
     buffer.values[:], buffer.episode_starts[1:] = values, ended[:-1]
     buffer.compute_returns_and_advantage(torch.tensor(finals[-1]), ended[-1])
 
-    ours = ppo.advantages(rewards, values, next_values, terminated, truncated, discount=0.99, lam=0.95)
+    ours = ppo.gae(rewards, values, next_values, terminated, truncated, discount=0.99, lam=0.95)
 
     np.testing.assert_allclose(ours, buffer.advantages, atol=1e-5)
 
 
 def test_a_worked_sample_and_its_target():
     sample = sac.squashed_sample(np, np.zeros((2, 1)), np.full((1, 1), 0.5))
-    assert (sample.actions.item(), sample.log_probabilities.item()) == pytest.approx(
-        (0.46212, -0.80371), abs=1e-5
-    )
-    target = sac.soft_targets(-1, 0, -5, sample.log_probabilities.item(), alpha=0.2, discount=0.99)
+    assert (sample.actions.item(), sample.log_probs.item()) == pytest.approx((0.46212, -0.80371), abs=1e-5)
+    target = sac.soft_targets(-1, 0, -5, sample.log_probs.item(), alpha=0.2, discount=0.99)
     assert target == pytest.approx(-5.7909, abs=1e-4)
 
 
 def test_worked_advantages():
     rewards, values, next_values = np.array([[-1, -1, 0], [-2, -1, -0.5], [-1, -0.5, 77]])
     ends = np.array([False, False, True])
-    found = ppo.advantages(rewards, values, next_values, ends, np.zeros(3, bool), discount=0.99, lam=0.95)
+    found = ppo.gae(rewards, values, next_values, ends, np.zeros(3, bool), discount=0.99, lam=0.95)
     assert found == pytest.approx([-0.01328, -0.02475, 0.5], abs=1e-5)
 
 
@@ -159,7 +157,7 @@ def test_ppo_starts_orthogonal_with_its_gains():
 
 @pytest.mark.parametrize("method", [sac, ppo])
 def test_a_restored_learner_goes_on_as_the_saved_one_does(method):
-    config, rng = configured().with_recipe(goals_from_state=True), np.random.default_rng(0)
+    config, rng = configured().with_task_defaults(goals_from_state=True), np.random.default_rng(0)
     now, later = rng.standard_normal((2, INPUTS, BATCH), np.float32)
     noise, (first, second, third) = rng.standard_normal((2, ACTIONS, BATCH)), rng.random((3, BATCH))
     kind, settings, arguments = {

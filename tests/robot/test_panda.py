@@ -6,13 +6,13 @@ import gymnasium
 import numpy as np
 import pytest
 
-from hpcrl.envs import spaces
-from hpcrl.robot import task
-from hpcrl.robot.agent import Agent
-from hpcrl.robot.camera import Camera
+from hpcrl.envs.spaces import Spaces
+from hpcrl.robot.agent import make_agent
 from hpcrl.robot.model import Model
-from hpcrl.robot.panda import Observed
-from hpcrl.robot.wrappers import FrameStack
+from hpcrl.robot.tasks.camera import Camera
+from hpcrl.robot.tasks.construction import make_env
+from hpcrl.robot.tasks.panda import PandaObservation
+from hpcrl.robot.tasks.wrappers import FrameStack
 from hpcrl.runtime.errors import UsageError
 from tests.robot.tasks import configured
 
@@ -22,7 +22,7 @@ COARSE = "camera.meshes=coarse"
 
 
 def made(*words):
-    return task.make_env(configured(*words), None)
+    return make_env(configured(*words), None)
 
 
 def test_worked_projections():
@@ -99,9 +99,9 @@ def test_the_parts_of_each_task(name, measurable, immeasurable, actions, bodies)
 
 
 def test_an_agent_trained_on_state_also_takes_panda_gyms_own_observation():
-    config = configured("env.id=PandaPush-v3").with_recipe(goals_from_state=True)
-    with task.make_env(config, None) as env:
-        agent = Agent(config, Model.new(env, config, None))
+    config = configured("env.id=PandaPush-v3").with_task_defaults(goals_from_state=True)
+    with make_env(config, None) as env:
+        agent = make_agent(config, Model.new(env, config, None))
         np.testing.assert_array_equal(
             agent.act(env.reset(seed=0)[0]), agent.act(env.unwrapped.reset(seed=0)[0])
         )
@@ -114,13 +114,15 @@ def test_every_mix_of_parts_is_stacked_and_flattened_in_order():
         for switches in list(itertools.product([True, False], repeat=4))[:-1]:
             words = (f"observation.{name}={on}" for name, on in zip(names, switches, strict=True))
             config = configured(*words, "camera.width=8", "camera.height=8", "camera.antialias=1")
-            plain = Observed(bare, config, (lambda image: image[:, 4, 3:5] / 255) if switches[0] else None)
+            plain = PandaObservation(
+                bare, config, (lambda image: image[:, 4, 3:5] / 255) if switches[0] else None
+            )
             env = FrameStack(plain, 2)
             first = env.reset(seed=0)[0]
             whole = whole or plain.reset(seed=0)[0]
             parts = [whole[name] for name in itertools.compress(names, switches)]
             expected = np.concatenate([np.concatenate([0 * part, part], -1).ravel() for part in parts])
-            np.testing.assert_allclose(spaces.encoder(env.observation_space)(first), expected, atol=1e-6)
+            np.testing.assert_allclose(Spaces.of(env).encode([first])[0], expected, atol=1e-6)
 
 
 def test_the_looks_leave_the_physics_alone():

@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
-from hpcrl.envs import spaces
+from hpcrl.envs.spaces import Spaces
 from hpcrl.rl import replay as window
-from hpcrl.robot import task
+from hpcrl.robot.learning.replay import HindsightReplay, relabel
 from hpcrl.robot.protocol import Transitions
-from hpcrl.robot.replay import Replay, relabel
+from hpcrl.robot.tasks.construction import make_env
+from hpcrl.robot.tasks.goals import goals_of
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Chunks
 from tests.robot.tasks import POINT, configured
@@ -17,9 +18,9 @@ from tests.robot.tasks import POINT, configured
 REAL_GOAL = -7
 
 
-def goals_of(*words):
+def point_goals(*words):
     config = configured(f"env.id={POINT}", *words)
-    return task.goals_of(task.make_env(config, None), config)
+    return goals_of(make_env(config, None), config)
 
 
 def walk(episodes, rng, lengths):
@@ -57,7 +58,7 @@ def check_goals(replay, lengths, rng):
 
 @pytest.mark.parametrize("capacity", [7, 50, 1000])
 def test_no_goal_crosses_the_end_of_an_episode_and_every_later_step_can_be_one(capacity):
-    replay, rng, lengths = Replay(capacity, 6, 2, goals_of()), np.random.default_rng(0), {}
+    replay, rng, lengths = HindsightReplay(capacity, 6, 2, point_goals()), np.random.default_rng(0), {}
     feed(replay, itertools.count(), rng, lengths, messages=12)
     drawn = check_goals(replay, lengths, rng)
     stored = replay.observations()[:, :2].astype(int).tolist()
@@ -68,7 +69,7 @@ def test_no_goal_crosses_the_end_of_an_episode_and_every_later_step_can_be_one(c
 def test_no_goal_crosses_a_resume_and_interrupted_episodes_are_kept(tmp_path, capacity):
     rng, lengths, episodes, state = np.random.default_rng(1), {}, itertools.count(), None
     for serial in (1, 2, 3):
-        replay, chunks = Replay(capacity, 6, 2, goals_of()), Chunks(tmp_path, "robot", "trainer0")
+        replay, chunks = HindsightReplay(capacity, 6, 2, point_goals()), Chunks(tmp_path, "robot", "trainer0")
         if state:
             replay.restore(chunks, state)
             assert state["open"] and len(replay) == min(capacity, sum(lengths.values()))
@@ -84,12 +85,12 @@ def test_no_goal_crosses_a_resume_and_interrupted_episodes_are_kept(tmp_path, ca
 def test_no_goal_comes_from_beyond_a_lost_chunk(tmp_path, monkeypatch, lost):
     monkeypatch.setattr(window, "CHUNK_BYTES", 1000)  # So that chunks end in the middle of episodes.
     rng, lengths, chunks = np.random.default_rng(1), {}, Chunks(tmp_path, "robot", "trainer0")
-    replay = Replay(1000, 6, 2, goals_of())
+    replay = HindsightReplay(1000, 6, 2, point_goals())
     feed(replay, itertools.count(), rng, lengths, messages=12)
     state = replay.state(chunks)
     (tmp_path / "replay" / state["chunks"][lost]).unlink()
     for serial in (1, 2):  # The second resume knows nothing of the loss.
-        replay = Replay(1000, 6, 2, goals_of())
+        replay = HindsightReplay(1000, 6, 2, point_goals())
         replay.restore(chunks, state)
         assert 0 < sum(lengths.values()) - len(replay) < 20
         check_goals(replay, lengths, rng)
@@ -108,7 +109,7 @@ def test_worked_relabelling():
         "next_observations": np.zeros((3, 3)),
         "terminated": np.zeros(3, bool),
     }
-    relabel(rows, np.arange(3), np.full((3, 1), 0.13), goals_of("env.options={size: 1}"))
+    relabel(rows, np.arange(3), np.full((3, 1), 0.13), point_goals("env.options={size: 1}"))
     assert rows["rewards"].tolist() == [-1, 0, 0] and rows["terminated"].tolist() == [False, True, True]
 
 
@@ -119,16 +120,14 @@ def test_relabelled_stacks_are_what_the_task_would_have_shown_with_that_goal(env
     config = configured(f"env.id={env_id}", "observation.frames=3")
 
     def play(goal):
-        env = task.make_env(config, None)
+        env = make_env(config, None)
         if goal is not None and env_id == POINT:
             observe = env.unwrapped._observe
             env.unwrapped._observe = lambda: observe() | {"desired_goal": goal}
         elif goal is not None:
             env.unwrapped.task.get_goal = lambda: goal
         seen = [env.reset(seed=1)[0], *(env.step(env.action_space.high)[0] for _ in range(4))]
-        return np.array([spaces.encoder(env.observation_space)(one) for one in seen]), task.goals_of(
-            env, config
-        )
+        return Spaces.of(env).encode(seen), goals_of(env, config)
 
     seen, goals = play(None)
     goal = np.arange(5, 5 + goals.columns.shape[1], dtype=np.float32)

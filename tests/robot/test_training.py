@@ -9,8 +9,9 @@ import onnxruntime
 import pytest
 
 import hpcrl
-from hpcrl.robot import commands, export, task
-from hpcrl.robot.start import start
+from hpcrl.robot import commands, export
+from hpcrl.robot.roles.setup import set_up
+from hpcrl.robot.tasks.construction import make_env
 from hpcrl.runtime.errors import Fault, UsageError
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoints
@@ -41,7 +42,7 @@ def trainer_state(directory):
 
 
 def score(directory, capsys, **settings):
-    commands.evaluate(str(directory), settings)
+    commands.evaluate([str(directory)], settings)
     return launch.last_json(SimpleNamespace(stdout=capsys.readouterr().out))
 
 
@@ -132,7 +133,7 @@ def test_the_exported_policy_acts_like_the_agent(run, request, tmp_path):
 
 
 def begin(*words):
-    return start(SimpleNamespace(saved=lambda role: [], threads=1), configured(*words))
+    return set_up(SimpleNamespace(saved=lambda role: [], threads=1), configured(*words))
 
 
 def test_init_from_takes_the_weights_or_says_why_not(sac_run):
@@ -143,7 +144,7 @@ def test_init_from_takes_the_weights_or_says_why_not(sac_run):
             begin(*LEARNING, f"run.init_from={sac_run}", word)
 
 
-def test_only_goal_tasks_from_state_get_the_fast_recipe():
+def test_only_goal_tasks_from_state_get_the_small_networks():
     goal, other = (
         begin(f"env.id={POINT}", "sac.discount=0.5").config.sac,
         begin("env.id=Pendulum-v1").config.sac,
@@ -182,12 +183,12 @@ def test_a_missing_extra_gets_its_install_line(monkeypatch):
 
 def test_a_task_that_always_starts_solved_is_given_up():
     with pytest.raises(Fault, match="100 resets"):
-        task.make_env(configured(f"env.id={POINT}", "env.options={size: 0}"), None).reset(seed=0)
+        make_env(configured(f"env.id={POINT}", "env.options={size: 0}"), None).reset(seed=0)
 
 
 def test_frames_are_stacked_oldest_first_and_cleared_by_a_reset():
     plain, stacked = (
-        task.make_env(configured("env.id=Pendulum-v1", f"observation.frames={n}"), None) for n in (1, 3)
+        make_env(configured("env.id=Pendulum-v1", f"observation.frames={n}"), None) for n in (1, 3)
     )
     for seed in (0, 1):
         frames, found = [np.zeros(3)] * 2 + [plain.reset(seed=seed)[0]], stacked.reset(seed=seed)[0]

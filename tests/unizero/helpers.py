@@ -11,9 +11,9 @@ from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.model import new_model
+from hpcrl.unizero.network.model import new_model
 from hpcrl.unizero.tasks import Task
-from hpcrl.unizero.trainer import Trainer
+from hpcrl.unizero.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 CHOOSING = Task("Choosing-v0", (4,), False, 3)

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from hpcrl.unizero.collector import SEED_LIMIT
+from hpcrl.unizero.tasks import TRAINING_SEEDS
 
 
 class Echo(gymnasium.Env):
@@ -35,7 +35,7 @@ class Aim(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.evaluated = seed is not None and seed >= SEED_LIMIT
+        self.evaluated = seed is not None and seed >= TRAINING_SEEDS
         self.place = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         return self.place, {}
 

@@ -5,17 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as some
 from numpy.testing import assert_allclose
 
-from hpcrl.unizero import balance, schedules, scores
+from hpcrl.unizero import scores
 from hpcrl.unizero.config import CollectSettings, LearningSettings, TaskSettings
 from hpcrl.unizero.learner import EntropyBonuses
+from hpcrl.unizero.learning import balance, schedules
 from tests.unizero.helpers import settings
 
 
 def test_tasks_are_dealt_in_blocks_and_spare_ranks_share_them():
     assert [len(block) for block in balance.blocks(5, 3)] == [2, 2, 1]
     assert [len(block) for block in balance.blocks(2, 3)] == [1, 1, 0]
-    assert [list(team) for team in balance.teams(5, 3)] == [[0], [0], [1], [1], [2]]
-    assert [list(team) for team in balance.teams(2, 5)] == [[0, 1, 2], [3, 4]]
+    assert [list(team) for team in balance.ranks_of_tasks(5, 3)] == [[0], [0], [1], [1], [2]]
+    assert [list(team) for team in balance.ranks_of_tasks(2, 5)] == [[0, 1, 2], [3, 4]]
 
 
 def test_a_worked_allocation():
@@ -58,13 +59,13 @@ def test_ties_share_a_rank_and_negative_returns_are_shifted():
 
 def test_weights_wait_for_every_task_and_then_follow_the_temperature():
     weights = balance.TaskWeights(TaskSettings(weigh_by_return=True, weigh_by_latent_loss=True), 2)
-    weights.hear_returns([-7, np.nan])
+    weights.record_returns([-7, np.nan])
     assert weights.at(0).tolist() == [1, 1]
-    weights.hear_returns([-7, 3])
+    weights.record_returns([-7, 3])
     for updates, temperature in [(0, 10), (5000, 5.5), (10**6, 1)]:
         first, second = weights.at(updates)
         assert first / second == pytest.approx(2 ** (1 / temperature)) and first + second == pytest.approx(2)
-    weights.hear_latent_losses([0.9, 0.1])
+    weights.record_latent_losses([0.9, 0.1])
     assert_allclose(weights.at(10**6), [1.6, 0.4], atol=1e-5)
 
 
@@ -107,8 +108,12 @@ def test_human_normalised_scores_skip_tasks_without_distinct_baselines():
 
 
 def test_the_best_is_judged_on_one_scale_and_a_failed_task_keeps_its_return():
-    standings = scores.Standings({"small": (0, 1)})
-    assert standings.hear({"small": 0.1, "large": 0}) and standings.hear({"small": 0.1, "large": 5000})
-    assert standings.hear({"small": 0.9, "large": 4000}) and not standings.hear({"small": 0.5, "large": 5000})
-    assert not standings.hear({}) and standings.hear({"small": 0.8})
-    assert standings.best_returns == {"small": 0.8, "large": 5000}
+    score_history = scores.ScoreHistory({"small": (0, 1)})
+    assert score_history.record({"small": 0.1, "large": 0}) and score_history.record(
+        {"small": 0.1, "large": 5000}
+    )
+    assert score_history.record({"small": 0.9, "large": 4000}) and not score_history.record(
+        {"small": 0.5, "large": 5000}
+    )
+    assert not score_history.record({}) and score_history.record({"small": 0.8})
+    assert score_history.best_returns == {"small": 0.8, "large": 5000}

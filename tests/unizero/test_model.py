@@ -6,14 +6,15 @@ from numpy.testing import assert_allclose
 from torch import distributions
 
 from hpcrl.unizero.commands import as_onnx
-from hpcrl.unizero.dynamics import RecomputedDynamics
-from hpcrl.unizero.lean.dynamics import CachedDynamics
-from hpcrl.unizero.losses import sampled_policy_loss
-from hpcrl.unizero.model import gaussian
-from hpcrl.unizero.planner import History, Planner
-from hpcrl.unizero.scalars import Bins, squash
-from hpcrl.unizero.search import Context
-from hpcrl.unizero.transformer import Block, Dropout, Experts
+from hpcrl.unizero.cpu.dynamics import CachedDynamics
+from hpcrl.unizero.learning.losses import sampled_policy_loss
+from hpcrl.unizero.network.model import gaussian
+from hpcrl.unizero.network.scalars import Bins, squash
+from hpcrl.unizero.network.transformer import Block, Dropout, Experts
+from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.search.dynamics import RecomputedDynamics
+from hpcrl.unizero.search.history import History
+from hpcrl.unizero.search.mcts import Context
 from tests.unizero.helpers import (
     CHOOSING,
     CPU,
@@ -37,7 +38,7 @@ OPTIONS = [
 
 
 def test_ten_is_split_between_bins_2_and_3():
-    shares = Bins(101, 50).shares(torch.tensor(10.0))
+    shares = Bins(101, 50).two_hot(torch.tensor(10.0))
     assert float(squash(torch.tensor(10.0))) == pytest.approx(2.32662, abs=1e-5)
     assert_allclose(shares, np.eye(101)[52] * 0.67338 + np.eye(101)[53] * 0.32662, atol=1e-5)
 
@@ -45,7 +46,7 @@ def test_ten_is_split_between_bins_2_and_3():
 @pytest.mark.parametrize("bins", [101, 40])
 def test_bins_give_a_number_back_within_their_range(bins):
     coder, numbers = Bins(bins, 50), torch.tensor([-1e6, -2000, -3.3, 0, 0.01, 100, 1e6])
-    decoded = coder.decode(coder.shares(numbers).log())
+    decoded = coder.decode(coder.two_hot(numbers).log())
     assert_allclose(decoded[1:-1], numbers[1:-1], rtol=1e-4, atol=1e-4)
     assert_allclose(decoded[[0, -1]], [-2364, 2364], atol=1)
 
@@ -77,7 +78,7 @@ def test_a_block_equals_torchs_own_layer():
 def test_rotary_attention_depends_on_distances_alone():
     backbone = random_model(settings("model.positions=rotary")).backbone
     x, mask, block = torch.randn(2, 3, 16), backbone.mask[:3, :3], backbone.blocks[0]
-    early, late = (block(x, mask, backbone.turns[:, first : first + 3]) for first in (0, 3))
+    early, late = (block(x, mask, backbone.rotations[:, first : first + 3]) for first in (0, 3))
     torch.testing.assert_close(early, late, atol=1e-4, rtol=1e-4)
     assert not torch.allclose(early, block(x, mask), atol=1e-3)
 
@@ -150,19 +151,19 @@ def test_acting_sees_the_episodes_last_steps_through_the_newest_weights():
             planner = Planner(shaken(model, step).views[0], config)
         history.push(observations[:, step], actions[:, step], np.array([step == 0, step in (0, 4)]))
         context = planner.context(history)
-        for game, began in enumerate([0, 4 * (step >= 4)]):
-            first, length = max(began, step - 2), context.lengths[game]
-            expected = view.encoder(torch.tensor(observations[game, first : step + 1]))
-            assert_allclose(context.latents[game, :length], expected, atol=1e-5)
-            assert_allclose(context.actions[game, : length - 1], actions[game, first + 1 : step + 1])
+        for row, began in enumerate([0, 4 * (step >= 4)]):
+            first, length = max(began, step - 2), context.lengths[row]
+            expected = view.encoder(torch.tensor(observations[row, first : step + 1]))
+            assert_allclose(context.latents[row, :length], expected, atol=1e-5)
+            assert_allclose(context.actions[row, : length - 1], actions[row, first + 1 : step + 1])
 
 
 def test_the_sampled_policys_loss_is_a_squashed_gaussians_log_density():
-    policies, offers = torch.randn(5, 4), torch.rand(5, 7, 2) * 1.9 - 0.95
+    policies, sampled_actions = torch.randn(5, 4), torch.rand(5, 7, 2) * 1.9 - 0.95
     searched, normal = torch.rand(5, 7).softmax(-1), distributions.Normal(*gaussian(policies[:, None]))
     squashed = distributions.TransformedDistribution(normal, [distributions.TanhTransform()])
-    loss, entropy = sampled_policy_loss(policies, offers, searched)
-    torch.testing.assert_close(loss, -(searched * squashed.log_prob(offers).sum(-1)).sum(-1))
+    loss, entropy = sampled_policy_loss(policies, sampled_actions, searched)
+    torch.testing.assert_close(loss, -(searched * squashed.log_prob(sampled_actions).sum(-1)).sum(-1))
     torch.testing.assert_close(entropy, normal.entropy().sum((1, 2)))
 
 

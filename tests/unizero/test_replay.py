@@ -5,14 +5,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.store.checkpoints import Chunks
-from hpcrl.unizero.batches import cut_batch
-from hpcrl.unizero.collector import Collector
 from hpcrl.unizero.config import ReplaySettings
-from hpcrl.unizero.losses import targets
+from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.losses import targets
+from hpcrl.unizero.learning.replay import ReanalysedTargets, Replay
+from hpcrl.unizero.learning.sum_tree import SumTree
 from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.replay import Replay, Revision
-from hpcrl.unizero.sum_tree import SumTree
 from hpcrl.unizero.tasks import describe_task
+from hpcrl.unizero.training.collector import Collector
 from tests.unizero.helpers import CHOOSING, STEERING, random_model, segments, settings
 
 
@@ -49,13 +49,13 @@ def test_real_episodes_keep_their_last_observation_and_how_they_ended(limit, end
     config = settings("env.id=CartPole-v1", f"env.options={{CartPole-v1: {{max_episode_steps: {limit}}}}}")
     task = describe_task(config.env, "CartPole-v1")
     target, replay, collector = worth_ten(config, task), new_replay(task), Collector(task, 2, config)
-    options = {"temperature": 1, "epsilon": 1, "enough": lambda _, harvest: len(harvest.returns) >= 3}
-    harvest = finish(collector.collect(Planner(target, config), np.random.default_rng(0), **options))
-    replay.add_segments(harvest.segments, 0)
-    assert replay.steps == harvest.steps
+    options = {"temperature": 1, "epsilon": 1, "enough": lambda _, rollout: len(rollout.returns) >= 3}
+    rollout = finish(collector.collect(Planner(target, config), np.random.default_rng(0), **options))
+    replay.add_segments(rollout.segments, 0)
+    assert replay.steps == rollout.steps
 
     episode = np.unique(replay.chains(np.array([0]), 200))
-    assert len(episode) - 1 in harvest.returns
+    assert len(episode) - 1 in rollout.returns
     place, _, angle, _ = np.abs(replay["observation"][episode[-1]])
     assert (place > 2.4 or angle > 0.2094) == ends_by_falling
     value = targets(target, cut(replay, [episode[-2]]))[1][0, 0]
@@ -172,13 +172,13 @@ def test_a_saved_replay_keeps_its_priorities_and_new_targets(tmp_path, capacity)
         before.state(chunks)
         slots, _ = before.draw(20, rng)
         before.prioritise(slots, rng.random(20))
-        before.revise(Revision(slots, rng.random((20, 8)), rng.random((20, 8, 2))))
+        before.replace_targets(ReanalysedTargets(slots, rng.random((20, 8)), rng.random((20, 8, 2))))
     after.load(chunks, before.state(chunks))
 
     def steps(replay):
         starts, _ = replay.draw(replay.steps, rng)
         batch = cut(replay, starts)
-        parts = batch.policies[:, 0], batch.offers[:, 0], batch.returns, replay.priorities(starts)
+        parts = batch.policies[:, 0], batch.sampled_actions[:, 0], batch.returns, replay.priorities(starts)
         return {
             seen.tobytes(): b"".join(p[i].tobytes() for p in parts)
             for i, seen in enumerate(batch.observations)
@@ -222,9 +222,9 @@ def test_in_training_a_lost_life_ends_an_episode_and_the_game_goes_on():
     config = settings("env.id=ALE/Breakout-v5", options, "search.simulations=1")
     task = describe_task(config.env, "ALE/Breakout-v5")
     collector, planner = Collector(task, 1, config), Planner(random_model(config, [task]).views[0], config)
-    options = {"temperature": 1, "epsilon": 1, "enough": lambda _, harvest: len(harvest.returns) >= 2}
-    harvest = finish(collector.collect(planner, np.random.default_rng(0), **options))
-    frames, ends = harvest.segments["observation"][0], np.flatnonzero(harvest.segments["terminated"][0])
+    options = {"temperature": 1, "epsilon": 1, "enough": lambda _, rollout: len(rollout.returns) >= 2}
+    rollout = finish(collector.collect(planner, np.random.default_rng(0), **options))
+    frames, ends = rollout.segments["observation"][0], np.flatnonzero(rollout.segments["terminated"][0])
     assert len(ends) == 2 and (frames[ends[0] + 1] == frames[ends[0]]).all()
 
 

@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 
 from hpcrl.runtime.errors import Fault
 from hpcrl.search import tree
-from hpcrl.unizero import descent
-from hpcrl.unizero.collector import RandomActions, draw_by_visits
 from hpcrl.unizero.config import SearchSettings
-from hpcrl.unizero.search import Context, search
+from hpcrl.unizero.search import descent
+from hpcrl.unizero.search.mcts import Context, search
 from hpcrl.unizero.tasks import Task
+from hpcrl.unizero.training.collector import RandomActions, draw_by_visits
 from tests.unizero.helpers import CHOOSING
 
 DISCOUNT = 0.9
@@ -84,9 +84,9 @@ def test_with_a_perfect_model_the_search_finds_the_optimal_action(method, knows_
         3,
         lambda root, path: mazes[root].value(path) if knows_values else 0,
     )
-    outcome = run(model, len(mazes), CHOOSING, simulations, method=method)
-    assert outcome.best.tolist() == outcome.policies.argmax(1).tolist() == optimal != greedy
-    assert_allclose(outcome.policies.sum(1), 1, atol=1e-5)
+    result = run(model, len(mazes), CHOOSING, simulations, method=method)
+    assert result.best.tolist() == result.policies.argmax(1).tolist() == optimal != greedy
+    assert_allclose(result.policies.sum(1), 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["puct", "gumbel"])
@@ -94,10 +94,10 @@ def test_the_sampled_search_takes_the_best_of_its_offers(method):
     aims = np.linspace(-0.8, 0.8, 9)
     model = PerfectModel(lambda root, path: (-abs(path[0] - aims[root]), 0), 2)
     options = {"method": method, "samples": 12, "value_scale": 100, "dirichlet_weight": 0}
-    outcome = run(model, 9, PUSHING, 300, np.random.default_rng(0), **options)
-    misses = np.abs(outcome.offers[..., 0] - aims[:, None])
-    assert_allclose(misses[np.arange(9), outcome.best], misses.min(1), atol=0.01)
-    assert np.abs(outcome.offers).max() < 1 and outcome.offers.std(1).min() > 0.3
+    result = run(model, 9, PUSHING, 300, np.random.default_rng(0), **options)
+    misses = np.abs(result.sampled_actions[..., 0] - aims[:, None])
+    assert_allclose(misses[np.arange(9), result.best], misses.min(1), atol=0.01)
+    assert np.abs(result.sampled_actions).max() < 1 and result.sampled_actions.std(1).min() > 0.3
 
 
 def test_the_chance_of_going_on_discounts_what_follows():
@@ -118,8 +118,8 @@ def test_auto_takes_puct_only_where_it_can_visit_each_action_twice():
 
 def test_ties_are_broken_at_random():
     model = PerfectModel(lambda root, path: (0, 1), 3)
-    outcome = run(model, 600, CHOOSING, 1, np.random.default_rng(0), method="puct", dirichlet_weight=0)
-    assert_allclose(outcome.policies.mean(0), 1 / 3, atol=0.07)
+    result = run(model, 600, CHOOSING, 1, np.random.default_rng(0), method="puct", dirichlet_weight=0)
+    assert_allclose(result.policies.mean(0), 1 / 3, atol=0.07)
 
 
 def test_a_non_finite_model_is_a_fault():

@@ -15,7 +15,7 @@ from hpcrl.tools.status import status
 from hpcrl.unizero import commands
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.tasks import describe_task, make_env
-from hpcrl.unizero.trainer import Trainer
+from hpcrl.unizero.training.trainer import Trainer
 from tests import launch
 from tests.unizero.helpers import new_job, settings, train
 from tests.unizero.tasks import AIM, ECHO, ENDLESS, PAIRS, RAISING
@@ -26,7 +26,9 @@ QUICK += " model.window=2 learning.updates_per_round=20 eval.episodes=30"
 
 
 def evaluated(capsys, run, **given):
-    commands.evaluate(str(run), {"run.threads": 1} | {key.replace("__", "."): v for key, v in given.items()})
+    commands.evaluate(
+        [str(run)], {"run.threads": 1} | {key.replace("__", "."): v for key, v in given.items()}
+    )
     return json.loads(capsys.readouterr().out.splitlines()[-1])
 
 
@@ -171,6 +173,18 @@ def test_a_best_score_from_other_episodes_is_measured_again(troubled, tmp_path):
     assert found["eval/score"] <= found["eval/best"] < -100
 
 
+def test_options_go_to_every_task_unless_they_name_one():
+    config = settings(
+        "env.ids=[Pendulum-v1,CartPole-v1]", "env.options={max_episode_steps: 7, Pendulum-v1: {g: 3}}"
+    )
+    pendulum, cartpole = (make_env(config.env, name) for name in config.env.tasks)
+    assert (pendulum.unwrapped.g, pendulum.spec.max_episode_steps, cartpole.spec.max_episode_steps) == (
+        3,
+        7,
+        7,
+    )
+
+
 def test_the_control_suite_repeats_actions_and_flattens_states():
     name = "dm_control/cartpole-swingup-v0"
     config = settings(f"env.id={name}", f"env.action_repeat={{{name}: 4}}")
@@ -194,6 +208,8 @@ def test_the_control_suite_repeats_actions_and_flattens_states():
         ("env.id=Acrobat-v1", "Did you mean Acrobot-v1"),
         (f"env.id={PAIRS}", "MultiDiscrete"),
         ("env.options={CartPole-v1: {wind: 3}}", "env.options"),
+        ("env.options={CartPole-v0: {g: 3}}", "env.options names CartPole-v0"),
+        ("env.options={CartPole-v1: 3}", "must give CartPole-v1 keywords"),
         ("tasks.batches={Pong: 3}", "tasks.batches names Pong"),
         ("replay.capacity=50", "replay.capacity"),
         ("learning.freeze=[encoders,actions,backbone,heads]", "nothing to train"),

@@ -5,53 +5,54 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn.utils import parameters_to_vector
 
 from hpcrl.runtime.comm.world import Group, finish
-from hpcrl.unizero import balance, lean
-from hpcrl.unizero.batches import cut_batch
-from hpcrl.unizero.holding import Holding
+from hpcrl.unizero import cpu
 from hpcrl.unizero.learner import Learner
-from hpcrl.unizero.losses import losses, term_weights
-from hpcrl.unizero.model import new_model
-from hpcrl.unizero.replay import Replay
+from hpcrl.unizero.learning import balance
+from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.losses import losses, term_weights
+from hpcrl.unizero.learning.replay import Replay
+from hpcrl.unizero.network.model import new_model
+from hpcrl.unizero.network.transformer import Dropout
 from hpcrl.unizero.tasks import Task, describe_task
-from hpcrl.unizero.transformer import Dropout
+from hpcrl.unizero.training.shard import TaskShard
 from tests.unizero.helpers import CHOOSING, CPU, STEERING, new_job, segments, settings, shaken
 
 TASKS = "env.ids=[CartPole-v1,Pendulum-v1]"
 
 
 def prepared(config, group):
-    """Return a learner, and this rank's holdings with the same experience on any number of ranks."""
+    """Return a learner, and this rank's shards with the same experience on any number of ranks."""
     torch.set_num_threads(1)
     tasks = [describe_task(config.env, name) for name in config.env.tasks]
-    learner, holdings = Learner(config, tasks, CPU), []
+    learner, shards = Learner(config, tasks, CPU), []
     shaken(learner.model), shaken(learner.target, 1)
-    for number, team in enumerate(balance.teams(len(tasks), group.size)):
-        if group.rank in team:
-            holdings.append(held := Holding(number, team, group.rank, learner, config))
-            held.team = group.subgroup(team)
-            held.replay.add_segments(segments(tasks[number], 9, 5, np.random.default_rng(number)), 0)
-            held.begin_round(0)
-    return learner, holdings
+    for number, ranks_of_task in enumerate(balance.ranks_of_tasks(len(tasks), group.size)):
+        if group.rank in ranks_of_task:
+            shards.append(shard := TaskShard(number, ranks_of_task, group.rank, learner, config))
+            shard.group = group.subgroup(ranks_of_task)
+            shard.replay.add_segments(segments(tasks[number], 9, 5, np.random.default_rng(number)), 0)
+            shard.begin_round(0)
+    return learner, shards
 
 
 def after_two_rounds(config, group):
-    learner, holdings = prepared(config, group)
+    learner, shards = prepared(config, group)
     reports = []
     for _ in range(2):
         for _ in range(2):
-            for held in holdings:
-                finish(held.add_gradient([7, 2, 5][held.number], [0.5, 1.2, 1.3][held.number]))
+            for shard in shards:
+                finish(shard.add_gradient([7, 2, 5][shard.number], [0.5, 1.2, 1.3][shard.number]))
             terms, norm, _ = finish(learner.update(group))
             reports.append([*terms.ravel(), norm])
-        for held in holdings:
-            finish(held.end_round(new_job(config)))
+        for shard in shards:
+            finish(shard.end_round(new_job(config)))
     state = learner.state()
     return reports, state["optimiser"]["mean"], learner.optimiser.parameters, state["entropy_bonuses"]["mean"]
 
 
 @pytest.mark.mpi
 def test_the_update_is_the_same_on_1_2_and_3_ranks(world):
-    """With uneven blocks of tasks, and with teams, one of which has more ranks than windows."""
+    """With uneven blocks of tasks, and with shared tasks, one of which has more ranks than windows."""
     options = "model.dropout=0.2 model.experts=4 model.task_embedding=add replay.priorities=error"
     options += (
         " loss.adaptive_entropy_updates=10 learning.max_gradient_norm=0.1 collect.games=1 learning.rate=1e-4"
@@ -73,7 +74,7 @@ def test_the_update_is_the_same_on_1_2_and_3_ranks(world):
 
 def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
     config = settings(TASKS, "learning.weight_decay=0.5", "learning.max_gradient_norm=0.3", "collect.games=1")
-    learner, holdings = prepared(config, Group())
+    learner, shards = prepared(config, Group())
     model, target = (shaken(new_model(config.model, learner.model.tasks, 0, CPU)) for _ in range(2))
     model.load_state_dict(learner.model.state_dict())
     target.load_state_dict(learner.target.state_dict())
@@ -85,20 +86,22 @@ def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
     factors = [[10, 1, 0.5, 1, 1, -0.005], [10, 0.1, 0.1, 0.1, 1, -0.005]]
     for _ in range(3):
         adamw.zero_grad()
-        for held, weight in zip(holdings, (0.4, 1.6), strict=True):
-            number, defaults = held.number, type(config.loss)(latent=10)
-            assert_allclose(term_weights(defaults, held.task), factors[number])
-            batch = cut_batch(held.replay, *held.replay.draw(6, rng), window=3, return_steps=2, discount=0.9)
+        for shard, weight in zip(shards, (0.4, 1.6), strict=True):
+            number, defaults = shard.number, type(config.loss)(latent=10)
+            assert_allclose(term_weights(defaults, shard.task), factors[number])
+            batch = cut_batch(
+                shard.replay, *shard.replay.draw(6, rng), window=3, return_steps=2, discount=0.9
+            )
             learner.add_gradient(number, batch, weight)
             terms = losses(model.views[number], target.views[number], batch).terms
-            (terms @ torch.tensor(term_weights(config.loss, held.task)) * weight / 2).backward()
+            (terms @ torch.tensor(term_weights(config.loss, shard.task)) * weight / 2).backward()
         _, norm, _ = finish(learner.update(Group()))
         assert norm == pytest.approx(float(torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3)), rel=1e-3)
         adamw.step()
         with torch.no_grad():
-            for follower, leader in zip(target.parameters(), model.parameters(), strict=True):
-                assert follower.grad is None
-                follower.copy_(0.95 * follower + 0.05 * leader)
+            for target_weight, leader in zip(target.parameters(), model.parameters(), strict=True):
+                assert target_weight.grad is None
+                target_weight.copy_(0.95 * target_weight + 0.05 * leader)
     for ours, theirs in ((learner.model, model), (learner.target, target)):
         gaps = parameters_to_vector(ours.parameters()) - parameters_to_vector(theirs.parameters())
         assert float(gaps.detach().abs().quantile(0.995)) < 1e-5  # Some gradients are only rounding.
@@ -117,7 +120,7 @@ def test_the_gradient_by_hand_equals_autograds(words, task):
     config, rng = settings(*words.split()), np.random.default_rng(0)
     learner = Learner(config, [CHOOSING, STEERING, Task("Wider-v0", (2,), False, 5)], CPU)
     model, target = shaken(learner.model).views[task], shaken(learner.target, 1).views[task]
-    assert lean.can_train(model)
+    assert cpu.can_train(model)
     replay = Replay(model.task, config.replay, 8)
     replay.add_segments(segments(model.task, 4, 6, rng, terminated=([False] * 5 + [True]) * 4), 0)
     starts, importance = replay.draw(13, rng)[0], rng.random(13, np.float32)
@@ -144,16 +147,16 @@ def test_reanalyze_overwrites_some_targets_with_the_target_networks_search(task,
     }
     config, found = settings(TASKS, "collect.games=1", "search.method=gumbel", *words[form]), []
     for changed in (None, "model", "target"):
-        learner, holdings = prepared(config, Group())
-        held = holdings[task]
+        learner, shards = prepared(config, Group())
+        shard = shards[task]
         if changed:
             shaken(getattr(learner, changed), 2)
-        before = {name: held.replay[name].copy() for name in ["policy", *["offers"] * task]}
-        finish(held.sweep() if form == "sweep" else held.add_gradient(8, 1.0))
+        before = {name: shard.replay[name].copy() for name in ["policy", *["offers"] * task]}
+        finish(shard.sweep() if form == "sweep" else shard.add_gradient(8, 1.0))
         for name, old in before.items():
-            rows = np.count_nonzero((held.replay[name] != old).reshape(len(old), -1).any(1))
+            rows = np.count_nonzero((shard.replay[name] != old).reshape(len(old), -1).any(1))
             assert rows == 8 if form == "sweep" else 1 <= rows <= 3
-        found.append(held.replay["policy"][:45].copy())
+        found.append(shard.replay["policy"][:45].copy())
     assert_array_equal(found[0], found[1])
     assert not np.array_equal(found[0], found[2])
     assert_allclose(found[0].sum(1), 1, atol=1e-5)

@@ -38,7 +38,7 @@ class Game:
     ) -> Self:
         """Set up any position for the player of `own`, who is black unless behind in stones. Oldest first."""
         game = cls(rules)
-        game.ply = 2 * max(len(own), len(other)) - (len(own) < len(other))
+        game.ply = 2 * len(other) - 1 if len(own) < len(other) else 2 * len(own)
         for newest, points in ((game.ply - 1, own), (game.ply, other)):
             game.stones[list(points)] = newest - 2 * np.arange(len(points))[::-1]
         game.stones[list(blocked)] = BLOCKED
@@ -50,11 +50,20 @@ class Game:
         """The colour to move."""
         return (self.ply + 1) & 1
 
+    @property
+    def player(self) -> int:
+        """0 if black is to move, and 1 if white is."""
+        return self.ply % 2
+
+    @property
+    def movers(self) -> list[int]:
+        return [number % 2 for number in range(len(self.moves))]
+
     def forbidden(self, point: int) -> str | None:
         """Return what makes an empty point forbidden to the player to move, if anything does."""
         if self.rules.rule != RENJU or self.colour != BLACK:
             return None
-        return _FORBIDDEN.get(kernels.renju_verdict(self.rules, self.stones, point))
+        return _FORBIDDEN.get(kernels.classify_renju_move(self.rules, self.stones, point))
 
     def play(self, point: int) -> None:
         """Put down the next stone. A forbidden move loses."""

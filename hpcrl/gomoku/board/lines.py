@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hpcrl.gomoku.board.rules import BLACK, NO_POINT, RENJU, Rules, Stones, is_forbidden
+from hpcrl.gomoku.board.rules import BLACK, NO_POINT, RENJU, Rules, Stones
+from hpcrl.gomoku.board.rules import is_forbidden as is_forbidden_on_board
 from hpcrl.gomoku.config import LARGEST_BOARD
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
@@ -44,7 +45,7 @@ Position: TypeAlias = Any
 LAYOUT = np.dtype(
     [
         *((name, "i8") for name in ("width", "height", "connect", "rule", "area")),
-        ("worth", "i8", SHAPES),  # What a shape adds to a tally.
+        ("shape_tally", "i8", SHAPES),  # What a shape adds to a tally.
         ("keys", "i8", (2, MOST_POINTS)),  # For hashing, by colour.
         ("links", "u2", MOST_POINTS),  # How many codes a point is a digit of.
         ("line", "u2", (MOST_POINTS, 8 * REACH)),  # Each of them, as 4 * point + direction.
@@ -72,7 +73,7 @@ POSITION = np.dtype(
 
 @inlined_kernel
 def _shift_codes(layout: Layout, position: Position, point: int, colour: int, sign: int) -> None:
-    codes, tally, shape, worth = position.codes, position.tally, layout.shape, layout.worth
+    codes, tally, shape, shape_tally = position.codes, position.tally, layout.shape, layout.shape_tally
     at = np.uint64(point)  # Unsigned indices spare numba's check for negative ones.
     for link in range(layout.links[at]):
         line, digit = layout.line[at, link], layout.digit[at, link]
@@ -80,11 +81,11 @@ def _shift_codes(layout: Layout, position: Position, point: int, colour: int, si
             old = codes[side, line]
             new = np.uint16(old + (sign if side == colour else -sign) * digit)
             codes[side, line] = new
-            tally[side, np.uint16(line >> 2)] += worth[shape[side, new]] - worth[shape[side, old]]
+            tally[side, np.uint16(line >> 2)] += shape_tally[shape[side, new]] - shape_tally[shape[side, old]]
 
 
 @kernel
-def put(layout: Layout, position: Position, point: int, number: int) -> None:
+def make_move(layout: Layout, position: Position, point: int, number: int) -> None:
     """Put down the stone with this move number."""
     never_inline()
     position.stones[point] = number
@@ -92,14 +93,14 @@ def put(layout: Layout, position: Position, point: int, number: int) -> None:
 
 
 @kernel
-def lift(layout: Layout, position: Position, point: int) -> None:
+def undo_move(layout: Layout, position: Position, point: int) -> None:
     never_inline()
     _shift_codes(layout, position, point, position.stones[point] & 1, -1)
     position.stones[point] = 0
 
 
 @kernel
-def set_up(layout: Layout, position: Position, stones: Stones) -> None:
+def set_position(layout: Layout, position: Position, stones: Stones) -> None:
     never_inline()
     codes, tally = position.codes, position.tally
     for line in range(4 * layout.area):
@@ -114,12 +115,12 @@ def set_up(layout: Layout, position: Position, stones: Stones) -> None:
         for point in range(layout.area):
             total = 0
             for direction in range(4):
-                total += layout.worth[layout.shape[side, codes[side, 4 * point + direction]]]
+                total += layout.shape_tally[layout.shape[side, codes[side, 4 * point + direction]]]
             tally[side, point] = total
 
 
 @kernel
-def survey(layout: Layout, position: Position, colour: int) -> int:
+def available_shapes(layout: Layout, position: Position, colour: int) -> int:
     """Return the OR of the empty points' tallies, which shows what `colour` could make anywhere."""
     never_inline()
     tally, stones, found = position.tally[colour], position.stones, 0
@@ -149,7 +150,7 @@ def stones_in(layout: Layout, position: Position) -> Stones:
 
 
 @inlined_kernel
-def is_barred(layout: Layout, position: Position, point: int, colour: int) -> bool:
+def is_forbidden(layout: Layout, position: Position, point: int, colour: int) -> bool:
     if layout.rule != RENJU or colour != BLACK:
         return False
-    return is_forbidden(rules_in(layout), stones_in(layout, position), point, colour)
+    return is_forbidden_on_board(rules_in(layout), stones_in(layout, position), point, colour)

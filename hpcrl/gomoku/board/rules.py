@@ -116,7 +116,7 @@ def _straight_four_point(rules: Rules, stones: Stones, point: int, way: int) -> 
 
 
 @kernel
-def _first_verdict(rules: Rules, stones: Stones, point: int) -> int:
+def _classify_rows(rules: Rules, stones: Stones, point: int) -> int:
     """Judge black's stone on `point`. DOUBLE_THREE here only means that two rows look like threes."""
     never_inline()
     fours = threes = longest = 0
@@ -133,7 +133,7 @@ def _first_verdict(rules: Rules, stones: Stones, point: int) -> int:
 
 
 @kernel
-def renju_verdict(rules: Rules, stones: Stones, point: int) -> int:
+def classify_renju_move(rules: Rules, stones: Stones, point: int) -> int:
     """Judge a black move on an empty point. The board is changed meanwhile, and put back.
 
     A three counts only if the move that makes it a straight four is itself LEGAL, to any depth. The stack
@@ -141,10 +141,10 @@ def renju_verdict(rules: Rules, stones: Stones, point: int) -> int:
     """
     never_inline()
     stones[point] = BLACK
-    verdict = _first_verdict(rules, stones, point)
-    if verdict != DOUBLE_THREE:
+    status = _classify_rows(rules, stones, point)
+    if status != DOUBLE_THREE:
         stones[point] = 0
-        return verdict
+        return status
     stack = np.empty((3, len(stones)), np.int64)
     points, ways, threes = stack[0], stack[1], stack[2]
     depth, points[0], ways[0], threes[0] = 0, point, 0, 0
@@ -155,26 +155,26 @@ def renju_verdict(rules: Rules, stones: Stones, point: int) -> int:
             if gap == NO_POINT:
                 continue
             stones[gap] = BLACK
-            verdict = _first_verdict(rules, stones, gap)
-            if verdict == DOUBLE_THREE:
+            status = _classify_rows(rules, stones, gap)
+            if status == DOUBLE_THREE:
                 depth += 1
                 points[depth], ways[depth], threes[depth] = gap, 0, 0
                 continue
             stones[gap] = 0
         else:
-            verdict = DOUBLE_THREE if threes[depth] == 2 else LEGAL
+            status = DOUBLE_THREE if threes[depth] == 2 else LEGAL
             stones[points[depth]] = 0
             if depth == 0:
-                return verdict
+                return status
             depth -= 1
-        if verdict == LEGAL:
+        if status == LEGAL:
             threes[depth] += 1
             ways[depth] += ways[depth] % 2  # One three a direction.
 
 
 @kernel
 def is_forbidden(rules: Rules, stones: Stones, point: int, colour: int) -> bool:
-    return rules.rule == RENJU and colour == BLACK and renju_verdict(rules, stones, point) > FIVE
+    return rules.rule == RENJU and colour == BLACK and classify_renju_move(rules, stones, point) > FIVE
 
 
 @kernel

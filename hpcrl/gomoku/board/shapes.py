@@ -67,7 +67,7 @@ def layout_of(rules: Rules) -> NDArray[Any]:
     for name in ("width", "height", "connect", "rule", "area"):
         layout[name] = getattr(rules, name)
     layout["shape"] = shape_tables(rules)
-    layout["worth"] = [strength + lines.count_unit(shape) for shape, strength in enumerate(STRENGTHS)]
+    layout["shape_tally"] = [strength + lines.count_unit(shape) for shape, strength in enumerate(STRENGTHS)]
     layout["keys"] = np.random.default_rng(0).integers(2**63, size=layout["keys"].shape)
     rows, columns = np.divmod(np.arange(rules.area), rules.width)
     for direction, (dx, dy) in enumerate(DIRECTIONS):

@@ -38,28 +38,28 @@ def analyse(run: str, source: str, given: Mapping[str, Any]) -> None:
     game = record.replay(config.board.rule, config.board.connect)
 
     ranks = ParallelMap(config.run)
-    player = NetworkPlayer(inference_for(saved.model["weights"], ranks.instance.device), config.search)
+    player = NetworkPlayer(
+        inference_for(saved.model["weights"], ranks.instance.device), config.search, search_forced=True
+    )
 
-    def judge(played: int) -> tuple[int, tuple[float, int | None]]:
+    def analyse_position(played: int) -> tuple[int, tuple[float, int | None]]:
         """Return black's win rate after so many moves, and the move that the search would play."""
         position = Game(game.rules, game.moves[:played])
         if played == len(game.moves) and position.outcome is not None:
             return played, ((position.outcome + 1) / 2, None)
-        (found,) = finish(
-            player.search([position], seeds.stream(config.run.seed, played), search_forced=True)
-        )
+        (found,) = finish(player.search([position], seeds.stream(config.run.seed, played)))
         return played, ((1 + found.value * (-1) ** played) / 2, found.move)
 
-    judged = ranks.map(lambda numbers: map(judge, numbers), len(game.moves) + 1, "positions")
-    if judged:
-        _report(record, game, judged, out)
+    results = ranks.map(lambda numbers: map(analyse_position, numbers), len(game.moves) + 1, "positions")
+    if results:
+        _report(record, game, results, out)
 
 
-def _report(record: Record, game: Game, judged: list[tuple[float, int | None]], out: Path) -> None:
-    rates = [rate for rate, _ in judged]
+def _report(record: Record, game: Game, results: list[tuple[float, int | None]], out: Path) -> None:
+    rates = [rate for rate, _ in results]
     rows: list[list[Any]] = [["move", "player", "played", "black wins", "better", "cost"]]
     moves, mistakes = [], {}
-    for number, (move, (_, best)) in enumerate(zip(game.moves, judged, strict=False), 1):
+    for number, (move, (_, best)) in enumerate(zip(game.moves, results, strict=False), 1):
         cost = (rates[number - 1] - rates[number]) * (1 if number % 2 else -1)
         better = (
             point_of(best, game.rules) if best is not None and best != move and cost >= BETTER_BY else None

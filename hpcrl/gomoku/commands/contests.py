@@ -7,20 +7,22 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from hpcrl.alphazero.match import Player, Tally
 from hpcrl.gomoku import warmup
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, GamesConfig, MatchConfig
 from hpcrl.gomoku.config import MOST_NODES
 from hpcrl.gomoku.engine.gomocup.external_engine import ExternalEngine
-from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, Player, RolloutPlayer
-from hpcrl.gomoku.match import Tally, play_out, random_opening
+from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
+from hpcrl.gomoku.match import play_out, random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
 from hpcrl.gomoku.records.record import InvalidRecord, Record
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
+from hpcrl.rl import commands
 from hpcrl.rl.gif import Video, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.statistics import elo, wilson_interval
@@ -28,24 +30,30 @@ from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.runner import resolve
-from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.models import SavedModel, read_model
 
 MAX_PLAYOUTS = 1_000_000
 ENGINE_MOVE_MS = 1000
 
 
-def evaluate(run: str, given: Mapping[str, Any]) -> None:
-    config = playing_config(EvalConfig, read_model(run, "gomoku"), given)
-    contest = Contest(config, given, [run, *config.opponents])
-    save_gif(contest.ranks.world, config.eval.gif, lambda: _video(contest.one_game(0, 1, 0)))
-    played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
-    if contest.speaks:
+def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
+    def evaluate_model(
+        saved: SavedModel, config: EvalConfig, ranks: ParallelMap
+    ) -> commands.Evaluation | None:
+        contest = Contest(config, given, [str(saved.path), *config.opponents], ranks)
+        save_gif(ranks.world, config.eval.gif, lambda: _video(contest.one_game(0, 1, 0)))
+        played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
+        if ranks.world.rank:
+            return None
         results = [_summary(name, records) for name, records in zip(config.opponents, played, strict=True)]
-        score = sum(result["score"] for result in results) / len(results)
-        print_results(
-            _table(results),
-            {"app": "gomoku", "score": score, "episodes": sum(map(len, played)), "opponents": results},
-        )
+        score, games = sum(result["score"] for result in results) / len(results), sum(map(len, played))
+        low, high = wilson_interval(score * games, games)
+        summary = {"app": "gomoku", "score": score, "low": low, "high": high, "episodes": games}
+        return commands.Evaluation(_table(results), summary | {"opponents": results})
+
+    models = commands.read_models(runs, given, "gomoku")
+    configs = [playing_config(EvalConfig, saved, given) for saved in models]
+    commands.evaluate_models(runs, models, configs, evaluate_model)
 
 
 def match(first: str, second: str, given: Mapping[str, Any]) -> None:
@@ -54,11 +62,12 @@ def match(first: str, second: str, given: Mapping[str, Any]) -> None:
         config = playing_config(MatchConfig, read_model(model, "gomoku"), given)
     else:
         config = resolve.build(MatchConfig, given)
-    contest = Contest(config, given, [first, second])
+    ranks = ParallelMap(config.run)
+    contest = Contest(config, given, [first, second], ranks)
     place = config.out or time.strftime("match-%Y%m%d-%H%M%S.sgf")
-    out = on_one_rank(contest.ranks.world, 0, lambda: check_destination(place, config.games), doing="match")
+    out = on_one_rank(ranks.world, 0, lambda: check_destination(place, config.games), doing="match")
     records = contest.play(0, 1)
-    if contest.speaks:
+    if ranks.world.rank == 0:
         result = _summary(second, records)
         print_results(_table([result]), {"player": first, **result, "records": str(out)})
         write_records(out, records)
@@ -66,12 +75,14 @@ def match(first: str, second: str, given: Mapping[str, Any]) -> None:
 
 
 class Contest:
-    def __init__(self, config: GamesConfig, given: Mapping[str, Any], names: Sequence[str]) -> None:
+    """Some players by name, and games between two of them."""
+
+    def __init__(
+        self, config: GamesConfig, given: Mapping[str, Any], names: Sequence[str], ranks: ParallelMap
+    ) -> None:
         self._config, self._given, self._names = config, given, names
         self._rules = rules_of(config.board)
-        self.ranks = ParallelMap(config.run)
-        self.speaks = self.ranks.world.rank == 0
-        world = self.ranks.world
+        self._ranks, world = ranks, ranks.world
         self._players = on_every_rank(world, lambda: [self._player(name) for name in names], doing="players")
         on_one_rank(world, 0, self._warm_up, doing="compiling")
         on_every_rank(world, self._warm_up, doing="compiling")
@@ -88,7 +99,7 @@ class Contest:
             for player in self._players:
                 if isinstance(player, ExternalEngine):
                     cleanup.callback(player.close)
-            return self.ranks.map(work, self._config.games, "games") or []
+            return self._ranks.map(work, self._config.games, "games") or []
 
     def one_game(self, first: int, second: int, number: int) -> Record:
         seed, pair = self._config.run.seed, number // 2
@@ -113,7 +124,7 @@ class Contest:
             warmup.compile_classical()
 
     def _player(self, name: str) -> Player:
-        config, instance = self._config, self.ranks.instance
+        config, instance = self._config, self._ranks.instance
         kind, _, detail = name.partition(":") if _is_built_in(name) else ("run", "", "")
         if kind == "rollout":
             return RolloutPlayer(_level(name, MAX_PLAYOUTS, "playouts"))
@@ -139,11 +150,9 @@ class Contest:
             weights, search = saved.model["weights"], playing_config(type(config), saved, self._given).search
         threads = config.run.threads or 1  # One position at a time gains nothing from more.
         network = inference_for(weights, instance.device, threads)
-        return (
-            NetworkPlayer(network, search)
-            if config.move_ms is None
-            else TimedPlayer(network, search, config.move_ms / 1000)
-        )
+        if config.move_ms is None:
+            return NetworkPlayer(network, search)
+        return TimedPlayer(network, search, config.move_ms / 1000)
 
     def _read_openings(self) -> list[list[int]]:
         board, openings = self._config.board, []
@@ -163,9 +172,8 @@ def _video(record: Record) -> Video:
 
 
 def _is_built_in(name: str) -> bool:
-    return name.partition(":")[0] in ("untrained", "rollout", "classical", "engine") and not os.path.exists(
-        name
-    )
+    kind = name.partition(":")[0]
+    return kind in ("untrained", "rollout", "classical", "engine") and not os.path.exists(name)
 
 
 def _level(name: str, most: int, unit: str) -> int:
@@ -177,7 +185,7 @@ def _level(name: str, most: int, unit: str) -> int:
 
 
 def _summary(opponent: str, records: Sequence[Record]) -> dict[str, Any]:
-    """The interval treats games as independent. Pairing and draws only lessen the spread, so it is safe."""
+    """Return a match's figures. The interval takes games as independent, which only makes it wider."""
     tally = Tally.of(
         (record.outcome or 0) * (-1 if number % 2 else 1) for number, record in enumerate(records)
     )

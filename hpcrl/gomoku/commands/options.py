@@ -60,7 +60,8 @@ class ArchiveConfig(GomokuConfig):
 def _command(
     name: str, arguments: str, code: str, settings: type[GomokuConfig] | None, summary: str
 ) -> Command:
-    return Command(name, tuple(arguments.split()), summary, f"hpcrl.gomoku.commands.{code}", settings)
+    run = f"hpcrl.gomoku.commands.{code}"
+    return Command(name, tuple(arguments.split()), summary, run, settings, several_runs=name == "eval")
 
 
 COMMANDS = (

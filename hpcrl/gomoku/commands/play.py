@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from hpcrl.alphazero.game import SearchResult
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import BLACK, WHITE
 from hpcrl.gomoku.commands.options import PlayConfig
@@ -18,7 +19,6 @@ from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.records import pos
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
-from hpcrl.gomoku.search.search import SearchResult
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.warmup import compile_timed_search
 from hpcrl.runtime import seeds
@@ -42,23 +42,23 @@ def play(run: str, given: Mapping[str, Any]) -> None:
     with RemoteInference(world) as remote:
         compile_timed_search()
         engine = ModelEngine(weights, config, remote, search_forced=True)
-        _sit_down(Table(config, engine, timed="search.simulations" not in given), config, out)
+        _play_and_save(TerminalGame(config, engine, timed="search.simulations" not in given), config, out)
 
 
-def _sit_down(table: "Table", config: PlayConfig, out: Path) -> None:
-    names = [_user_name(), "hpcrl"][:: 1 if config.side == "black" else -1]
+def _play_and_save(terminal: "TerminalGame", config: PlayConfig, out: Path) -> None:
+    names = (_user_name(), "hpcrl") if config.side == "black" else ("hpcrl", _user_name())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        while table.take_turn():
-            if table.game.moves:  # After every move, so that a closed terminal loses nothing.
-                write_records(out, [Record.of(table.game, *names)])
+        while terminal.take_turn():
+            if terminal.game.moves:  # After every move, so that a closed terminal loses nothing.
+                write_records(out, [Record.of(terminal.game, *names)])
     except (EOFError, KeyboardInterrupt):
         print()
     if out.exists():
         print(f"The game is saved in {out}.")
 
 
-class Table:
+class TerminalGame:
     def __init__(self, config: PlayConfig, engine: ModelEngine, *, timed: bool) -> None:
         self.game = Game(rules_of(config.board))
         self._engine, self._person = engine, BLACK if config.side == "black" else WHITE
@@ -74,10 +74,10 @@ class Table:
         """Make the model's move, or show the board and obey one line. Returns False to leave."""
         game = self.game
         if game.outcome is None and game.colour != self._person:
-            found = self._think()
-            game.play(found.move)
-            self._win_rates[game.ply] = (1 - found.value) / 2
-            self._note = f"{self._note}\nhpcrl plays {self._name(found.move)}.".lstrip()
+            result = self._think()
+            game.play(result.move)
+            self._win_rates[game.ply] = (1 - result.value) / 2
+            self._note = f"{self._note}\nhpcrl plays {self._name(result.move)}.".lstrip()
             return True
         self._show()
         self._note, self._hint = "", None
@@ -89,9 +89,9 @@ class Table:
         elif game.outcome is not None:
             self._note = "The game is over."
         elif word in ("hint", "h"):
-            found = self._think()
-            self._hint, self._win_rates[game.ply] = found.move, (1 + found.value) / 2
-            self._note = f"Try {self._name(found.move)}."
+            result = self._think()
+            self._hint, self._win_rates[game.ply] = result.move, (1 + result.value) / 2
+            self._note = f"Try {self._name(result.move)}."
         elif word == "resign":
             game.outcome, self._resigned = -1 if self._person == BLACK else 1, True
         else:
@@ -137,8 +137,8 @@ class Table:
         console.clear()
         console.print(self._board())
         if game.outcome is not None:
-            result = game.outcome * (1 if self._person == BLACK else -1)
-            console.print(("A draw.", "You win!", "hpcrl wins.")[result], style="bold")
+            outcome = game.outcome * (1 if self._person == BLACK else -1)
+            console.print(("A draw.", "You win!", "hpcrl wins.")[outcome], style="bold")
         elif (rate := self._win_rates.get(game.ply)) is not None:
             filled = round(20 * rate)
             console.print(
@@ -163,7 +163,8 @@ class Table:
             else:
                 sign = "." if not stone else "X" if stone & 1 else "O"
                 text.append(f" {sign} " if mark == _WOOD else f"({sign})")
-            text.append("\n" * (point % rules.width == rules.width - 1))
+            if point % rules.width == rules.width - 1:
+                text.append("\n")
         return text
 
 

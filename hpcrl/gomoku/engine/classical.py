@@ -10,31 +10,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.board import lines
-from hpcrl.gomoku.board.lines import Layout, Position, is_barred, lift, next_point, put, survey
+from hpcrl.gomoku.board.lines import (
+    Layout,
+    Position,
+    available_shapes,
+    is_forbidden,
+    make_move,
+    next_point,
+    undo_move,
+)
 from hpcrl.gomoku.board.rules import NO_POINT, Stones
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.gomoku.search.solver import NO_THREAT, find_win, mark_defences, win_by_fours
+from hpcrl.gomoku.search.solver import NO_THREAT, find_vcf, find_win, mark_defences
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
 WIN = 10**7
 DECIDED = WIN - 1000
-WIDEST, DEEPEST, FRAMES = 32, 40, lines.MOST_POINTS + 1
-FOURS_AT_A_NODE = 16
-EXACT, AT_LEAST, AT_MOST = 0, 1, 2
+MOST_MOVES, MOST_DEPTH, FRAMES = 32, 40, lines.MOST_POINTS + 1
+NODE_VCF_BUDGET = 16
+EXACT, LOWER_BOUND, UPPER_BOUND = 0, 1, 2
 
 FRAME = np.dtype(
     [
-        *((name, "i8") for name in ("key", "depth", "floor", "alpha", "beta", "best", "best_move")),
+        *((name, "i8") for name in ("key", "depth", "original_alpha", "alpha", "beta", "best", "best_move")),
         *((name, "i8") for name in ("count", "cursor")),
-        ("in_full", "?"),  # The move at the cursor gets the whole window, and not a scout's.
-        ("moves", "i8", WIDEST),
-        ("promise", "i8", WIDEST),
+        ("full_window", "?"),  # The move at the cursor gets the whole window, and not a scout's.
+        ("moves", "i8", MOST_MOVES),
+        ("priority", "i8", MOST_MOVES),
     ],
     align=True,
 )
 SEARCH = np.dtype(
     [
-        *((name, "i8") for name in ("colour", "height", "nodes")),
+        *((name, "i8") for name in ("colour", "ply", "nodes")),
         ("depth", "i8"),  # Of the last finished iteration.
         *((name, "i8") for name in ("move", "score")),
         ("over", "?"),
@@ -48,8 +56,8 @@ Records = NDArray[Any]
 
 
 @kernel
-def _prospects(layout: Layout, position: Position, colour: int) -> int:
-    """Squaring a point's strength rewards shapes that cross there."""
+def _evaluate(layout: Layout, position: Position, colour: int) -> int:
+    """Return the sum of the points' squared strengths, which rewards shapes that cross."""
     never_inline()
     tally, stones, total = position.tally[colour], position.stones, 0
     for point in range(layout.area):
@@ -64,76 +72,78 @@ def _list_moves(
 ) -> None:
     """Keep the `width` most promising moves, for attack and defence together, after `frame.best_move`."""
     never_inline()
-    moves, promises, count = frame.moves, frame.promise, 0
+    moves, priorities, count = frame.moves, frame.priority, 0
     for point in range(layout.area):
         if position.stones[point] or (restricted and not allowed[point]):
             continue
         own = position.tally[colour, point] & lines.STRENGTH
         theirs = position.tally[1 - colour, point] & lines.STRENGTH
-        promise = WIN if point == frame.best_move else 3 * own * own + 2 * theirs * theirs
-        if (count == width and promise <= promises[count - 1]) or is_barred(layout, position, point, colour):
+        priority = WIN if point == frame.best_move else 3 * own * own + 2 * theirs * theirs
+        if (count == width and priority <= priorities[count - 1]) or is_forbidden(
+            layout, position, point, colour
+        ):
             continue
         count = min(count + 1, width)
         place = count - 1
-        while place and promises[place - 1] < promise:
-            moves[place], promises[place] = moves[place - 1], promises[place - 1]
+        while place and priorities[place - 1] < priority:
+            moves[place], priorities[place] = moves[place - 1], priorities[place - 1]
             place -= 1
-        moves[place], promises[place] = point, promise
+        moves[place], priorities[place] = point, priority
     frame.count = count
 
 
 @kernel
-def _open(layout: Layout, position: Position, search: Any, frame: Any, table: Records) -> None:
+def _enter_node(layout: Layout, position: Position, search: Any, frame: Any, table: Records) -> None:
     """Give a frame its moves, or else none and its score as `best`."""
     never_inline()
-    colour, win = (search.colour + search.height) & 1, WIN - search.height
-    frame.count, frame.cursor, frame.in_full, frame.floor = 0, 0, True, frame.alpha
+    colour, win = (search.colour + search.ply) & 1, WIN - search.ply
+    frame.count, frame.cursor, frame.full_window, frame.original_alpha = 0, 0, True, frame.alpha
     frame.best, frame.best_move = -win, NO_POINT
-    if survey(layout, position, 1 - colour) & lines.FIVES:
+    if available_shapes(layout, position, 1 - colour) & lines.FIVES:
         block = next_point(layout, position, 1 - colour, lines.FIVES, 0)
         is_only = next_point(layout, position, 1 - colour, lines.FIVES, block + 1) == NO_POINT
-        if is_only and not is_barred(layout, position, block, colour):
+        if is_only and not is_forbidden(layout, position, block, colour):
             frame.moves[0], frame.count = block, 1
         return
     entry = table[frame.key & (len(table) - 1)]
     if frame.depth > 0 and entry.key == frame.key:
         frame.best_move = entry.move
         too_good, too_bad = entry.score >= frame.beta, entry.score <= frame.alpha
-        settles = entry.bound == EXACT or (too_good if entry.bound == AT_LEAST else too_bad)
-        if search.height and entry.depth >= frame.depth and settles:
+        settles = entry.bound == EXACT or (too_good if entry.bound == LOWER_BOUND else too_bad)
+        if search.ply and entry.depth >= frame.depth and settles:
             frame.best = entry.score
             return
-    if search.height and win_by_fours(layout, position, colour, FOURS_AT_A_NODE, False) != NO_POINT:
+    if search.ply and find_vcf(layout, position, colour, NODE_VCF_BUDGET, False) != NO_POINT:
         frame.best = win - 2
         return
     defences = mark_defences(layout, position, colour, search.allowed)
     if defences == 0:
         frame.best = 4 - win
     elif frame.depth < 0 or (frame.depth == 0 and defences == NO_THREAT):
-        own, theirs = _prospects(layout, position, colour), _prospects(layout, position, 1 - colour)
+        own, theirs = _evaluate(layout, position, colour), _evaluate(layout, position, 1 - colour)
         frame.best = own + own // 4 - theirs  # Shapes are worth more to the player who moves next.
     else:
-        width = min(WIDEST, 8 + 2 * frame.depth) if search.height else WIDEST
+        width = min(MOST_MOVES, 8 + 2 * frame.depth) if search.ply else MOST_MOVES
         _list_moves(layout, position, colour, frame, search.allowed, defences != NO_THREAT, width)
         frame.best = -WIN if frame.count else 0
 
 
 @kernel
-def begin(
+def start(
     layouts: Records, positions: Records, searches: Records, frames: Records, table: Records, stones: Stones,
-    colour: int, fours: int,
+    colour: int, vcf_budget: int,
 ) -> None:  # fmt: skip
     """Start on a position with an empty point. From here on `search.move` is always one to play."""
     layout, position, search, root = layouts[0], positions[0], searches[0], frames[0]
-    lines.set_up(layout, position, stones)
-    search.colour, search.height, search.nodes, search.depth = colour, 0, 0, 0
+    lines.set_position(layout, position, stones)
+    search.colour, search.ply, search.nodes, search.depth = colour, 0, 0, 0
     search.move, search.score, search.over = next_point(layout, position, colour, lines.FIVES, 0), WIN, True
     if search.move == NO_POINT:
-        search.move = find_win(layout, position, colour, fours)
+        search.move = find_win(layout, position, colour, vcf_budget)
     if search.move != NO_POINT:
         return
     root.key, root.depth, root.alpha, root.beta = 1, 1, -WIN, WIN
-    _open(layout, position, search, root, table)
+    _enter_node(layout, position, search, root, table)
     search.score, search.over = 0 if root.count else root.best, root.count < 2
     if not root.count:  # It is lost, but the opponent has yet to show how.
         _list_moves(layout, position, colour, root, search.allowed, False, 1)
@@ -141,51 +151,48 @@ def begin(
 
 
 @kernel
-def go_on(
+def resume(
     layouts: Records, positions: Records, searches: Records, frames: Records, table: Records, nodes: int
 ) -> None:
     """Search until `nodes` have been opened in all, or nothing more can be learned."""
     layout, position, search = layouts[0], positions[0], searches[0]
     while not search.over:
-        frame, colour = frames[search.height], (search.colour + search.height) & 1
+        frame, colour = frames[search.ply], (search.colour + search.ply) & 1
         if frame.cursor < frame.count and frame.best < frame.beta:
             if search.nodes >= nodes:
                 return
-            move, child = frame.moves[frame.cursor], frames[search.height + 1]
-            put(layout, position, move, 2 + colour)
+            move, child = frame.moves[frame.cursor], frames[search.ply + 1]
+            make_move(layout, position, move, 2 + colour)
             child.key, child.depth = frame.key ^ layout.keys[colour, move], frame.depth - (frame.count > 1)
-            child.alpha, child.beta = -frame.beta if frame.in_full else -frame.alpha - 1, -frame.alpha
-            search.height += 1
+            child.alpha, child.beta = -frame.beta if frame.full_window else -frame.alpha - 1, -frame.alpha
+            search.ply += 1
             search.nodes += 1
-            _open(layout, position, search, child, table)
+            _enter_node(layout, position, search, child, table)
             continue
         if frame.count > 1 and frame.depth > 0:
             entry = table[frame.key & (len(table) - 1)]
-            entry.key, entry.score, entry.move, entry.depth = (
-                frame.key,
-                frame.best,
-                frame.best_move,
-                frame.depth,
-            )
-            entry.bound = (
-                AT_LEAST if frame.best >= frame.beta else AT_MOST if frame.best <= frame.floor else EXACT
-            )
-        if search.height == 0:
+            entry.key, entry.score, entry.move = frame.key, frame.best, frame.best_move
+            entry.depth, entry.bound = frame.depth, EXACT
+            if frame.best >= frame.beta:
+                entry.bound = LOWER_BOUND
+            elif frame.best <= frame.original_alpha:
+                entry.bound = UPPER_BOUND
+        if search.ply == 0:
             search.depth += 1
-            search.over = abs(frame.best) > DECIDED or search.depth == DEEPEST
+            search.over = abs(frame.best) > DECIDED or search.depth == MOST_DEPTH
             if not search.over:
                 frame.depth, frame.alpha = search.depth + 1, -WIN
-                _open(layout, position, search, frame, table)
+                _enter_node(layout, position, search, frame, table)
             continue
-        search.height -= 1
-        score, parent = -frame.best, frames[search.height]
+        search.ply -= 1
+        score, parent = -frame.best, frames[search.ply]
         move = parent.moves[parent.cursor]
-        lift(layout, position, move)
-        parent.in_full = not parent.in_full and parent.alpha < score < parent.beta
-        if parent.in_full:
+        undo_move(layout, position, move)
+        parent.full_window = not parent.full_window and parent.alpha < score < parent.beta
+        if parent.full_window:
             continue
         parent.cursor += 1
         if score > parent.best:
             parent.best, parent.best_move, parent.alpha = score, move, max(parent.alpha, score)
-            if search.height == 0:
+            if search.ply == 0:
                 search.move, search.score = move, score

@@ -2,25 +2,26 @@
 
 import numpy as np
 
+from hpcrl.alphazero.game import SearchResult
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.engine import remote_inference as teams
 from hpcrl.gomoku.engine.players import NetworkPlayer
+from hpcrl.gomoku.engine.remote_inference import RemoteInference, serve
 from hpcrl.gomoku.network.inference import Inference, inference_for
 from hpcrl.gomoku.network.weights import Weights
-from hpcrl.gomoku.search.search import SearchResult, bytes_per_node
+from hpcrl.gomoku.search.search import bytes_per_node
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES, TimedSearch
 from hpcrl.runtime.comm.world import Group, finish
 
 
 def _network(weights: Weights, config: GomokuConfig) -> Inference:
-    """A GPU only on request: torch takes longer to load than a manager waits."""
+    """Return the network, on a GPU only on request: torch takes longer to load than a manager waits."""
     return inference_for(weights, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1)
 
 
 def serve_inference(world: Group, weights: Weights, config: GomokuConfig) -> None:
-    """What every rank but the first does."""
-    teams.serve(world, _network(weights, config))
+    """Evaluate the first rank's leaves. Every other rank calls this."""
+    serve(world, _network(weights, config))
 
 
 class ModelEngine:
@@ -28,28 +29,24 @@ class ModelEngine:
         self,
         weights: Weights,
         config: GomokuConfig,
-        team: teams.RemoteInference | None,
+        remote: RemoteInference | None,
         *,
         search_forced: bool = False,
     ) -> None:
-        self._network, self._settings, self._search_forced = (
-            _network(weights, config),
-            config.search,
-            search_forced,
-        )
-        self._thinker = TimedSearch(self._network, config.search, team, search_forced=search_forced)
-        self._has_help = bool(team and team.has_room)
+        network, self._settings = _network(weights, config), config.search
+        self._player = NetworkPlayer(network, config.search, search_forced=search_forced)
+        self._timed_search = TimedSearch(network, config.search, remote, search_forced=search_forced)
+        self._has_help = bool(remote and remote.has_room)
 
     def search_until(
         self, deadline: float, game: Game, rng: np.random.Generator, tree_bytes: int = DEFAULT_TREE_BYTES
     ) -> SearchResult:
-        return self._thinker.search(game, rng, deadline=deadline, tree_bytes=tree_bytes)
+        return self._timed_search.search(game, rng, deadline=deadline, tree_bytes=tree_bytes)
 
     def search_simulations(self, game: Game, rng: np.random.Generator) -> SearchResult:
         """Search `search.simulations` times: by `search.method` alone, and by PUCT with other ranks."""
         if self._has_help:
             simulations = self._settings.simulations
             tree_bytes = max(DEFAULT_TREE_BYTES, 3 * simulations * bytes_per_node(game.rules))
-            return self._thinker.search(game, rng, simulations=simulations, tree_bytes=tree_bytes)
-        player = NetworkPlayer(self._network, self._settings)
-        return finish(player.search([game], rng, search_forced=self._search_forced))[0]
+            return self._timed_search.search(game, rng, simulations=simulations, tree_bytes=tree_bytes)
+        return finish(self._player.search([game], rng))[0]

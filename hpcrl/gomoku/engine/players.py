@@ -3,59 +3,36 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
+from hpcrl.alphazero.match import SearchPlayer
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board import lines, shapes
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.engine import classical
 from hpcrl.gomoku.engine.rollouts import rollout_move
 from hpcrl.gomoku.network.inference import Inference
-from hpcrl.gomoku.search.search import BatchedSearch, SearchResult
+from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.gomoku.search.timed_search import deadline_for
 from hpcrl.runtime.world import Steps
 from hpcrl.search import tree
 
 # About as dear as each other, with the default network on a CPU.
 PLAYOUTS_PER_EVALUATION, NODES_PER_EVALUATION = 6, 40
-NODES_PER_LOOK_AT_THE_CLOCK = 250
+NODES_PER_CLOCK_CHECK = 250
 NODES_PER_FOUR = 64  # At the root, the classical engine's solver may try one four for so many nodes.
 
 
-class Player(Protocol):
-    work: int  # Done so far, in network evaluations.
+class NetworkPlayer(SearchPlayer):
+    """Searches with a network, on any board. `search_forced` also searches a forced move, for its value."""
 
-    def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
-        """Return a move for each game, yielding between pieces of work."""
+    def __init__(self, network: Inference, settings: config.Search, *, search_forced: bool = False) -> None:
+        def new_search(games: Sequence[Game], rng: np.random.Generator) -> BatchedSearch:
+            rules, planes = games[0].rules, network.input_planes
+            return BatchedSearch(rules, settings, len(games), planes, rng, search_forced=search_forced)
 
-
-class NetworkPlayer:
-    def __init__(self, network: Inference, settings: config.Search, simulations: int | None = None) -> None:
-        self._network = network
-        self._settings = settings.model_copy(update={"simulations": simulations or settings.simulations})
-        self.work = 0
-
-    def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
-        return [found.move for found in (yield from self.search(games, rng))]
-
-    def search(
-        self, games: Sequence[Game], rng: np.random.Generator, *, search_forced: bool = False
-    ) -> Steps[list[SearchResult]]:
-        planes = self._network.input_planes
-        searches = BatchedSearch(
-            games[0].rules, self._settings, len(games), planes, rng, search_forced=search_forced
-        )
-        for slot, game in enumerate(games):
-            searches.start(slot, game)
-        while searches.searching:
-            leaves = searches.select_leaves()
-            if len(leaves):
-                searches.expand(*self._network.submit(leaves).result())
-            yield None
-        self.work += searches.evaluations
-        return [searches.take_result(slot) for slot in range(len(games))]
+        super().__init__(network, new_search)
 
 
 class RolloutPlayer:
@@ -96,9 +73,9 @@ class ClassicalPlayer:
         deadline, search = deadline_for(self._seconds), self.search
         table = np.zeros(2 ** min(22, (self._expected // 4).bit_length()), classical.ENTRY)
         state = shapes.layout_of(game.rules), self._position, self._searches, self._frames, table
-        classical.begin(*state, game.stones, game.colour, min(50_000, 8 + self._expected // NODES_PER_FOUR))
-        stride = self._nodes if math.isinf(deadline) else NODES_PER_LOOK_AT_THE_CLOCK
+        classical.start(*state, game.stones, game.colour, min(50_000, 8 + self._expected // NODES_PER_FOUR))
+        stride = self._nodes if math.isinf(deadline) else NODES_PER_CLOCK_CHECK
         while not search["over"] and search["nodes"] < self._nodes and time.monotonic() < deadline:
-            classical.go_on(*state, min(self._nodes, int(search["nodes"]) + stride))
+            classical.resume(*state, min(self._nodes, int(search["nodes"]) + stride))
         self.work += 1 + int(search["nodes"]) // NODES_PER_EVALUATION
         return int(search["move"])

@@ -1,17 +1,14 @@
 """Ranks that search one position together: the first owns the tree, and the others evaluate its leaves."""
 
 from collections import deque
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.rl.inference import Future, Inference
 from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Backoff, Group
-
-if TYPE_CHECKING:  # The engine answers its manager before numba is loaded.
-    from hpcrl.gomoku.network.inference import Inference
 
 Floats = NDArray[np.float32]
 
@@ -23,35 +20,37 @@ class RemoteInference:
 
     def __init__(self, world: Group) -> None:
         self._transport = Transport(world)
-        self._tickets: dict[int, deque[Any]] = {rank: deque() for rank in range(1, world.size)}
-        self._free = deque(list(self._tickets) * BATCHES_PER_HELPER)
+        self._futures: dict[int, deque[Future]] = {rank: deque() for rank in range(1, world.size)}
+        self._free = deque(list(self._futures) * BATCHES_PER_HELPER)
         self.evaluations = 0
 
     @property
     def has_room(self) -> bool:
         return bool(self._free)
 
-    def hand_out(self, ticket: Any, planes: Floats) -> None:
+    def submit(self, inputs: Floats) -> Future:
+        """Send a batch to a helper. The future has no outputs until a `poll` finds them."""
         rank = self._free.popleft()
-        self._tickets[rank].append(ticket)
-        self._transport.send(rank, planes.astype(np.uint8))
+        self._futures[rank].append(Future())
+        self._transport.send(rank, inputs.astype(np.uint8))
+        return self._futures[rank][-1]
 
-    def answers(self) -> Iterator[tuple[Any, Floats, Floats]]:
+    def poll(self) -> None:
         for rank, (logits, values) in self._transport.arrivals():
             self._free.append(rank)
             self.evaluations += len(values)
-            yield self._tickets[rank].popleft(), logits, values
+            self._futures[rank].popleft().outputs = logits, values
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for rank in self._tickets:
+        for rank in self._futures:
             self._transport.send(rank, None)
         self._transport.close()
 
 
-def serve(world: Group, network: "Inference") -> None:
+def serve(world: Group, network: Inference) -> None:
     """Evaluate batches for the first rank until it dismisses us."""
     transport, backoff = Transport(world), Backoff()
     while True:

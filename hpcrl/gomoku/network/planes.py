@@ -20,8 +20,8 @@ MOST_STONE_PLANES = 2 * MOST_HISTORY + 2
 
 
 def stone_planes(input_planes: int) -> int:
-    """Shapes follow the stones' planes and outnumber them, so the total tells whether they are there."""
-    return input_planes - SHAPE_PLANES * (input_planes > MOST_STONE_PLANES)
+    """Return how many planes show stones. The shapes' planes outnumber them, so the total tells."""
+    return input_planes - SHAPE_PLANES if input_planes > MOST_STONE_PLANES else input_planes
 
 
 @functools.cache
@@ -57,7 +57,7 @@ def encode(stones: Stones, ply: int, symmetry: Points, planes: Floats) -> None:
 def encode_position(layout: Layout, position: Position, ply: int, symmetry: Points, planes: Floats) -> None:
     """Fill the stones' planes, and any after them: each shape's count at the empty points, mover first."""
     never_inline()
-    first = len(planes) - SHAPE_PLANES * (len(planes) > MOST_STONE_PLANES)
+    first = len(planes) - SHAPE_PLANES if len(planes) > MOST_STONE_PLANES else len(planes)
     encode(lines.stones_in(layout, position), ply, symmetry, planes[:first])
     if first == len(planes):
         return
@@ -69,10 +69,8 @@ def encode_position(layout: Layout, position: Position, ply: int, symmetry: Poin
             live = tally[point] >> (lines.STRENGTH_BITS + lines.COUNT_BITS)
             counts[shown] = live & -int64(position.stones[point] == 0)
         for shape in range(lines.SHAPES - 1):
-            plane, shift = (
-                planes[first + side * (lines.SHAPES - 1) + shape],
-                np.uint32(lines.COUNT_BITS * shape),
-            )
+            plane = planes[first + side * (lines.SHAPES - 1) + shape]
+            shift = np.uint32(lines.COUNT_BITS * shape)
             for shown in range(len(counts)):
                 plane[shown] = np.int32(np.uint32(counts[shown] >> shift) & np.uint32(7))
 
@@ -83,5 +81,5 @@ def encode_batch(
 ) -> None:
     positions = np.empty(1, lines.POSITION)
     for row in range(len(stones)):
-        lines.set_up(layouts[0], positions[0], stones[row])
+        lines.set_position(layouts[0], positions[0], stones[row])
         encode_position(layouts[0], positions[0], int64(plies[row]), chosen[row], planes[row])

@@ -22,17 +22,16 @@ VALUE_UNITS = 64
 
 
 def input_planes(network: Network) -> int:
-    return 2 * network.history + 2 + SHAPE_PLANES * network.shapes
+    return 2 * network.history + 2 + (SHAPE_PLANES if network.shapes else 0)
 
 
 def architecture_of(weights: Weights) -> Network:
     channels, planes = weights["stem.weight"].shape[:2]
     stones, lines = stone_planes(planes), "lines.mix" in weights
+    blocks = len(weights["lines.mix"]) if lines else sum(name.endswith(".second.weight") for name in weights)
     return Network(
         lines=lines,
-        blocks=len(weights["lines.mix"])
-        if lines
-        else sum(name.endswith(".second.weight") for name in weights),
+        blocks=blocks,
         channels=channels,
         history=(stones - 2) // 2,
         shapes=stones < planes,
@@ -46,7 +45,7 @@ def opening_layer(network: Network) -> tuple[str, int]:
 
 
 def random_weights(network: Network, seed: int) -> Weights:
-    """Each block starts as the identity, which stands in for batch norm (Zhang et al. 2019, Fixup)."""
+    """Return new weights. Blocks start as the identity, in place of batch norm (Zhang et al. 2019)."""
     rng, width = seeds.stream(seed, "weights"), network.channels
     stem = (1, 1) if network.shapes or network.lines else (5, 5)  # Those look along the lines anyway.
     layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), *stem), 1.0)}
@@ -65,7 +64,7 @@ def random_weights(network: Network, seed: int) -> Weights:
     return weights | definition.fresh_blocks(network.blocks, width, rng) if network.lines else weights
 
 
-def _with_an_eye_for_shapes(weights: Weights) -> Weights:
+def _with_shape_prior(weights: Weights) -> Weights:
     """Start the policy at each point's strength of shapes, by two channels that the blocks pass on."""
     stem, policy = weights["stem.weight"][:, :, 0, 0], weights["policy.weight"][0, :, 0, 0]
     strengths = np.minimum(STRENGTHS[1:], 20) / 10
@@ -76,12 +75,10 @@ def _with_an_eye_for_shapes(weights: Weights) -> Weights:
 
 
 def starting_weights(config: GomokuConfig) -> Weights:
-    """No layer depends on the board's size, so a model of any size transfers whole."""
+    """Return new weights, or those of run.init_from, which may be from a board of any size."""
     if not config.run.init_from:
         fresh = random_weights(config.network, config.run.seed)
-        return (
-            _with_an_eye_for_shapes(fresh) if config.network.shapes and config.trainer.shape_prior else fresh
-        )
+        return _with_shape_prior(fresh) if config.network.shapes and config.trainer.shape_prior else fresh
     weights = read_model(config.run.init_from, "gomoku").model["weights"]
     theirs = architecture_of(weights)
     if theirs.lines:

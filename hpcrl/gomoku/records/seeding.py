@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
+from hpcrl.alphazero.experience import Games
 from hpcrl.gomoku.board.game import rules_of
 from hpcrl.gomoku.config import Board
-from hpcrl.gomoku.experience import Games
 from hpcrl.gomoku.records.files import read_records
 from hpcrl.runtime.errors import UsageError
 

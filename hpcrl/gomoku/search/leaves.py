@@ -4,19 +4,19 @@ import numpy as np
 
 from hpcrl.gomoku.network.planes import Floats, Points, encode_position
 from hpcrl.gomoku.search import descent
-from hpcrl.gomoku.search.descent import ASKS, SETTLED, SearchParams, TreeBatch
+from hpcrl.gomoku.search.descent import NEW_LEAF, TERMINAL, SearchParams, TreeBatch
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import tree
 from hpcrl.search.tree import NONE, Nodes
 
 VIRTUAL_LOSS = 0.5
-WALKS_PER_ROW = 3  # Bounds a batch's time, since many walks end without a question.
+PATHS_PER_ROW = 3  # Bounds a batch's time, since many paths end without a request.
 NO_ROW = -1
 
 
 @kernel
 def _add_along_path(nodes: Nodes, index: int, visits: int, loss: float, value: float) -> None:
-    """`loss` goes against whoever chose each node, and `value` is the leaf's, which changes sign each ply."""
+    """Update a leaf's path. `loss` goes against whoever chose each node, and `value` flips each ply."""
     while index != NONE:
         node = nodes[index]
         node.visits += visits
@@ -25,58 +25,53 @@ def _add_along_path(nodes: Nodes, index: int, visits: int, loss: float, value: f
 
 
 @kernel
-def gather(
-    plan: SearchParams, forest: TreeBatch, symmetries: Points, salt: int, planes: Floats, walks: Points
+def select_leaves(
+    params: SearchParams, trees: TreeBatch, symmetries: Points, seed: int, planes: Floats, paths: Points
 ) -> tuple[int, int]:
-    """Fill rows of `planes`, and of `walks` [WALKS_PER_ROW x rows, 2] with each leaf and its symmetry.
+    """Fill rows of `planes`, and of `paths` [PATHS_PER_ROW x rows, 2] with each leaf and its symmetry.
 
     Returns how many of each. A walk that meets a waiting leaf has NO_ROW, and only steers the next ones away.
     """
-    layout, position, slot = forest.layouts[0], forest.positions[0], forest.slots[0]
-    nodes, priors, noise, candidates = (
-        forest.nodes[0],
-        forest.priors[0],
-        forest.noise[0],
-        forest.candidates[0],
-    )
+    layout, position, slot = trees.layouts[0], trees.positions[0], trees.slots[0]
+    nodes, priors, noise, candidates = trees.nodes[0], trees.priors[0], trees.noise[0], trees.candidates[0]
     rows = count = 0
-    for _ in range(len(walks)):
+    for _ in range(len(paths)):
         is_full = slot.size + slot.last_ply - slot.ply >= len(nodes)  # A forced line can run to the end.
         if slot.size == 0:
-            slot.size, slot.leaf, ending, ply = 1, 0, ASKS, slot.ply
-        elif nodes[0].terminal or is_full or slot.done == plan.simulations:
+            slot.size, slot.leaf, ending, ply = 1, 0, NEW_LEAF, slot.ply
+        elif nodes[0].terminal or is_full or slot.done == params.simulations:
             slot.phase = descent.FINISHED
             break
         else:
-            ending, ply = descent.walk(plan, layout, position, slot, nodes, priors, noise, candidates)
-            slot.done += ending != descent.WAITS
-        if ending != SETTLED:
-            walks[count, 0], walks[count, 1] = slot.leaf, NO_ROW
-            if ending == ASKS:
-                walks[count, 1] = ((salt + slot.leaf) * 2654435761 >> 16) % len(symmetries)
-                encode_position(layout, position, ply, symmetries[walks[count, 1]], planes[rows])
+            ending, ply = descent.simulate(params, layout, position, slot, nodes, priors, noise, candidates)
+            slot.done += ending != descent.COLLISION
+        if ending != TERMINAL:
+            paths[count, 0], paths[count, 1] = slot.leaf, NO_ROW
+            if ending == NEW_LEAF:
+                paths[count, 1] = ((seed + slot.leaf) * 2654435761 >> 16) % len(symmetries)
+                encode_position(layout, position, ply, symmetries[paths[count, 1]], planes[rows])
                 rows += 1
             count += 1
             _add_along_path(nodes, slot.leaf, 1, VIRTUAL_LOSS, 0.0)
-        descent.rewind(layout, position, nodes, slot.leaf)
+        descent.undo_path(layout, position, nodes, slot.leaf)
         if rows == len(planes) or slot.leaf == 0:
             break
     return rows, count
 
 
 @kernel
-def absorb(forest: TreeBatch, symmetries: Points, walks: Points, logits: Floats, values: Floats) -> bool:
-    """Take back the virtual losses of one `gather`, and put in its answers. False if one is not finite."""
-    nodes, priors, upright = forest.nodes[0], forest.priors[0], np.empty(forest.stones.shape[1], np.float32)
+def expand(trees: TreeBatch, symmetries: Points, paths: Points, logits: Floats, values: Floats) -> bool:
+    """Undo one `select_leaves`'s virtual losses, and expand its leaves. False if one is not finite."""
+    nodes, priors, board_logits = trees.nodes[0], trees.priors[0], np.empty(trees.stones.shape[1], np.float32)
     row = 0
-    for number in range(len(walks)):
-        leaf, symmetry = walks[number, 0], walks[number, 1]
+    for number in range(len(paths)):
+        leaf, symmetry = paths[number, 0], paths[number, 1]
         if symmetry == NO_ROW:
             _add_along_path(nodes, leaf, -1, -VIRTUAL_LOSS, 0.0)
             continue
-        if not descent.unturn(logits[row], values[row], symmetries[symmetry], upright):
+        if not descent.undo_symmetry(logits[row], values[row], symmetries[symmetry], board_logits):
             return False
-        tree.set_priors(nodes, priors, leaf, upright)
+        tree.set_priors(nodes, priors, leaf, board_logits)
         nodes[leaf].value = values[row]
         _add_along_path(nodes, leaf, 0, -VIRTUAL_LOSS, np.float64(values[row]))
         row += 1
@@ -84,7 +79,7 @@ def absorb(forest: TreeBatch, symmetries: Points, walks: Points, logits: Floats,
 
 
 @kernel
-def standing(nodes: Nodes) -> tuple[int, int]:
+def visit_lead(nodes: Nodes) -> tuple[int, int]:
     """Return the root's visits, and by how many its most visited sound move leads the next."""
     most = second = 0
     child = nodes[0].first_child
@@ -96,7 +91,7 @@ def standing(nodes: Nodes) -> tuple[int, int]:
 
 
 @kernel
-def keep_line(nodes: Nodes, priors: Floats, size: int, moves: Points) -> int:
+def advance_root(nodes: Nodes, priors: Floats, size: int, moves: Points) -> int:
     """Make the node after these moves the root, with its proof if it has one. Returns the new size, or 0."""
     for move in moves:
         child = nodes[0].first_child if size else NONE

@@ -6,39 +6,39 @@ A proven node is `terminal`, with its mover's result as its value (Winands et al
 import numpy as np
 
 from hpcrl.gomoku.board import lines
-from hpcrl.gomoku.board.lines import Layout, Position, is_barred, rules_in, stones_in
+from hpcrl.gomoku.board.lines import Layout, Position, is_forbidden, rules_in, stones_in
 from hpcrl.gomoku.board.rules import NO_POINT, mark_legal, threats_through, winning_points
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.gomoku.search.solver import NO_THREAT, find_win, mark_defences, win_by_fours
+from hpcrl.gomoku.search.solver import NO_THREAT, find_vcf, find_win, mark_defences
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 from hpcrl.search.tree import NONE, SMALLEST_PRIOR, Nodes
 
 OPEN, FORCED, WON, LOST = range(4)
-FOURS_AT_A_LEAF = 24
+LEAF_VCF_BUDGET = 24
 
 
 @kernel
-def _only(allowed: Floats, point: int) -> None:
+def _set_one_hot(allowed: Floats, point: int) -> None:
     for other in range(len(allowed)):
         allowed[other] = other == point
 
 
 @kernel
-def judge_leaf(
+def classify_leaf(
     layout: Layout, position: Position, last_move: int, use_solver: bool, allowed: Floats
 ) -> tuple[int, int]:
-    """Return the verdict for the mover, who cannot make five, and a forced move. Marks the moves to try."""
+    """Return the status for the mover, who cannot make five, and a forced move. Marks the moves to try."""
     never_inline()
     rules, stones = rules_in(layout), stones_in(layout, position)
     colour = (stones[last_move] + 1) & 1
     threats, block = threats_through(rules, stones, last_move)
-    if threats > 1 or (threats and is_barred(layout, position, block, colour)):
+    if threats > 1 or (threats and is_forbidden(layout, position, block, colour)):
         return LOST, NO_POINT
     if threats:
-        _only(allowed, block)
+        _set_one_hot(allowed, block)
         return FORCED, block
     if use_solver:
-        if win_by_fours(layout, position, colour, FOURS_AT_A_LEAF, False) != NO_POINT:
+        if find_vcf(layout, position, colour, LEAF_VCF_BUDGET, False) != NO_POINT:
             return WON, NO_POINT
         defences = mark_defences(layout, position, colour, allowed)
         if defences == 1:
@@ -49,10 +49,10 @@ def judge_leaf(
 
 
 @kernel
-def judge_root(
-    layout: Layout, position: Position, colour: int, fours: int, allowed: Floats
+def classify_root(
+    layout: Layout, position: Position, colour: int, vcf_budget: int, allowed: Floats
 ) -> tuple[int, int]:
-    """Return the verdict on any position and, unless it is OPEN, the move. The solver tries `fours` fours."""
+    """Return the status on any position and, unless it is OPEN, the move. The budget is in fours."""
     never_inline()
     rules, stones = rules_in(layout), stones_in(layout, position)
     can_win, win = winning_points(rules, stones, colour)
@@ -66,20 +66,20 @@ def judge_root(
         return LOST, any_legal  # Lost, but never by a forbidden move.
     if threats > 1:
         return LOST, block
-    if fours > 0:
-        win = find_win(layout, position, colour, fours)
+    if vcf_budget > 0:
+        win = find_win(layout, position, colour, vcf_budget)
         if win != NO_POINT:
             return WON, win
     if threats:
-        _only(allowed, block)
+        _set_one_hot(allowed, block)
         return FORCED, block
-    if fours > 0:
+    if vcf_budget > 0:
         defences = mark_defences(layout, position, colour, allowed)
         if defences == 1:
             return FORCED, int64(np.argmax(allowed))
         if defences == 0:
             threat = lines.next_point(layout, position, 1 - colour, lines.WINNING_FOURS, 0)
-            if is_barred(layout, position, threat, colour):
+            if is_forbidden(layout, position, threat, colour):
                 return LOST, any_legal
             return LOST, threat
     return OPEN, NO_POINT
@@ -91,8 +91,8 @@ def is_proven(nodes: Nodes, index: int, value: float) -> bool:
 
 
 @kernel
-def prove_upwards(nodes: Nodes, priors: Floats, index: int, hide_losses: bool) -> None:
-    """One winning move proves a win, and nothing but losing moves a loss. PUCT needs `hide_losses`."""
+def back_up_proof(nodes: Nodes, priors: Floats, index: int, hide_losses: bool) -> None:
+    """Carry a proof upwards: one winning move wins, and only losing ones lose. PUCT needs `hide_losses`."""
     while index and nodes[index].value:
         node, above = nodes[index], int64(nodes[index].parent)
         if node.value > 0:
@@ -109,7 +109,7 @@ def prove_upwards(nodes: Nodes, priors: Floats, index: int, hide_losses: bool) -
 
 
 @kernel
-def respect_proofs(nodes: Nodes, move: int, policy: Floats) -> int:
+def apply_proofs(nodes: Nodes, move: int, policy: Floats) -> int:
     """Correct a search's choice and policy: a proven win is played, and a proven loss only if all lose."""
     if is_proven(nodes, 0, -1.0):
         return move
@@ -117,7 +117,7 @@ def respect_proofs(nodes: Nodes, move: int, policy: Floats) -> int:
     while child != NONE:
         action = int64(nodes[child].action)
         if is_proven(nodes, child, -1.0):
-            _only(policy, action)
+            _set_one_hot(policy, action)
             return action
         if is_proven(nodes, child, 1.0):
             policy[action], refuted = 0.0, refuted or action == move

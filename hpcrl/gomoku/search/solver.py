@@ -4,7 +4,15 @@ Both assume that the player to move cannot make five at once, and leave the posi
 """
 
 from hpcrl.gomoku.board import lines
-from hpcrl.gomoku.board.lines import Layout, Position, is_barred, lift, next_point, put, survey
+from hpcrl.gomoku.board.lines import (
+    Layout,
+    Position,
+    available_shapes,
+    is_forbidden,
+    make_move,
+    next_point,
+    undo_move,
+)
 from hpcrl.gomoku.board.rules import BLACK, NO_POINT, RENJU, WHITE
 from hpcrl.gomoku.network.planes import Floats
 from hpcrl.runtime.kernels import int64, kernel, never_inline
@@ -17,36 +25,33 @@ _SCRAMBLE = 0x5851F42D4C957F2D
 def _next_four(layout: Layout, position: Position, colour: int, start: int, thorough: bool) -> int:
     """Return a winning four if there is one, or else the next four from `start` on that is worth a try."""
     never_inline()
-    tally, available = position.tally[colour], survey(layout, position, colour)
+    tally, available = position.tally[colour], available_shapes(layout, position, colour)
     if not available & lines.FOURS:
         return NO_POINT
-    if survey(layout, position, 1 - colour) & lines.FIVES:
+    if available_shapes(layout, position, 1 - colour) & lines.FIVES:
         block = next_point(layout, position, 1 - colour, lines.FIVES, 0)
         if start or next_point(layout, position, 1 - colour, lines.FIVES, block + 1) != NO_POINT:
             return NO_POINT
-        return (
-            block
-            if tally[block] & lines.FOURS and not is_barred(layout, position, block, colour)
-            else NO_POINT
-        )
+        if tally[block] & lines.FOURS and not is_forbidden(layout, position, block, colour):
+            return block
+        return NO_POINT
     if available & lines.WINNING_FOURS:
         for point in range(layout.area):
             wins = tally[point] & lines.WINNING_FOURS and position.stones[point] == 0
-            if wins and not is_barred(layout, position, point, colour):
+            if wins and not is_forbidden(layout, position, point, colour):
                 return point
-    thorough = thorough or (
-        layout.rule == RENJU and colour == WHITE
-    )  # Any four may be one that black cannot block.
+    if layout.rule == RENJU and colour == WHITE:
+        thorough = True  # Any four may be one that black cannot block.
     point = next_point(layout, position, colour, lines.FOURS, start)
     while point != NO_POINT:
-        if (thorough or tally[point] & lines.THREES) and not is_barred(layout, position, point, colour):
+        if (thorough or tally[point] & lines.THREES) and not is_forbidden(layout, position, point, colour):
             return point
         point = next_point(layout, position, colour, lines.FOURS, point + 1)
     return NO_POINT
 
 
 @kernel
-def win_by_fours(layout: Layout, position: Position, colour: int, budget: int, thorough: bool) -> int:
+def find_vcf(layout: Layout, position: Position, colour: int, budget: int, thorough: bool) -> int:
     """Return the first move of a win in which every move is a four, or NO_POINT.
 
     At most `budget` fours are tried. Unless `thorough`, they are only those that also make a three, which
@@ -65,8 +70,8 @@ def win_by_fours(layout: Layout, position: Position, colour: int, budget: int, t
             failures[key & (lines.FAILURES - 1)] = key
             length -= 2
             point, block = int64(sequence[length]), int64(sequence[length + 1])
-            lift(layout, position, block)
-            lift(layout, position, point)
+            undo_move(layout, position, block)
+            undo_move(layout, position, point)
             start = point + 1
         else:
             if position.tally[colour, point] & lines.WINNING_FOURS:
@@ -75,27 +80,27 @@ def win_by_fours(layout: Layout, position: Position, colour: int, budget: int, t
             if budget == 0:
                 break
             budget -= 1
-            put(layout, position, point, 2 + colour)
+            make_move(layout, position, point, 2 + colour)
             block = next_point(layout, position, colour, lines.FIVES, 0)
             sequence[length], sequence[length + 1] = point, block
-            if is_barred(layout, position, block, 1 - colour):
+            if is_forbidden(layout, position, block, 1 - colour):
                 first, length = int64(sequence[0]), length + 1
                 break
-            put(layout, position, block, 3 - colour)
+            make_move(layout, position, block, 3 - colour)
             length, start = length + 2, 0
         key ^= layout.keys[colour, point] ^ layout.keys[1 - colour, block]
     for place in range(length):
-        lift(layout, position, int64(sequence[place]))
+        undo_move(layout, position, int64(sequence[place]))
     return first
 
 
 @kernel
 def find_win(layout: Layout, position: Position, colour: int, budget: int) -> int:
-    """Look quickly and then thoroughly, so that a win that a quick look once promised is found again."""
+    """Return a VCF's first move. It looks quickly first, so a win that a quick look promised is found."""
     first = NO_POINT
     for attempt in range(2):
         if first == NO_POINT:
-            first = win_by_fours(layout, position, colour, budget, attempt == 1)
+            first = find_vcf(layout, position, colour, budget, attempt == 1)
     return first
 
 
@@ -107,16 +112,16 @@ def mark_defences(layout: Layout, position: Position, colour: int, allowed: Floa
     """
     never_inline()
     other, threats = 1 - colour, 0
-    if not survey(layout, position, other) & lines.WINNING_FOURS:
+    if not available_shapes(layout, position, other) & lines.WINNING_FOURS:
         return NO_THREAT
-    shape, worth = layout.shape[other], layout.worth
+    shape, shape_tally = layout.shape[other], layout.shape_tally
     for threat in range(layout.area):
         tally = position.tally[other, threat]
         if not tally & lines.WINNING_FOURS or position.stones[threat]:
             continue
         # A distant stone can change whether two threes are forbidden, so they prove nothing.
         doubtful = layout.rule == RENJU and other == BLACK and tally & lines.DOUBLE_THREES != 0
-        if doubtful or is_barred(layout, position, threat, other):
+        if doubtful or is_forbidden(layout, position, threat, other):
             continue
         if threats == 0:
             for point in range(layout.area):
@@ -127,14 +132,16 @@ def mark_defences(layout: Layout, position: Position, colour: int, allowed: Floa
             point, direction = layout.line[threat, link] >> 2, layout.line[threat, link] & 3
             if position.stones[point] == 0:
                 code = int64(position.codes[other, 4 * threat + int64(direction)])
-                left = tally - worth[shape[code]] + worth[shape[code - layout.mirror[threat, link]]]
+                left = (
+                    tally - shape_tally[shape[code]] + shape_tally[shape[code - layout.mirror[threat, link]]]
+                )
                 allowed[point] += left & lines.WINNING_FOURS == 0
     if threats == 0:
         return NO_THREAT
     count = 0
     for point in range(layout.area):
         helps = allowed[point] == threats or position.tally[colour, point] & lines.FOURS != 0
-        helps = helps and position.stones[point] == 0 and not is_barred(layout, position, point, colour)
+        helps = helps and position.stones[point] == 0 and not is_forbidden(layout, position, point, colour)
         allowed[point] = helps
         count += helps
     return count

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hpcrl.alphazero.game import SearchResult
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
@@ -17,12 +18,12 @@ from hpcrl.gomoku.network.planes import Floats, Points, symmetries
 from hpcrl.gomoku.search import descent, leaves
 from hpcrl.gomoku.search.search import (
     NON_FINITE,
-    SearchResult,
     bytes_per_node,
-    conclusion,
-    make_forest,
-    make_plan,
+    make_params,
+    make_trees,
+    search_result,
 )
+from hpcrl.rl.inference import Future
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.world import Steps
@@ -50,15 +51,15 @@ class TimedSearch:
         self,
         network: Inference,
         settings: config.Search,
-        team: RemoteInference | None = None,
+        remote: RemoteInference | None = None,
         *,
         search_forced: bool = False,
     ) -> None:
-        self._network, self._settings, self._team = network, settings, team or RemoteInference(Group())
+        self._network, self._settings, self._remote = network, settings, remote or RemoteInference(Group())
         self._search_forced = search_forced
-        self._forest: descent.TreeBatch | None = None
+        self._trees: descent.TreeBatch | None = None
         self._built_for: object = None
-        self._waiting: dict[int, Points] = {}  # The walks of batches that helpers hold, by their id.
+        self._waiting: list[tuple[Points, Future]] = []  # The batches that helpers hold, with their paths.
         self._seconds_per_leaf = 1e-3  # Until it has been measured.
 
     def search(
@@ -75,93 +76,90 @@ class TimedSearch:
         It always looks once. Against the clock it also stops when its choice can no longer be overtaken.
         """
         began = time.monotonic()
-        forest, kept = self._tree_for(game, tree_bytes, deadline - began)
-        plan = make_plan(self._settings, game.rules, search_forced=self._search_forced)
+        trees, kept = self._tree_for(game, tree_bytes, deadline - began)
+        params = make_params(self._settings, game.rules, search_forced=self._search_forced)
         fours = int(min(MOST_FOURS, max(FEWEST_FOURS, FOURS_PER_SECOND * (deadline - began))))
         self._seconds_per_leaf /= 2  # Or one stall could keep it from ever being measured again.
-        plan = plan._replace(
+        params = params._replace(
             gumbel=False,
-            c_puct=SHARE_OF_C_PUCT * plan.c_puct,
+            c_puct=SHARE_OF_C_PUCT * params.c_puct,
             simulations=simulations or NO_LIMIT,
             unvisited_penalty=UNVISITED_PENALTY,
-            fours=fours if plan.fours else 0,
+            vcf_budget=fours if params.vcf_budget else 0,
         )
-        descent.plant(plan, forest, 0, game.stones, game.ply, kept)
-        self._search(plan, forest, int(rng.integers(2**20)), began, deadline)
-        return conclusion(plan, forest, 0)
+        descent.init_root(params, trees, 0, game.stones, game.ply, kept)
+        self._search(params, trees, int(rng.integers(2**20)), began, deadline)
+        return search_result(params, trees, 0)
 
     def _tree_for(self, game: Game, tree_bytes: int, seconds: float) -> tuple[descent.TreeBatch, int]:
-        """Return the forest of one tree, and how many of its nodes lie below this position."""
+        """Return a batch of one tree, and how many of its nodes lie below this position."""
         rules = game.rules
         nodes = max(tree_bytes // bytes_per_node(rules), 2 * rules.area)
-        if not self._forest or self._built_for != (rules, nodes):
-            self._forest = None  # So that two never stand at once.
-            self._forest, self._built_for = make_forest(rules, 1, nodes, 1), (rules, nodes)
-            self._symmetries = symmetries(rules.width, rules.height)[
-                : 8 if self._settings.random_symmetry else 1
-            ]
+        if not self._trees or self._built_for != (rules, nodes):
+            self._trees = None  # So that two never stand at once.
+            self._trees, self._built_for = make_trees(rules, 1, nodes, 1), (rules, nodes)
+            count = 8 if self._settings.random_symmetry else 1
+            self._symmetries = symmetries(rules.width, rules.height)[:count]
             shape = LARGEST_BATCH, self._network.input_planes, rules.height, rules.width
             self._images = np.zeros(shape, np.float32)
             self._planes = self._images.reshape(*shape[:2], -1)
-        forest, unanswered, self._waiting = self._forest, bool(self._waiting), {}
-        slot = forest.slots[0]
-        moves = _moves_between(forest.stones[0], int(slot["ply"]), game)
-        if (
-            unanswered
-            or moves is None
-            or slot["size"] * bytes_per_node(rules) > KEPT_BYTES_PER_SECOND * seconds
-        ):
-            return forest, 0
-        kept = leaves.keep_line(forest.nodes[0], forest.priors[0], int(slot["size"]), moves)
-        return forest, kept if kept < nodes - 2 * rules.area else 0
+        trees, unanswered, self._waiting = self._trees, bool(self._waiting), []
+        slot = trees.slots[0]
+        moves = _moves_between(trees.stones[0], int(slot["ply"]), game)
+        is_too_large = slot["size"] * bytes_per_node(rules) > KEPT_BYTES_PER_SECOND * seconds
+        if unanswered or moves is None or is_too_large:
+            return trees, 0
+        kept = leaves.advance_root(trees.nodes[0], trees.priors[0], int(slot["size"]), moves)
+        return trees, kept if kept < nodes - 2 * rules.area else 0
 
     def _search(
-        self, plan: descent.SearchParams, forest: descent.TreeBatch, salt: int, began: float, deadline: float
+        self, params: descent.SearchParams, trees: descent.TreeBatch, seed: int, began: float, deadline: float
     ) -> None:
-        team, nodes, phases, done = self._team, forest.nodes[0], forest.slots["phase"], forest.slots["done"]
-        looked = bool(forest.slots["size"][0])
+        remote, nodes, phases, done = self._remote, trees.nodes[0], trees.slots["phase"], trees.slots["done"]
+        looked = bool(trees.slots["size"][0])
         while phases[0] == descent.SEARCHING:
-            self._collect(forest)
+            self._collect(trees)
             now = time.monotonic()
             left = deadline - now
             speed = done[0] / (now - began) if 4 * (now - began) > left > 0 else 0.0  # Unsure at first.
             count = self._batch_size(nodes, left, speed)
             if looked and not count:
                 break
-            walks = np.empty((leaves.WALKS_PER_ROW * max(1, count), 2), np.int64)
-            rows, made = leaves.gather(
-                plan, forest, self._symmetries, salt, self._planes[: max(1, count)], walks
+            paths = np.empty((leaves.PATHS_PER_ROW * max(1, count), 2), np.int64)
+            rows, made = leaves.select_leaves(
+                params, trees, self._symmetries, seed, self._planes[: max(1, count)], paths
             )
-            walks, images = walks[:made], self._images[:rows]
-            if rows > SMALLEST_BATCH and team.has_room and left > 8 * rows * self._seconds_per_leaf:
-                self._waiting[id(walks)] = walks
-                team.hand_out(walks, images)
+            paths, images = paths[:made], self._images[:rows]
+            if rows > SMALLEST_BATCH and remote.has_room and left > 8 * rows * self._seconds_per_leaf:
+                self._waiting.append((paths, remote.submit(images)))
             elif made:
                 nothing = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
-                self._absorb(forest, walks, *(self._network.submit(images).result() if rows else nothing))
+                self._expand(trees, paths, *(self._network.submit(images).result() if rows else nothing))
                 if rows >= max(1, count):
                     cost = (time.monotonic() - now) / rows
                     self._seconds_per_leaf += (cost - self._seconds_per_leaf) / 2
             looked = True
         while self._waiting and time.monotonic() < deadline:
-            self._collect(forest)
+            self._collect(trees)
 
     def _batch_size(self, nodes: Nodes, seconds_left: float, speed: float) -> int:
         """Return how many leaves to gather next, or 0 to stop."""
-        visits, lead = leaves.standing(nodes)
+        visits, lead = leaves.visit_lead(nodes)
         if speed and lead > speed * seconds_left:
             return 0
         wanted = visits // (VISITS_PER_LEAF_IN_FLIGHT * (1 + len(self._waiting)))
         affordable = seconds_left / (2 * self._seconds_per_leaf)
         return int(max(0, min(affordable, LARGEST_BATCH, max(SMALLEST_BATCH, wanted))))
 
-    def _collect(self, forest: descent.TreeBatch) -> None:
-        for walks, logits, values in self._team.answers():
-            if self._waiting.pop(id(walks), None) is not None:  # Otherwise it is an earlier move's.
-                self._absorb(forest, walks, logits, values)
+    def _collect(self, trees: descent.TreeBatch) -> None:
+        self._remote.poll()
+        for paths, future in self._waiting:
+            if future.outputs:
+                self._expand(trees, paths, *future.outputs)
+        self._waiting = [(paths, future) for paths, future in self._waiting if not future.outputs]
 
-    def _absorb(self, forest: descent.TreeBatch, walks: Points, logits: Floats, values: Floats) -> None:
-        if not leaves.absorb(forest, self._symmetries, walks, logits / PRIOR_TEMPERATURE, values):
+    def _expand(self, trees: descent.TreeBatch, paths: Points, logits: Floats, values: Floats) -> None:
+        if not leaves.expand(trees, self._symmetries, paths, logits / PRIOR_TEMPERATURE, values):
             raise Fault(NON_FINITE)
 
 
@@ -175,13 +173,13 @@ def _moves_between(stones: np.ndarray, ply: int, game: Game) -> Points | None:
 
 class TimedPlayer:
     def __init__(self, network: Inference, settings: config.Search, seconds: float) -> None:
-        self._thinker, self._seconds = TimedSearch(network, settings), seconds
+        self._timed_search, self._seconds = TimedSearch(network, settings), seconds
         self.work = 0
 
     def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
         moves = []
         for game in games:
-            found = self._thinker.search(game, rng, deadline=deadline_for(self._seconds))
+            found = self._timed_search.search(game, rng, deadline=deadline_for(self._seconds))
             moves.append(found.move)
             self.work += found.simulations
             yield None

@@ -9,7 +9,7 @@ from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
 
 
 def plan(config: AutoencoderConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
-    """One trainer a GPU, since the slowest sets the pace. Without GPUs, one a rank."""
+    """Return the trainers' ranks: one a GPU, since the slowest sets the pace. Without GPUs, one a rank."""
     gpus = gpus_for("trainer", config.run, hardware)
     return {"trainer": gpu_ranks_first(hardware)[: min(gpus or len(hardware), config.learning.batch)]}
 
@@ -27,6 +27,7 @@ APP = Application(
             "Report how well the feature points track the keypoints of the test sequences, with a picture.",
             "hpcrl.robot.autoencoder.report:evaluate",
             EvalConfig,
+            several_runs=True,
         ),
         Command(
             "export",

@@ -17,7 +17,9 @@ class ModelSettings(Section):
         None, "Feature points; null is 30 for keynet, else 16.", fixed=True, ge=1, le=256
     )
     width: float = setting(1.0, "A factor on the channels of every hidden layer.", fixed=True, gt=0, le=8)
-    learn_sigma: bool = setting(False, "Learn the size of the spots that the decoder is given.", fixed=True)
+    learn_sigma: bool = setting(
+        False, "Learn the size of the Gaussian heatmaps that the decoder is given.", fixed=True
+    )
     background: Literal["off", "zero", "mean"] = setting(
         "off", "Add a learned image to the decoder's, which starts at zero or as the mean image.", fixed=True
     )
@@ -45,8 +47,9 @@ class AutoencoderConfig(Config):
 
     @property
     def velocity_weight(self) -> float:
-        chosen = self.learning.velocity_weight
-        return 0.1 * (self.model.name == "dsae") if chosen is None else chosen
+        if self.learning.velocity_weight is not None:
+            return self.learning.velocity_weight
+        return 0.1 if self.model.name == "dsae" else 0.0
 
 
 class EvalSettings(Section):

@@ -21,6 +21,8 @@ from hpcrl.runtime.store.storage import Tree
 
 
 class FrozenEncoder:
+    """Maps images [N, 3, height, width] to feature points [N, K, 2]."""
+
     def __init__(self, encoder: Tree, threads: int) -> None:
         self._session = cpu_session(encoder_graph(encoder), threads)
 
@@ -29,7 +31,7 @@ class FrozenEncoder:
 
 
 def encoder_graph(encoder: Tree) -> bytes:
-    """From bytes [N, 3, height, width] to feature points [N, K, 2] as (x, y)."""
+    """Return ONNX from bytes [N, 3, height, width] to feature points [N, K, 2] as (x, y)."""
     settings, camera = ModelSettings.model_validate_json(encoder["model"]), json.loads(encoder["camera"])
     graph, weights, blocks = Graph(), encoder["weights"], layers.encoder_blocks(settings)
     maps = graph.input("images", ["batch", 3, camera["height"], camera["width"]], np.uint8)
@@ -48,10 +50,10 @@ def encoder_graph(encoder: Tree) -> bytes:
         maps = graph.add("Relu", graph.add("BatchNormalization", maps, *statistics))
     if "temperature" in weights:
         maps = graph.add("Div", maps, weights["temperature"])
-    shares = graph.add("Softmax", graph.add("Reshape", maps, np.array([0, 0, -1], np.int64)), axis=2)
+    attention = graph.add("Softmax", graph.add("Reshape", maps, np.array([0, 0, -1], np.int64)), axis=2)
     grid = layers.grid(*(layers.map_sides(blocks, camera[side])[-1] for side in ("height", "width")))
     return graph.serialise(
-        {"feature_points": (graph.add("MatMul", shares, grid), ["batch", settings.point_count, 2])}
+        {"feature_points": (graph.add("MatMul", attention, grid), ["batch", settings.point_count, 2])}
     )
 
 

@@ -47,7 +47,7 @@ def encoder_blocks(settings: ModelSettings) -> list[Block]:
 
 
 def decoder_blocks(settings: ModelSettings) -> list[Block]:
-    """DSAE has none: its decoder is one linear layer."""
+    """Return the decoder's blocks. DSAE uses none: its decoder is one linear layer."""
     if settings.name == "basic":
         hidden = [Block(64), Block(32), Block(16)]
     else:
@@ -61,7 +61,11 @@ def decoder_blocks(settings: ModelSettings) -> list[Block]:
 
 def map_sides(blocks: list[Block], side: int) -> list[int]:
     """Return the side of each encoder block's output."""
-    return [side := block.side_after(side) for block in blocks]
+    sides = []
+    for block in blocks:
+        side = block.side_after(side)
+        sides.append(side)
+    return sides
 
 
 def grid(height: int, width: int) -> NDArray[np.float32]:

@@ -20,32 +20,29 @@ SIGMA = 0.1
 
 
 def soft_argmax(maps: Tensor) -> Tensor:
-    """From [N, K, height, width] to the expected (x, y) of each map's softmax: [N, K, 2]."""
+    """Return the expected (x, y) [N, K, 2] under the softmax of each map [N, K, height, width]."""
     grid = torch.from_numpy(layers.grid(*maps.shape[2:])).to(maps.device)
     return maps.flatten(2).softmax(2) @ grid
 
 
-def spots(points: Tensor, side: int, sigma: Tensor | float) -> Tensor:
-    """From [N, K, 2] to maps [N, K, side, side] of exp(-distance² / sigma²), a product of two axes."""
+def heatmaps(points: Tensor, side: int, sigma: Tensor | float) -> Tensor:
+    """Return heatmaps [N, K, side, side] of exp(-distance² / sigma²) around points [N, K, 2]."""
     axis = torch.linspace(-1, 1, side, device=points.device)
-    across, down = (
-        torch.exp(-(((axis - points[..., None]) / sigma) ** 2)).transpose(1, 3).contiguous().unbind(2)
-    )
+    profiles = torch.exp(-(((axis - points[..., None]) / sigma) ** 2))
+    across, down = profiles.transpose(1, 3).contiguous().unbind(2)
     return (down[:, :, None] * across[:, None]).permute(0, 3, 1, 2)  # Channels last, for the convolutions.
 
 
 def velocity_changes(points: Tensor) -> Tensor:
-    """From [N, frames, K, 2] to the mean squared second difference of each triple: [N, frames - 2]."""
+    """Return the mean squared second difference [N, frames - 2] of points [N, frames, K, 2]."""
     return points.diff(n=2, dim=1).square().mean((2, 3))
 
 
 def resized(images: Tensor) -> Tensor:
     size = OUTPUT_SIDE, OUTPUT_SIDE
-    return (
-        images
-        if images.shape[2:] == size
-        else functional.interpolate(images, size, mode="bilinear", antialias=True)
-    )
+    if images.shape[2:] == size:
+        return images
+    return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 class Encoder(nn.Module):
@@ -67,7 +64,7 @@ class Decoder(nn.Module):
             self.blocks = _stack(points, layers.decoder_blocks(settings))
         elif settings.learn_sigma:
             raise UsageError(
-                "model.name=dsae draws no spots, so it has no sigma. Set model.learn_sigma=false."
+                "model.name=dsae draws no heatmaps, so it has no sigma. Set model.learn_sigma=false."
             )
         else:
             self.blocks = nn.Sequential(
@@ -77,7 +74,9 @@ class Decoder(nn.Module):
         self.background = nn.Parameter(torch.zeros(1, *shape)) if settings.background != "off" else 0.0
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.blocks(spots(points, self._side, self.sigma) if self._side else points) + self.background
+        return (
+            self.blocks(heatmaps(points, self._side, self.sigma) if self._side else points) + self.background
+        )
 
     @torch.no_grad()
     def start_from(self, images: Tensor) -> None:
@@ -101,14 +100,14 @@ class Autoencoder(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, clips: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
-        """From bytes [N, frames, 3, height, width] to each frame's squared error and its points."""
+        """Return each frame's squared error and its points, for bytes [N, frames, 3, height, width]."""
         images = clips.flatten(0, 1).contiguous(memory_format=torch.channels_last) / 255
         points = self.encoder(images + noise * torch.randn_like(images) if noise else images)
         errors = (self.decoder(points) - resized(images)).square().mean((1, 2, 3))
         return errors.unflatten(0, clips.shape[:2]), points.unflatten(0, clips.shape[:2])
 
     def tree(self) -> Tree:
-        """`encoder` is all that a policy carries away."""
+        """Return the model as files hold it. `encoder` is all that a policy carries away."""
         weights = weights_of(self.encoder)
         digest = hashlib.sha256(b"".join(array.tobytes() for array in weights.values())).hexdigest()
         about = {

@@ -1,7 +1,8 @@
 """The autoencoder's `eval` command: its tracking errors on the test sequences, and a picture of them."""
 
 import json
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import torch
 from numpy.typing import NDArray
 
 from hpcrl.nn.optim import torch_device
-from hpcrl.rl.parallel_map import ParallelMap, print_results
+from hpcrl.rl import commands
+from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.rl.statistics import normal_interval
 from hpcrl.robot.autoencoder import picture, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
+from hpcrl.robot.autoencoder.dataset import Dataset
 from hpcrl.robot.autoencoder.model import Autoencoder
-from hpcrl.robot.dataset import Dataset
 from hpcrl.runtime.comm.world import finish, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.runner.resolve import over_saved
@@ -26,9 +29,9 @@ PICTURED_FRAMES = 6
 
 
 @dataclass(frozen=True)
-class Findings:
+class TrackingResults:
     names: list[str]
-    losses: dict[str, float]
+    losses: list[dict[str, float]]  # Of each sequence.
     fits: dict[str, tracking.Fit]
     frames: picture.Frames
 
@@ -37,28 +40,31 @@ class Findings:
         return tracking.tracked(self.fits["affine"].errors, self.names)
 
 
-def evaluate(run: str, given: Mapping[str, Any]) -> None:
-    saved = read_model(run, APP_NAME)
-    config = over_saved(EvalConfig, saved.settings, given)
-    path = output_path(config.eval.picture or str(saved.path.with_name("tracking.png")), ".png")
-    ranks = ParallelMap(config.run)
+def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
+    def evaluate_model(
+        saved: SavedModel, config: EvalConfig, ranks: ParallelMap
+    ) -> commands.Evaluation | None:
+        path = output_path(config.eval.picture or str(saved.path.with_name("tracking.png")), ".png")
 
-    def report() -> None:
-        device = torch_device(ranks.instance.device, ranks.instance.threads)
-        models = [saved, *(read_model(other, APP_NAME) for other in config.eval.also)]
-        _report([examine(model, given, device) for model in models], path)
+        def report() -> commands.Evaluation:
+            device = torch_device(ranks.instance.device, ranks.instance.threads)
+            models = [saved, *(read_model(other, APP_NAME) for other in config.eval.also)]
+            return _report([examine(model, given, device) for model in models], path)
 
-    on_one_rank(ranks.world, 0, report, doing="measuring the tracking errors")
+        evaluation = on_one_rank(ranks.world, 0, report, doing="measuring the tracking errors")
+        return evaluation if ranks.world.rank == 0 else None
+
+    commands.evaluate(runs, given, app=APP_NAME, settings=EvalConfig, evaluate_model=evaluate_model)
 
 
-def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -> Findings:
+def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -> TrackingResults:
     config = over_saved(EvalConfig, saved.settings, given)
     dataset, camera = Dataset.open(config.dataset.dir), json.loads(saved.model["encoder"]["camera"])
     if dataset.settings["camera"] != camera:
         raise UsageError(f"{config.dataset.dir} is from another camera than {saved.path}. Check dataset.dir.")
     network, test = Autoencoder(config.model, camera).to(device), dataset.read(dataset.splits["test"])
     network.restore(saved.model)
-    sums, found = finish(validation.measure(network, test.images, config.velocity_weight))
+    losses, found = finish(validation.measure(network, test.images, config.velocity_weight))
     opening = tracking.first_frames(test.images.shape[1])
     points: NDArray[np.float32] = np.stack(found)[:, opening]
     flat = [array.reshape(-1, *array.shape[2:]) for array in (points, test.keypoints[:, opening])]
@@ -70,12 +76,11 @@ def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -
     frames = picture.Frames(
         test.images[shown, 0], rebuilt, points[shown, 0], test.keypoints[shown, 0], mapped[shown]
     )
-    return Findings(
-        dataset.keypoint_names, {name: total / len(found) for name, total in sums.items()}, fits, frames
-    )
+    return TrackingResults(dataset.keypoint_names, losses, fits, frames)
 
 
-def _report(runs: list[Findings], path: Path) -> None:
+def _report(runs: list[TrackingResults], path: Path) -> commands.Evaluation:
+    """Write the first run's picture, and return its errors. The score is minus the mean loss."""
     first = runs[0]
     write_output(path, picture.draw(first.frames, first.names))
     say(f"Wrote {path}.")
@@ -88,11 +93,17 @@ def _report(runs: list[Findings], path: Path) -> None:
         verdict = {True: "yes", False: "no", None: ""}[first.tracked.get(name)]
         rows.append([name, *(f"{error:.3g}" for error in errors[name].values()), point, verdict])
     capability = sum(sum(run.tracked.values()) for run in runs) / len(runs)
+    scores = [-sequence["loss"] for sequence in first.losses]
+    low, high = normal_interval(scores)
     summary = {
-        **first.losses,
+        **validation.mean_losses(first.losses),
+        "score": statistics.fmean(scores),
+        "low": low,
+        "high": high,
+        "episodes": len(scores),
         "errors": errors,
         "tracked": first.tracked,
         "runs": len(runs),
         "capability": capability,
     }
-    print_results(rows, summary)
+    return commands.Evaluation(rows, summary)

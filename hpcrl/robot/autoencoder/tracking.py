@@ -15,7 +15,7 @@ class Fit(NamedTuple):
 
 
 def fit(points: NDArray[Any], keypoints: NDArray[Any], kind: str) -> Fit:
-    """`points` are [frames, K, 2] and `keypoints` [frames, J, 2]. `kind` is one of MAPS."""
+    """Match keypoints [frames, J, 2] with feature points [frames, K, 2], under one of MAPS."""
     keypoints = keypoints.astype(np.float64)
     mapped = np.stack([_mapped(point, keypoints, kind) for point in points.astype(np.float64).swapaxes(0, 1)])
     errors = np.square(mapped - keypoints).sum(3).mean(1)
@@ -25,7 +25,9 @@ def fit(points: NDArray[Any], keypoints: NDArray[Any], kind: str) -> Fit:
 
 def threshold(name: str) -> float | None:
     """Return the largest affine error of a tracked keypoint. The arm's other links have none."""
-    return 0.1 if name == "link11" else None if name.startswith("link") else 0.015
+    if name == "link11":
+        return 0.1
+    return None if name.startswith("link") else 0.015
 
 
 def tracked(errors: NDArray[np.float64], names: list[str]) -> dict[str, bool]:
@@ -49,6 +51,6 @@ def _mapped(point: NDArray[np.float64], keypoints: NDArray[np.float64], kind: st
 
 
 def _least_squares(inputs: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A constant input makes the system singular, which `lstsq` answers with the mean."""
+    """Return the best affine fit to the targets. For a constant input that is their mean."""
     design = np.column_stack([inputs, np.ones(len(inputs))])
     return (design @ np.linalg.lstsq(design, targets.reshape(len(targets), -1))[0]).reshape(targets.shape)

@@ -1,17 +1,19 @@
 """The autoencoder's trainer. Each holds a share of the sequences, and all step as one."""
 
+import itertools
 import math
-from collections import Counter
 
 import numpy as np
 import torch
 
+from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import FlatAdamW, torch_device
+from hpcrl.rl.best import BestModel
 from hpcrl.robot.autoencoder import layers, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig
+from hpcrl.robot.autoencoder.dataset import Dataset
 from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder, losses
-from hpcrl.robot.dataset import Dataset
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
@@ -31,7 +33,8 @@ class Trainer:
         self._job, self._config, self._dataset = job, config, Dataset.open(config.dataset.dir)
         dataset, mine = self._dataset, slice(job.index, None, job.group.size)
         frames = dataset.sequence_shape[0]
-        self._clip, self._count = 3 if frames >= 3 else 1, len(range(config.learning.batch)[mine])
+        self._clip = 3 if frames >= 3 else 1  # Frames in a sample.
+        self._count = len(range(config.learning.batch)[mine])  # This trainer's samples in a batch.
         self._starts = frames - self._clip + 1
         self._updates_in_epoch = math.ceil(
             len(dataset.splits["train"]) * self._starts / config.learning.batch
@@ -49,7 +52,7 @@ class Trainer:
         self._network = Autoencoder(config.model, dataset.settings["camera"]).to(self._device)
         torch.manual_seed(int(job.random_stream("noise").integers(2**63)))
         self._optimiser = FlatAdamW(self._network)
-        self._best: Tree = {}
+        self._best = BestModel(job, {}, conditions=repr(config.velocity_weight))
         if saved := job.saved():
             self._resume(saved[0])
         elif source := config.run.init_from:
@@ -64,7 +67,8 @@ class Trainer:
 
     def run(self) -> Loop:
         job, optimiser, learning = self._job, self._optimiser, self._config.learning
-        self._keep(self._best or self._network.tree() | {"loss": None})
+        self._offer(None)
+        self._best.write()
         validated_at = None
         while True:
             # The first trainer's progress sets the rate, or the models would drift apart.
@@ -73,7 +77,7 @@ class Trainer:
             if stop or progress >= 1:
                 break
             self._add_gradient()
-            yield from optimiser.sum_gradient(job.group)
+            yield from all_reduce_gradients(job.group, optimiser)
             optimiser.step(learning.rate * (1 - (1 - learning.final_rate_share) * progress))
             job.advance(steps=learning.batch, updates=1)
             if optimiser.steps % self._updates_in_epoch == 0:
@@ -82,8 +86,7 @@ class Trainer:
             yield None
         if progress >= 1 and validated_at != optimiser.steps:
             yield from self._validate()
-        elif self._best["loss"] is None:  # Until something has a loss, the newest is the best guess.
-            self._keep(self._network.tree() | {"loss": None})
+        self._offer(None)
 
     def state(self) -> Tree:
         if self._job.index:
@@ -92,7 +95,7 @@ class Trainer:
         return {
             "model": self._network.tree(),
             "optimiser": self._optimiser.state(),
-            "best": self._best,
+            "best": self._best.model,
             **about,
         }
 
@@ -125,16 +128,15 @@ class Trainer:
             )
         self._network.restore(state["model"])
         self._optimiser.restore(state["optimiser"])
-        self._best = state["best"]
-        if state["velocity_weight"] != self._config.velocity_weight:
-            self._best["loss"] = None  # It cannot be compared with the losses to come.
+        best = self._best.model
+        if "score" not in best and best["loss"] is not None:  # Older checkpoints have only the loss.
+            best |= {"score": -best["loss"], "conditions": repr(state["velocity_weight"])}
 
     def _add_gradient(self) -> None:
         job, config = self._job, self._config
         epoch, position = divmod(self._optimiser.steps, self._updates_in_epoch)
-        order = seeds.stream(config.run.seed, "order", epoch, job.index).permutation(
-            len(self._images) * self._starts
-        )
+        rng = seeds.stream(config.run.seed, "order", epoch, job.index)
+        order = rng.permutation(len(self._images) * self._starts)
         samples = order.take(np.arange(self._count) + position * self._count, mode="wrap")
         sequences, starts = np.divmod(samples[:, None], self._starts)
         clips = torch.from_numpy(self._images[sequences, starts + np.arange(self._clip)]).to(self._device)
@@ -145,37 +147,29 @@ class Trainer:
         job.metrics.record(epoch=epoch + 1)
 
     def _validate(self) -> Loop:
+        """Log the validation sequences' losses and tracking errors, and keep the model if it is best."""
         job, names = self._job, self._dataset.keypoint_names
-        for buffer in self._network.buffers():  # Each trainer's norms have seen only its own share.
-            if buffer.is_floating_point():
-                buffer.copy_(torch.from_numpy((yield from job.group.mean(buffer.cpu().numpy().copy()))))
-        sums, points = yield from validation.measure(
+        norms = [buffer for buffer in self._network.buffers() if buffer.is_floating_point()]
+        yield from all_reduce_mean(job.group, norms)  # Each trainer's have seen only its own share.
+        own = yield from validation.measure(
             self._network, self._held_out.images, self._config.velocity_weight
         )
-        shares = yield from job.group.gather((sums, points, list(self._held_out.keypoints)))
+        shares = yield from job.group.gather((*own, list(self._held_out.keypoints)))
         if job.index:
             return
-        totals: Counter[str] = Counter()
-        for share in shares:
-            totals.update(share[0])
+        all_losses, points, keypoints = (list(itertools.chain(*parts)) for parts in zip(*shares, strict=True))
         frames = tracking.first_frames(self._dataset.sequence_shape[0])
-        found, true = (
-            np.concatenate([s[frames] for share in shares for s in share[part]]) for part in (1, 2)
-        )
-        readings = {
-            f"eval/{name}": total / len(self._dataset.splits["validation"]) for name, total in totals.items()
-        }
+        found = np.concatenate([sequence[frames] for sequence in points])
+        true = np.concatenate([sequence[frames] for sequence in keypoints])
+        metrics = {f"eval/{name}": loss for name, loss in validation.mean_losses(all_losses).items()}
         errors = {kind: tracking.fit(found, true, kind).errors for kind in tracking.MAPS}
-        readings |= {
+        metrics |= {
             f"{kind}_error/{name}": errors[kind][j] for kind in errors for j, name in enumerate(names)
         }
-        readings["eval/tracked"] = sum(tracking.tracked(errors["affine"], names).values())
-        job.metrics.record(**readings)
+        metrics["eval/tracked"] = sum(tracking.tracked(errors["affine"], names).values())
+        job.metrics.record(**metrics)
         job.metrics.end_row()
-        if self._best["loss"] is None or readings["eval/loss"] < self._best["loss"]:
-            self._keep(self._network.tree() | {"loss": readings["eval/loss"]})
+        self._offer(metrics["eval/loss"])
 
-    def _keep(self, model: Tree) -> None:
-        self._best = model
-        if self._job.index == 0:
-            self._job.save_best(model)
+    def _offer(self, loss: float | None) -> None:
+        self._best.offer(self._network.tree() | {"loss": loss}, None if loss is None else -loss)

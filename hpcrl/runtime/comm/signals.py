@@ -5,13 +5,14 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 # SIGUSR2 is left alone: MPICH dies of it.
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 received: str | None = None
+is_borrowed = False  # The process is a caller's, which goes on after the job.
 _request: Callable[[], object] | None = None
 
 
@@ -32,9 +33,29 @@ def _wakeup_pipe() -> tuple[int, int]:
 
 
 def catch() -> None:
+    """Make the stop signals set `received`."""
     signal.set_wakeup_fd(_wakeup_pipe()[1], warn_on_full_buffer=False)
     for number in STOP_SIGNALS:
         signal.signal(number, _note)
+
+
+@contextlib.contextmanager
+def borrowed() -> Iterator[None]:
+    """Catch the stop signals for the length of a block, and then give the caller its handlers back."""
+    global received, is_borrowed, _request
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    wakeup = signal.set_wakeup_fd(-1)
+    is_borrowed = True
+    catch()
+    try:
+        yield
+    finally:
+        _request = None
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        signal.set_wakeup_fd(wakeup)
+        poll()  # Or the next job would find this one's signal in the pipe.
+        received, is_borrowed = None, False
 
 
 def poll() -> str | None:

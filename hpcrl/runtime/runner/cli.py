@@ -32,9 +32,10 @@ def dispatch(app: Application, arguments: Sequence[str]) -> int:
         names = ["config", *(command.name for command in app.commands)]
         raise UsageError(f"{first} is neither a command nor a file. {suggestion(first, names)}")
     else:
+        from hpcrl.runtime.runner.run_setup import resolve_config
         from hpcrl.runtime.runner.train import train
 
-        return train(app, arguments)
+        return train(app, lambda: resolve_config(app, arguments))
     return 0
 
 

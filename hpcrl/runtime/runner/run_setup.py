@@ -3,7 +3,7 @@
 import datetime
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib import metadata
 from typing import Any
@@ -28,9 +28,13 @@ from hpcrl.runtime.store.rundir import RunDirectory
 
 
 def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
-    """Later wins: the defaults, the settings saved in run.dir, the files, then key=value."""
-    given = resolve.given_values(app.config, arguments)
-    given.setdefault("run.dir", app.config().run.dir)  # type: ignore[call-arg]
+    """Return the config of `[FILE.yaml ...] [key=value ...]`."""
+    return config_from(app, resolve.given_values(app.config, arguments))
+
+
+def config_from(app: Application, values: Mapping[str, Any]) -> Config:
+    """Return the defaults, overlaid by the settings saved in run.dir, and then by these dotted values."""
+    given = {"run.dir": app.config().run.dir, **values}  # type: ignore[call-arg]
     if not isinstance(given["run.dir"], str):
         raise UsageError("run.dir must be the path of a directory.")
     directory = RunDirectory(given["run.dir"])
@@ -60,7 +64,7 @@ def _inherited(app: Application, source: object) -> dict[str, Any]:
 
 
 class RunSetup:
-    """Done by the leader. Before `commit`, only the claim's heartbeat is written."""
+    """The leader's opening of a run. Before `commit`, only the claim's heartbeat is written."""
 
     def __init__(self, app: Application, config: Config, layout: Layout, claim: Claim) -> None:
         self._app, self._config, self._layout = app, config, layout

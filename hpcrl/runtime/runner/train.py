@@ -1,9 +1,9 @@
-"""The training command, from the command line to the exit status."""
+"""A training job, from its settings to its exit status."""
 
 import contextlib
 import os
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from hpcrl.runtime import memory
@@ -17,9 +17,9 @@ from hpcrl.runtime.job import Job, RankContext
 from hpcrl.runtime.runner.leader import Leader
 from hpcrl.runtime.runner.rank import HeldRole, Rank
 from hpcrl.runtime.runner.reporter import Reporter
-from hpcrl.runtime.runner.run_setup import RunSetup, resolve_config
+from hpcrl.runtime.runner.run_setup import RunSetup
 from hpcrl.runtime.runner.watchdog import Watchdog
-from hpcrl.runtime.settings import RunSettings
+from hpcrl.runtime.settings import Config, RunSettings
 from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.claim import Claim
@@ -30,16 +30,17 @@ CROWDED_CORES = 0.25  # With less for each rank, roles that only fill time give 
 START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and reading a large replay.
 
 
-def train(app: Application, arguments: Sequence[str]) -> int:
+def train(app: Application, read_config: Callable[[], Config]) -> int:
+    """Run the job, and return its exit status. The first rank reads the config for all."""
     with contextlib.ExitStack() as afterwards, Watchdog(START_UP_SECONDS) as watchdog:
-        return _train(app, arguments, watchdog, afterwards)
+        return _train(app, read_config, watchdog, afterwards)
 
 
 def _train(
-    app: Application, arguments: Sequence[str], watchdog: Watchdog, afterwards: contextlib.ExitStack
+    app: Application, read_config: Callable[[], Config], watchdog: Watchdog, afterwards: contextlib.ExitStack
 ) -> int:
     world = watchdog.world = connect()
-    config = on_one_rank(world, 0, lambda: resolve_config(app, arguments), doing="reading the settings")
+    config = on_one_rank(world, 0, read_config, doing="reading the settings")
     run = config.run
     watchdog.set_limit(max(START_UP_SECONDS, run.hang_minutes * 60))
     ranks = hardware.survey(world, look_for_gpus=placement.wants_gpus(run))

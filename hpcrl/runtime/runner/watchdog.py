@@ -18,11 +18,21 @@ from hpcrl.runtime.runner.backstop import ALARM_SECONDS, Backstop
 TICK_SECONDS = 0.25
 BACKSTOP_SECONDS = ALARM_SECONDS + 2.0  # After the limit, for code that holds the interpreter's lock.
 START_UP_GRACE_SECONDS = 3.0  # After a signal. A start that is over by then stops in the ordinary way.
+INTERRUPT_SECONDS = 30.0  # For a call into C, such as a compilation, to return.
 SHORTEST_SUSPENSION_SECONDS = 30.0  # A shorter gap may be a simulator that waits with that lock held.
+
+
+class Aborted(BaseException):
+    """Takes the place of an exit in a job of one process that `hpcrl.train` runs."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 def abort(world: Group, status: int = EXIT_FAULT) -> NoReturn:
     """End every rank at once."""
+    if signals.is_borrowed and world.size == 1 and threading.current_thread() is threading.main_thread():
+        raise Aborted(status)
     communicator = world.communicator
     if communicator:
         time.sleep(0.3)  # Without the pause, the launcher loses the last lines of output.
@@ -81,7 +91,7 @@ class Watchdog:
                 frame = sys._current_frames()[threading.main_thread().ident or 0]
                 stack = "".join(traceback.format_stack(frame)).rstrip()
                 self.on_hang(f"{self.name} is hung: {hang_advice(self._limit)} It is here:\n{stack}")
-                abort(self.world)
+                self._abort(EXIT_FAULT)
 
     def _abandon_start_if_signalled(self) -> None:
         if not (name := signals.poll()):
@@ -92,7 +102,16 @@ class Watchdog:
             if self.world.rank:
                 time.sleep(1.0)  # If all have the signal, the first speaks for them.
             say(f"Stopped by {name} during start-up, with nothing new to save. The same command resumes.")
-            abort(self.world, EXIT_STOPPED)
+            self._abort(EXIT_STOPPED)
+
+    def _abort(self, status: int) -> None:
+        """End the job from this thread. A caller's process survives, if its main thread responds."""
+        if signals.is_borrowed and self.world.size == 1:
+            signals.call_on_main_thread(lambda: abort(self.world, status))
+            self._backstop.postpone(0)
+            if self._closed.wait(INTERRUPT_SECONDS):
+                return
+        abort(self.world, status)
 
 
 def hang_advice(limit: float) -> str:

@@ -1,12 +1,13 @@
-"""Settings as text: YAML files and `key=value` words in, YAML and help out."""
+"""Reading settings from YAML files, `key=value` words and dictionaries, and writing them as text."""
 
 import io
 import itertools
 import json
+import os
 import re
 import textwrap
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from hpcrl.runtime.settings.text import read_text
 MAX_FILE_BYTES = 64 * 1024
 MAX_VALUES = 10_000  # Counted with aliases expanded.
 MAX_DEPTH = 16
-_COMMAND_LINE = "the command line"
+_COMMAND_LINE, _DICTIONARY = "the command line", "the settings"
 _NULLS = ("", "~", "null", "none")
 _CURLY_QUOTES = tuple("\u201c\u201e\u2018")
 _SLIPS = (
@@ -67,6 +68,36 @@ def read_words(model: type[BaseModel], words: Iterable[str]) -> dict[str, Any]:
             node = _compose(text, word) or ScalarNode(None, "")
         values[key] = _setting(key, node, field, _COMMAND_LINE)
     return values
+
+
+def read_mapping(model: type[BaseModel], settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values of a dictionary, whose keys may be dotted or nested, by dotted key."""
+    fields = dict(leaves(model))
+    values: dict[str, Any] = {}
+    for name, value in settings.items():
+        key = prefix + _normal(name)
+        if isinstance(value, Mapping) and key not in fields:
+            found = read_mapping(model, value, key + ".")
+        else:
+            found = {key: _as_list_if_need_be(_plain(key, value), _field(key, fields, _DICTIONARY))}
+        for twice in found.keys() & values.keys():
+            raise UsageError(f"{_DICTIONARY}: {twice} is set twice. Keep one.")
+        values |= found
+    return values
+
+
+def _plain(key: str, value: Any) -> Any:
+    """Return a value as a run's files will hold it, so that a resume sees the same."""
+
+    def convert(other: Any) -> Any:
+        return os.fspath(other) if isinstance(other, os.PathLike) else other.tolist()
+
+    try:
+        return json.loads(json.dumps(value, default=convert))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{key} must hold only numbers, text, lists and dictionaries, since it is saved with the run."
+        ) from error
 
 
 class _Representer(SafeRepresenter):
@@ -164,7 +195,7 @@ def _field(key: str, fields: dict[str, FieldInfo], where: str) -> FieldInfo:
         return fields[key]
     inside = [known for known in fields if known.startswith(key + ".")]
     if inside:
-        layout = " Indent them as `key: value`." * (where != _COMMAND_LINE)
+        layout = "" if where in (_COMMAND_LINE, _DICTIONARY) else " Indent them as `key: value`."
         raise UsageError(f"{where}: {key} is a section. Set one of its keys, such as {inside[0]}.{layout}")
     same_name = [known for known in fields if known.endswith("." + key)]
     raise UsageError(f"{where}: unknown setting {key}. {suggestion(key, same_name or fields)}")
@@ -186,7 +217,10 @@ def _choices(field: FieldInfo) -> list[str]:
 
 
 def _setting(key: str, node: Node, field: FieldInfo, where: str) -> Any:
-    value = _value(key, node, field, where)
+    return _as_list_if_need_be(_value(key, node, field, where), field)
+
+
+def _as_list_if_need_be(value: Any, field: FieldInfo) -> Any:
     return [value] if _takes(field, list) and isinstance(value, str | int | float) else value
 
 

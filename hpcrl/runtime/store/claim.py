@@ -58,6 +58,7 @@ class Claim:
             undo, self._status, self._undo = self._undo, None, None
             if undo and self._is_held():
                 undo()
+        self.directory.unlock()
 
     def _is_held(self) -> bool:
         status = self.directory.status()

@@ -18,6 +18,14 @@ def pin_directory() -> None:
         _started_in = Path.cwd()
 
 
+def unpin_directory() -> None:
+    """Go back to the pinned directory, and let relative paths follow the current one again."""
+    global _started_in
+    with contextlib.suppress(OSError):
+        os.chdir(_started_in)
+    _started_in = Path()
+
+
 def user_path(name: str | os.PathLike[str]) -> Path:
     """Return the path that a user means by a name."""
     return _started_in / Path(name).expanduser()

@@ -84,7 +84,7 @@ class RunDirectory:
         write_atomically(self.status_file, data, durable=False)
 
     def lock(self) -> None:
-        """Create the directory if need be, and lock it until this process ends. Refuses if a job is live."""
+        """Create the directory if need be, and lock it until `unlock`. Refuses if a job is live."""
         if self._lock is not None:
             return
         try:
@@ -99,6 +99,11 @@ class RunDirectory:
             status = self.status()
             holder = f" ({holder_of(status)})" if status else ""
             raise UsageError(f"{self.path} is in use by a live job{holder}. Stop it, or use another run.dir.")
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
     def is_live(self) -> bool:
         try:

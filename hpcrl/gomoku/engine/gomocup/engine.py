@@ -23,15 +23,15 @@ from hpcrl.runtime import seeds
 from hpcrl.runtime.kernels import interpreted
 
 _SPARE_BYTES = 24 * 2**20  # Kept free under a memory limit, for all that is not the tree.
-_GLANCE_SECONDS = 0.25
+_FALLBACK_SECONDS = 0.25
 
 
 class GomocupEngine:
     def __init__(
-        self, weights: Weights, config: GomokuConfig, team: RemoteInference | None = None, *, timed: bool
+        self, weights: Weights, config: GomokuConfig, remote: RemoteInference | None = None, *, timed: bool
     ) -> None:
         self._config, self._timed, self._weights = config, timed, weights
-        self._adviser = ModelEngine(weights, config, team)
+        self._engine = ModelEngine(weights, config, remote)
         self._rng = seeds.stream(config.run.seed, "engine")
         self._base_bytes = 0
         self.compiled = threading.Event()
@@ -46,33 +46,32 @@ class GomocupEngine:
         finally:
             self.compiled.set()
 
-    def choose(self, question: MoveRequest) -> tuple[int, str]:
-        connect = 5 if question.rule == "renju" else self._config.board.connect
-        played = rules.Rules(question.width, question.height, connect, rules.RULE_NUMBERS[question.rule])
+    def choose(self, request: MoveRequest) -> tuple[int, str]:
+        connect = 5 if request.rule == "renju" else self._config.board.connect
+        played = rules.Rules(request.width, request.height, connect, rules.RULE_NUMBERS[request.rule])
         groups = (
-            [point for point, owner in question.stones.items() if owner == kind]
+            [point for point, owner in request.stones.items() if owner == kind]
             for kind in (OWN, OPPONENT, BLOCKED)
         )
         game = Game.from_stones(played, *groups)
-        patience = max(0.0, question.deadline - time.monotonic() - _GLANCE_SECONDS) if self._timed else None
+        patience = max(0.0, request.deadline - time.monotonic() - _FALLBACK_SECONDS) if self._timed else None
         if not self.compiled.wait(patience):
-            return self._glance(game), "no search yet: its kernels are still loading"
+            return self._move_without_search(game), "no search yet: its kernels are still loading"
         remark = ""
         if self._timed:
             tree_bytes = DEFAULT_TREE_BYTES
-            if question.max_memory:
-                tree_bytes = min(4 * tree_bytes, question.max_memory - self._base_bytes - _SPARE_BYTES)
-                remark = f"; max_memory should be {self._base_bytes + 2 * _SPARE_BYTES} or more" * (
-                    tree_bytes <= 0
-                )
-            found = self._adviser.search_until(question.deadline, game, self._rng, tree_bytes)
+            if request.max_memory:
+                tree_bytes = min(4 * tree_bytes, request.max_memory - self._base_bytes - _SPARE_BYTES)
+                if tree_bytes <= 0:
+                    remark = f"; max_memory should be {self._base_bytes + 2 * _SPARE_BYTES} or more"
+            result = self._engine.search_until(request.deadline, game, self._rng, tree_bytes)
         else:
-            found = self._adviser.search_simulations(game, self._rng)
-        if not found.simulations and not found.value:
-            return found.move, "forced" + remark
-        return found.move, f"{found.simulations} simulations, win rate {(found.value + 1) / 2:.0%}{remark}"
+            result = self._engine.search_simulations(game, self._rng)
+        if not result.simulations and not result.value:
+            return result.move, "forced" + remark
+        return result.move, f"{result.simulations} simulations, win rate {(result.value + 1) / 2:.0%}{remark}"
 
-    def _glance(self, game: Game) -> int:
+    def _move_without_search(self, game: Game) -> int:
         """Win, block, or play the network's first legal choice, all without compiled code."""
         slow, area = interpreted(rules), game.rules.area
         seen = np.zeros((planes.stone_planes(input_planes(architecture_of(self._weights))), area), np.float32)

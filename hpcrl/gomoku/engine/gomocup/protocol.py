@@ -28,7 +28,7 @@ class MoveRequest:
     max_memory: int  # In bytes; 0 is unlimited.
 
 
-class Refusal(Exception):
+class CommandError(Exception):
     """A known command failed, and changed nothing."""
 
 
@@ -62,22 +62,23 @@ class Session:
                 return
             try:
                 yield from self._answer(word, argument, block)
-            except Refusal as refusal:
-                yield f"ERROR {refusal}"
+            except CommandError as error:
+                yield f"ERROR {error}"
 
     def _answer(self, word: str, argument: str, block: list[str]) -> list[str]:
         match word:
             case "ABOUT":
                 return [f'name="hpcrl", version="{hpcrl.__version__}", author="the hpcrl maintainers"']
             case "INFO":
-                self._note(*[*argument.lower().split(maxsplit=1), "", ""][:2])
+                key, _, value = " ".join(argument.lower().split()).partition(" ")
+                self._note(key, value)
                 return []
             case "START":
                 return self._start(*_numbers(argument, 1) * 2)
             case "RECTSTART":
                 return self._start(*_numbers(argument, 2))
             case "RESTART" | "BEGIN" | "TURN" | "BOARD" | "TAKEBACK" | "PLAY" if not self._width:
-                raise Refusal(f"{word} needs a START first")
+                raise CommandError(f"{word} needs a START first")
             case "RESTART":
                 return self._start(self._width, self._height)
             case "BEGIN":
@@ -94,13 +95,13 @@ class Session:
             case "TAKEBACK":
                 x, y = _numbers(argument, 2)
                 if not self._stones.pop(self._free(x, y, {}), None):
-                    raise Refusal(f"there is no stone on {x},{y}")
+                    raise CommandError(f"there is no stone on {x},{y}")
                 return ["OK"]
         return [f"UNKNOWN command {word[:40]!a}"]
 
     def _start(self, width: int, height: int) -> list[str]:
         if not (SMALLEST_BOARD <= width <= LARGEST_BOARD and SMALLEST_BOARD <= height <= LARGEST_BOARD):
-            raise Refusal(f"the board's sides must be from {SMALLEST_BOARD} to {LARGEST_BOARD}")
+            raise CommandError(f"the board's sides must be from {SMALLEST_BOARD} to {LARGEST_BOARD}")
         if self._width:  # A new game in the same process has a new clock.
             self._seconds_used = 0.0
             self._info.pop("time_left", None)
@@ -121,24 +122,24 @@ class Session:
         for line in block:
             x, y, owner = _numbers(line, 3)
             if owner not in (OWN, OPPONENT, BLOCKED):
-                raise Refusal(f"the third number of {x},{y},{owner} must be 1, 2 or 3")
+                raise CommandError(f"the third number of {x},{y},{owner} must be 1, 2 or 3")
             stones[self._free(x, y, stones)] = owner
         return stones
 
     def _free(self, x: int, y: int, stones: dict[int, int]) -> int:
         if not (0 <= x < self._width and 0 <= y < self._height):
-            raise Refusal(f"{x},{y} is off the board")
+            raise CommandError(f"{x},{y} is off the board")
         if y * self._width + x in stones:
-            raise Refusal(f"{x},{y} is taken")
+            raise CommandError(f"{x},{y} is taken")
         return y * self._width + x
 
     def _move(self, stones: dict[int, int]) -> list[str]:
         began = time.monotonic()
         if self._unusable:
             problems, self._unusable = self._unusable, {}
-            raise Refusal("; ".join(problems.values()))
+            raise CommandError("; ".join(problems.values()))
         if len(stones) == self._width * self._height:
-            raise Refusal("the board is full")
+            raise CommandError("the board is full")
         memory = self._info.get("max_memory", 0)
         point, remark = self._choose(
             MoveRequest(self._width, self._height, self._rule(), stones, began + self._seconds(), memory)
@@ -155,7 +156,7 @@ class Session:
             return self._default_rule
         bits = self._info["rule"]
         if bits >= 8:
-            raise Refusal(f"rule {bits} is not played; freestyle (0), standard (1) and renju (4) are")
+            raise CommandError(f"rule {bits} is not played; freestyle (0), standard (1) and renju (4) are")
         return "renju" if bits & 4 else "standard" if bits & 1 else "freestyle"
 
     def _seconds(self) -> float:
@@ -171,5 +172,5 @@ class Session:
 def _numbers(text: str, count: int) -> list[int]:
     parts = re.split(r"\s*,\s*|\s+", text)
     if len(parts) != count or not all(re.fullmatch(r"-?[0-9]{1,9}", part) for part in parts):
-        raise Refusal(f"expected {('a number', 'x,y', 'x,y,owner')[count - 1]}, not {text[:40]!a}")
+        raise CommandError(f"expected {('a number', 'x,y', 'x,y,owner')[count - 1]}, not {text[:40]!a}")
     return [int(part) for part in parts]

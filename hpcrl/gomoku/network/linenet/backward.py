@@ -5,8 +5,15 @@ Each position is evaluated again, which costs about as much as fetching a batch'
 
 from typing import NamedTuple
 
-from hpcrl.gomoku.network.linenet.forward import Grid, Layers, Workspace, either_side, run_trunk, speak
-from hpcrl.gomoku.network.linenet.lanes import (
+from hpcrl.gomoku.network.linenet.forward import (
+    Grid,
+    Layers,
+    Workspace,
+    either_side,
+    run_trunk,
+    send_messages,
+)
+from hpcrl.gomoku.network.linenet.simd import (
     LANES,
     bare_kernel,
     if_positive,
@@ -26,14 +33,14 @@ class Transposed(NamedTuple):
     mix: Floats
 
 
-class Errors(NamedTuple):
+class Gradients(NamedTuple):
     """The loss's gradients for the workspace's arrays. Padding stays zero."""
 
-    sounds: Floats  # [cells, LANES]
+    incoming: Floats  # [cells, LANES]
     trunk: Floats  # [rows, channels]
     inner: Floats
-    spoken: Floats  # [rows, units]
-    heard: Floats
+    projected: Floats  # [rows, units]
+    aggregated: Floats
 
 
 @inlined_kernel
@@ -42,62 +49,62 @@ def _add(array: Floats, at: int, lanes: Floats) -> None:
 
 
 @bare_kernel
-def _through_relu(errors: Floats, activity: Floats, bias_gradient: Floats) -> None:
+def _through_relu(grads: Floats, activity: Floats, bias_gradient: Floats) -> None:
     never_inline()
-    rows, width = errors.shape
+    rows, width = grads.shape
     for lane in range(0, width, LANES):
         summed = zeros()
         for row in range(rows):
-            error = if_positive(load(activity, row * width + lane), load(errors, row * width + lane))
-            store(errors, row * width + lane, error)
-            summed += error
+            grad = if_positive(load(activity, row * width + lane), load(grads, row * width + lane))
+            store(grads, row * width + lane, grad)
+            summed += grad
         _add(bias_gradient, lane, summed)
 
 
 @bare_kernel
 def _through_lines(
-    layers: Layers, gradients: Layers, block: int, grid: Grid, space: Workspace, errors: Errors
+    layers: Layers, gradients: Layers, block: int, grid: Grid, space: Workspace, grads: Gradients
 ) -> None:
     never_inline()
-    cells, messages, sounds, units = grid.cells, space.messages, errors.sounds, errors.heard.shape[1]
-    loudness, listening = layers.loudness[block], layers.listening[block]
-    of_loudness, of_listening, of_sent = (
-        gradients.loudness[block],
-        gradients.listening[block],
-        gradients.sent[block],
-    )
+    cells, messages, units = grid.cells, space.messages, grads.aggregated.shape[1]
+    incoming_grads = grads.incoming
+    distance_weights, target_embedding = layers.distance_weights[block], layers.target_embedding[block]
+    distance_grad, target_grad = gradients.distance_weights[block], gradients.target_embedding[block]
+    source_grad = gradients.source_embedding[block]
     for lane in range(0, units, LANES):
-        first, second = load(loudness, lane), load(loudness, units + lane)
-        third, fourth = load(loudness, 2 * units + lane), load(loudness, 3 * units + lane)
-        of_first = of_second = of_third = of_fourth = zeros()
+        first, second = load(distance_weights, lane), load(distance_weights, units + lane)
+        third, fourth = load(distance_weights, 2 * units + lane), load(distance_weights, 3 * units + lane)
+        first_grad = second_grad = third_grad = fourth_grad = zeros()
         for direction in range(4):
             patterns, stride = space.patterns[direction], grid.strides[direction] * LANES
-            speak(messages, cells, patterns, space.spoken[block], layers.sent[block], lane)
+            send_messages(
+                messages, cells, patterns, space.projected[block], layers.source_embedding[block], lane
+            )
             for point in range(len(cells)):
                 at, entry = cells[point] * LANES, int64(patterns[point]) * units + lane
-                sound = load(listening, entry) + first * either_side(messages, at, stride)
-                sound += second * either_side(messages, at, 2 * stride)
-                sound += third * either_side(messages, at, 3 * stride)
-                sound += fourth * either_side(messages, at, 4 * stride)
-                error = if_positive(sound, load(errors.heard, point * units + lane))
-                store(sounds, at, error)
-                _add(of_listening, entry, error)
+                incoming = load(target_embedding, entry) + first * either_side(messages, at, stride)
+                incoming += second * either_side(messages, at, 2 * stride)
+                incoming += third * either_side(messages, at, 3 * stride)
+                incoming += fourth * either_side(messages, at, 4 * stride)
+                grad = if_positive(incoming, load(grads.aggregated, point * units + lane))
+                store(incoming_grads, at, grad)
+                _add(target_grad, entry, grad)
             for point in range(len(cells)):
                 at, here = cells[point] * LANES, point * units + lane
-                message, near = load(messages, at), either_side(sounds, at, stride)
-                error, of_first = first * near, of_first + message * near
-                near = either_side(sounds, at, 2 * stride)
-                error, of_second = error + second * near, of_second + message * near
-                near = either_side(sounds, at, 3 * stride)
-                error, of_third = error + third * near, of_third + message * near
-                near = either_side(sounds, at, 4 * stride)
-                error, of_fourth = if_positive(message, error + fourth * near), of_fourth + message * near
-                _add(of_sent, int64(patterns[point]) * units + lane, error)
-                store(errors.spoken, here, error + load(errors.spoken, here) if direction else error)
-        _add(of_loudness, lane, of_first)
-        _add(of_loudness, units + lane, of_second)
-        _add(of_loudness, 2 * units + lane, of_third)
-        _add(of_loudness, 3 * units + lane, of_fourth)
+                message, near = load(messages, at), either_side(incoming_grads, at, stride)
+                grad, first_grad = first * near, first_grad + message * near
+                near = either_side(incoming_grads, at, 2 * stride)
+                grad, second_grad = grad + second * near, second_grad + message * near
+                near = either_side(incoming_grads, at, 3 * stride)
+                grad, third_grad = grad + third * near, third_grad + message * near
+                near = either_side(incoming_grads, at, 4 * stride)
+                grad, fourth_grad = if_positive(message, grad + fourth * near), fourth_grad + message * near
+                _add(source_grad, int64(patterns[point]) * units + lane, grad)
+                store(grads.projected, here, grad + load(grads.projected, here) if direction else grad)
+        _add(distance_grad, lane, first_grad)
+        _add(distance_grad, units + lane, second_grad)
+        _add(distance_grad, 2 * units + lane, third_grad)
+        _add(distance_grad, 3 * units + lane, fourth_grad)
 
 
 @bare_kernel
@@ -105,26 +112,23 @@ def _through_heads(
     layers: Layers,
     gradients: Layers,
     trunk: Floats,
-    errors: Floats,
-    of_logits: Floats,
+    grads: Floats,
+    logits_grad: Floats,
     pooled: Floats,
-    of_pooled: Floats,
+    pooled_grad: Floats,
 ) -> None:
     never_inline()
     channels = len(layers.policy)
     for lane in range(0, channels, LANES):
-        highest, unclaimed, of_policy = (
-            load(pooled, channels + lane),
-            load(of_pooled, channels + lane),
-            zeros(),
-        )
-        for point in range(len(of_logits)):
-            activity, of_logit = load(trunk, point * channels + lane), repeat(of_logits, point)
+        highest, unclaimed = load(pooled, channels + lane), load(pooled_grad, channels + lane)
+        policy_grad = zeros()
+        for point in range(len(logits_grad)):
+            activity, logit_grad = load(trunk, point * channels + lane), repeat(logits_grad, point)
             left = if_positive(highest - activity, unclaimed)  # The first point at the maximum takes it all.
-            error = of_logit * load(layers.policy, lane) + load(of_pooled, lane) + (unclaimed - left)
-            store(errors, point * channels + lane, error)
-            unclaimed, of_policy = left, of_policy + of_logit * activity
-        _add(gradients.policy, lane, of_policy)
+            grad = logit_grad * load(layers.policy, lane) + load(pooled_grad, lane) + (unclaimed - left)
+            store(grads, point * channels + lane, grad)
+            unclaimed, policy_grad = left, policy_grad + logit_grad * activity
+        _add(gradients.policy, lane, policy_grad)
 
 
 @bare_kernel
@@ -134,35 +138,32 @@ def add_gradients(
     gradients: Layers,
     grid: Grid,
     space: Workspace,
-    errors: Errors,
+    grads: Gradients,
     planes: Floats,
     pooled: Floats,
-    of_logits: Floats,
-    of_pooled: Floats,
+    logits_grad: Floats,
+    pooled_grad: Floats,
 ) -> None:
     """Given the loss's gradients for the results of `evaluate`, add those for the weights."""
-    nothing, no_bias = space.nothing, space.nothing[0]
+    zero_row, no_bias = space.zero_row, space.zero_row[0]
     for row in range(len(planes)):
         run_trunk(layers, grid, space, planes[row])
         _through_heads(
-            layers, gradients, space.trunk[-1], errors.trunk, of_logits[row], pooled[row], of_pooled[row]
+            layers, gradients, space.trunk[-1], grads.trunk, logits_grad[row], pooled[row], pooled_grad[row]
         )
         for block in range(len(layers.mix) - 1, -1, -1):
-            of_send, of_receive, of_mix = (
-                gradients.send[block],
-                gradients.receive[block],
-                gradients.mix[block],
-            )
-            _through_relu(errors.trunk, space.trunk[block + 1], gradients.mix_bias[block])
-            multiply(of_mix, of_mix, no_bias, space.inner[block], True, errors.trunk, False)
-            multiply(errors.inner, nothing, no_bias, errors.trunk, False, back.mix[block], False)
-            _through_relu(errors.inner, space.inner[block], gradients.receive_bias[block])
-            multiply(of_receive, of_receive, no_bias, space.heard[block], True, errors.inner, False)
-            multiply(errors.heard, nothing, no_bias, errors.inner, False, back.receive[block], False)
-            _through_lines(layers, gradients, block, grid, space, errors)
-            multiply(of_send, of_send, no_bias, space.trunk[block], True, errors.spoken, False)
-            for at in range(0, errors.trunk.size, LANES):
-                _add(errors.trunk, at, load(errors.inner, at))
-            multiply(errors.trunk, errors.trunk, no_bias, errors.spoken, False, back.send[block], False)
-        _through_relu(errors.trunk, space.trunk[0], gradients.stem_bias)
-        multiply(gradients.stem, gradients.stem, no_bias, space.planes, False, errors.trunk, False)
+            send_grad, receive_grad = gradients.send[block], gradients.receive[block]
+            mix_grad = gradients.mix[block]
+            _through_relu(grads.trunk, space.trunk[block + 1], gradients.mix_bias[block])
+            multiply(mix_grad, mix_grad, no_bias, space.inner[block], True, grads.trunk, False)
+            multiply(grads.inner, zero_row, no_bias, grads.trunk, False, back.mix[block], False)
+            _through_relu(grads.inner, space.inner[block], gradients.receive_bias[block])
+            multiply(receive_grad, receive_grad, no_bias, space.aggregated[block], True, grads.inner, False)
+            multiply(grads.aggregated, zero_row, no_bias, grads.inner, False, back.receive[block], False)
+            _through_lines(layers, gradients, block, grid, space, grads)
+            multiply(send_grad, send_grad, no_bias, space.trunk[block], True, grads.projected, False)
+            for at in range(0, grads.trunk.size, LANES):
+                _add(grads.trunk, at, load(grads.inner, at))
+            multiply(grads.trunk, grads.trunk, no_bias, grads.projected, False, back.send[block], False)
+        _through_relu(grads.trunk, space.trunk[0], gradients.stem_bias)
+        multiply(gradients.stem, gradients.stem, no_bias, space.planes, False, grads.trunk, False)

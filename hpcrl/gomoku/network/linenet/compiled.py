@@ -14,13 +14,15 @@ from hpcrl.gomoku.board.shapes import DIRECTIONS
 from hpcrl.gomoku.network.linenet import backward, forward
 from hpcrl.gomoku.network.linenet.definition import REACH, shape_by_code
 from hpcrl.gomoku.network.linenet.forward import Grid, Layers, Workspace
-from hpcrl.gomoku.network.linenet.lanes import LANES, ROWS, multiply
+from hpcrl.gomoku.network.linenet.simd import LANES, ROWS, multiply
 from hpcrl.gomoku.network.planes import Floats, stone_planes
 from hpcrl.rl.inference import Future
 
 Result = TypeVar("Result")
 
-NAMES = "stem.weight", "stem.bias", "policy.weight", *(f"lines.{name}" for name in Layers._fields[3:])
+# What model files call the fields of `Layers`.
+_BLOCK_NAMES = "send", "sent", "loudness", "listening", "receive", "receive_bias", "mix", "mix_bias"
+NAMES = "stem.weight", "stem.bias", "policy.weight", *(f"lines.{name}" for name in _BLOCK_NAMES)
 CACHE_LINE = 64
 FEWEST_ROWS_PER_THREAD = 16  # Fewer take less time than waking it.
 
@@ -56,11 +58,11 @@ def _grid(height: int, width: int, history: int) -> Grid:
 def _workspace(
     thread: int, height: int, width: int, planes: int, channels: int, units: int, slots: int
 ) -> Workspace:
-    """Networks of one size share it, but threads must not."""
+    """Return scratch arrays. Networks of one size share them, but threads must not."""
     area, cells = height * width, (height + 2 * REACH + 1) * (width + REACH)
     rows = _round_up(area, ROWS)
     return Workspace(
-        nothing=_aligned(1, max(channels, units)),
+        zero_row=_aligned(1, max(channels, units)),
         planes=_aligned(planes, rows),
         digits=np.zeros((2, cells), np.uint16),
         codes=np.zeros((2, cells), np.uint16),
@@ -68,8 +70,8 @@ def _workspace(
         messages=_aligned(cells, LANES),
         trunk=_aligned(slots, rows, channels),
         inner=_aligned(slots, rows, channels),
-        spoken=_aligned(slots, rows, units),
-        heard=_aligned(slots, rows, units),
+        projected=_aligned(slots, rows, units),
+        aggregated=_aligned(slots, rows, units),
     )
 
 
@@ -78,7 +80,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
-def _shared(work: Callable[[slice], Result], rows: int, threads: int) -> list[Result]:
+def _in_threads(work: Callable[[slice], Result], rows: int, threads: int) -> list[Result]:
     count = max(1, min(threads, rows // FEWEST_ROWS_PER_THREAD))
     first, *rest = (slice(rows * part // count, rows * (part + 1) // count) for part in range(count))
     others = [_pool(threads - 1).submit(work, part) for part in rest]
@@ -97,7 +99,7 @@ class Trunk:
             _padded(bias, LANES),
             _padded(policy.ravel(), LANES),
             *(
-                _padded(array, *[LANES] * (1 + (name in backward.Transposed._fields)))
+                _padded(array, LANES, LANES) if name in backward.Transposed._fields else _padded(array, LANES)
                 for name, array in zip(Layers._fields[3:], blocks, strict=True)
             ),
         )
@@ -109,28 +111,30 @@ class Trunk:
         pooled = np.zeros((_round_up(len(flat), ROWS), 2, len(self._layers.policy)), np.float32)
 
         def work(part: slice) -> None:
-            forward.evaluate(self._layers, *self._room(planes, 1), flat[part], logits[part], pooled[part])
+            forward.evaluate(self._layers, *self._scratch(planes, 1), flat[part], logits[part], pooled[part])
 
-        _shared(work, len(flat), self._threads)
+        _in_threads(work, len(flat), self._threads)
         return logits, pooled
 
-    def gradients(self, planes: Floats, pooled: Floats, of_logits: Floats, of_pooled: Floats) -> list[Floats]:
+    def gradients(
+        self, planes: Floats, pooled: Floats, logits_grad: Floats, pooled_grad: Floats
+    ) -> list[Floats]:
         """Return one for each of NAMES, from those for the results of `evaluate`."""
         layers, flat = self._layers, self._flat(planes)
         back = backward.Transposed(
             *(_padded(getattr(layers, name).mT) for name in backward.Transposed._fields)
         )
-        given = flat, pooled, np.ascontiguousarray(of_logits), _padded(of_pooled, LANES)
+        given = flat, pooled, np.ascontiguousarray(logits_grad), _padded(pooled_grad, LANES)
 
         def work(part: slice) -> Layers:
             found = Layers(*(_aligned(*array.shape) for array in layers))
-            grid, space = self._room(planes, len(layers.mix) + 1)
-            like = space.messages, space.trunk[0], space.inner[0], space.spoken[0], space.heard[0]
-            errors = backward.Errors(*(_aligned(*array.shape) for array in like))
-            backward.add_gradients(layers, back, found, grid, space, errors, *(rows[part] for rows in given))
+            grid, space = self._scratch(planes, len(layers.mix) + 1)
+            like = space.messages, space.trunk[0], space.inner[0], space.projected[0], space.aggregated[0]
+            grads = backward.Gradients(*(_aligned(*array.shape) for array in like))
+            backward.add_gradients(layers, back, found, grid, space, grads, *(rows[part] for rows in given))
             return found
 
-        parts = _shared(work, len(flat), self._threads)
+        parts = _in_threads(work, len(flat), self._threads)
         stem, bias, policy, *blocks = (
             functools.reduce(np.add, arrays) for arrays in zip(*parts, strict=True)
         )
@@ -143,7 +147,7 @@ class Trunk:
             raise ValueError(f"the network takes {self.input_planes} planes, not {depth}")
         return np.ascontiguousarray(planes, np.float32).reshape(count, depth, height * width)
 
-    def _room(self, planes: Floats, slots: int) -> tuple[Grid, Workspace]:
+    def _scratch(self, planes: Floats, slots: int) -> tuple[Grid, Workspace]:
         board, layers = planes.shape[2:], self._layers
         space = _workspace(threading.get_ident(), *board, len(layers.stem), *layers.send.shape[1:], slots)
         return _grid(*board, stone_planes(self.input_planes) // 2 - 1), space
@@ -159,7 +163,7 @@ class LineInference:
         self.input_planes = self._trunk.input_planes
         hidden = weights["value_hidden.weight"]
         self._hidden = _padded(hidden.T.reshape(2, -1, len(hidden)), LANES, LANES).reshape(-1, len(hidden))
-        self._hidden_bias, self._nothing = _padded(weights["value_hidden.bias"]), _aligned(1, len(hidden))
+        self._hidden_bias, self._zero_row = _padded(weights["value_hidden.bias"]), _aligned(1, len(hidden))
         self._value, self._value_bias = weights["value.weight"][0], weights["value.bias"]
         self._policy_bias = weights["policy.bias"]
 
@@ -169,6 +173,6 @@ class LineInference:
         pooled[:, 0] /= logits.shape[1]
         features = pooled.reshape(len(pooled), len(self._hidden))
         hidden = np.empty((len(pooled), len(self._value)), np.float32)
-        multiply(hidden, self._nothing, self._hidden_bias, features, False, self._hidden, True)
+        multiply(hidden, self._zero_row, self._hidden_bias, features, False, self._hidden, True)
         values = np.tanh(np.vecdot(hidden[: len(inputs)], self._value) + self._value_bias)
         return Future((logits, values))

@@ -3,11 +3,12 @@
 Along each of its lines a point has a pattern: the shapes that either colour would make there, or the stone
 that stands there and the shape that it is part of. With x a point's channels, a block works out
 
-    message = relu(x @ send + sent[pattern])                           for each line
-    heard = sum of relu(loudness * messages within REACH + listening[pattern])     over the four lines
-    x = relu(x + relu(x + heard @ receive + receive_bias) @ mix + mix_bias)
+    message = relu(x @ send + source_embedding[pattern])                     for each of the four lines
+    incoming = relu(distance_weights * messages within REACH + target_embedding[pattern])     likewise
+    x = relu(x + relu(x + sum(incoming) @ receive + receive_bias) @ mix + mix_bias)
 
 All directions share their weights, so a turned or mirrored board gives the same answer, turned alike.
+Model files call the two embeddings `sent` and `listening`, and the distance weights `loudness`.
 """
 
 import functools
@@ -32,7 +33,7 @@ FEWEST_UNITS = 16  # Of a message. Fewer would be no faster.
 
 @functools.cache
 def shape_by_code() -> NDArray[np.uint8]:
-    """These are freestyle's shapes under any rule, so that weights alone define a network."""
+    """Return each line's shape. They are freestyle's under any rule, so weights alone define a network."""
     return shape_tables(Rules(11, 11))[0, : 3 ** (len(STEPS) + 1) : 3].copy()
 
 
@@ -85,7 +86,7 @@ def add_patterns(graph: Graph, planes: str, count: int, history: int) -> str:
 
 
 def add_blocks(graph: Graph, trunk: str, patterns: str, weights: Mapping[str, NDArray[Any]]) -> str:
-    """The four lines' messages lie side by side, as the channels of one image."""
+    """Append the blocks. The four lines' messages lie side by side, as the channels of one image."""
 
     def pointwise(source: str, matrix: NDArray[Any], *bias: NDArray[Any]) -> str:
         return graph.add("Conv", source, np.ascontiguousarray(matrix.T)[:, :, None, None], *bias)
@@ -104,7 +105,9 @@ def add_blocks(graph: Graph, trunk: str, patterns: str, weights: Mapping[str, ND
         taps = np.einsum("dkyx,ku->duyx", rays(), block["loudness"])
         taps = taps.reshape(-1, 1, *taps.shape[2:])
         carried = graph.add("Conv", messages, taps, pads=[REACH] * 4, group=len(taps))
-        heard = rectified(carried, looked_up(block["listening"]))
-        inner = rectified(pointwise(heard, np.tile(block["receive"], (4, 1)), block["receive_bias"]), trunk)
+        aggregated = rectified(carried, looked_up(block["listening"]))
+        inner = rectified(
+            pointwise(aggregated, np.tile(block["receive"], (4, 1)), block["receive_bias"]), trunk
+        )
         trunk = rectified(pointwise(inner, block["mix"], block["mix_bias"]), trunk)
     return trunk

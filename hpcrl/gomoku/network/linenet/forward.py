@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hpcrl.gomoku.board.lines import SHAPES
 from hpcrl.gomoku.network.linenet.definition import OTHER_STONE, OWN_STONE, REACH
-from hpcrl.gomoku.network.linenet.lanes import LANES, bare_kernel, larger, load, multiply, store, total, zeros
+from hpcrl.gomoku.network.linenet.simd import LANES, bare_kernel, larger, load, multiply, store, total, zeros
 from hpcrl.gomoku.network.planes import Floats, Points
 from hpcrl.runtime.kernels import inlined_kernel, int64, never_inline
 
@@ -19,9 +19,9 @@ class Layers(NamedTuple):
     stem_bias: Floats
     policy: Floats
     send: Floats
-    sent: Floats
-    loudness: Floats
-    listening: Floats
+    source_embedding: Floats
+    distance_weights: Floats
+    target_embedding: Floats
     receive: Floats
     receive_bias: Floats
     mix: Floats
@@ -40,7 +40,7 @@ class Grid(NamedTuple):
 class Workspace(NamedTuple):
     """The last four have a slot for each block if gradients are wanted, and otherwise share one."""
 
-    nothing: Floats  # [1, widest]: zeros.
+    zero_row: Floats  # [1, widest]: zeros.
     planes: Floats  # [planes, rows]
     digits: NDArray[np.uint16]  # [2, cells]
     codes: NDArray[np.uint16]  # [2, cells]
@@ -48,8 +48,8 @@ class Workspace(NamedTuple):
     messages: Floats  # [cells, LANES]
     trunk: Floats  # [slots, rows, channels]
     inner: Floats
-    spoken: Floats  # [slots, rows, units]
-    heard: Floats
+    projected: Floats  # [slots, rows, units]
+    aggregated: Floats
 
 
 @bare_kernel
@@ -79,12 +79,19 @@ def _read_patterns(grid: Grid, space: Workspace) -> None:
 
 
 @inlined_kernel
-def speak(
-    messages: Floats, cells: Points, patterns: NDArray[np.uint8], spoken: Floats, sent: Floats, lane: int
+def send_messages(
+    messages: Floats,
+    cells: Points,
+    patterns: NDArray[np.uint8],
+    projected: Floats,
+    source_embedding: Floats,
+    lane: int,
 ) -> None:
-    units = sent.shape[1]
+    units = source_embedding.shape[1]
     for point in range(len(cells)):
-        message = load(spoken, point * units + lane) + load(sent, int64(patterns[point]) * units + lane)
+        message = load(projected, point * units + lane) + load(
+            source_embedding, int64(patterns[point]) * units + lane
+        )
         store(messages, cells[point] * LANES, larger(zeros(), message))
 
 
@@ -94,24 +101,29 @@ def either_side(messages: Floats, at: int, distance: int) -> Floats:
 
 
 @bare_kernel
-def _listen(layers: Layers, block: int, grid: Grid, space: Workspace, spoken: Floats, heard: Floats) -> None:
+def _aggregate(
+    layers: Layers, block: int, grid: Grid, space: Workspace, projected: Floats, aggregated: Floats
+) -> None:
     never_inline()
-    cells, messages, units = grid.cells, space.messages, heard.shape[1]
-    loudness, listening = layers.loudness[block], layers.listening[block]
+    cells, messages, units = grid.cells, space.messages, aggregated.shape[1]
+    distance_weights, target_embedding = layers.distance_weights[block], layers.target_embedding[block]
     for lane in range(0, units, LANES):
-        first, second = load(loudness, lane), load(loudness, units + lane)
-        third, fourth = load(loudness, 2 * units + lane), load(loudness, 3 * units + lane)
+        first, second = load(distance_weights, lane), load(distance_weights, units + lane)
+        third, fourth = load(distance_weights, 2 * units + lane), load(distance_weights, 3 * units + lane)
         for direction in range(4):
             patterns, stride = space.patterns[direction], grid.strides[direction] * LANES
-            speak(messages, cells, patterns, spoken, layers.sent[block], lane)
+            send_messages(messages, cells, patterns, projected, layers.source_embedding[block], lane)
             for point in range(len(cells)):
-                at, sound = cells[point] * LANES, load(listening, int64(patterns[point]) * units + lane)
-                sound += first * either_side(messages, at, stride)
-                sound += second * either_side(messages, at, 2 * stride)
-                sound += third * either_side(messages, at, 3 * stride)
-                sound += fourth * either_side(messages, at, 4 * stride)
-                sound, at = larger(zeros(), sound), point * units + lane
-                store(heard, at, sound + load(heard, at) if direction else sound)
+                at, incoming = (
+                    cells[point] * LANES,
+                    load(target_embedding, int64(patterns[point]) * units + lane),
+                )
+                incoming += first * either_side(messages, at, stride)
+                incoming += second * either_side(messages, at, 2 * stride)
+                incoming += third * either_side(messages, at, 3 * stride)
+                incoming += fourth * either_side(messages, at, 4 * stride)
+                incoming, at = larger(zeros(), incoming), point * units + lane
+                store(aggregated, at, incoming + load(aggregated, at) if direction else incoming)
 
 
 @bare_kernel
@@ -123,19 +135,15 @@ def run_trunk(layers: Layers, grid: Grid, space: Workspace, planes: Floats) -> N
         for point in range(len(source)):
             copy[point] = source[point]
     _read_patterns(grid, space)
-    nothing, keeps = space.nothing, int64(len(space.trunk) > 1)
-    multiply(space.trunk[0], nothing, layers.stem_bias, space.planes, True, layers.stem, True)
+    zero_row, keeps = space.zero_row, int64(len(space.trunk) > 1)
+    multiply(space.trunk[0], zero_row, layers.stem_bias, space.planes, True, layers.stem, True)
     for block in range(len(layers.mix)):
         slot = block * keeps
-        trunk, inner, spoken, heard = (
-            space.trunk[slot],
-            space.inner[slot],
-            space.spoken[slot],
-            space.heard[slot],
-        )
-        multiply(spoken, nothing, nothing[0], trunk, False, layers.send[block], False)
-        _listen(layers, block, grid, space, spoken, heard)
-        multiply(inner, trunk, layers.receive_bias[block], heard, False, layers.receive[block], True)
+        trunk, inner = space.trunk[slot], space.inner[slot]
+        projected, aggregated = space.projected[slot], space.aggregated[slot]
+        multiply(projected, zero_row, zero_row[0], trunk, False, layers.send[block], False)
+        _aggregate(layers, block, grid, space, projected, aggregated)
+        multiply(inner, trunk, layers.receive_bias[block], aggregated, False, layers.receive[block], True)
         multiply(
             space.trunk[slot + keeps], trunk, layers.mix_bias[block], inner, False, layers.mix[block], True
         )

@@ -55,14 +55,16 @@ class LineNetwork(nn.Module):
         patterns, trunk = self._patterns(planes), self.stem(planes).relu().permute(0, 2, 3, 1)
         for number in range(len(self.lines["mix"])):
             block = {name: stacked[number] for name, stacked in self.lines.items()}
-            spoken = (trunk @ block["send"]).unsqueeze(3)
-            messages = (spoken + functional.embedding(patterns, block["sent"])).relu()  # [B, h, w, 4, units]
+            projected = (trunk @ block["send"]).unsqueeze(3)
+            messages = (
+                projected + functional.embedding(patterns, block["sent"])
+            ).relu()  # [B, h, w, 4, units]
             taps = torch.einsum("dkyx,ku->duyx", self.rays, block["loudness"]).flatten(0, 1).unsqueeze(1)
             image = messages.flatten(3).permute(0, 3, 1, 2)
             carried = functional.conv2d(image, taps, padding=REACH, groups=len(taps))
             carried = carried.permute(0, 2, 3, 1).unflatten(3, (4, -1))
-            heard = (carried + functional.embedding(patterns, block["listening"])).relu().sum(3)
-            inner = (trunk + heard @ block["receive"] + block["receive_bias"]).relu()
+            aggregated = (carried + functional.embedding(patterns, block["listening"])).relu().sum(3)
+            inner = (trunk + aggregated @ block["receive"] + block["receive_bias"]).relu()
             trunk = (trunk + inner @ block["mix"] + block["mix_bias"]).relu()
         return trunk.permute(0, 3, 1, 2)
 

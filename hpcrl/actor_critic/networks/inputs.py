@@ -1,0 +1,87 @@
+"""Converting observations to a network's input. Bytes stay bytes up to here, which keeps rollouts small."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.kernels import kernel
+
+
+def byte_scale(space: Box) -> float | None:
+    """Return the factor that makes bytes fractions of their upper bound, or None for other numbers."""
+    return 1 / max(1, int(space.high.max())) if space.dtype == np.uint8 else None
+
+
+def as_floats(observations: Tensor, scale: float | None) -> Tensor:
+    return observations.float().mul_(scale) if scale else observations
+
+
+def planes_first(space: Box) -> tuple[int, ...]:
+    return (space.shape[2], *space.shape[:2]) if _has_planes_last(space) else space.shape
+
+
+class Planes(nn.Module):
+    """Converts [N, planes, height, width] or [N, height, width, colours] to floats of the former shape.
+
+    In memory the planes come last, where convolutions are fastest.
+    """
+
+    def __init__(self, space: Box, *, smallest: int) -> None:
+        super().__init__()
+        if len(space.shape) != 3 or min(planes_first(space)[1:]) < smallest:
+            raise UsageError(
+                f"this model.name needs observations of planes at least {smallest} by {smallest}, and the "
+                f"environment's are {list(space.shape)}. Use model.name=auto."
+            )
+        self.shape = planes_first(space)
+        self.planes_last = _has_planes_last(space)
+        self.scale = byte_scale(space)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        if self.planes_last:
+            return as_floats(observations.permute(0, 3, 1, 2), self.scale)
+        if self.scale and self.shape[0] % 4 == 0 and observations.is_cpu and not torch.jit.is_tracing():
+            count, planes, height, width = observations.shape
+            floats = torch.empty(count, height, width, planes)
+            pixels = observations.contiguous().numpy().reshape(count, planes, -1)
+            _interleave(pixels, np.float32(self.scale), floats.numpy().reshape(count, -1))
+            return floats.permute(0, 3, 1, 2)
+        return as_floats(observations, self.scale).contiguous(memory_format=torch.channels_last)
+
+
+class FlattenPlanes(nn.Module):
+    """Flattens [N, planes, height, width] with the planes last, as they are in memory, so without a copy."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        return planes.permute(0, 2, 3, 1).flatten(1)
+
+
+def _has_planes_last(space: Box) -> bool:
+    first, second, third = space.shape
+    return first == second != third or third <= 4 < first
+
+
+@kernel
+def _interleave(pixels: NDArray[np.uint8], scale: np.float32, floats: NDArray[np.float32]) -> None:
+    """Scale [N, planes, cells] into [N, cells * planes]. torch's own transpose costs as much as a layer.
+
+    Four planes at a time are packed into little-endian words, which the compiler can vectorise.
+    """
+    count, planes, cells = pixels.shape
+    groups = planes // 4
+    words, packed = np.empty(cells, np.uint32), np.empty(cells * groups, np.uint32)
+    as_bytes = packed.view(np.uint8)
+    for number in range(count):
+        for group in range(groups):
+            four = pixels[number, 4 * group : 4 * group + 4]
+            target = packed if groups == 1 else words
+            for cell in range(cells):
+                target[cell] = four[0, cell] | four[1, cell] << 8 | four[2, cell] << 16 | four[3, cell] << 24
+            if groups > 1:
+                for cell in range(cells):
+                    packed[cell * groups + group] = words[cell]
+        for index in range(cells * planes):
+            floats[number, index] = as_bytes[index] * scale

@@ -1,0 +1,57 @@
+"""Choosing discrete actions from a network's logits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.rl.inference import Inference
+from hpcrl.rl.policy import PolicyOutput
+from hpcrl.runtime.kernels import kernel
+
+
+@dataclass(frozen=True)
+class CategoricalPolicy:
+    """An `rl.policy.Policy` without memory. `epsilon` and `greedy` apply when it explores."""
+
+    inference: Inference  # Its first output is the logits [B, A].
+    epsilon: float = 0.0
+    greedy: bool = False
+
+    def act(self, observations: NDArray[Any], state: Any, rng: np.random.Generator | None) -> PolicyOutput:
+        logits = self.inference.submit(np.ascontiguousarray(observations)).result()[0]
+        if rng is None:
+            return PolicyOutput(logits.argmax(1))
+        actions, probs = sample_actions(logits, rng.random(len(logits)), self.epsilon, self.greedy)
+        return PolicyOutput(actions, np.log(probs, dtype=np.float64))  # So that exp gives `probs` exactly.
+
+
+@kernel
+def sample_actions(
+    logits: NDArray[np.float32], uniforms: NDArray[np.float64], epsilon: float, greedy: bool
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """Draw from the softmax, or its likeliest action, mixed with `epsilon` of the uniform distribution.
+
+    logits: [B, A]. uniforms: [B], from [0, 1). Returns actions [B] and the mixture's probabilities of them.
+    """
+    envs, choices = logits.shape
+    actions, behaviour_probs = np.zeros(envs, np.int64), np.ones(envs, np.float32)
+    weights = np.empty(choices)
+    for env in range(envs):
+        likeliest, total = np.argmax(logits[env]), 0.0
+        for action in range(choices):
+            if greedy:
+                weights[action] = 1.0 if action == likeliest else 0.0
+            else:
+                weights[action] = np.exp(logits[env, action] - logits[env, likeliest])
+            total += weights[action]
+        remaining = uniforms[env]
+        for action in range(choices):
+            probability = (1 - epsilon) * weights[action] / total + epsilon / choices
+            if probability > 1e-30:  # So rounding cannot end on an action that is never taken.
+                actions[env], behaviour_probs[env] = action, probability
+                remaining -= probability
+                if remaining < 0:
+                    break
+    return actions, behaviour_probs

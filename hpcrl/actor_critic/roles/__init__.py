@@ -1,0 +1,1 @@
+"""The actor, the trainer and the evaluator, and the messages between them."""

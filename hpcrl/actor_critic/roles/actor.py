@@ -1,0 +1,82 @@
+"""The actor role: collect rollouts with fresh enough weights, and send them to one trainer."""
+
+from typing import Any
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.envs import is_strategy, make_envs, spaces_of
+from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
+from hpcrl.actor_critic.rollouts import Rollout, RolloutCollector, require_memory_for
+from hpcrl.envs.construction import is_atari
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop
+
+
+class Actor:
+    def __init__(self, job: Job, config: ActorCriticConfig) -> None:
+        self._job, self._max_lag = job, config.actor.max_lag
+        assignment = ActorAssignment(job.count("trainer"), job.count("actor"), config.trainer.rollouts)
+        self._trainer = assignment.trainer_of(job.index)
+        self._batch_size = assignment.batch_size(self._trainer)
+        self._number_stride = len(assignment.actors_of(self._trainer))
+        self._version = job.counters.updates
+        self._number = assignment.first_number(job.index, job.counters.updates)
+
+        spaces = spaces_of(config.env)
+        require_memory_for(1, spaces, config.actor)
+        self._model = starting_model(job, config, spaces)
+        self._envs = make_envs(config.env, config.actor.games, threads=job.threads, training=True)
+        # Only the strategy game can be saved. Other environments start new episodes after a resume.
+        vector: Any = self._envs.vector
+        self._strategy = vector if is_strategy(config.env) else None
+        saved = job.saved()
+        state = saved[job.index % len(saved)] if saved else {}
+        if self._strategy and "games" in state and config.env.curriculum:
+            self._strategy.restore_games(state["games"])  # Their curriculum outlasts the collector's reset.
+        episodic_life = is_atari(config.env.id) and bool(config.env.options.get("episodic_life"))
+        self._collector = RolloutCollector(
+            self._envs, self._model.inference, config.actor, job.random_stream(), episodic_life=episodic_life
+        )
+        if job.resumes_exactly:
+            self._number = state["number"]
+            self._load(PolicyUpdate(state["version"], state["weights"]))
+            if self._strategy:
+                self._strategy.restore_games(state["games"])
+                self._collector.restore(state["player"])
+
+    def run(self) -> Loop:
+        job = self._job
+        while not job.stopping:
+            if update := self._newest_update():
+                self._load(update)
+            lag = self._number // self._batch_size - self._version
+            if lag > self._max_lag or not job.has_room(Rollout, "trainer", self._trainer):
+                yield IDLE
+                continue
+            rollout, episodes = self._collector.collect(self._number, self._version)
+            job.send(rollout, "trainer", self._trainer)
+            self._number += self._number_stride
+            for episode in episodes:
+                job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
+            yield None
+        self._envs.close()
+
+    def state(self) -> Tree:
+        state: Tree = {"games": self._strategy.save_games()} if self._strategy else {}
+        if self._job.alone:
+            state |= {"version": self._version, "number": self._number, "weights": self._model.weights()}
+            if self._strategy:
+                state["player"] = self._collector.state()
+        return state
+
+    def _newest_update(self) -> PolicyUpdate | None:
+        """Return the newest weights that have come. Trainers either publish them or send them."""
+        newest = self._job.newest(PolicyUpdate)
+        for update in self._job.received(PolicyUpdate):
+            newest = update
+        return newest
+
+    def _load(self, update: PolicyUpdate) -> None:
+        self._version = update.version
+        self._model.inference.load(update.weights)

@@ -1,0 +1,32 @@
+"""The evaluator role: the shared one, playing greedy episodes in environments of its own."""
+
+import math
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.envs import eval_episodes, make_eval_envs
+from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.policy import CategoricalPolicy
+from hpcrl.rl.episodes import episode_seeds, run_episodes
+from hpcrl.rl.evaluator import Evaluator, Weights
+from hpcrl.rl.scores import Summary, summarise
+from hpcrl.rl.turns import in_turns
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.world import Steps
+
+
+def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
+    seeds = episode_seeds(config.run.seed, "evaluator", eval_episodes(config))
+    envs = make_eval_envs(config, len(seeds), job.threads)
+    model = starting_model(job, config, envs.spaces)
+    steps_per_turn = math.ceil(config.actor.rollout / 4)  # An actor on the same rank hardly waits for it.
+
+    def score(weights: Weights) -> Steps[Summary]:
+        model.inference.load(weights)
+        playing = run_episodes(CategoricalPolicy(model.inference), envs, seeds, config.eval.max_steps)
+        episodes = yield from in_turns(playing, pieces=steps_per_turn)
+        return summarise(episodes, by_win_rate=True)
+
+    conditions = repr((config.env.options, seeds, config.eval.max_steps))
+    return Evaluator(
+        job, config, model.tree(), score, conditions=conditions, replace_ties=True, close=envs.close
+    )

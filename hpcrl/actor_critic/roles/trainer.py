@@ -1,0 +1,135 @@
+"""The trainer role: one optimiser step for each batch of rollouts, alone or with other trainers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.envs import spaces_of
+from hpcrl.actor_critic.learner import Learner
+from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
+from hpcrl.actor_critic.rollouts import Rollout, require_memory_for
+from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean
+from hpcrl.rl.evaluator import EvalRequests
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop, Steps
+
+
+class Trainer:
+    def __init__(self, job: Job, config: ActorCriticConfig) -> None:
+        self._job, self._config = job, config
+        assignment = ActorAssignment(job.count("trainer"), job.count("actor"), config.trainer.rollouts)
+        self._actors = assignment.actors_of(job.index)
+        self._batch_size = assignment.batch_size(job.index)
+        self._share = assignment.share_of(job.index)
+        self._averages = config.trainer.combine == "average" and assignment.trainers > 1
+        # While all trainers hold one model, a tree of relays spreads it faster than they could themselves.
+        self._broadcasts = not self._averages and assignment.actors > assignment.trainers
+        spaces = spaces_of(config.env)
+        require_memory_for(self._batch_size, spaces, config.actor)
+        self._model = starting_model(job, config, spaces)
+        self._learner = Learner(self._model, config)
+        self._eval_requests = EvalRequests(job, config.eval, self._model.weights)
+        self._version = job.counters.updates
+        self._waiting: dict[int, Rollout] = {}  # By number.
+        self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
+        self._largest_lag = 0
+        if saved := job.saved():
+            state = saved[job.index % len(saved) if self._averages else 0]
+            self._learner.optimiser.restore(state["optimiser"])
+            if job.resumes_exactly:
+                self._waiting = {int(key): Rollout(**fields) for key, fields in state["waiting"].items()}
+
+    def run(self) -> Loop:
+        yield from self._train_by_averaging() if self._averages else self._train_by_all_reduce()
+        if self._job.index == 0:
+            self._eval_requests.send_last()
+
+    def state(self) -> Tree:
+        state: Tree = {"model": self._model.tree()} if self._job.index == 0 else {}
+        if self._job.index == 0 or self._averages:
+            state["optimiser"] = self._learner.optimiser.state()
+        if self._job.alone:
+            state["waiting"] = {str(number): vars(rollout) for number, rollout in self._waiting.items()}
+        return state
+
+    def _train_by_all_reduce(self) -> Loop:
+        """Sum the gradients, so that the trainers step like one with all of their batches."""
+        job, learner = self._job, self._learner
+        while True:
+            rollouts = yield from self._next_batch()
+            steps = self._add_gradient(rollouts, self._share) if rollouts else 0
+            # The rate follows the first trainer's progress, or the models would drift apart.
+            own = [not rollouts, steps, job.progress if job.index == 0 else 0]
+            stop, total_steps, progress = yield from all_reduce_gradients(job.group, learner.optimiser, own)
+            if stop:
+                return
+            yield from all_reduce_mean(job.group, learner.float_buffers)
+            self._step(progress)
+            job.advance(steps=total_steps)
+            yield from self._share_weights()
+            yield None
+
+    def _train_by_averaging(self) -> Loop:
+        """Step alone, and every few updates take the mean of the trainers' models."""
+        job, learner = self._job, self._learner
+        stop, steps = False, 0
+        while not stop:
+            rollouts = yield from self._next_batch()
+            if rollouts:
+                steps += self._add_gradient(rollouts, 1.0)
+                self._step(job.progress)
+            if not rollouts or self._version % self._config.trainer.average_every == 0:
+                stop, total_steps = yield from job.group.sum(np.array([not rollouts, steps], np.int64))
+                yield from all_reduce_mean(job.group, [learner.optimiser.parameters, *learner.float_buffers])
+                job.advance(steps=total_steps)
+                steps = 0
+            yield from self._share_weights()
+            yield None
+
+    def _next_batch(self) -> Steps[list[Rollout]]:
+        """Wait for the rollouts of this update. Return none if the job stops first."""
+        job = self._job
+        numbers = range(self._version * self._batch_size, (self._version + 1) * self._batch_size)
+        while not job.stopping:
+            self._send_to_pending_actors()
+            self._waiting |= {rollout.number: rollout for rollout in job.received(Rollout)}
+            if all(number in self._waiting for number in numbers):
+                return [self._waiting.pop(number) for number in numbers]
+            yield IDLE
+        return []
+
+    def _add_gradient(self, rollouts: Sequence[Rollout], share: float) -> int:
+        """Accumulate the rollouts' gradient and log their statistics. Return the number of valid steps."""
+        lags = [self._version - rollout.version for rollout in rollouts]
+        self._largest_lag = max(self._largest_lag, *lags)
+        statistics = self._learner.add_gradient(rollouts, share)
+        self._job.metrics.average(**statistics, lag=sum(lags) / len(lags))
+        if self._job.index == 0:
+            self._job.metrics.record(largest_lag=self._largest_lag)
+        return sum(int(np.count_nonzero(rollout.valid)) for rollout in rollouts)
+
+    def _step(self, progress: float) -> None:
+        self._job.metrics.average(**self._learner.step(progress))
+        self._version += 1
+        self._job.advance(updates=1)
+
+    def _share_weights(self) -> Loop:
+        """Send the weights to the actors and to the evaluator, whichever is due."""
+        job = self._job
+        if self._version % self._config.actor.refresh == 0:
+            if not self._broadcasts:
+                self._pending_actors = set(self._actors)
+                self._send_to_pending_actors()
+            elif job.index == 0:
+                job.publish(PolicyUpdate(self._version, self._model.weights()), to=["actor"])
+        if job.index == 0:
+            yield from self._eval_requests.send_if_due()
+
+    def _send_to_pending_actors(self) -> None:
+        for actor in list(self._pending_actors):
+            if self._job.has_room(PolicyUpdate, "actor", actor):
+                self._job.send(PolicyUpdate(self._version, self._model.weights()), "actor", actor)
+                self._pending_actors.remove(actor)

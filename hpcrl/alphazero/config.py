@@ -1,0 +1,113 @@
+"""The sections of settings that AlphaZero reads. A game's config adds its own keys and sections."""
+
+from typing import ClassVar, Literal, Protocol, Self
+
+from pydantic import model_validator
+
+from hpcrl.runtime.settings import RunSettings, Section, setting
+
+
+class Search(Section):
+    simulations: int = setting(16, "Simulations for each move.", ge=1, le=1_000_000)
+    method: Literal["gumbel", "puct"] = setting("gumbel", "How the tree chooses moves.")
+    considered: int = setting(4, "Gumbel: moves sampled at the root.", ge=1, le=10_000)
+    value_scale: float = setting(0.4, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
+    c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
+    unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
+    keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
+    random_symmetry: bool = setting(True, "Show the network each position under a random symmetry.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.keep_subtree and self.method != "puct":
+            raise ValueError("search.keep_subtree=true needs search.method=puct")
+        return self
+
+
+class SelfPlay(Section):
+    games: int | None = setting(
+        None, "Games that a worker plays at once; null is 64 a core, or 1,024 on a GPU.", ge=1, le=65536
+    )
+    follow: Literal["newest", "best"] = setting("newest", "Play the trainer's network, or the gate's winner.")
+    dirichlet_alpha: float = setting(0.3, "PUCT: concentration of the noise on priors.", gt=0)
+    dirichlet_weight: float = setting(0.25, "PUCT: share of that noise.", ge=0, le=1)
+    noise_at: Literal["root", "all"] = setting("root", "PUCT: the nodes that get that noise.")
+    sampled_moves: int = setting(12, "PUCT: first moves of a game that are drawn by their visits.", ge=0)
+
+
+class Replay(Section):
+    window: int = setting(400_000, "Most recent positions kept, over all trainers.", ge=1)
+    recent: float = setting(
+        0.4, "Draw only from this newest share of all positions.", formerly=1.0, gt=0, le=1
+    )
+    obvious: float = setting(0.1, "Share kept of forced and decided positions.", formerly=1.0, ge=0, le=1)
+    value_lambda: float = setting(
+        0.6, "Value targets: 1 is the game's result, 0 the search's value.", formerly=1.0, ge=0, le=1
+    )
+    start: int = setting(1000, "Positions needed before the first update.", ge=1)
+    reuse: float = setting(3.0, "The replay ratio: times that a position is drawn, on average.", gt=0)
+    records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.start > self.window:
+            raise ValueError(f"replay.start={self.start} is more than replay.window={self.window} can hold")
+        return self
+
+
+class Trainer(Section):
+    ranks: int | None = setting(None, "Ranks that train; null is enough to keep up with the workers.", ge=1)
+    batch_size: int | None = setting(
+        None, "Positions in an update, over all trainers; null is 64 each, or 512 on a GPU.", ge=1
+    )
+    learning_rate: float | None = setting(None, "The step size; null suits the network's width.", ge=0)
+    halve_at: int | None = setting(
+        10_000, "Update by which it has halved, falling as a root; null keeps it.", formerly=None, ge=1
+    )
+    muon: bool = setting(True, "Train the blocks by Muon, and only the rest by AdamW.", formerly=False)
+    value_weight: float = setting(4.0, "Of the value's loss, against the policy's.", formerly=1.0, gt=0)
+    warmup_updates: int = setting(30, "Updates over which the step size rises from zero.", ge=0)
+    weight_decay: float = setting(1e-2, "AdamW's decoupled weight decay.", ge=0)
+    max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)
+    publish_every: int = setting(40, "Updates between networks offered to the other roles.", ge=1)
+    averaging: float = setting(
+        0.04, "Those networks are a moving average over this share of the updates.", formerly=0.0, ge=0, le=1
+    )
+
+
+class Learning(Section):
+    rate: float | None = setting(
+        None, "Another name for trainer.learning_rate.", sets=("trainer.learning_rate",), ge=0
+    )
+
+
+class Gate(Section):
+    simulations: int | None = setting(8, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    pairs: int = setting(16, "Openings played at once, each with both colours.", ge=1, le=4096)
+    max_pairs: int = setting(512, "Most openings for a candidate; more can show a smaller gain.", ge=1)
+    false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
+    effort: float = setting(0.1, "Most work for the gate, as a share of self-play's simulations.", gt=0)
+    last_seconds: float = setting(
+        60.0, "Most time for a finished run's last match. Its last rating gets half as much.", ge=0
+    )
+
+
+class Monitor(Section):
+    simulations: int | None = setting(None, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    games: int = setting(32, "Games in each match.", ge=1, le=4096)
+    effort: float = setting(0.04, "Most work for the monitor, as a share of self-play's simulations.", ge=0)
+    every_seconds: float | None = setting(None, "Time between matches, in place of monitor.effort.", gt=0)
+    every_steps: int | None = setting(None, "Steps between matches, in place of both others.", ge=1)
+
+
+class AlphaZeroConfig(Protocol):
+    """What the roles read of an application's config."""
+
+    game_class: ClassVar[str]  # 'module:attribute' of a `game.Game`, which is built from the config.
+    run: RunSettings
+    search: Search
+    selfplay: SelfPlay
+    replay: Replay
+    trainer: Trainer
+    gate: Gate
+    monitor: Monitor

@@ -1,0 +1,82 @@
+"""Finished games as arrays, and the positions that a trainer draws from them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.alphazero.game import Floats, Game, State
+
+
+@dataclass(frozen=True)
+class Games:
+    """G games of P moves in all, one after another."""
+
+    moves: NDArray[np.int16]  # [P]
+    policies: NDArray[np.float16]  # [P, A]: the search's policy, or zeros for a move not to learn from.
+    lengths: NDArray[np.int16]  # [G]
+    outcomes: NDArray[np.int8]  # [G], for player 0
+    values: NDArray[np.float16] | None = None  # [P]: the search's value for the mover, or NaN.
+    movers: NDArray[np.int8] | None = None  # [P]. In older checkpoints, None means that turns alternate.
+
+    @classmethod
+    def of(
+        cls,
+        played: Sequence[tuple[State, Sequence[Floats]]],
+        actions: int,
+        values: Sequence[float] | None = None,
+    ) -> Self:
+        """Pack games, each with the policy of each of its moves."""
+        return cls(
+            np.array([move for game, _ in played for move in game.moves], np.int16),
+            np.array([policy for _, policies in played for policy in policies], np.float16).reshape(
+                -1, actions
+            ),
+            np.array([len(game.moves) for game, _ in played], np.int16),
+            np.array([game.outcome or 0 for game, _ in played], np.int8),
+            None if values is None else np.array(values, np.float16),
+            np.array([mover for game, _ in played for mover in game.movers], np.int8),
+        )
+
+    def known_values(self) -> list[float]:
+        """Return the values, with NaN for recorded games and those of an older checkpoint."""
+        return [math.nan] * len(self.moves) if self.values is None else self.values.tolist()
+
+    @classmethod
+    def joined(cls, parts: Iterable["Games"]) -> Self:
+        listed = list(parts)
+        return cls(*(np.concatenate([getattr(part, field.name) for part in listed]) for field in fields(cls)))
+
+    def plies(self) -> NDArray[np.int16]:
+        """Return [P]: how many moves of its game came before each."""
+        starts = np.cumsum(self.lengths) - self.lengths
+        return (np.arange(len(self.moves)) - np.repeat(starts, self.lengths)).astype(np.int16)
+
+    def positions(self, game: Game, value_lambda: float = 1.0) -> dict[str, NDArray[Any]]:
+        """Return a row for each move to learn from: the position before it, the policy and a value target."""
+        kept = np.asarray(self.policies.any(1))
+        targets = {"policy": self.policies[kept], "result": self.value_targets(value_lambda)[kept]}
+        return {**game.positions(self, kept), **targets}
+
+    def value_targets(self, value_lambda: float) -> NDArray[np.float16]:
+        """Return [P]: each mover's TD(lambda) return over the searches' values (Sutton 1988)."""
+        movers = (self.plies() % 2 if self.movers is None else self.movers).tolist()
+        values, targets = self.known_values(), []
+        for length, outcome in zip(self.lengths.tolist()[::-1], self.outcomes.tolist()[::-1], strict=True):
+            target, player = float(outcome), 0
+            for _ in range(length):
+                value, mover = values.pop(), movers.pop()
+                if mover != player:
+                    target, player = -target, mover
+                if not math.isnan(value):
+                    target += (1 - value_lambda) * (value - target)
+                targets.append(target)
+        return np.array(targets[::-1], np.float16)
+
+
+def replay_columns(game: Game) -> dict[str, tuple[tuple[int, ...], Any]]:
+    """Return the shapes and types of the rows of `Games.positions`."""
+    return {**game.columns, "policy": ((game.actions,), np.float16), "result": ((), np.float16)}

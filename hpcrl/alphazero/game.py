@@ -1,0 +1,141 @@
+"""What AlphaZero needs of a game. Searches are batched, so that a game may run them in compiled code.
+
+There are A actions, numbered from 0. The players are 0 and 1, and their turns need not alternate.
+"""
+
+import pkgutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+if TYPE_CHECKING:
+    from hpcrl.alphazero.config import AlphaZeroConfig
+    from hpcrl.alphazero.experience import Games
+    from hpcrl.alphazero.match import Player, Tally
+    from hpcrl.rl.inference import Inference, Weights
+    from hpcrl.rl.replay import Rows
+
+Floats = NDArray[np.float32]
+
+
+class State(Protocol):
+    """One game, as far as it has been played."""
+
+    moves: list[int]
+    outcome: int | None  # For player 0, once it is over: 1, 0 or -1.
+
+    @property
+    def player(self) -> int:
+        """Who is to move."""
+
+    @property
+    def movers(self) -> Sequence[int]:
+        """Who made each of the moves."""
+
+    def play(self, move: int, /) -> None: ...
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    move: int
+    value: float  # To the mover, from -1 to 1.
+    policy: Floats  # [A]
+    simulations: int
+    obvious: bool  # The rules or a proof left nothing to choose.
+
+
+class Search(Protocol):
+    """Searches in several slots, whose leaves share each batch of the network."""
+
+    evaluations: int  # Leaves so far.
+
+    def start(self, slot: int, state: Any, /, *, follows_last: bool = False) -> None:
+        """Begin a search. `follows_last` says that the state is one move on from this slot's last."""
+
+    def select_leaves(self) -> Floats:
+        """Advance every search to a leaf that needs the network, and return their inputs [N, ...].
+
+        N may be 0. The inputs are valid until the next call, and `expand` must come before it.
+        """
+
+    def expand(self, logits: Floats, values: Floats) -> None:
+        """Expand those leaves with the network's logits [N, A], and back up its values [N]."""
+
+    def finished(self) -> list[int]:
+        """Return the slots whose results are ready."""
+
+    def take_result(self, slot: int) -> SearchResult:
+        """End a search, and free its slot."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...
+
+
+class Level(Protocol):
+    """An opponent on the monitor's ladder, as a frozen dataclass of JSON values."""
+
+    @property
+    def rating(self) -> float: ...
+
+    def player(self) -> "Player": ...
+
+    def metrics(self) -> dict[str, int]:
+        """Return what the monitor logs of it."""
+
+
+class Game(Protocol):
+    """A game with its network and its search. It is built from the config, and imports torch only on use."""
+
+    actions: int
+    symmetries: int
+    description: Mapping[str, Any]  # Stored with archived games.
+    columns: Mapping[str, tuple[tuple[int, ...], DTypeLike]]  # The shapes and types of a stored position.
+    multiplications: int  # In one evaluation of the network, roughly.
+    learning_rate: float  # The default.
+
+    def new_state(self, moves: Iterable[int] = ()) -> State: ...
+
+    def selfplay_opening(self, rng: np.random.Generator) -> list[int]:
+        """Return random first moves, which are not learnt from."""
+
+    def match_opening(self, rng: np.random.Generator) -> list[int]:
+        """Return random first moves that leave the game about even."""
+
+    def may_agree_draw(self, state: Any) -> bool:
+        """Tell whether self-play may end this game once both sides see it as level."""
+
+    def search(
+        self, slots: int, rng: np.random.Generator, *, simulations: int | None = None, explore: bool = False
+    ) -> Search:
+        """Return empty searches. `simulations` replaces the config's, and `explore` is for self-play."""
+
+    def positions(self, games: "Games", kept: NDArray[np.bool_]) -> "Rows":
+        """Return the `columns` of the position before each of the moves that are `kept` [P]."""
+
+    def examples(self, rows: "Rows", symmetries: NDArray[np.int64]) -> tuple[Floats, NDArray[Any], Floats]:
+        """Return B stored rows under these symmetries: inputs, policies [B, A], and 1 for illegal moves."""
+
+    def recorded_games(self) -> "tuple[Games, str]":
+        """Return the games of `replay.records`, and a report on them."""
+
+    def starting_weights(self) -> "Weights":
+        """Return a new run's weights, the same on every rank."""
+
+    def network(self, weights: "Weights") -> Any:
+        """Return a torch module that gives logits and values. Muon trains its `hidden_matrices()`."""
+
+    def inference(self, weights: "Weights", device: str, threads: int) -> "Inference": ...
+
+    def first_level(self, saved: Mapping[str, Any]) -> Level:
+        """Return the monitor's opponent, given its saved state, which has the last one as `rung`."""
+
+    def next_level(self, level: Any, tally: "Tally") -> Level:
+        """Return the opponent that follows this result, which may be the same one."""
+
+
+def load_game(config: "AlphaZeroConfig") -> Game:
+    return pkgutil.resolve_name(config.game_class)(config)

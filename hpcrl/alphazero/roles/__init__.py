@@ -1,0 +1,1 @@
+"""The roles of an AlphaZero job: self-play workers, trainers, an evaluator and a monitor."""

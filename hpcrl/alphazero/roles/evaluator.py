@@ -1,0 +1,151 @@
+"""The gate: plays the trainer's networks against the champion, and chooses the one for best.h5."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hpcrl.alphazero import gate
+from hpcrl.alphazero.config import AlphaZeroConfig
+from hpcrl.alphazero.game import load_game
+from hpcrl.alphazero.match import SearchPlayer
+from hpcrl.alphazero.roles.match_runner import MatchRunner
+from hpcrl.alphazero.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
+from hpcrl.rl.best import BestModel
+from hpcrl.rl.turns import last_chance
+from hpcrl.runtime import clock, seeds
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.world import IDLE, Loop
+
+HURRIED_SECONDS = 5.0  # For the last match after a signal: SLURM may kill the job 30 s later.
+
+
+class Evaluator:
+    """The champion is the last network to pass the gate. best.h5 is the newest, unless that is weaker."""
+
+    def __init__(self, job: Job, config: AlphaZeroConfig) -> None:
+        self._job, self._config, game = job, config, load_game(config)
+        saved = next(iter(job.saved()), {})
+        champion = saved.get("champion") or saved.get("best")
+        self._champion = Best(**champion) if champion else Best(game.starting_weights(), 0)
+        self._newest = Candidate(**(saved.get("newest") or vars(self._champion)))
+        self._candidate = Candidate(**saved["candidate"]) if saved.get("candidate") else None
+        self._tested_updates: int = saved.get("tested_updates", self._champion.updates)
+        self._results: list[int] = saved.get("results", [])
+        self._promotions: int = saved.get("promotions", 0)
+        self._has_regressed: bool = saved.get("has_regressed", False)
+        self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"))
+        self._players: list[SearchPlayer] = []
+        self._last_choice: Chosen | None = None  # Not saved, so that a stop leaves no trace in the state.
+        self._best = BestModel(job, {})
+
+    def run(self) -> Loop:
+        job, matches = self._job, self._matches
+        self._best.replace(vars(self._chosen()))
+        if not job.resumes_exactly:
+            self._announce_champion()
+            self._announce_choice()
+        while not job.stopping:
+            if offer := job.newest(Candidate):
+                self._newest = offer
+                self._announce_choice()
+            if not matches.may_work() or not (candidate := self._candidate or self._next_candidate()):
+                yield IDLE
+                continue
+            if not matches.match:
+                matches.begin(2 * self._config.gate.pairs)
+            self._players = self._players or [self._player(candidate), self._player(self._champion)]
+            yield from matches.advance(*self._players)
+            if results := matches.take_results():
+                self._decide(candidate, self._results + results)
+            yield None
+        yield from self._close()
+
+    def state(self) -> dict[str, Any]:
+        self._best.replace(vars(self._chosen()))  # So a kill leaves it no older than the checkpoint.
+        return {
+            "best": self._best.model,
+            "champion": vars(self._champion),
+            "newest": vars(self._newest),
+            "candidate": vars(self._candidate) if self._candidate else None,
+            "tested_updates": self._tested_updates,
+            "results": self._results,
+            "promotions": self._promotions,
+            "has_regressed": self._has_regressed,
+            "referee": self._matches.state(),
+        }
+
+    def _chosen(self) -> Chosen:
+        return self._last_choice or Chosen(**vars(self._champion if self._has_regressed else self._newest))
+
+    def _next_candidate(self) -> Candidate | None:
+        if self._newest.updates > self._tested_updates:
+            self._candidate, self._tested_updates = self._newest, self._newest.updates
+        return self._candidate
+
+    def _player(self, model: Candidate | Best) -> SearchPlayer:
+        return self._matches.player(model.weights, self._config.gate.simulations)
+
+    def _decide(self, candidate: Candidate, results: list[int]) -> None:
+        """End the candidate's test if its results decide it, or if training has left it behind."""
+        openings, settings = gate.Openings.of(results), self._config.gate
+        promote, weaker = gate.verdict(*openings, settings), gate.is_weaker(*openings, settings)
+        is_decided = promote or weaker or (promote is False and weaker is False)
+        self._results = results
+        if not is_decided and self._newest.updates <= gate.LEFT_BEHIND * candidate.updates:
+            return
+        self._record_match(results)
+        self._candidate, self._results, self._players = None, [], []
+        self._has_regressed = not promote and self._shows_regression(openings)
+        if promote:
+            self._champion = Best(candidate.weights, candidate.updates)
+            self._promotions += 1
+            self._announce_champion()
+        self._best.replace(vars(self._chosen()))
+        self._announce_choice()
+
+    def _shows_regression(self, openings: gate.Openings) -> bool:
+        """Tell whether a candidate is weaker. After one that was, all are until one holds its own."""
+        if self._has_regressed:
+            return not openings.played or openings.lost > openings.won
+        return bool(gate.is_weaker(*openings, self._config.gate))
+
+    def _close(self) -> Loop:
+        """Choose between the run's last network and the champion."""
+        job = self._job
+        while not (last := job.newest(LastCandidate)):
+            yield IDLE
+        results: list[int] = []
+        if last.updates > self._champion.updates:
+            players, give_up = (self._player(last), self._player(self._champion)), self._closing_limit()
+            rng, settings = seeds.stream(self._config.run.seed, "last gate", last.updates), self._config.gate
+            while gate.is_weaker(*gate.Openings.of(results), settings) is None:
+                more = yield from self._matches.play_whole_match(*players, 2 * settings.pairs, rng, give_up)
+                if not more:
+                    break
+                results += more
+        if results:
+            self._record_match(results)
+        has_regressed = self._shows_regression(gate.Openings.of(results))
+        self._last_choice = Chosen(**vars(self._champion if has_regressed else last))
+        self._best.replace(vars(self._last_choice))
+        job.metrics.record(best_updates=self._last_choice.updates)
+        job.publish(LastChoice(**vars(self._last_choice)), to=["monitor"])
+
+    def _closing_limit(self) -> Callable[[], bool]:
+        job, config = self._job, self._config
+        if not job.interrupted:
+            return last_chance(job, config.run, config.gate.last_seconds, advice="Raise gate.last_seconds.")
+        deadline = clock.now() + (HURRIED_SECONDS if self._has_regressed else 0)
+        return lambda: clock.now() >= deadline
+
+    def _record_match(self, results: list[int]) -> None:
+        score = (sum(results) / len(results) + 1) / 2
+        self._job.metrics.record(**{"gate/score": score, "gate/games": len(results)})
+
+    def _announce_champion(self) -> None:
+        if self._config.selfplay.follow == "best":
+            self._job.publish(self._champion, to=["selfplay"])
+        self._job.metrics.record(promotions=self._promotions)
+
+    def _announce_choice(self) -> None:
+        self._job.publish(chosen := self._chosen(), to=["monitor"])
+        self._job.metrics.record(best_updates=chosen.updates)

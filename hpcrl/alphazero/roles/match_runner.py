@@ -1,0 +1,94 @@
+"""What the evaluator and the monitor share: a match that is played in turns, within a share of the work."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hpcrl.alphazero.config import AlphaZeroConfig
+from hpcrl.alphazero.game import Game
+from hpcrl.alphazero.match import Match, Player, SearchPlayer
+from hpcrl.rl.inference import Weights
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.world import Loop, Steps
+
+SAVED_UP_STEPS = 20_000  # Work left undone is kept for this long, so that it never comes as a long burst.
+
+
+class MatchRunner:
+    """Plays one match at a time. Its work is earned by self-play's moves, so no clock enters a run."""
+
+    def __init__(
+        self, job: Job, game: Game, config: AlphaZeroConfig, effort: float, saved: dict[str, Any] | None
+    ) -> None:
+        self._job, self._game, self._rng = job, game, job.random_stream()
+        self._earned_per_step = effort * config.search.simulations
+        self._credit, self._steps_seen = 0.0, job.counters.steps
+        self.match: Match | None = None
+        if saved:
+            self._credit, self._steps_seen = saved["credit"], saved["steps_seen"]
+            self._rng.bit_generator.state = saved["rng"]
+            self.match = Match(map(game.new_state, saved["moves"])) if saved["moves"] else None
+
+    def player(self, weights: Weights, simulations: int | None) -> SearchPlayer:
+        network = self._game.inference(weights, self._job.device, self._job.threads)
+        return SearchPlayer(
+            network, lambda games, rng: self._game.search(len(games), rng, simulations=simulations)
+        )
+
+    def may_work(self) -> bool:
+        """Add what self-play has earned since the last call, and tell whether any is left."""
+        earned = self._earned_per_step * (self._job.counters.steps - self._steps_seen)
+        self._credit = min(self._credit + earned, self._earned_per_step * SAVED_UP_STEPS)
+        self._steps_seen = self._job.counters.steps
+        return self._credit > 0
+
+    def clear_debt(self) -> None:
+        """Let the work so far cost nothing."""
+        self._credit = max(0.0, self._credit)
+
+    def begin(self, games: int) -> None:
+        self.match = self._new_match(games, self._rng)
+
+    def play_whole_match(
+        self, first: Player, second: Player, games: int, rng: np.random.Generator, give_up: Callable[[], bool]
+    ) -> Steps[list[int] | None]:
+        """Play a whole match that leaves the state as it is. Returns the results, or None if given up."""
+        match = self._new_match(games, rng)
+        while not match.over:
+            for _ in match.advance(first, second, rng):
+                if give_up():
+                    return None
+                yield None
+        return match.results()
+
+    def advance(self, first: Player, second: Player) -> Loop:
+        assert self.match
+        before = first.work + second.work
+        for _ in self.match.advance(first, second, self._rng):
+            if self._job.stopping:
+                break
+            if not self._job.alone:  # A checkpoint in the middle of a search could not resume exactly.
+                yield None
+        self._credit -= first.work + second.work - before
+
+    def take_results(self) -> list[int] | None:
+        """Return the first player's results once the match is over, and clear it."""
+        if not self.match or not self.match.over:
+            return None
+        results, self.match = self.match.results(), None
+        return results
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "credit": self._credit,
+            "steps_seen": self._steps_seen,
+            "rng": self._rng.bit_generator.state,
+            "moves": self.match.moves if self.match else None,
+        }
+
+    def _new_match(self, games: int, rng: np.random.Generator) -> Match:
+        openings = [self._game.match_opening(rng) for _ in range(0, games, 2)]
+        match = Match.from_openings(self._game.new_state, openings)
+        del match.games[games:]
+        return match

@@ -1,0 +1,107 @@
+"""Gomoku as `hpcrl.alphazero` trains it. The methods are described in `alphazero.game.Game`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.alphazero import game
+from hpcrl.alphazero.experience import Games
+from hpcrl.alphazero.match import Tally
+from hpcrl.gomoku.board.game import Game, rules_of
+from hpcrl.gomoku.board.shapes import are_exact, layout_of
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.engine.ladder import Level
+from hpcrl.gomoku.match import random_opening
+from hpcrl.gomoku.network.inference import Inference, inference_for
+from hpcrl.gomoku.network.planes import Floats, Points, encode_batch
+from hpcrl.gomoku.network.planes import symmetries as symmetry_table
+from hpcrl.gomoku.network.weights import Weights, input_planes, starting_weights
+from hpcrl.gomoku.records.seeding import recorded_games
+from hpcrl.gomoku.search.search import BatchedSearch
+from hpcrl.rl.replay import Rows
+
+# Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
+RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
+CROWDED = 1 / 3  # The share of the board that must be taken before a draw is agreed.
+
+
+class Gomoku(game.Game):
+    def __init__(self, config: GomokuConfig) -> None:
+        self._config, self._rules, network = config, rules_of(config.board), config.network
+        self.actions, self.symmetries = self._rules.area, 8
+        self.description = {"board": config.board.model_dump()}
+        self.columns = {"stones": ((self.actions,), np.int16), "ply": ((), np.int16)}
+        self.multiplications = (
+            (2 if network.lines else 18) * network.blocks * network.channels**2 * self.actions
+        )
+        self.learning_rate = (
+            LINE_RATE_TIMES_CHANNELS if network.lines else RATE_TIMES_CHANNELS
+        ) / network.channels
+
+    def new_state(self, moves: Iterable[int] = ()) -> Game:
+        return Game(self._rules, moves)
+
+    def selfplay_opening(self, rng: np.random.Generator) -> list[int]:
+        """Random stones vary who stands better, and where: from an empty board black nearly always wins."""
+        most = self._config.selfplay.opening_stones
+        count = int(rng.integers(most + 1)) if most else 0
+        return rng.permutation(self.actions)[:count].tolist() if count else []
+
+    def match_opening(self, rng: np.random.Generator) -> list[int]:
+        return random_opening(self._rules, rng)
+
+    def may_agree_draw(self, state: Game) -> bool:
+        return self._config.selfplay.agree_draws and state.ply >= CROWDED * self.actions
+
+    def search(
+        self, slots: int, rng: np.random.Generator, *, simulations: int | None = None, explore: bool = False
+    ) -> BatchedSearch:
+        config = self._config
+        settings = config.search.model_copy(update={"simulations": simulations or config.search.simulations})
+        planes, exploration = input_planes(config.network), config.selfplay if explore else None
+        return BatchedSearch(self._rules, settings, slots, planes, rng, exploration=exploration)
+
+    def positions(self, games: Games, kept: NDArray[np.bool_]) -> Rows:
+        owners, plies = np.repeat(np.arange(len(games.lengths)), games.lengths), games.plies()
+        final = np.zeros((len(games.lengths), self.actions), np.int16)
+        final[owners, games.moves] = plies + 1
+        boards = final[owners[kept]]
+        return {"stones": np.where(boards <= plies[kept, None], boards, 0), "ply": plies[kept]}
+
+    def examples(self, rows: Rows, symmetries: Points) -> tuple[Floats, NDArray[Any], Floats]:
+        size, network = self._rules.width, self._config.network
+        points = symmetry_table(size, size)[symmetries]
+        planes = np.empty((len(points), input_planes(network), self.actions), np.float32)
+        encode_batch(layout_of(self._rules), rows["stones"], rows["ply"], points, planes)
+        policies = np.take_along_axis(rows["policy"], points, axis=1)
+        return (
+            planes.reshape(len(points), -1, size, size),
+            policies,
+            planes[:, 0] + planes[:, network.history],
+        )
+
+    def recorded_games(self) -> tuple[Games, str]:
+        replay = self._config.replay
+        assert replay.records
+        return recorded_games(replay.records, self._config.board, replay.window)
+
+    def starting_weights(self) -> Weights:
+        return starting_weights(self._config)
+
+    def network(self, weights: Weights) -> Any:
+        from hpcrl.gomoku.network.model import torch_network
+
+        return torch_network(weights)
+
+    def inference(self, weights: Weights, device: str, threads: int) -> Inference:
+        return inference_for(weights, device, threads)
+
+    def first_level(self, saved: Mapping[str, Any]) -> Level:
+        if "rung" in saved:
+            return Level(**saved["rung"])
+        return Level("rollout", saved.get("playouts", self._config.monitor.playouts))
+
+    def next_level(self, level: Level, tally: Tally) -> Level:
+        return level.after(tally, self._config.monitor, has_classical=are_exact(self._rules))

@@ -1,0 +1,1 @@
+"""The Atari environment and network. Only `layers` and `network` need numba."""

@@ -1,0 +1,120 @@
+"""The Atari task of `hpcrl.envs.atari`, for play in which every episode has a seed of its own.
+
+ale-py's vector environment loads the ROM again for each seed, which takes as long as 1,500 frames of Pong,
+and passes every step to another thread. This one restores a snapshot, and stays in the caller's thread.
+"""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.envs import atari
+
+MAX_NOOPS = 30
+REFERENCE_CHANCE = 0.01  # That a frame of random play joins the reference batch.
+SIDE = atari.OBSERVATION_SHAPE[1]
+
+Pixels = NDArray[np.uint8]
+
+
+class SeededAtari(gymnasium.Env[Pixels, Any]):
+    """One emulator. The seed fixes how many frames, from 1 to 30, pass without an action at the start."""
+
+    def __init__(self, game: str, max_steps: int, render_mode: str | None = None) -> None:
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // atari.FRAMES_PER_STEP}
+        self.render_mode = render_mode
+        ale, rom = atari.find_rom(game)
+        self._emulator = ale.ALEInterface()
+        self._emulator.setInt("random_seed", 0)
+        self._emulator.setFloat("repeat_action_probability", 0.0)
+        self._emulator.loadROM(rom)
+        self._snapshot = self._emulator.cloneState(include_rng=True)
+        self._actions, self._noop = self._emulator.getMinimalActionSet(), ale.Action.NOOP
+        self._screens = np.zeros((2, *self._emulator.getScreenDims()), np.uint8)
+        self._shrink = AreaResize(*self._screens.shape[1:])
+        self._max_steps, self._steps = max_steps, 0
+        self._observation = np.zeros(atari.OBSERVATION_SHAPE, np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, atari.OBSERVATION_SHAPE, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(len(self._actions))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Pixels, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._emulator.restoreState(self._snapshot)
+        self._emulator.reset_game()  # A snapshot leaves out the screen, which this draws anew.
+        self._observation, self._steps = np.zeros_like(self._observation), 0
+        self._hold(self._noop, int(self.np_random.integers(1, MAX_NOOPS + 1)))
+        return self._observation, self._info()
+
+    def step(self, action: int) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
+        reward = self._hold(self._actions[action], atari.FRAMES_PER_STEP)
+        self._steps += 1
+        terminated = self._emulator.game_over(with_truncation=False)
+        truncated = not terminated and self._steps >= self._max_steps
+        return self._observation, reward, terminated, truncated, self._info()
+
+    def render(self) -> Any:
+        return self._emulator.getScreenRGB() if self.render_mode else None
+
+    def close(self) -> None:
+        """Let go of ale-py's objects: it prints a long report on any that are alive at exit."""
+        self._emulator = self._snapshot = self._actions = self._noop = None
+
+    def _hold(self, action: Any, frames: int) -> float:
+        """Play some frames, and add the brighter of the last two to the observation."""
+        emulator, reward = self._emulator, 0
+        for _ in range(frames - 1):
+            reward += emulator.act(action)
+        emulator.getScreenGrayscale(self._screens[0])
+        reward += emulator.act(action)
+        emulator.getScreenGrayscale(self._screens[1])
+        image = self._shrink(np.maximum(self._screens[0], self._screens[1]))
+        self._observation = np.concatenate([self._observation[1:], image[None]])
+        return float(reward)
+
+    def _info(self) -> dict[str, Any]:
+        return {
+            "lives": self._emulator.lives(),
+            "episode_frame_number": self._emulator.getEpisodeFrameNumber(),
+        }
+
+
+def reference_batch(env: gymnasium.Env[Pixels, Any], size: int, rng: np.random.Generator) -> Pixels:
+    """Return observations [size, 4, 84, 84] from random play, for virtual batch normalisation."""
+    env.reset(seed=int(rng.integers(atari.SEED_LIMIT)))
+    batch: list[Pixels] = []
+    while len(batch) < size:
+        action = rng.integers(gymnasium.spaces.flatdim(env.action_space))
+        observation, _, terminated, truncated, _ = env.step(action)
+        if rng.random() < REFERENCE_CHANCE * atari.FRAMES_PER_STEP:
+            batch.append(observation)
+        if terminated or truncated:
+            env.reset()
+    return np.stack(batch)
+
+
+class AreaResize:
+    """Shrinks a screen to 84 x 84. Each new pixel is the average of the area that it covers.
+
+    The pattern of overlaps repeats, every 5 rows and 40 columns of most screens, so the matrices are small.
+    They hold whole numbers, which makes the sums exact on any processor.
+    """
+
+    def __init__(self, height: int, width: int) -> None:
+        self._rows, self._columns = _overlaps(height), _overlaps(width).T.copy()
+        self._width = width
+        self._area = np.float32(self._rows.shape[1] * len(self._columns))
+
+    def __call__(self, screen: Pixels) -> Pixels:
+        bands = screen.astype(np.float32).reshape(-1, self._rows.shape[1], self._width)
+        sums = (self._rows @ bands).reshape(-1, len(self._columns)) @ self._columns
+        return np.rint(sums / self._area).astype(np.uint8).reshape(SIDE, SIDE)
+
+
+def _overlaps(length: int) -> NDArray[np.float32]:
+    """Return how much each new pixel shares with each old one, over one period [new, old]."""
+    old, new = np.array([length, SIDE]) // np.gcd(length, SIDE)
+    return np.eye(old, dtype=np.float32).repeat(new, axis=0).reshape(new, old, old).sum(axis=1)

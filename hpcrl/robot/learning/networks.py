@@ -1,0 +1,128 @@
+"""Multilayer perceptrons with their backward pass written out.
+
+At these sizes autograd costs more than the arithmetic. The code uses only what numpy and torch spell alike,
+so a CPU rank never imports torch, and a GPU runs the same lines. Batches are columns: [features, B].
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = Any  # Of numpy or of torch.
+Floats = NDArray[np.float32]
+Weights = dict[str, Floats]
+
+
+class Backend:
+    """Makes arrays in numpy, or in torch on the given device. `xp` is that library."""
+
+    def __init__(self, torch_device: str | None = None) -> None:
+        self.xp: Any = np
+        if torch_device:
+            import torch
+
+            self.xp = torch
+        self._device = torch_device
+
+    @classmethod
+    def of(cls, device: str) -> "Backend":
+        return cls(None if device == "cpu" else device)
+
+    def array(self, values: NDArray[Any]) -> Array:
+        floats = np.ascontiguousarray(values, np.float32)
+        return self.xp.tensor(floats, device=self._device) if self._device else floats
+
+    def full(self, shape: Sequence[int], value: float) -> Array:
+        return self.array(np.full(shape, value, np.float32))
+
+    def to_numpy(self, array: Array) -> Floats:
+        return np.array(array.cpu().numpy() if self._device else array)
+
+
+class Parameters:
+    """Named arrays and their gradients as views of two vectors, so that Adam's step is a few calls."""
+
+    def __init__(self, backend: Backend, weights: Mapping[str, NDArray[Any]]) -> None:
+        self.backend = backend
+        names = sorted(weights)
+        self.vector = backend.array(np.concatenate([weights[name].ravel() for name in names]))
+        self.gradient = backend.full(self.vector.shape, 0)
+        self.values: dict[str, Array] = {}
+        self.gradients: dict[str, Array] = {}
+        start = 0
+        for name in names:
+            end = start + weights[name].size
+            self.values[name] = self.vector[start:end].reshape(weights[name].shape)
+            self.gradients[name] = self.gradient[start:end].reshape(weights[name].shape)
+            start = end
+
+    def weights(self) -> Weights:
+        return {name: self.backend.to_numpy(values) for name, values in self.values.items()}
+
+
+def with_prefix(weights: Mapping[str, Array], *prefixes: str) -> dict[str, Array]:
+    return {name: values for name, values in weights.items() if name.startswith(prefixes)}
+
+
+def layers_of(arrays: Mapping[str, Array], network: str) -> list[Array]:
+    return [arrays[f"{network}.{index}"] for index in range(len(with_prefix(arrays, f"{network}.")))]
+
+
+class Mlp:
+    """An ensemble of MLPs on the same inputs. A layer is [members, outputs, inputs + 1], the bias last."""
+
+    def __init__(self, parameters: Parameters, name: str, activation: Literal["relu", "tanh"]) -> None:
+        self._backend, self._xp = parameters.backend, parameters.backend.xp
+        self._is_relu = activation == "relu"
+        self._layers = layers_of(parameters.values, name)
+        self._gradients = layers_of(parameters.gradients, name)
+        self._batch = 0
+
+    def forward(self, *inputs: Array) -> Array:
+        """Stack the inputs, each [n, B], and return the outputs [members, outputs, B]."""
+        xp, row = self._xp, 0
+        if inputs[0].shape[1] != self._batch:
+            self._allocate(inputs[0].shape[1])
+        for part in inputs:
+            self._inputs[0][0, row : row + len(part)] = part
+            row += len(part)
+        for layer, layer_input, hidden in zip(self._layers, self._inputs, self._hidden, strict=False):
+            xp.matmul(layer, layer_input, out=hidden)
+            if self._is_relu:
+                xp.maximum(hidden, self._zeros[: hidden.shape[1]], out=hidden)
+            else:
+                xp.tanh(hidden, out=hidden)
+        return self._layers[-1] @ self._inputs[-1]
+
+    def backward(self, grad: Array) -> None:
+        """Set the gradient of the weights, given that of the last `forward`'s outputs."""
+        for index in reversed(range(len(self._layers))):
+            self._xp.matmul(grad, self._inputs[index].mT, out=self._gradients[index])
+            if index:
+                grad = self._backpropagate(index, grad)
+
+    def input_grad(self, grad: Array, count: int) -> Array:
+        """Return the gradient [count, B] of the last `count` inputs, summed over the members."""
+        for index in reversed(range(1, len(self._layers))):
+            grad = self._backpropagate(index, grad)
+        return (self._layers[0][:, :, -count - 1 : -1].mT @ grad).sum(0)
+
+    def _backpropagate(self, index: int, grad: Array) -> Array:
+        """Carry a gradient back through a layer and the activation before it."""
+        hidden, out = self._hidden[index - 1], self._hidden_grads[index - 1]
+        product = self._xp.multiply if grad.shape[1] == 1 else self._xp.matmul  # BLAS is slow at one output.
+        product(self._layers[index][:, :, :-1].mT, grad, out=out)
+        out *= hidden > 0 if self._is_relu else 1 - hidden * hidden
+        return out
+
+    def _allocate(self, batch: int) -> None:
+        """Make the buffers. Each layer's input ends in a row of ones, which multiplies the bias."""
+        full, members = self._backend.full, len(self._layers[0])
+        self._batch = batch
+        self._inputs = [full((1, self._layers[0].shape[2], batch), 1)]
+        self._inputs += [full((members, layer.shape[2], batch), 1) for layer in self._layers[1:]]
+        self._hidden = [layer_input[:, :-1] for layer_input in self._inputs[1:]]
+        self._hidden_grads = [full(hidden.shape, 0) for hidden in self._hidden]
+        self._zeros = full((max(hidden.shape[1] for hidden in self._hidden), batch), 0)

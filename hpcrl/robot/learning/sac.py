@@ -1,0 +1,151 @@
+"""Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905), in Stable-Baselines3's order of steps."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcrl.nn.adam import Adam
+from hpcrl.robot.config import SacSettings
+from hpcrl.robot.learning.networks import Array, Backend, Floats, Mlp, Parameters, Weights, with_prefix
+from hpcrl.runtime.store.storage import Tree
+
+MIN_LOG_STD, MAX_LOG_STD = -20.0, 2.0
+SQUASH_EPSILON = 1e-6
+
+
+class Batch(NamedTuple):
+    observations: Array  # [inputs, B]
+    actions: Array  # [actions, B], from -1 to 1
+    rewards: Array  # [B]
+    next_observations: Array  # [inputs, B]
+    terminated: Array  # [B]
+
+
+class Sample(NamedTuple):
+    actions: Array  # [actions, B]
+    log_probs: Array  # [B]
+    scaled_noise: Array  # [actions, B]: the standard deviation times the noise
+
+
+def initial_weights(inputs: int, actions: int, hidden: Sequence[int], rng: np.random.Generator) -> Weights:
+    """Return a policy and two critics, uniform within 1 / sqrt(fan-in) like torch's linear layers."""
+    networks = {"policy": (1, [inputs, *hidden, 2 * actions]), "critics": (2, [inputs + actions, *hidden, 1])}
+    weights = {}
+    for name, (members, sizes) in networks.items():
+        for index, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
+            layer = rng.uniform(-1, 1, (members, fan_out, fan_in + 1)) / math.sqrt(fan_in)
+            weights[f"{name}.{index}"] = layer.astype(np.float32)
+    return weights
+
+
+def squashed_sample(xp: Any, outputs: Array, noise: Array) -> Sample:
+    """Draw tanh-squashed actions from the policy's outputs [2 * actions, B]: means, then log deviations."""
+    size = len(noise)
+    log_std = outputs[size:].clip(MIN_LOG_STD, MAX_LOG_STD)
+    scaled_noise = xp.exp(log_std) * noise
+    actions = xp.tanh(outputs[:size] + scaled_noise)
+    terms = 0.5 * noise * noise + log_std + xp.log(1 - actions * actions + SQUASH_EPSILON)
+    return Sample(actions, -0.5 * size * math.log(2 * math.pi) - terms.sum(0), scaled_noise)
+
+
+def soft_targets(
+    rewards: Array, terminated: Array, values: Array, log_probs: Array, *, alpha: float, discount: float
+) -> Array:
+    """Return the critics' targets [B]. `values` and `log_probs` are of actions at the next observations."""
+    return rewards + discount * (1 - terminated) * (values - alpha * log_probs)
+
+
+class Sac:
+    """A policy, twin critics with their targets, and the entropy's weight alpha."""
+
+    def __init__(self, weights: Weights, settings: SacSettings, backend: Backend) -> None:
+        assert settings.rate is not None and settings.discount is not None and settings.alpha
+        self._settings, self._rate, self._discount = settings, settings.rate, settings.discount
+        self._backend, self._xp = backend, backend.xp
+        self._parameters = {
+            "policy": Parameters(backend, with_prefix(weights, "policy.")),
+            "critics": Parameters(backend, with_prefix(weights, "critics.")),
+            "alpha": Parameters(Backend(), {"log_alpha": weights.get("log_alpha", np.log([settings.alpha]))}),
+        }
+        self._optimisers = {name: Adam(p.vector, xp=p.backend.xp) for name, p in self._parameters.items()}
+        self._target_parameters = Parameters(backend, with_prefix(weights, "critics."))
+        self._policy = Mlp(self._parameters["policy"], "policy", "relu")
+        self._critics = Mlp(self._parameters["critics"], "critics", "relu")
+        self._targets = Mlp(self._target_parameters, "critics", "relu")
+
+    def update(self, batch: Batch, noise: Floats) -> dict[str, float]:
+        """Step alpha, the critics, the policy and the targets, and return the metrics.
+
+        noise: [2, actions, B], standard normal, for the observations and for the next ones.
+        """
+        batch, noise = Batch(*map(self._backend.array, batch)), self._backend.array(noise)
+        next_sample = squashed_sample(self._xp, self._policy.forward(batch.next_observations)[0], noise[1])
+        outputs = self._policy.forward(batch.observations)[0]
+        sample = squashed_sample(self._xp, outputs, noise[0])
+        entropy = -float(sample.log_probs.sum()) / len(batch.rewards)
+        alpha = self._step_alpha(entropy, len(sample.actions))
+        critic_loss = self._step_critics(batch, next_sample, alpha)
+        policy_loss = -alpha * entropy - self._step_policy(batch, outputs, sample, alpha)
+        self._target_parameters.vector *= 1 - self._settings.tau
+        self._target_parameters.vector += self._settings.tau * self._parameters["critics"].vector
+        return {"critic_loss": critic_loss, "policy_loss": policy_loss, "alpha": alpha, "entropy": entropy}
+
+    def policy_weights(self) -> Weights:
+        return self._parameters["policy"].weights()
+
+    def weights(self) -> Weights:
+        return {name: array for part in self._parameters.values() for name, array in part.weights().items()}
+
+    def state(self) -> Tree:
+        optimisers = {name: optimiser.state() for name, optimiser in self._optimisers.items()}
+        return {"targets": self._target_parameters.weights(), "optimisers": optimisers}
+
+    def restore(self, state: Tree) -> None:
+        for name, values in self._target_parameters.values.items():
+            values[...] = self._backend.array(state["targets"][name])
+        for name, optimiser in self._optimisers.items():
+            optimiser.restore(state["optimisers"][name])
+
+    def _step_alpha(self, entropy: float, actions: int) -> float:
+        """Move alpha towards the target entropy, and return it as it was before."""
+        log_alpha, target = self._parameters["alpha"], self._settings.target_entropy
+        alpha = float(np.exp(log_alpha.vector[0]))
+        log_alpha.gradient[0] = entropy - (-actions if target is None else target)
+        self._optimisers["alpha"].step(log_alpha.gradient, self._rate)
+        return alpha
+
+    def _step_critics(self, batch: Batch, next_sample: Sample, alpha: float) -> float:
+        """Move both critics towards the soft targets, and return their loss."""
+        values = self._xp.minimum(*self._targets.forward(batch.next_observations, next_sample.actions))
+        targets = soft_targets(
+            batch.rewards,
+            batch.terminated,
+            values,
+            next_sample.log_probs,
+            alpha=alpha,
+            discount=self._discount,
+        )
+        errors = self._critics.forward(batch.observations, batch.actions) - targets
+        grad = errors / len(batch.rewards)
+        self._critics.backward(grad)
+        self._optimisers["critics"].step(self._parameters["critics"].gradient, self._rate)
+        return 0.5 * float((errors * grad).sum())
+
+    def _step_policy(self, batch: Batch, outputs: Array, sample: Sample, alpha: float) -> float:
+        """Raise the lower critic's value and the entropy, and return the sampled actions' mean value."""
+        xp = self._xp
+        size, count = sample.actions.shape
+        values = self._critics.forward(batch.observations, sample.actions)
+        first_is_lower = values[0] <= values[1]
+        minimum_grad = xp.where(xp.stack([first_is_lower, ~first_is_lower]), xp.ones_like(values), 0)
+        value_grad = self._critics.input_grad(minimum_grad, size)
+        tanh_grad = 1 - sample.actions * sample.actions
+        mean_grad = (2 * alpha * sample.actions / (tanh_grad + SQUASH_EPSILON) - value_grad) * tanh_grad
+        is_unclamped = (outputs[size:] >= MIN_LOG_STD) & (outputs[size:] <= MAX_LOG_STD)
+        log_std_grad = xp.where(is_unclamped, mean_grad * sample.scaled_noise - alpha, 0)
+        self._policy.backward(xp.concatenate([mean_grad, log_std_grad])[None] / count)
+        self._optimisers["policy"].step(self._parameters["policy"].gradient, self._rate)
+        return float((values * minimum_grad).sum()) / count

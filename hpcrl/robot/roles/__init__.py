@@ -1,0 +1,1 @@
+"""The roles of a training job: one trainer, the collectors and one evaluator."""

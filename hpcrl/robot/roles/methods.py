@@ -1,0 +1,182 @@
+"""How SAC and PPO turn the collectors' transitions into updates.
+
+In both, `learn` returns when the collectors should get a new policy.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.robot.config import RobotConfig
+from hpcrl.robot.learning import ppo, sac
+from hpcrl.robot.learning.networks import Backend, Weights, with_prefix
+from hpcrl.robot.learning.replay import HindsightReplay
+from hpcrl.robot.policy import network_inputs, standardisation
+from hpcrl.robot.protocol import PolicyUpdate, Transitions
+from hpcrl.robot.roles.setup import Setup
+from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.memory import require_memory
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop
+
+ROWS_PER_TURN = 4096  # Sampled together, and learnt from between two yields.
+
+
+class OffPolicy:
+    """SAC at a fixed replay ratio. No message is read while an update is pending, so collectors wait."""
+
+    def __init__(self, job: Job, setup: Setup) -> None:
+        config, model = setup.config, setup.model
+        self._job, self._config, self._rng = job, config, job.random_stream()
+        self._standardisation = with_prefix(model.weights, "input.")
+        self._learner = sac.Sac(model.weights, config.sac, Backend.of(job.device))
+        inputs, actions = model.spaces.input_shape[0], model.spaces.outputs
+        self._replay = HindsightReplay(config.sac.buffer, inputs, actions, setup.goals)
+        new_goals = config.sac.relabelled if config.sac.hindsight else 0
+        self._relabelled_rows = config.sac.batch * new_goals // (new_goals + 1)
+        self._pending_updates = 0.0
+        if saved := job.saved():
+            self._learner.restore(saved[0]["learner"])
+            self._replay.restore(job.chunks, saved[0])
+            self._pending_updates = saved[0]["updates_owed"]
+
+    def policy_update(self) -> PolicyUpdate:
+        if _is_untrained(self._job, self._config):
+            return PolicyUpdate(None)
+        return PolicyUpdate(self._learner.policy_weights() | self._standardisation)
+
+    def learn(self) -> Loop:
+        job, settings = self._job, self._config.sac
+        while not job.stopping:
+            if self._pending_updates >= 1 and len(self._replay):
+                self._update(min(int(self._pending_updates), max(1, ROWS_PER_TURN // settings.batch)))
+                yield None
+                if self._pending_updates < 1:
+                    return
+            elif message := next(job.received(Transitions), None):
+                self._replay.add(message)
+                job.advance(steps=message.rewards.size)
+                warm_up = 0 if job.counters.updates else settings.warm_up
+                steps_after_warm_up = min(message.rewards.size, max(0, job.counters.steps - warm_up))
+                self._pending_updates += steps_after_warm_up * settings.updates_per_step
+                yield None
+            else:
+                yield IDLE
+
+    def weights(self) -> Weights:
+        return self._learner.weights() | self._standardisation
+
+    def state(self) -> Tree:
+        replay = self._replay.state(self._job.chunks)
+        return {"learner": self._learner.state(), "updates_owed": self._pending_updates, **replay}
+
+    def _update(self, count: int) -> None:
+        """Make `count` updates, whose batches are sampled in one call."""
+        job, size = self._job, self._config.sac.batch
+        if self._config.observation.standardise and _is_untrained(job, self._config):
+            self._standardisation = standardisation(self._replay.observations())
+        sampled = self._replay.sample(count, size, self._relabelled_rows, self._rng)
+        rows = {name: column.reshape(count, size, *column.shape[1:]) for name, column in sampled.items()}
+        batches = zip(
+            network_inputs(rows["observations"], self._standardisation),
+            rows["actions"].mT,
+            rows["rewards"],
+            network_inputs(rows["next_observations"], self._standardisation),
+            rows["terminated"],
+            strict=True,
+        )
+        noises = self._rng.standard_normal((count, 2, rows["actions"].shape[2], size), np.float32)
+        for batch, noise in zip(batches, noises, strict=True):
+            _run_update(job, "sac", self._learner.update, sac.Batch(*batch), noise)
+        self._pending_updates -= count
+        job.metrics.record(replay_size=len(self._replay))
+
+
+class OnPolicy:
+    """PPO. Every collector plays one rollout with the same weights, and then waits for the updates."""
+
+    def __init__(self, job: Job, setup: Setup) -> None:
+        config, model = setup.config, setup.model
+        self._job, self._config, self._rng = job, config, job.random_stream()
+        self._standardisation = with_prefix(model.weights, "input.")
+        self._learner = ppo.Ppo(model.weights, config.ppo, Backend.of(job.device))
+        envs = job.count("collector") * config.collector.envs
+        self._steps = config.ppo.rollout * envs
+        floats = 6 * model.spaces.input_shape[0] + 4 * model.spaces.outputs + 4 * sum(config.ppo.hidden)
+        require_memory(4 * floats * self._steps, f"ppo.rollout={config.ppo.rollout} in {envs} environments")
+        if saved := job.saved():
+            self._learner.restore(saved[0]["learner"])
+
+    def policy_update(self) -> PolicyUpdate:
+        return PolicyUpdate(self._learner.policy_weights() | self._standardisation, self._config.ppo.rollout)
+
+    def learn(self) -> Loop:
+        job, steps = self._job, 0
+        messages: dict[int, list[Transitions]] = defaultdict(list)
+        while steps < self._steps:
+            if job.stopping:
+                return
+            if message := next(job.received(Transitions), None):
+                messages[message.collector].append(message)
+                steps += message.rewards.size
+            yield None if message else IDLE
+        for minibatch in ppo.minibatches(self._whole_batch(messages), self._config.ppo, self._rng):
+            _run_update(job, "ppo", self._learner.update, minibatch)
+            yield None
+            if job.stopping:
+                break
+        job.advance(steps=steps)  # Any sooner, and the budget could end the run before these updates.
+
+    def weights(self) -> Weights:
+        return self._learner.weights() | self._standardisation
+
+    def state(self) -> Tree:
+        return {"learner": self._learner.state()}
+
+    def _whole_batch(self, messages: Mapping[int, list[Transitions]]) -> ppo.Batch:
+        """Join the collectors' rollouts, and add their advantages, returns and log probabilities."""
+
+        def column(name: str) -> NDArray[Any]:
+            """Return one field as [rollout, all environments, ...]."""
+            rollouts = [[getattr(message, name) for message in messages[index]] for index in sorted(messages)]
+            return np.hstack([np.concatenate(rollout) for rollout in rollouts])
+
+        def flat(name: str) -> NDArray[np.float32]:
+            return column(name).reshape(self._steps, -1)
+
+        if self._config.observation.standardise and _is_untrained(self._job, self._config):
+            self._standardisation = standardisation(flat("observations"))
+        learner, rewards, actions = self._learner, column("rewards"), flat("actions").T
+        observations = network_inputs(flat("observations"), self._standardisation)
+        values = learner.values(observations)
+        next_values = learner.values(network_inputs(flat("next_observations"), self._standardisation))
+        advantages = ppo.gae(
+            rewards,
+            values.reshape(rewards.shape),
+            next_values.reshape(rewards.shape),
+            column("terminated"),
+            column("truncated"),
+            discount=self._config.ppo.discount,
+            lam=self._config.ppo.gae_lambda,
+        ).ravel()
+        log_probs = learner.log_probs(observations, actions)
+        return ppo.Batch(observations, actions, log_probs, advantages, advantages + values)
+
+
+def _is_untrained(job: Job, config: RobotConfig) -> bool:
+    return not (job.counters.updates or config.run.init_from)
+
+
+def _run_update(job: Job, method: str, update: Callable[..., dict[str, float]], *arguments: Any) -> None:
+    """Make one update, log its metrics and count it."""
+    with np.errstate(all="ignore"):
+        metrics = update(*arguments)
+    if not math.isfinite(sum(metrics.values())):
+        raise Fault(f"the loss is non-finite at update {job.counters.updates + 1}. Lower {method}.rate.")
+    job.metrics.average(**metrics)
+    job.advance(updates=1)

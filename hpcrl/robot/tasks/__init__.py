@@ -1,0 +1,1 @@
+"""The environments: their wrappers, goals and camera, and recording images of them."""

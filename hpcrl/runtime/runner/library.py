@@ -1,0 +1,78 @@
+"""Training from a program that goes on afterwards, such as a script or a notebook."""
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from hpcrl.runtime import catalogue
+from hpcrl.runtime.comm import signals
+from hpcrl.runtime.errors import EXIT_FAULT, EXIT_STOPPED, Fault, UsageError, suggestion
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.runner.run_setup import config_from
+from hpcrl.runtime.runner.train import train
+from hpcrl.runtime.runner.watchdog import Aborted
+from hpcrl.runtime.settings.schema import overlay
+from hpcrl.runtime.settings.yaml_text import read_mapping
+from hpcrl.runtime.store.files import pin_directory, unpin_directory, user_path
+from hpcrl.runtime.store.rundir import RunDirectory
+
+FileName = str | os.PathLike[str]
+
+
+def train_and_return(name: str, settings: Mapping[str, Any], files: FileName | Sequence[FileName]) -> Path:
+    """See `hpcrl.train`."""
+    app = catalogue.find(name) or catalogue.find(str(name).replace("-", "_"))
+    if not app:
+        raise UsageError(f"there is no application {name!r}. {suggestion(str(name), catalogue.APPLICATIONS)}")
+    if threading.current_thread() is not threading.main_thread():
+        raise UsageError("hpcrl.train catches signals, so call it from the main thread.")
+    given: dict[str, Any] = {}
+    for file in [files] if isinstance(files, str | os.PathLike) else files:
+        given = overlay(app.config, given, resolve.file_values(app.config, user_path(file)))
+    given = overlay(app.config, given, read_mapping(app.config, settings))
+    directory = user_path(config_from(app, given).run.dir).absolute()
+    with _restoring_the_process(), signals.borrowed():
+        try:
+            status = train(app, lambda: config_from(app, given))
+        except Aborted as aborted:
+            status = aborted.status
+        signal = signals.received
+    if status == EXIT_STOPPED:
+        raise KeyboardInterrupt if signal == "SIGINT" else SystemExit(EXIT_STOPPED)
+    if status == EXIT_FAULT:
+        raise Fault(RunDirectory(directory).status().get("error", "the run failed."))
+    return directory
+
+
+@contextlib.contextmanager
+def _restoring_the_process() -> Iterator[None]:
+    """Undo what roles set for the whole process, so that the caller's own work goes on as before."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(gc.unfreeze)
+        undo.callback(unpin_directory)
+        pin_directory()
+        undo.callback(_restore_variable, "OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS"))
+        undo.enter_context(threadpool_limits(1, "blas"))  # numpy would use every core on every rank.
+        if torch := sys.modules.get("torch"):
+            undo.enter_context(torch.random.fork_rng(devices=[]))
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(_allow_denormals)
+        yield
+
+
+def _restore_variable(name: str, value: str | None) -> None:
+    os.environ.pop(name, None)
+    if value is not None:
+        os.environ[name] = value
+
+
+def _allow_denormals() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)

@@ -1,0 +1,21 @@
+"""The world model again, as bare matrix products and compiled kernels, for small models on a CPU.
+
+At these sizes torch spends most of its time between operations. The torch model owns the weights and defines
+the results, and the tests hold this package to it.
+"""
+
+import torch
+
+from hpcrl.unizero.network.model import TaskModel
+
+WIDEST = 128  # Beyond it the products are all that counts, and torch has threads for them.
+
+
+def can_search(model: TaskModel) -> bool:
+    settings = model.settings
+    plain = not settings.experts and settings.task_embedding == "none"
+    return plain and model.device == torch.device("cpu") and settings.width <= WIDEST
+
+
+def can_train(model: TaskModel) -> bool:
+    return can_search(model) and not model.task.is_image

@@ -1,0 +1,1 @@
+"""Replay, batches, losses, schedules and the balance between tasks."""

@@ -1,0 +1,1 @@
+"""The world model in torch: encoders, the transformer and the heads."""

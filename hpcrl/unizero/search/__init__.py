@@ -1,0 +1,1 @@
+"""Monte Carlo tree search in the latent space of the world model."""

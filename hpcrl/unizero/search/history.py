@@ -1,0 +1,40 @@
+"""What a policy remembers of the episodes that it is playing."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcrl.unizero.tasks import Floats, Integers, Task
+
+
+class History:
+    """The last C observations of each of B episodes, newest last, with the action that led to each."""
+
+    def __init__(self, observations: NDArray[Any], actions: Floats, lengths: Integers) -> None:
+        self.observations, self.actions, self.lengths = observations, actions, lengths
+        self.next_actions: Floats = np.zeros_like(actions[:, 0])  # Chosen at the newest observations.
+        self.latents: Floats | None = None  # By the weights of `encoded_by`, less the last `unencoded`.
+        self.encoded_by: object = None
+        self.unencoded = 0
+
+    @classmethod
+    def empty(cls, task: Task, episodes: int, size: int) -> "History":
+        observations = np.zeros((episodes, size, *task.observation_shape), task.observation_type)
+        actions = np.zeros((episodes, size, task.action_width), np.float32)
+        return cls(observations, actions, np.zeros(episodes, np.int64))
+
+    def push(self, observations: NDArray[Any], actions: Floats, first: NDArray[np.bool_] | bool) -> None:
+        """Add an observation to each episode. Where it is the `first`, what came before is forgotten."""
+        for steps in (self.observations, self.actions, self.latents):
+            if steps is not None:
+                steps[:, :-1] = steps[:, 1:]
+        self.observations[:, -1], self.actions[:, -1] = observations, actions
+        self.lengths = np.where(first, 1, np.minimum(self.lengths + 1, self.actions.shape[1]))
+        self.unencoded += 1
+
+    def __getitem__(self, rows: Integers) -> "History":
+        some = History(self.observations[rows], self.actions[rows], self.lengths[rows])
+        some.next_actions, some.encoded_by = self.next_actions[rows], self.encoded_by
+        some.latents, some.unencoded = None if self.latents is None else self.latents[rows], self.unencoded
+        return some

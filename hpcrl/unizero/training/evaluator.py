@@ -1,0 +1,169 @@
+"""Evaluation during training: each rank plays its own tasks, all get the results, and one keeps the best."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hpcrl.nn.optim import load_weights
+from hpcrl.rl.best import BestModel
+from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.scores import record_summary
+from hpcrl.rl.turns import in_turns, until
+from hpcrl.runtime import clock
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.report.progress import readable
+from hpcrl.runtime.schedule import Schedule
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import Loop, Steps
+from hpcrl.unizero import scores
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.network.model import TaskModel, WorldModel, new_model
+from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.tasks import EVAL_ENVS, env_list, eval_seeds
+from hpcrl.unizero.training.shard import TaskShard
+
+TURN_SECONDS = 0.005
+
+
+class TaskResult(NamedTuple):
+    """How one rank's episodes of one task went."""
+
+    task: str
+    returns: list[float]
+    problem: str | None = None
+    abandoned: bool = False  # Because the run is stopping.
+
+
+class Evaluator:
+    """Every rank makes the same calls. A task whose evaluation fails gets a warning, and training goes on."""
+
+    def __init__(
+        self, job: Job, config: UniZeroConfig, learner: Learner, shards: Sequence[TaskShard]
+    ) -> None:
+        self._job, self._config, self._learner, self._shards = job, config, learner, shards
+        self.score_history = scores.ScoreHistory(scores.baselines_of(config))
+        self._seeds = eval_seeds(config, "evaluator")
+        self._conditions = self._best_conditions = repr(
+            (config.env, self._seeds, config.eval.max_steps, config.eval_simulations, config.search.method)
+        )
+        self._best = BestModel(job, {})
+        self._evaluated_at = 0  # In updates.
+        self._schedule = Schedule.either(
+            config.eval.every_steps, config.eval.every_seconds, job.counters.steps
+        )
+
+    def begin(self) -> Loop:
+        """Write best.h5, and score it again if need be."""
+        if self._best.model:
+            self._best.write()
+        else:
+            self._keep_newest()
+        yield from self._rescore(self._config.eval.seconds, lambda: self._job.stopping)
+
+    def evaluate_if_due(self) -> Loop:
+        job, settings = self._job, self._config.eval
+        if settings.every_steps or settings.every_seconds:
+            is_due = yield from job.group.any(job.index == 0 and self._schedule.is_due(job.counters.steps))
+        else:
+            every = settings.every_updates
+            is_due = self._learner.updates // every > self._evaluated_at // every
+        if is_due:
+            yield from self._evaluate(settings.seconds, lambda: job.stopping)
+            self._schedule.restart(job.counters.steps)
+
+    def end(self, *, finished: bool) -> Loop:
+        """Score a finished run's last weights, in less time than the runtime gives a role to stop."""
+        is_stale = self._best_conditions != self._conditions
+        if finished and (is_stale or self._learner.updates > self._evaluated_at):
+            attempts = len(self._shards) * (2 if is_stale else 1)
+            seconds = min(self._config.eval.seconds, self._config.run.hang_minutes * 30 / attempts)
+            yield from self._rescore(seconds, lambda: self._job.interrupted)
+            yield from self._evaluate(seconds, lambda: self._job.interrupted)
+        if not self.score_history.best_returns:
+            self._keep_newest()
+
+    def state(self) -> Tree:
+        judged = {"updates": self._evaluated_at, "conditions": self._best_conditions}
+        return {"best": self._best.model, "judged": judged, "standings": self.score_history.state()}
+
+    def restore(self, state: Tree) -> None:
+        self._evaluated_at, self._best_conditions = state["judged"]["updates"], state["judged"]["conditions"]
+        self.score_history.restore(state["standings"])
+
+    def _rescore(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
+        """Score the best model again if the episodes have changed, since its old score then says nothing."""
+        if self.score_history.best_returns and self._best_conditions != self._conditions:
+            tasks, device = self._learner.model.tasks, self._learner.model.views[0].device
+            model = new_model(self._config.model, tasks, 0, device)
+            load_weights(model, self._best.model["weights"])
+            returns = yield from self._returns(model, seconds, abandon)
+            if returns is None:
+                return
+            self.score_history.best_returns = {}
+            self.score_history.record(returns)
+        self._best_conditions = self._conditions
+
+    def _evaluate(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
+        returns = yield from self._returns(self._learner.model, seconds, abandon)
+        if returns is None:
+            return
+        self._evaluated_at, history = self._learner.updates, self.score_history
+        if history.record(returns) or not history.best_returns:
+            self._keep_newest()
+        if self._job.index:
+            return
+        results: Tree = {"failures": history.failures}
+        results |= {f"return/{name}": value for name, value in returns.items()}
+        if returns:
+            results |= scores.summary(history.returns, history.baselines)
+            results |= {"score": history.score(history.returns), "best": history.score(history.best_returns)}
+            if len(self._config.env.tasks) <= 3:  # More would not fit on a line of progress.
+                results["returns"] = ", ".join(f"{name} {readable(v)}" for name, v in history.returns.items())
+        record_summary(self._job.metrics, results)
+
+    def _returns(
+        self, model: WorldModel, seconds: float, abandon: Callable[[], bool]
+    ) -> Steps[dict[str, float] | None]:
+        """Return the mean return of each task that could be scored, or None if the run stopped first."""
+        own = []
+        for shard in self._shards:
+            own.append((yield from self._play(model.views[shard.number], shard.part, seconds, abandon)))
+        results = [result for part in (yield from self._job.group.gather(own)) for result in part]
+        if any(result.abandoned for result in results):
+            return None
+        returns = {}
+        for name in self._config.env.tasks:
+            of_task = [result for result in results if result.task == name]
+            if problem := next((result.problem for result in of_task if result.problem), None):
+                self.score_history.failures += 1
+                if self._job.index == 0:
+                    say(f"warning: the evaluation of {name} failed, and its last return stands: {problem}")
+            else:
+                returns[name] = statistics.fmean(total for result in of_task for total in result.returns)
+        return returns
+
+    def _play(
+        self, model: TaskModel, part: slice, seconds: float, abandon: Callable[[], bool]
+    ) -> Steps[TaskResult]:
+        """Play this rank's part of a task's episodes. A step that is stuck is still a hang."""
+        config, task, seeds, deadline = self._config, model.task, self._seeds[part], clock.now() + seconds
+        try:
+            with contextlib.closing(env_list(config.env, task, EVAL_ENVS)) as envs:
+                playing = run_episodes(Planner(model, config), envs, seeds, config.eval.max_steps)
+                turns = in_turns(playing, seconds=TURN_SECONDS)
+                episodes = yield from until(turns, lambda: abandon() or clock.now() > deadline)
+        except Exception as error:
+            return TaskResult(task.id, [], f"{type(error).__name__}: {error}")
+        if episodes is None:
+            return TaskResult(task.id, [], f"it took over {seconds:g} s", abandoned=abandon())
+        return TaskResult(task.id, [episode.total_reward for episode in episodes])
+
+    def _keep_newest(self) -> None:
+        """Make the current weights the best model. Until something has a score, they are the best guess."""
+        if self._job.index == 0:
+            history = self.score_history
+            scored = {"returns": list(history.best_returns.items()), "ranges": list(history.ranges.items())}
+            self._best.replace(self._learner.tree() | {"updates": self._learner.updates, **scored})

@@ -1,0 +1,48 @@
+"""Starting from another run's weights, with the same tasks or with others."""
+
+from collections import defaultdict
+
+from hpcrl.nn.optim import Weights, load_weights, weights_of
+from hpcrl.runtime.runner.resolve import refuse_fixed_changes
+from hpcrl.runtime.store.models import read_model
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.learner import Learner
+
+SHARED_BY_ROW = ("actions.all discrete", "heads.all tasks")  # Other tasks may need more rows or fewer.
+
+
+def start_from(source: str, learner: Learner, config: UniZeroConfig) -> str:
+    """Load each part that the source has under the same name and shape, and return a report."""
+    saved = read_model(source, "unizero")
+    theirs = config.model_dump(mode="json") | {"model": saved.settings["model"]}
+    refuse_fixed_changes(config, theirs, source=source, fix="Leave that setting out.")
+    own, given = weights_of(learner.model), saved.model["weights"]
+    parts = defaultdict(list)
+    for name in own:
+        depth = 1 if name.startswith("backbone") else 2  # The other kinds of part have one for each task.
+        parts[".".join(name.split(".")[:depth])].append(name)
+    loaded = [part for part, names in parts.items() if _fits(part, names, own, given)]
+    names = [name for part in loaded for name in parts[part] if name in given]
+    load_weights(learner.model, _laid_over(own, given, names))
+    # A frozen part's target never moves, so it has to start out equal.
+    frozen = tuple(config.learning.freeze)
+    target_weights: Weights = saved.model.get("target") or given
+    targets = {name: (given if name.startswith(frozen) else target_weights)[name] for name in names}
+    load_weights(learner.target, _laid_over(own, targets, names))
+    lists = {"Loaded": loaded, "New": [part for part in parts if part not in loaded], "Frozen": frozen}
+    listed = (f"{label}: {', '.join(items) or 'nothing'}." for label, items in lists.items())
+    return f"Starting from {saved.path}. {' '.join(listed)}"
+
+
+def _fits(part: str, names: list[str], own: Weights, given: Weights) -> bool:
+    if part in SHARED_BY_ROW:
+        return any(name in given for name in names)
+    return all(name in given and given[name].shape == own[name].shape for name in names)
+
+
+def _laid_over(own: Weights, given: Weights, names: list[str]) -> Weights:
+    weights = {name: array.copy() for name, array in own.items()}
+    for name in names:
+        rows = min(len(own[name]), len(given[name]))
+        weights[name][:rows] = given[name][:rows]
+    return weights

@@ -1,0 +1,165 @@
+"""The role that every rank holds: in rounds, play its tasks, then update the model with the others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hpcrl.nn.heap import keep_freed_memory
+from hpcrl.nn.optim import torch_device
+from hpcrl.runtime.errors import say
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import Loop, Steps
+from hpcrl.unizero import memory
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.learning import balance, schedules
+from hpcrl.unizero.learning.losses import TERMS
+from hpcrl.unizero.tasks import Floats, Task, describe_task
+from hpcrl.unizero.training import pretrained
+from hpcrl.unizero.training.evaluator import Evaluator
+from hpcrl.unizero.training.shard import TaskShard
+
+
+class Trainer:
+    """Whatever decides which collective comes next is known to all ranks alike, or goes into one first."""
+
+    def __init__(self, job: Job, config: UniZeroConfig) -> None:
+        self._job, self._config = job, config
+        tasks = [describe_task(config.env, name) for name in config.env.tasks]
+        all_ranks = balance.ranks_of_tasks(len(tasks), job.group.size)
+        own = {number: ranks for number, ranks in enumerate(all_ranks) if job.index in ranks}
+        sharing = len(next(iter(own.values())))
+        memory.require_room_to_train(
+            config, tasks, [tasks[n] for n in own], sharing, on_gpu=job.device != "cpu"
+        )
+        keep_freed_memory()
+        self._learner = Learner(config, tasks, torch_device(job.device, job.threads))
+        self._shards = [
+            TaskShard(number, ranks, job.index, self._learner, config) for number, ranks in own.items()
+        ]
+        self._evaluator = Evaluator(job, config, self._learner, self._shards)
+        self._weights = balance.TaskWeights(config.tasks, len(tasks))
+        self._played = np.zeros((len(tasks), 2), np.int64)  # Each task's steps and ended episodes.
+        self._rounds, self._pending_updates = 0, 0.0
+        self._spent = replace(job.counters, seconds=0.0)  # The runtime's own are late on most ranks.
+        self._report = ""
+        if saved := job.saved():
+            self._restore(saved)
+        elif config.run.init_from:
+            self._report = pretrained.start_from(config.run.init_from, self._learner, config)
+
+    def run(self) -> Loop:
+        job = self._job
+        for shard in self._shards:
+            shard.group = job.group.subgroup(shard.ranks)
+        if self._report and job.index == 0:
+            say(self._report)
+        yield from self._evaluator.begin()
+        while not (yield from self._round()):
+            yield from self._evaluator.evaluate_if_due()
+        finished = yield from job.group.any(job.index == 0 and job.progress >= 1)
+        yield from self._evaluator.end(finished=finished)
+        for shard in self._shards:
+            shard.close()
+
+    def state(self) -> Tree:
+        replays: Tree = {
+            str(shard.number): shard.replay.state(self._job.chunks) | {"mean_priority": shard.mean_priority}
+            for shard in self._shards
+            if shard.place == 0
+        }
+        names = [
+            name for replay in replays.values() for name in (*replay["chunks"], replay["changes"]) if name
+        ]
+        state: Tree = {"replays": replays, "chunks": names}
+        if self._job.index == 0:
+            state |= self._learner.state() | self._evaluator.state() | {"task_weights": self._weights.state()}
+            state |= {"played": self._played, "rounds": self._rounds, "updates_owed": self._pending_updates}
+        return state
+
+    def _restore(self, saved: list[Tree]) -> None:
+        first = saved[0]
+        for tree, task in zip(first["model"]["tasks"], self._learner.model.tasks, strict=True):
+            Task.from_tree(tree).require_same(task, source=self._config.run.dir)
+        self._learner.restore(first)
+        self._evaluator.restore(first)
+        self._weights.restore(first["task_weights"])
+        self._played, self._rounds = first["played"], first["rounds"]
+        self._pending_updates = first["updates_owed"]
+        replays = {int(number): replay for state in saved for number, replay in state["replays"].items()}
+        for shard in self._shards:
+            shard.replay.load(self._job.chunks, replays[shard.number])
+            shard.mean_priority = replays[shard.number]["mean_priority"]
+
+    def _round(self) -> Steps[bool]:
+        """Collect a rollout of each task, and make the updates it earns. Return whether the run stops."""
+        job, number, sizes = self._job, self._rounds, self._batch_sizes()
+        self._rounds += 1
+        tally = np.zeros((len(sizes), 4), np.int64)  # Steps, episodes, too little data, stopping.
+        for shard in self._shards:
+            shard.begin_round(number)
+            rollout = yield from shard.collect(job, int(self._played[shard.number, 0]))
+            short = shard.replay.steps <= sizes[shard.number]
+            tally[shard.number] = rollout.steps, len(rollout.returns), short, job.stopping
+        yield from job.group.sum(tally)
+        steps, _, short, stopping = tally.sum(0).tolist()
+        if not short and not stopping:
+            stopping = yield from self._learn(number, sizes, self._updates_due(steps / len(sizes)))
+            for shard in self._shards:
+                yield from shard.end_round(job)
+        # Steps count last, or the round that reaches run.steps would lose some of its updates.
+        self._played = self._played + tally[:, :2]
+        self._spent.steps += steps
+        job.advance(steps=steps)
+        yield None
+        return bool(stopping) or self._spent.progress(self._config.run) >= 1
+
+    def _learn(self, round_number: int, sizes: list[int], updates: int) -> Steps[bool]:
+        """Make a round's updates. Return whether any rank has heard that the run stops."""
+        job, learner, returns = self._job, self._learner, self._evaluator.score_history.returns
+        self._weights.record_returns([returns.get(name, np.nan) for name in self._config.env.tasks])
+        per_round = self._config.replay.sweeps_per_round
+        for update in range(updates):
+            weights = self._weights.at(learner.updates)
+            sweeps = schedules.sweep_is_due(per_round, round_number, update, updates)
+            for shard in self._shards:
+                if sweeps:
+                    yield from shard.sweep()
+                yield from shard.add_gradient(sizes[shard.number], float(weights[shard.number]))
+                if shard is not self._shards[-1]:
+                    yield None  # Several large tasks on a CPU would look like a hang.
+            terms, norm, stopping = yield from learner.update(job.group, stop=job.stopping)
+            self._spent.updates += 1
+            job.advance(updates=1)
+            if update == 0:
+                self._weights.record_latent_losses(terms[:, 0])
+            if job.index == 0:
+                self._log(terms, norm, sizes, weights.tolist())
+            yield None
+            if stopping:
+                return True
+        return False
+
+    def _batch_sizes(self) -> list[int]:
+        fixed = self._config.batches
+        if not self._config.tasks.allocate:
+            return fixed
+        return balance.allocate(self._played[:, 1], sum(fixed), balance.allocation_spread(self._rounds))
+
+    def _updates_due(self, new_steps: float) -> int:
+        settings, limit = self._config.learning, self._config.run.updates
+        self._pending_updates += settings.updates_per_round or settings.updates_per_step * new_steps
+        due, self._pending_updates = divmod(self._pending_updates, 1)
+        return min(int(due), limit - self._spent.updates) if limit else int(due)
+
+    def _log(self, terms: Floats, norm: float, sizes: list[int], weights: list[float]) -> None:
+        rate = schedules.learning_rate(self._config.learning, self._learner.updates)
+        values = {"gradient_norm": norm, "learning_rate": rate}
+        for number, name in enumerate(self._config.env.tasks):
+            own = dict(zip(TERMS, terms[number].tolist(), strict=True))
+            own |= {"batch": sizes[number], "weight": weights[number]}
+            if bonus := self._learner.entropy_bonus(number):
+                own["entropy_bonus"] = bonus
+            values |= {f"{name}/{key}": value for key, value in own.items()}
+        self._job.metrics.average(**values)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from pathlib import Path
 
+    from hpcrl.runtime.application import Application
     from hpcrl.runtime.store.models import Agent
 
 __version__ = "0.1.0"
@@ -16,7 +17,7 @@ __all__ = ["load", "train"]
 
 
 def train(
-    app: str, settings: Mapping[str, Any] | None = None, *, files: Sequence[str | os.PathLike[str]] = ()
+    app: str | Application, settings: Mapping[str, Any] | None = None, *, files: Sequence[str | os.PathLike[str]] = ()
 ) -> Path:
     """Train an application, or resume its run.dir, and return that directory. All ranks call it.
 

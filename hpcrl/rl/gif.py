@@ -96,7 +96,7 @@ def _write(path: Path, make_video: Callable[[], Video]) -> None:
     data = io.BytesIO()
     images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=durations, loop=0)
     write_output(path, data.getvalue())
-    say(f"Wrote {path}: {'the first ' * cut}{len(images)} frames.")
+    say(f"Wrote {path}: {'the first ' if cut else ''}{len(images)} frames.")
 
 
 def _image(frame: NDArray[np.uint8]) -> "Image":

@@ -7,7 +7,7 @@ sample, or zeros for the best move without exploration.
 import numpy as np
 
 from hpcrl.runtime.kernels import kernel
-from hpcrl.search.tree import NONE, Floats, Nodes, action_value
+from hpcrl.search.tree import NONE, ROOT, Floats, Nodes, action_value
 
 C_VISIT = 50.0
 
@@ -99,7 +99,7 @@ def rank_root_actions(priors: Floats, noise: Floats, candidates: np.ndarray) -> 
 @kernel
 def best_root_child(nodes: Nodes, noise: Floats, scale: float, visits: int) -> int:
     """Return the best of the root's children that have had exactly `visits` visits."""
-    _, factor, _, _ = _completion(nodes, 0, scale)
+    _, factor, _, _ = _completion(nodes, ROOT, scale)
     best, best_score = NONE, -np.inf
     child = nodes[0].first_child
     while child != NONE:
@@ -115,7 +115,7 @@ def best_root_child(nodes: Nodes, noise: Floats, scale: float, visits: int) -> i
 @kernel
 def root_policy(nodes: Nodes, priors: Floats, noise: Floats, scale: float, policy: Floats) -> int:
     """Write the root's improved policy into `policy`, and return the child that the halving has left."""
-    mixed, factor, ceiling, _ = _completion(nodes, 0, scale)
+    mixed, factor, ceiling, _ = _completion(nodes, ROOT, scale)
     weight = np.exp(min(0.0, factor * (mixed - ceiling)))
     for action in range(len(policy)):
         policy[action] = priors[0, action] * weight

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.kernels import inlined_kernel, kernel
+from hpcrl.runtime.kernels import inlined_kernel, int64, kernel
 
 Nodes = NDArray[Any]
 Floats = NDArray[np.float32]
 
-NONE = -1
+ROOT, NONE = int64(0), -1
 SMALLEST_PRIOR = 1e-20
 
 NODE = np.dtype(

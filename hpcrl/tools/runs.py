@@ -37,7 +37,7 @@ def find_runs(places: Sequence[str]) -> list[RunDirectory]:
 
 
 def _below(folder: Path, depth: int) -> Iterator[RunDirectory]:
-    """Looks inside runs too: jobs/seeds.slurm puts its seeds in a run.dir that may have been used before."""
+    """Find the runs below a folder, also inside runs: jobs/seeds.slurm may put its seeds in a used one."""
     _, names, _ = next(os.walk(folder), (None, [], []))
     is_run = one_run(folder)
     for name in sorted(names, key=_natural_order) if depth else ():

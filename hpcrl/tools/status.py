@@ -49,7 +49,7 @@ def status(run: str | Path) -> dict[str, Any]:
 
 
 def print_status(places: Sequence[str], *, as_json: bool) -> None:
-    """One run that is named gets all its figures, and several get a line each."""
+    """Print all figures of one run that is named, or a line for each of several."""
     reports = [status(run.path) for run in find_runs(places)]
     alone = len(places) == 1 and one_run(places[0])
     if as_json:

@@ -87,7 +87,7 @@ class StrategyVectorEnv(VectorEnv[Array, Array, Array]):
         return {name: self.games[name].copy() for name in rules.GAME.names or ()}
 
     def restore_games(self, saved: dict[str, Array]) -> None:
-        """Saved games are repeated or dropped if their number differs."""
+        """Load saved games, which are repeated or dropped if their number differs."""
         for name, values in saved.items():
             self.games[name] = np.resize(values, self.games[name].shape)
 

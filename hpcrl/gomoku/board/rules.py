@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.kernels import inlined_kernel, kernel, never_inline
+from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 Stones = NDArray[np.int16]
 
-WHITE, BLACK = 0, 1
+WHITE, BLACK = int64(0), int64(1)
 BLOCKED = -1
 FREESTYLE, STANDARD, RENJU = 0, 1, 4  # The Gomocup protocol's numbers.
 RULE_NUMBERS = {"freestyle": FREESTYLE, "standard": STANDARD, "renju": RENJU}

@@ -21,13 +21,13 @@ from hpcrl.gomoku.board.lines import (
 )
 from hpcrl.gomoku.board.rules import NO_POINT, Stones
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.gomoku.search.solver import NO_THREAT, find_vcf, find_win, mark_defences
+from hpcrl.gomoku.search.solver import NO_THREAT, QUICK, find_vcf, find_win, mark_defences
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
 WIN = 10**7
 DECIDED = WIN - 1000
 MOST_MOVES, MOST_DEPTH, FRAMES = 32, 40, lines.MOST_POINTS + 1
-NODE_VCF_BUDGET = 16
+NODE_VCF_BUDGET = int64(16)
 EXACT, LOWER_BOUND, UPPER_BOUND = 0, 1, 2
 
 FRAME = np.dtype(
@@ -100,7 +100,7 @@ def _enter_node(layout: Layout, position: Position, search: Any, frame: Any, tab
     frame.count, frame.cursor, frame.full_window, frame.original_alpha = 0, 0, True, frame.alpha
     frame.best, frame.best_move = -win, NO_POINT
     if available_shapes(layout, position, 1 - colour) & lines.FIVES:
-        block = next_point(layout, position, 1 - colour, lines.FIVES, 0)
+        block = next_point(layout, position, 1 - colour, lines.FIVES, lines.FIRST_POINT)
         is_only = next_point(layout, position, 1 - colour, lines.FIVES, block + 1) == NO_POINT
         if is_only and not is_forbidden(layout, position, block, colour):
             frame.moves[0], frame.count = block, 1
@@ -113,7 +113,7 @@ def _enter_node(layout: Layout, position: Position, search: Any, frame: Any, tab
         if search.ply and entry.depth >= frame.depth and settles:
             frame.best = entry.score
             return
-    if search.ply and find_vcf(layout, position, colour, NODE_VCF_BUDGET, False) != NO_POINT:
+    if search.ply and find_vcf(layout, position, colour, NODE_VCF_BUDGET, QUICK) != NO_POINT:
         frame.best = win - 2
         return
     defences = mark_defences(layout, position, colour, search.allowed)
@@ -137,7 +137,11 @@ def start(
     layout, position, search, root = layouts[0], positions[0], searches[0], frames[0]
     lines.set_position(layout, position, stones)
     search.colour, search.ply, search.nodes, search.depth = colour, 0, 0, 0
-    search.move, search.score, search.over = next_point(layout, position, colour, lines.FIVES, 0), WIN, True
+    search.move, search.score, search.over = (
+        next_point(layout, position, colour, lines.FIVES, lines.FIRST_POINT),
+        WIN,
+        True,
+    )
     if search.move == NO_POINT:
         search.move = find_win(layout, position, colour, vcf_budget)
     if search.move != NO_POINT:

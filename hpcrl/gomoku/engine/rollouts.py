@@ -4,9 +4,9 @@ import numpy as np
 
 from hpcrl.gomoku.board.rules import WHITE, Rules, Stones, is_forbidden, mark_legal, wins
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.runtime.kernels import kernel
+from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import puct, tree
-from hpcrl.search.tree import NONE, Nodes
+from hpcrl.search.tree import NONE, ROOT, Nodes
 
 C_PUCT = 5.0
 
@@ -28,7 +28,7 @@ def _random_game(rules: Rules, board: Stones, ply: int, empty: np.ndarray, rng: 
 
 
 @kernel
-def _open(nodes: Nodes, priors: Floats, index: int, legal: int, rng: np.random.Generator) -> None:
+def _set_even_priors(nodes: Nodes, priors: Floats, index: int, legal: int, rng: np.random.Generator) -> None:
     for point in range(priors.shape[1]):
         priors[index, point] *= (1 + 1e-3 * rng.random()) / legal  # The jitter breaks ties.
     tree.find_untried(nodes, priors, index)
@@ -41,20 +41,21 @@ def rollout_move(
     """Return the move after one playout for each node but the root."""
     board, empty = stones.copy(), np.empty(len(stones) + 1, np.int64)
     room = np.count_nonzero(stones == 0)
-    tree.clear_node(nodes, 0)
+    tree.clear_node(nodes, ROOT)
     legal = mark_legal(rules, board, (ply + 1) & 1, priors[0])
     if not legal:
         return int(np.argmax(stones == 0))
-    _open(nodes, priors, 0, legal, rng)
+    _set_even_priors(nodes, priors, ROOT, legal, rng)
     for free in range(1, len(nodes)):
         for point in range(len(board)):
             board[point] = stones[point]
-        index, depth, is_new = 0, ply, False
+        index, depth, is_new = ROOT, ply, False
         while not is_new and not nodes[index].terminal:
             if nodes[index].first_child == NONE and index:  # Most nodes are never visited twice.
                 empties = mark_legal(rules, board, WHITE, priors[index])  # Nothing is forbidden to white.
-                _open(nodes, priors, index, empties, rng)
+                _set_even_priors(nodes, priors, index, empties, rng)
             point, child = puct.select(nodes, priors, index, C_PUCT, 0.0)
+            point = int64(point)
             depth += 1
             is_new = child == NONE
             if is_new:
@@ -68,10 +69,9 @@ def rollout_move(
                     nodes[child].terminal = True
             board[point] = depth
             index = child
-        value = (
-            np.float64(nodes[index].value)
-            if nodes[index].terminal
-            else _random_game(rules, board, depth, empty, rng)
-        )
+        if nodes[index].terminal:
+            value = np.float64(nodes[index].value)
+        else:
+            value = np.float64(_random_game(rules, board, depth, empty, rng))
         tree.back_up(nodes, index, value)
     return nodes[puct.root_policy(nodes, np.zeros(len(stones), np.float32))].action

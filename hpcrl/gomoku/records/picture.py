@@ -17,7 +17,7 @@ _WOOD, _ALARM = "#e3bd72", "#c62828"
 
 
 def draw(record: Record, win_rates: Sequence[float], mistakes: Mapping[int, Point], kind: str) -> bytes:
-    """`win_rates` has one entry more than there are moves. `mistakes` has better points by move number."""
+    """Draw a game and its `win_rates` [moves + 1]. `mistakes` has better points by move number."""
     figure = Figure(figsize=(12, 5.6), layout="constrained")
     board, curve = figure.subplots(1, 2, width_ratios=(1, 1.15))
     figure.suptitle(_players(record, 50), parse_math=False)

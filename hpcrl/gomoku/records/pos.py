@@ -17,7 +17,7 @@ def points(text: str) -> tuple[Point, ...] | None:
 
 
 def parse(text: str, source: str, size: int) -> list[Record]:
-    """The size is not stored, so the caller gives it."""
+    """Return the games in pos notation, which does not store the board's size."""
     records = []
     for number, whole in enumerate(text.split("\n"), 1):
         if not (line := whole.partition("#")[0].strip()):

@@ -39,7 +39,7 @@ def parse(text: str, source: str) -> Record:
 
 
 def compose(record: Record) -> str:
-    """The format has no place for a result or a comment."""
+    """Return a record as PSQ, which has no place for a result or a comment."""
     lines = [f"Piskvorky {record.width}x{record.height}, 11:11, 0"]
     lines += [f"{x + 1},{y + 1},0" for x, y in record.moves]
     lines += [_name_line(record.black), _name_line(record.white), "-1"]

@@ -17,7 +17,7 @@ from hpcrl.gomoku.search import proofs
 from hpcrl.gomoku.search.proofs import FORCED, OPEN, WON
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 from hpcrl.search import gumbel, puct, tree
-from hpcrl.search.tree import NONE, Nodes
+from hpcrl.search.tree import NONE, ROOT, Nodes
 
 EMPTY, SEARCHING, FINISHED = 0, 1, 2
 # A simulation ends at a known value, at a new leaf, or at one that already waits for the network.
@@ -94,7 +94,7 @@ def init_root(
         slot.phase = FINISHED if nodes[0].terminal or slot.obvious != NONE else SEARCHING
         return
     slot.size = 0
-    tree.clear_node(nodes, 0)
+    tree.clear_node(nodes, ROOT)
     if status == FORCED and params.search_forced:
         nodes[0].untried, slot.size = move, 1
     elif status != OPEN:
@@ -113,7 +113,7 @@ def _prepare_root(params: SearchParams, trees: TreeBatch, number: int, rng: np.r
         slot.considered = gumbel.rank_root_actions(priors, noise, trees.candidates[number])
     elif params.explore and not params.noise_everywhere:
         tree.add_dirichlet_noise(
-            trees.nodes[number], priors, 0, params.dirichlet_alpha, params.dirichlet_weight, rng
+            trees.nodes[number], priors, ROOT, params.dirichlet_alpha, params.dirichlet_weight, rng
         )
 
 
@@ -130,7 +130,7 @@ def simulate(
 ) -> tuple[int, int]:
     """Walk down to `slot.leaf`, playing on `position`. Returns how it ended, and the ply there."""
     never_inline()
-    index, ply = 0, slot.ply
+    index, ply = ROOT, slot.ply
     while not nodes[index].terminal:
         slot.leaf = index
         if nodes[index].untried == NONE and nodes[index].first_child == NONE:
@@ -287,4 +287,4 @@ def root_policy(
     value = (
         np.float64(nodes[0].value) if child == NONE or nodes[0].terminal else tree.action_value(nodes, child)
     )
-    return move, value, proofs.is_proven(nodes, 0, -1.0), slot.done
+    return move, value, proofs.is_proven(nodes, ROOT, -1.0), slot.done

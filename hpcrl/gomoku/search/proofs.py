@@ -9,12 +9,12 @@ from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import Layout, Position, is_forbidden, rules_in, stones_in
 from hpcrl.gomoku.board.rules import NO_POINT, mark_legal, threats_through, winning_points
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.gomoku.search.solver import NO_THREAT, find_vcf, find_win, mark_defences
+from hpcrl.gomoku.search.solver import NO_THREAT, QUICK, find_vcf, find_win, mark_defences
 from hpcrl.runtime.kernels import int64, kernel, never_inline
-from hpcrl.search.tree import NONE, SMALLEST_PRIOR, Nodes
+from hpcrl.search.tree import NONE, ROOT, SMALLEST_PRIOR, Nodes
 
 OPEN, FORCED, WON, LOST = range(4)
-LEAF_VCF_BUDGET = 24
+LEAF_VCF_BUDGET = int64(24)
 
 
 @kernel
@@ -38,7 +38,7 @@ def classify_leaf(
         _set_one_hot(allowed, block)
         return FORCED, block
     if use_solver:
-        if find_vcf(layout, position, colour, LEAF_VCF_BUDGET, False) != NO_POINT:
+        if find_vcf(layout, position, colour, LEAF_VCF_BUDGET, QUICK) != NO_POINT:
             return WON, NO_POINT
         defences = mark_defences(layout, position, colour, allowed)
         if defences == 1:
@@ -78,7 +78,7 @@ def classify_root(
         if defences == 1:
             return FORCED, int64(np.argmax(allowed))
         if defences == 0:
-            threat = lines.next_point(layout, position, 1 - colour, lines.WINNING_FOURS, 0)
+            threat = lines.next_point(layout, position, 1 - colour, lines.WINNING_FOURS, lines.FIRST_POINT)
             if is_forbidden(layout, position, threat, colour):
                 return LOST, any_legal
             return LOST, threat
@@ -111,7 +111,7 @@ def back_up_proof(nodes: Nodes, priors: Floats, index: int, hide_losses: bool) -
 @kernel
 def apply_proofs(nodes: Nodes, move: int, policy: Floats) -> int:
     """Correct a search's choice and policy: a proven win is played, and a proven loss only if all lose."""
-    if is_proven(nodes, 0, -1.0):
+    if is_proven(nodes, ROOT, -1.0):
         return move
     child, refuted = nodes[0].first_child, False
     while child != NONE:

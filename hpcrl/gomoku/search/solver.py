@@ -3,6 +3,10 @@
 Both assume that the player to move cannot make five at once, and leave the position as they found it.
 """
 
+from typing import Any
+
+import numpy as np
+
 from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import (
     Layout,
@@ -18,6 +22,7 @@ from hpcrl.gomoku.network.planes import Floats
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
 NO_THREAT = -1
+QUICK: Any = np.False_  # For `thorough`.
 _SCRAMBLE = 0x5851F42D4C957F2D
 
 
@@ -29,7 +34,7 @@ def _next_four(layout: Layout, position: Position, colour: int, start: int, thor
     if not available & lines.FOURS:
         return NO_POINT
     if available_shapes(layout, position, 1 - colour) & lines.FIVES:
-        block = next_point(layout, position, 1 - colour, lines.FIVES, 0)
+        block = next_point(layout, position, 1 - colour, lines.FIVES, lines.FIRST_POINT)
         if start or next_point(layout, position, 1 - colour, lines.FIVES, block + 1) != NO_POINT:
             return NO_POINT
         if tally[block] & lines.FOURS and not is_forbidden(layout, position, block, colour):
@@ -60,7 +65,7 @@ def find_vcf(layout: Layout, position: Position, colour: int, budget: int, thoro
     never_inline()
     sequence, failures = position.sequence, position.failures
     position.attempts += 1
-    key, length, start, first = position.attempts * _SCRAMBLE, 0, 0, NO_POINT
+    key, length, start, first = position.attempts * _SCRAMBLE, 0, lines.FIRST_POINT, NO_POINT
     while True:
         known = start == 0 and length > 0 and failures[key & (lines.FAILURES - 1)] == key
         point = NO_POINT if known else _next_four(layout, position, colour, start, thorough)
@@ -81,7 +86,7 @@ def find_vcf(layout: Layout, position: Position, colour: int, budget: int, thoro
                 break
             budget -= 1
             make_move(layout, position, point, 2 + colour)
-            block = next_point(layout, position, colour, lines.FIVES, 0)
+            block = next_point(layout, position, colour, lines.FIVES, lines.FIRST_POINT)
             sequence[length], sequence[length + 1] = point, block
             if is_forbidden(layout, position, block, 1 - colour):
                 first, length = int64(sequence[0]), length + 1

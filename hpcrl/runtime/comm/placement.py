@@ -44,12 +44,11 @@ class Layout:
         return f"rank {rank} ({roles}) on {self.hardware[rank].host}"
 
     def table(self) -> list[list[str]]:
-        """Return rows of role, ranks, host, device and threads, with like seats on one row."""
+        """Return rows of role, ranks, host, device and threads, with like instances on one row."""
         alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for instance in self.instances:
-            alike[
-                instance.role, self.hardware[instance.rank].host, instance.device, str(instance.threads)
-            ].append(instance.rank)
+            host = self.hardware[instance.rank].host
+            alike[instance.role, host, instance.device, str(instance.threads)].append(instance.rank)
         rows = [[role, spans(ranks), *rest] for (role, *rest), ranks in alike.items()]
         return [["role", "ranks", "host", "device", "threads"], *rows]
 
@@ -105,7 +104,7 @@ def place(
     hardware: Sequence[Hardware],
     run: RunSettings,
 ) -> Layout:
-    """Give each planned seat the least used GPU that its rank sees, or the CPU."""
+    """Give each planned instance the least used GPU that its rank sees, or the CPU."""
     names = [kind.name for kind in kinds]
     for role in run.role_devices.keys() - set(names):
         raise UsageError(f"run.role_devices: there is no role {role}. {suggestion(role, names)}")
@@ -132,7 +131,8 @@ def place(
             if usable:
                 gpu = min(usable, key=users.__getitem__)
                 users[gpu] += 1
-                workers[gpu] += kind.gpu == "shared"
+                if kind.gpu == "shared":
+                    workers[gpu] += 1
                 device = f"cuda:{gpus.index(gpu)}"
             instances.append(
                 RoleInstance(kind.name, index, rank, device, run.threads or auto_threads(hardware[rank]))

@@ -12,6 +12,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from hpcrl.runtime import catalogue
+from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_STOPPED, Fault, UsageError, suggestion
 from hpcrl.runtime.runner import resolve
@@ -26,9 +27,9 @@ from hpcrl.runtime.store.rundir import RunDirectory
 FileName = str | os.PathLike[str]
 
 
-def train_and_return(name: str, settings: Mapping[str, Any], files: FileName | Sequence[FileName]) -> Path:
+def train_and_return(name: str | Application, settings: Mapping[str, Any], files: FileName | Sequence[FileName]) -> Path:
     """See `hpcrl.train`."""
-    app = catalogue.find(name) or catalogue.find(str(name).replace("-", "_"))
+    app = name if isinstance(name, Application) else catalogue.find(name.replace("-", "_"))
     if not app:
         raise UsageError(f"there is no application {name!r}. {suggestion(str(name), catalogue.APPLICATIONS)}")
     if threading.current_thread() is not threading.main_thread():

@@ -4,19 +4,18 @@ Simulation s makes node s + 1 in every tree, so the model can keep what it knows
 A walk that ends on a terminal node leaves that place unused.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.runtime.kernels import kernel
 from hpcrl.search import gumbel, puct, tree
-from hpcrl.search.tree import NONE, Floats, Nodes
+from hpcrl.search.tree import NONE, ROOT, Floats, Nodes
 
 Integers = NDArray[np.int64]
 Doubles = NDArray[np.float64]
 
-ROOT: Any = np.int64(0)  # For a literal, numba would compile each callee a second time.
 C_FIRST, C_BASE = 1.25, 19652.0  # MuZero's (Schrittwieser et al. 2020).
 SMALLEST_RANGE = 0.01
 TERMINAL_BELOW = 0.05

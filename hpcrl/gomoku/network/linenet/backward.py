@@ -15,7 +15,6 @@ from hpcrl.gomoku.network.linenet.forward import (
 )
 from hpcrl.gomoku.network.linenet.simd import (
     LANES,
-    bare_kernel,
     if_positive,
     load,
     multiply,
@@ -24,7 +23,7 @@ from hpcrl.gomoku.network.linenet.simd import (
     zeros,
 )
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.runtime.kernels import inlined_kernel, int64, never_inline
+from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 
 class Transposed(NamedTuple):
@@ -48,7 +47,7 @@ def _add(array: Floats, at: int, lanes: Floats) -> None:
     store(array, at, load(array, at) + lanes)
 
 
-@bare_kernel
+@kernel
 def _through_relu(grads: Floats, activity: Floats, bias_gradient: Floats) -> None:
     never_inline()
     rows, width = grads.shape
@@ -61,7 +60,7 @@ def _through_relu(grads: Floats, activity: Floats, bias_gradient: Floats) -> Non
         _add(bias_gradient, lane, summed)
 
 
-@bare_kernel
+@kernel
 def _through_lines(
     layers: Layers, gradients: Layers, block: int, grid: Grid, space: Workspace, grads: Gradients
 ) -> None:
@@ -107,7 +106,7 @@ def _through_lines(
         _add(distance_grad, 3 * units + lane, fourth_grad)
 
 
-@bare_kernel
+@kernel
 def _through_heads(
     layers: Layers,
     gradients: Layers,
@@ -131,7 +130,7 @@ def _through_heads(
         _add(gradients.policy, lane, policy_grad)
 
 
-@bare_kernel
+@kernel
 def add_gradients(
     layers: Layers,
     back: Transposed,

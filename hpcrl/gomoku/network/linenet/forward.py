@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from hpcrl.gomoku.board.lines import SHAPES
 from hpcrl.gomoku.network.linenet.definition import OTHER_STONE, OWN_STONE, REACH
-from hpcrl.gomoku.network.linenet.simd import LANES, bare_kernel, larger, load, multiply, store, total, zeros
+from hpcrl.gomoku.network.linenet.simd import LANES, larger, load, multiply, store, total, zeros
 from hpcrl.gomoku.network.planes import Floats, Points
-from hpcrl.runtime.kernels import inlined_kernel, int64, never_inline
+from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 
 class Layers(NamedTuple):
@@ -52,7 +52,7 @@ class Workspace(NamedTuple):
     aggregated: Floats
 
 
-@bare_kernel
+@kernel
 def _read_patterns(grid: Grid, space: Workspace) -> None:
     never_inline()
     cells, table, digits, codes = grid.cells, grid.shape_by_code, space.digits, space.codes
@@ -100,7 +100,7 @@ def either_side(messages: Floats, at: int, distance: int) -> Floats:
     return load(messages, at - distance) + load(messages, at + distance)
 
 
-@bare_kernel
+@kernel
 def _aggregate(
     layers: Layers, block: int, grid: Grid, space: Workspace, projected: Floats, aggregated: Floats
 ) -> None:
@@ -126,7 +126,7 @@ def _aggregate(
                 store(aggregated, at, incoming + load(aggregated, at) if direction else incoming)
 
 
-@bare_kernel
+@kernel
 def run_trunk(layers: Layers, grid: Grid, space: Workspace, planes: Floats) -> None:
     """Leave the trunk of `planes` [C, A] in the workspace's last slot."""
     never_inline()
@@ -149,7 +149,7 @@ def run_trunk(layers: Layers, grid: Grid, space: Workspace, planes: Floats) -> N
         )
 
 
-@bare_kernel
+@kernel
 def evaluate(
     layers: Layers, grid: Grid, space: Workspace, planes: Floats, logits: Floats, pooled: Floats
 ) -> None:

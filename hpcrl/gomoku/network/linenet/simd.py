@@ -13,7 +13,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.runtime.kernels import Function, kernel, never_inline
+from hpcrl.runtime.kernels import kernel, never_inline
 
 LANES, ROWS = 16, 4  # Matrices are padded to a multiple of these, in width and in height.
 
@@ -31,11 +31,6 @@ _LANES = _Lanes("Lanes")
 class _Model(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
-
-
-def bare_kernel(function: Function) -> Function:
-    """Compile a kernel that makes no array, and so need not count references to those that it slices."""
-    return kernel(function, _nrt=False)
 
 
 def _operation(result: Any, emit: Callable[..., Any]) -> Any:
@@ -103,7 +98,7 @@ _overload(operator.sub, "fsub")
 _overload(operator.mul, "fmul")
 
 
-@bare_kernel
+@kernel
 def multiply(
     out: Floats, start: Floats, bias: Floats, left: Floats, transposed: bool, right: Floats, rectify: bool
 ) -> None:

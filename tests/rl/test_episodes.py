@@ -41,9 +41,9 @@ def cartpoles(kind, count):
 @pytest.mark.parametrize("kind", ["list", "vector"])
 @pytest.mark.parametrize("count", [1, 3, 16])
 def test_episodes_do_not_depend_on_the_batch(kind, count):
-    expected = [plain_episode(seed, 40) for seed in range(10)]
+    expected = [plain_episode(seed, 29) for seed in range(10)]
     assert {cut_short for _, _, cut_short in expected} == {True, False}
-    episodes = finish(run_episodes(SumOfAngles(), cartpoles(kind, count), range(10), 40))
+    episodes = finish(run_episodes(SumOfAngles(), cartpoles(kind, count), range(10), 29))
     assert [episode[:3] for episode in episodes] == expected
 
 

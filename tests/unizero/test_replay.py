@@ -28,7 +28,7 @@ def cut(replay, starts, **options):
 def worth_ten(config, task):
     target = random_model(config, [task]).views[0]
     target.value.out.weight.zero_()
-    target.value.out.bias.copy_(target.bins.shares(torch.tensor(10.0)).log())
+    target.value.out.bias.copy_(target.bins.two_hot(torch.tensor(10.0)).log())
     return target
 
 

@@ -17,7 +17,10 @@ __all__ = ["load", "train"]
 
 
 def train(
-    app: str | Application, settings: Mapping[str, Any] | None = None, *, files: Sequence[str | os.PathLike[str]] = ()
+    app: str | Application,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    files: Sequence[str | os.PathLike[str]] = (),
 ) -> Path:
     """Train an application, or resume its run.dir, and return that directory. All ranks call it.
 

@@ -12,7 +12,7 @@ PAGE = launch.ROOT / "docs/reference/settings.md"
 HEAD = """# Settings
 
 Every key, with its default. Give keys as `key=value` or in YAML files, as
-[checkpoints.md](checkpoints.md#settings) describes. A key marked * shapes the saved state, so a resume cannot
+[the guide](../guide/runs.md#settings) describes. A key marked * shapes the saved state, so a resume cannot
 change it. `make reference` writes this page from the code.
 """
 

@@ -36,8 +36,10 @@ def mean_return(run):
 
 
 def test_it_learns_cartpole_by_selection(runs):
-    selection, control = runs
-    assert mean_return(selection) > 400 > mean_return(launch.checkpoints(control)[-1])
+    """The control is judged by its population, since one linear policy can balance the pole by luck."""
+    selection, control = (status(run)["metrics"]["episode_return"] for run in runs)
+    assert selection > 250 > 2 * control
+    assert mean_return(runs[0]) > 400
 
 
 def test_it_has_a_curve_by_steps_and_keeps_the_top_of_it(runs):

@@ -49,9 +49,9 @@ class Unruly(gymnasium.Env):
 
 
 def _is_in_the_last_evaluation():
-    """The tests' runs evaluate only at their end, by one of these functions."""
+    """The tests' runs evaluate only at their end, in a method of this name."""
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_name not in ("_consider", "attempt"):
+    while frame and frame.f_code.co_name != "_evaluate":
         frame = frame.f_back
     return bool(frame)
 

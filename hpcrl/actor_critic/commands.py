@@ -12,14 +12,12 @@ from hpcrl.nn.optim import torch_device
 from hpcrl.nn.torch_export import to_onnx
 from hpcrl.rl import commands
 from hpcrl.rl.episodes import episode_seeds
+from hpcrl.rl.export import write_onnx
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.policy import Agent
-from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.comm.world import on_every_rank
-from hpcrl.runtime.errors import say
 from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.models import SavedModel, read_model
 
 
@@ -32,11 +30,9 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "actor_critic")
     config = over_saved(ActorCriticConfig, saved.settings, given)
     model = load_model(saved, config, given, CPU)
-    path = output_path(out, ".onnx")
-    if launcher.rank():
-        return
-    write_output(path, to_onnx(model.network, {"observations": model.example_batch()}, ["logits", "values"]))
-    say(f"Wrote {out}: from a batch of {spaces_text(model.spaces)} to logits and values.")
+    inputs, outputs = {"observations": model.example_batch()}, ["logits", "values"]
+    description = f"from a batch of {spaces_text(model.spaces)} to logits and values."
+    write_onnx(out, lambda: to_onnx(model.network, inputs, outputs), description)
 
 
 def _evaluate_model(

@@ -13,22 +13,17 @@ from hpcrl.ncnes.atari.network import STRIDES, AtariPolicy
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.model import Architecture, Individual, unpack_model
 from hpcrl.nn.onnx_graph import Graph
+from hpcrl.rl.export import write_onnx
 from hpcrl.rl.normalisation import RunningMeanStd
-from hpcrl.runtime.comm import launcher
-from hpcrl.runtime.errors import say
 from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.models import read_model
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
     over_saved(NcnesConfig, saved.settings, given)
-    path = output_path(out, ".onnx")
-    if launcher.rank() == 0:
-        architecture, individual = unpack_model(saved.model)
-        write_output(path, to_onnx(architecture, individual))
-        say(f"Wrote {path}: {architecture}.")
+    architecture, individual = unpack_model(saved.model)
+    write_onnx(out, lambda: to_onnx(architecture, individual), f"{architecture}.")
 
 
 def to_onnx(architecture: Architecture, individual: Individual) -> bytes:

@@ -8,32 +8,28 @@ from gymnasium.spaces import Box, flatdim
 
 from hpcrl.envs.spaces import box_scaling
 from hpcrl.nn.onnx_graph import Graph
+from hpcrl.rl.export import write_onnx
 from hpcrl.robot.autoencoder.encoder import write_encoder
 from hpcrl.robot.config import ExportConfig
 from hpcrl.robot.learning.networks import layers_of
 from hpcrl.robot.model import Model
 from hpcrl.robot.policy import is_ppo
-from hpcrl.runtime.comm import launcher
-from hpcrl.runtime.errors import UsageError, say
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.models import read_model
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "robot")
     config, model = over_saved(ExportConfig, saved.settings, given), Model.from_tree(saved.model)
-    path = output_path(out, ".onnx")
-    if config.export.part == "encoder":
-        if not model.encoder:
-            raise UsageError(
-                f"{run} does not use feature points, so it has no encoder. Leave export.part out."
-            )
-        write_encoder(model.encoder, path)
-    elif launcher.rank() == 0:
-        write_output(path, policy_graph(model))
+    if config.export.part == "policy":
         also = " Its feature points come from export.part=encoder." if model.encoder else ""
-        say(f"Wrote {path}: from observations [N, {model.spaces.input_shape[0]}] to actions.{also}")
+        description = f"from observations [N, {model.spaces.input_shape[0]}] to actions.{also}"
+        write_onnx(out, lambda: policy_graph(model), description)
+    elif model.encoder:
+        write_encoder(model.encoder, out)
+    else:
+        raise UsageError(f"{run} does not use feature points, so it has no encoder. Leave export.part out.")
 
 
 def policy_graph(model: Model) -> bytes:

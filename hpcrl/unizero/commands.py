@@ -12,16 +12,14 @@ from hpcrl.nn.optim import torch_device
 from hpcrl.nn.torch_export import to_onnx
 from hpcrl.rl import commands
 from hpcrl.rl.episodes import Episode, run_episodes
+from hpcrl.rl.export import write_onnx
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.scores import interval_text, summarise
 from hpcrl.rl.statistics import normal_interval
-from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.comm.world import finish, on_every_rank
-from hpcrl.runtime.errors import say
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store import files
 from hpcrl.runtime.store.models import SavedModel, read_model
 from hpcrl.unizero import memory, scores
 from hpcrl.unizero.agent import make_agent, saved_model, view_of
@@ -97,13 +95,11 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "unizero")
     config = over_saved(ExportConfig, saved.settings, given)
     model = saved_model(saved, config, torch.device("cpu"))
-    view, path = view_of(model, config.export.task), files.output_path(out, ".onnx")
-    if launcher.rank():
-        return
-    files.write_output(path, as_onnx(view))
-    say(f"Wrote {path}: the network of {view.task.id}, for windows of {config.model.window} steps.")
+    view = view_of(model, config.export.task)
+    description = f"the network of {view.task.id}, for windows of {config.model.window} steps."
     if len(model.views) > 1 and not config.export.task:
-        say(f"For another task, add export.task=, with one of {', '.join(config.env.tasks[1:])}.")
+        description += f"\nFor another task, add export.task=, with one of {', '.join(config.env.tasks[1:])}."
+    write_onnx(out, lambda: as_onnx(view), description)
 
 
 class _Windows(torch.nn.Module):

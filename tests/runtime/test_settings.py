@@ -169,7 +169,7 @@ SCALARS = (
     | strategies.none()
     | strategies.booleans()
     | strategies.integers()
-    | strategies.floats(allow_nan=False)
+    | strategies.floats(allow_nan=False, allow_subnormal=False)  # Other tests make torch flush those.
 )
 
 

@@ -14,19 +14,17 @@ from hpcrl.gomoku.network.weights import to_onnx
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.runtime.comm import launcher
+from hpcrl.rl.export import write_onnx
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.store import storage
-from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.models import read_model
 
 
 def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:
-    path, saved = output_path(out, ".onnx"), read_model(run, "gomoku")
+    saved = read_model(run, "gomoku")
     rules = rules_of(playing_config(GomokuConfig, saved, given).board)
-    if launcher.rank() == 0:
-        write_output(path, to_onnx(saved.model["weights"], rules))
-        say(f"Wrote {out}: planes [batch, C, height, width] in; logits [batch, points], value [batch] out.")
+    description = "planes [batch, C, height, width] in; logits [batch, points], value [batch] out."
+    write_onnx(out, lambda: to_onnx(saved.model["weights"], rules), description)
 
 
 def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,10 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from hpcrl.nn.onnx_graph import Graph, cpu_session
+from hpcrl.rl.export import write_onnx
 from hpcrl.robot.autoencoder import layers
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, ModelSettings
-from hpcrl.runtime.comm import launcher
-from hpcrl.runtime.errors import say
 from hpcrl.runtime.runner.resolve import over_saved
-from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.storage import Tree
 
@@ -57,13 +54,12 @@ def encoder_graph(encoder: Tree) -> bytes:
     )
 
 
-def write_encoder(encoder: Tree, path: Path) -> None:
-    if launcher.rank() == 0:
-        write_output(path, encoder_graph(encoder))
-        say(f"Wrote {path}: from uint8 images [N, 3, height, width] to feature_points [N, K, 2].")
+def write_encoder(encoder: Tree, out: str) -> None:
+    description = "from uint8 images [N, 3, height, width] to feature_points [N, K, 2]."
+    write_onnx(out, lambda: encoder_graph(encoder), description)
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, APP_NAME)
     over_saved(AutoencoderConfig, saved.settings, given)
-    write_encoder(saved.model["encoder"], output_path(out, ".onnx"))
+    write_encoder(saved.model["encoder"], out)

@@ -27,7 +27,9 @@ from hpcrl.runtime.store.rundir import RunDirectory
 FileName = str | os.PathLike[str]
 
 
-def train_and_return(name: str | Application, settings: Mapping[str, Any], files: FileName | Sequence[FileName]) -> Path:
+def train_and_return(
+    name: str | Application, settings: Mapping[str, Any], files: FileName | Sequence[FileName]
+) -> Path:
     """See `hpcrl.train`."""
     app = name if isinstance(name, Application) else catalogue.find(name.replace("-", "_"))
     if not app:

@@ -1,10 +1,11 @@
 """Updating a model's weights from rollouts, by the loss that `learning.method` names."""
 
 from collections.abc import Mapping, Sequence
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.learning import METHODS, Batch
@@ -48,17 +49,12 @@ class Learner:
     def batch(self, rollouts: Sequence[Rollout]) -> Batch:
         """Join the rollouts side by side, with their rewards clipped and scaled."""
 
-        def joined(field: str) -> torch.Tensor:
+        def joined(field: str) -> NDArray[Any]:
             parts = [getattr(rollout, field) for rollout in rollouts]
-            array = np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
-            return torch.from_numpy(array).to(self._device)
+            return np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
 
-        rewards = joined("rewards").clamp(-1, 1) if self._clips_rewards else joined("rewards")
-        return Batch(
-            observations=joined("observations"),
-            actions=joined("actions"),
-            behaviour=joined("behaviour"),
-            rewards=rewards * self._settings.reward_scale,
-            discounts=torch.where(joined("terminated"), 0.0, self._settings.discount),
-            valid=joined("valid"),
-        )
+        rewards = joined("rewards").clip(-1, 1) if self._clips_rewards else joined("rewards")
+        arrays = {field: joined(field) for field in ("observations", "actions", "behaviour", "valid")}
+        arrays["rewards"] = rewards * self._settings.reward_scale
+        arrays["discounts"] = ~joined("terminated") * np.float32(self._settings.discount)
+        return Batch(**{field: torch.from_numpy(array).to(self._device) for field, array in arrays.items()})

@@ -23,20 +23,19 @@ class CategoricalPolicy:
         logits = self.inference.submit(np.ascontiguousarray(observations)).result()[0]
         if rng is None:
             return PolicyOutput(logits.argmax(1))
-        actions, probs = sample_actions(logits, rng.random(len(logits)), self.epsilon, self.greedy)
-        return PolicyOutput(actions, np.log(probs, dtype=np.float64))  # So that exp gives `probs` exactly.
+        return PolicyOutput(*sample_actions(logits, rng.random(len(logits)), self.epsilon, self.greedy))
 
 
 @kernel
 def sample_actions(
     logits: NDArray[np.float32], uniforms: NDArray[np.float64], epsilon: float, greedy: bool
-) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Draw from the softmax, or its likeliest action, mixed with `epsilon` of the uniform distribution.
 
-    logits: [B, A]. uniforms: [B], from [0, 1). Returns actions [B] and the mixture's probabilities of them.
+    logits: [B, A]. uniforms: [B], from [0, 1). Returns actions [B] and their log probabilities [B].
     """
     envs, choices = logits.shape
-    actions, behaviour_probs = np.zeros(envs, np.int64), np.ones(envs, np.float32)
+    actions, log_probs = np.zeros(envs, np.int64), np.zeros(envs)
     weights = np.empty(choices)
     for env in range(envs):
         likeliest, total = np.argmax(logits[env]), 0.0
@@ -50,8 +49,8 @@ def sample_actions(
         for action in range(choices):
             probability = (1 - epsilon) * weights[action] / total + epsilon / choices
             if probability > 1e-30:  # So rounding cannot end on an action that is never taken.
-                actions[env], behaviour_probs[env] = action, probability
+                actions[env], log_probs[env] = action, np.log(probability)
                 remaining -= probability
                 if remaining < 0:
                     break
-    return actions, behaviour_probs
+    return actions, log_probs

@@ -65,8 +65,9 @@ class TorchInference:
         """Copy the weights in place, so that views of them, such as an optimiser's, stay valid."""
         import torch
 
-        for name, tensor in self._tensors.items():
-            tensor.detach().copy_(torch.from_numpy(weights[name]))
+        with torch.no_grad():
+            for name, tensor in self._tensors.items():
+                tensor.copy_(torch.from_numpy(weights[name]))
 
 
 class OnnxInference:

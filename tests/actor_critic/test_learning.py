@@ -114,6 +114,6 @@ def test_the_loss_leaves_out_the_bootstrap_and_the_resets(method, inputs):
 )
 def test_actions_are_as_frequent_as_their_stored_probability(epsilon, greedy, mixture):
     logits = np.tile(np.log([0.25, 0.75], dtype=np.float32) + 100, (1000, 1))
-    actions, behaviour = sample_actions(logits, np.arange(1000) / 1000, epsilon, greedy)
+    actions, log_probs = sample_actions(logits, np.arange(1000) / 1000, epsilon, greedy)
     np.testing.assert_allclose(np.bincount(actions, minlength=2) / 1000, mixture, atol=0.0011)
-    np.testing.assert_allclose(behaviour, np.array(mixture)[actions], atol=1e-5)
+    np.testing.assert_allclose(np.exp(log_probs), np.array(mixture)[actions], atol=1e-5)

@@ -84,9 +84,6 @@ def check_run(app, ranks, words, checkout, scratch):
         for env in (old, new)
     )
     assert before_eval.keys() <= after_eval.keys(), before_eval.keys() - after_eval.keys()
-    changed = {
-        key: (value, after_eval[key]) for key, value in before_eval.items() if value != after_eval[key]
-    }
 
     steps = launch.metrics(run)[-1]["steps"]
     for count in (ranks, 3 - ranks):
@@ -96,9 +93,8 @@ def check_run(app, ranks, words, checkout, scratch):
         assert "warning" not in result.stderr, result.stderr
         attempt = json.loads((copy / "attempts.jsonl").read_text().splitlines()[-1])
         assert attempt["resumed_from"]["steps"] == steps < launch.metrics(copy)[-1]["steps"]
-    print(
-        f"{app} on {ranks} {' '.join(words)}: {len(before)} equal actions; eval changed {changed}", flush=True
-    )
+    scores = f"eval gave {before_eval['score']:.6g}, and gives {after_eval['score']:.6g}"
+    print(f"{app} on {ranks} {' '.join(words)}: {len(before)} equal actions; {scores}", flush=True)
 
 
 def main(checkout):

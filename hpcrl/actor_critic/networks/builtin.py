@@ -60,8 +60,8 @@ class DenseInference(TorchInference):
         if self._network.scale:
             features = features * np.float32(self._network.scale)
         for weight, bias in hidden:
-            features = np.tanh(features @ weight + bias)
-        return Future((features @ head_weight + head_bias,))
+            features = np.tanh(features.dot(weight) + bias)
+        return Future((features.dot(head_weight) + head_bias,))
 
     @functools.cached_property
     def _layers(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:

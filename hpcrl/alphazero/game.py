@@ -102,8 +102,11 @@ class Game(Protocol):
     def selfplay_opening(self, rng: np.random.Generator) -> list[int]:
         """Return random first moves, which are not learnt from."""
 
-    def match_opening(self, rng: np.random.Generator) -> list[int]:
-        """Return random first moves that leave the game about even."""
+    def candidate_opening(self, rng: np.random.Generator) -> list[int]:
+        """Return random first moves that do not end the game. Balanced openings are chosen among these."""
+
+    def inputs(self, openings: Sequence[Sequence[int]]) -> Floats:
+        """Return the network's inputs [B, ...] for the positions after B lists of moves."""
 
     def may_agree_draw(self, state: Any) -> bool:
         """Tell whether self-play may end this game once both sides see it as level."""
@@ -133,8 +136,8 @@ class Game(Protocol):
     def first_level(self, saved: Mapping[str, Any]) -> Level:
         """Return the monitor's opponent, given its saved state, which has the last one as `rung`."""
 
-    def next_level(self, level: Any, tally: "Tally") -> Level:
-        """Return the opponent that follows this result, which may be the same one."""
+    def next_level(self, level: Any, tally: "Tally") -> Level | None:
+        """Return the opponent after this result: the same one, a stronger one, or None past the top."""
 
 
 def load_game(config: "AlphaZeroConfig") -> Game:

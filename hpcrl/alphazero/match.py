@@ -11,6 +11,8 @@ from hpcrl.rl.inference import Inference
 from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime.world import Loop, Steps
 
+CLIMBING_SCORE = 0.75  # At which an opponent on the monitor's ladder is beaten, if it is too good to sweep.
+
 
 class Player(Protocol):
     work: int  # Done so far, in network evaluations.
@@ -25,7 +27,7 @@ class SearchPlayer:
     def __init__(
         self, network: Inference, new_search: Callable[[Sequence[Any], np.random.Generator], Search]
     ) -> None:
-        self._network, self._new_search = network, new_search
+        self.network, self._new_search = network, new_search
         self.work = 0
 
     def choose(self, games: Sequence[Any], rng: np.random.Generator) -> Steps[list[int]]:
@@ -38,7 +40,7 @@ class SearchPlayer:
         while len(searches.finished()) < len(games):
             leaves = searches.select_leaves()
             if len(leaves):
-                searches.expand(*self._network.submit(leaves).result())
+                searches.expand(*self.network.submit(leaves).result())
             yield None
         self.work += searches.evaluations
         return [searches.take_result(slot) for slot in range(len(games))]

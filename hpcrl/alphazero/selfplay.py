@@ -9,6 +9,7 @@ import numpy as np
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.game import Floats, Game, State
+from hpcrl.alphazero.openings import KEPT, balanced_openings
 from hpcrl.rl.inference import Future, Inference
 
 # Both sides see a game as level while their values are within this. A narrower band would let a bias of
@@ -30,9 +31,11 @@ class SelfPlay:
         self._game, self._rng = game, rng
         self._sampled_moves = config.selfplay.sampled_moves if config.search.method == "puct" else 0
         self._obvious_kept = config.replay.obvious
+        self._balanced_share = config.selfplay.balanced
+        self._openings: list[list[int]] = []  # Balanced ones that no game has used yet.
         self._no_policy = np.zeros(game.actions, np.float32)
         self.searches = game.search(games, rng, explore=True)
-        self._playing = [self._new_game() for _ in range(games)]
+        self._playing = [self._new_game(game.selfplay_opening(rng)) for _ in range(games)]
         self._over: list[_Played] = []
         self._pending: Future | None = None
         self.simulations = 0
@@ -44,7 +47,7 @@ class SelfPlay:
         self.expand_pending()
         while finished := self.searches.finished():
             for slot in finished:
-                self._move(slot)
+                self._move(slot, network)
         leaves = self.searches.select_leaves()
         self._pending = network.submit(leaves) if len(leaves) else None
 
@@ -59,7 +62,8 @@ class SelfPlay:
         return self._as_arrays(over) if over else None
 
     def state(self) -> dict[str, Any]:
-        return {"playing": vars(self._as_arrays(self._playing)), "searches": self.searches.state()}
+        playing = vars(self._as_arrays(self._playing))
+        return {"playing": playing, "searches": self.searches.state(), "openings": self._openings}
 
     def restore(self, state: dict[str, Any]) -> None:
         saved = Games(**state["playing"])
@@ -69,14 +73,21 @@ class SelfPlay:
             _Played(self._game.new_state(moves), list(policies.astype(np.float32)), values.tolist())
             for moves, policies, values in zip(*parts, strict=True)
         ]
+        self._openings = list(state.get("openings", ()))
         self.searches.restore(state["searches"])
 
     def _as_arrays(self, played: Sequence[_Played]) -> Games:
         values = [value for one in played for value in one.values]
         return Games.of([(one.game, one.policies) for one in played], self._game.actions, values)
 
-    def _new_game(self) -> _Played:
-        opening = self._game.selfplay_opening(self._rng)
+    def _next_opening(self, network: Inference) -> list[int]:
+        if not self._balanced_share or self._rng.random() >= self._balanced_share:
+            return self._game.selfplay_opening(self._rng)
+        if not self._openings:
+            self._openings = balanced_openings(self._game, network, KEPT, self._rng)
+        return self._openings.pop()
+
+    def _new_game(self, opening: list[int]) -> _Played:
         return _Played(
             self._game.new_state(opening), [self._no_policy] * len(opening), [math.nan] * len(opening)
         )
@@ -85,7 +96,7 @@ class SelfPlay:
         is_level = self._game.may_agree_draw(game) and all(abs(value) < LEVEL for value in values[-2:])
         return is_level and self._rng.random() < DRAW_CHANCE
 
-    def _move(self, slot: int) -> None:
+    def _move(self, slot: int, network: Inference) -> None:
         game, policies, values = self._playing[slot]
         result = self.searches.take_result(slot)
         self.simulations += result.simulations
@@ -101,5 +112,5 @@ class SelfPlay:
             game.outcome = 0
         if over := game.outcome is not None:
             self._over.append(self._playing[slot])
-            self._playing[slot] = self._new_game()
+            self._playing[slot] = self._new_game(self._next_opening(network))
         self.searches.start(slot, self._playing[slot].game, follows_last=not over)

@@ -11,6 +11,12 @@ from hpcrl.runtime.comm.hardware import Hardware
 
 # Training on a position costs a CPU about this many simulations, with convolutions and with lines.
 SAMPLE_COST, LINE_SAMPLE_COST = 3.5, 6.0
+# By a word in the name of the monitor's level.
+OPPONENTS = {
+    "playouts": "rollout MCTS at",
+    "nodes": "the classical engine at",
+    "update": "its own network of",
+}
 
 
 def plan(config: Any, hardware: Sequence[Hardware]) -> dict[str, list[int]]:
@@ -28,11 +34,11 @@ def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
         return f"{origin}. The monitor has not rated it."
     who = "It" if metrics["monitor/updates"] == updates else f"That of update {metrics['monitor/updates']:,}"
     tally, _, level = metrics["monitor/result"].partition(" v ")
-    opponent = "the classical engine" if level.endswith("nodes") else "rollout MCTS"
+    opponent = next(name for word, name in OPPONENTS.items() if word in level)
     elo, low, high = (f"{metrics[f'monitor/{name}']:+.0f}" for name in ("elo", "elo_low", "elo_high"))
     return (
         f"{origin}. {who} scored {metrics['monitor/score']:.0%} ({tally} in wins, draws and losses) against "
-        f"{opponent} at {level}.\nThat is {elo} Elo ({low} to {high}) at "
+        f"{opponent} {level}.\nThat is {elo} Elo ({low} to {high}) at "
         f"{config.monitor.simulations or config.search.simulations} simulations a move, where 0 is the "
         "classical engine at 100 nodes."
     )

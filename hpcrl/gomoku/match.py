@@ -1,19 +1,11 @@
-"""Single games between two players, who may forfeit, and the openings that they start from."""
+"""Single games between two players, who may forfeit."""
 
 import numpy as np
 
 from hpcrl.alphazero.match import Player
 from hpcrl.gomoku.board.game import Game
-from hpcrl.gomoku.board.rules import BLACK, Rules
+from hpcrl.gomoku.board.rules import BLACK
 from hpcrl.runtime.comm.world import finish
-
-OPENING_STONES = 2
-
-
-def random_opening(rules: Rules, rng: np.random.Generator) -> list[int]:
-    """Return a stone of each colour, anywhere but on the edge: the centre would favour black too much."""
-    inner = np.arange(rules.area).reshape(rules.height, rules.width)[1:-1, 1:-1]
-    return rng.choice(inner.ravel(), OPENING_STONES, replace=False).tolist()
 
 
 class Forfeit(Exception):

@@ -1,6 +1,6 @@
 """Gomoku as `hpcrl.alphazero` trains it. The methods are described in `alphazero.game.Game`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
-from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network.inference import Inference, inference_for
 from hpcrl.gomoku.network.planes import Floats, Points, encode_batch
 from hpcrl.gomoku.network.planes import symmetries as symmetry_table
 from hpcrl.gomoku.network.weights import Weights, input_planes, starting_weights
+from hpcrl.gomoku.openings import local_opening
 from hpcrl.gomoku.records.seeding import recorded_games
 from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.rl.replay import Rows
@@ -31,6 +31,7 @@ class Gomoku(game.Game):
     def __init__(self, config: GomokuConfig) -> None:
         self._config, self._rules, network = config, rules_of(config.board), config.network
         self.actions, self.symmetries = self._rules.area, 8
+        self._symmetry_table = symmetry_table(self._rules.width, self._rules.height)
         self.description = {"board": config.board.model_dump()}
         self.columns = {"stones": ((self.actions,), np.int16), "ply": ((), np.int16)}
         self.multiplications = (
@@ -49,8 +50,14 @@ class Gomoku(game.Game):
         count = int(rng.integers(most + 1)) if most else 0
         return rng.permutation(self.actions)[:count].tolist() if count else []
 
-    def match_opening(self, rng: np.random.Generator) -> list[int]:
-        return random_opening(self._rules, rng)
+    def candidate_opening(self, rng: np.random.Generator) -> list[int]:
+        return local_opening(self._rules, rng)
+
+    def inputs(self, openings: Sequence[Sequence[int]]) -> Floats:
+        stones = np.zeros((len(openings), self.actions), np.int16)
+        for board, moves in zip(stones, openings, strict=True):
+            board[moves] = np.arange(1, len(moves) + 1)
+        return self._planes(stones, stones.max(1), self._symmetry_table[np.zeros(len(stones), int)])
 
     def may_agree_draw(self, state: Game) -> bool:
         return self._config.selfplay.agree_draws and state.ply >= CROWDED * self.actions
@@ -71,16 +78,10 @@ class Gomoku(game.Game):
         return {"stones": np.where(boards <= plies[kept, None], boards, 0), "ply": plies[kept]}
 
     def examples(self, rows: Rows, symmetries: Points) -> tuple[Floats, NDArray[Any], Floats]:
-        size, network = self._rules.width, self._config.network
-        points = symmetry_table(size, size)[symmetries]
-        planes = np.empty((len(points), input_planes(network), self.actions), np.float32)
-        encode_batch(layout_of(self._rules), rows["stones"], rows["ply"], points, planes)
-        policies = np.take_along_axis(rows["policy"], points, axis=1)
-        return (
-            planes.reshape(len(points), -1, size, size),
-            policies,
-            planes[:, 0] + planes[:, network.history],
-        )
+        points = self._symmetry_table[symmetries]
+        planes = self._planes(rows["stones"], rows["ply"], points)
+        taken = planes[:, 0] + planes[:, self._config.network.history]
+        return planes, np.take_along_axis(rows["policy"], points, axis=1), taken.reshape(len(points), -1)
 
     def recorded_games(self) -> tuple[Games, str]:
         replay = self._config.replay
@@ -103,5 +104,11 @@ class Gomoku(game.Game):
             return Level(**saved["rung"])
         return Level("rollout", saved.get("playouts", self._config.monitor.playouts))
 
-    def next_level(self, level: Level, tally: Tally) -> Level:
+    def next_level(self, level: Level, tally: Tally) -> Level | None:
         return level.after(tally, self._config.monitor, has_classical=are_exact(self._rules))
+
+    def _planes(self, stones: NDArray[np.int16], plies: NDArray[np.int16], points: Points) -> Floats:
+        """Return [B, C, height, width] for boards [B, A], each seen through its row of `points` [B, A]."""
+        planes = np.empty((len(points), input_planes(self._config.network), self.actions), np.float32)
+        encode_batch(layout_of(self._rules), stones, plies, points, planes)
+        return planes.reshape(len(points), -1, self._rules.height, self._rules.width)

@@ -106,7 +106,10 @@ class Nim:
     def selfplay_opening(self, rng):
         return rng.integers(ACTIONS, size=rng.integers(3)).tolist()
 
-    match_opening = selfplay_opening
+    candidate_opening = selfplay_opening
+
+    def inputs(self, openings):
+        return ONE_HOT[[State(moves).pile for moves in openings]]
 
     def may_agree_draw(self, state):
         return False

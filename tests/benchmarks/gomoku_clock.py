@@ -21,8 +21,9 @@ from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
-from hpcrl.gomoku.match import play_out, random_opening
+from hpcrl.gomoku.match import play_out
 from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.rl.statistics import elo, wilson_interval

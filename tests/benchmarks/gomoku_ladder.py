@@ -1,28 +1,31 @@
 """Rate the monitor's opponents, each against the next: python -m tests.benchmarks.gomoku_ladder
 
-It counts playouts and nodes, not time, so it needs no lock. Its last line gives `ladder.RATINGS`.
+Openings are balanced by the tests' trained model. It counts playouts and nodes, not time, so it needs no
+lock. Its last line gives `ladder.RATINGS`.
 """
 
 import itertools
-from functools import partial
 
 import numpy as np
 
 from hpcrl.alphazero.match import Match, Tally
-from hpcrl.gomoku.board.game import Game
-from hpcrl.gomoku.board.rules import Rules
+from hpcrl.alphazero.openings import balanced_openings
+from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
-from hpcrl.gomoku.match import random_opening
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.training import Gomoku
 from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.store.models import read_model
 
-RULES, GAMES = Rules(11, 11), 200
+GAME, GAMES = Gomoku(GomokuConfig()), 400
+NETWORK = inference_for(read_model("tests/gomoku/trained.h5").model["weights"])
 ROLLOUTS = [Level("rollout", playouts) for playouts in (200, 1600)]
 CLASSICAL = [Level("classical", nodes) for nodes in (1, 100, 800, 6400)]
 
 
 def lead(weaker, stronger):
-    rng, games = np.random.default_rng(0), GAMES // (5 if weaker.kind == "rollout" else 1)
-    match = Match.from_openings(partial(Game, RULES), [random_opening(RULES, rng) for _ in range(games // 2)])
+    rng, games = np.random.default_rng(0), GAMES // (10 if weaker.kind == "rollout" else 1)
+    match = Match.from_openings(GAME.new_state, balanced_openings(GAME, NETWORK, games // 2, rng))
     players = stronger.player(), weaker.player()
     while not match.over:
         finish(match.advance(*players, rng))

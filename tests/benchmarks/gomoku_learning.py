@@ -16,9 +16,10 @@ from hpcrl.alphazero.match import Tally
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.match import play_out, random_opening
+from hpcrl.gomoku.match import play_out
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.runtime import seeds

@@ -21,8 +21,8 @@ from hpcrl.alphazero.match import Match, Tally
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.store.models import read_model

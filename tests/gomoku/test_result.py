@@ -103,6 +103,20 @@ def test_the_first_rating_of_a_strong_model_is_its_level_and_waits_for_no_self_p
     assert (monitor.metrics["monitor/updates"], games) == (7, 32)
 
 
+def test_past_the_top_of_the_ladder_the_monitor_plays_the_runs_earlier_models(tmp_path):
+    settings = "monitor.playouts=1", "monitor.max_playouts=1", "monitor.max_nodes=0", "monitor.games=4"
+    monitor = Lone(Monitor, tmp_path, *settings, "search.simulations=4")
+    monitor.tell(Chosen(STRONG, 10))
+    first = monitor.work_until("monitor/elo")
+    monitor.tell(Chosen(WEAK, 20))
+    assert monitor.work_until("monitor/elo") < first - 100
+    assert monitor.metrics["monitor/opponent_updates"] == 10
+    monitor.stop(LastChoice(STRONG, 30))
+    assert monitor.metrics["monitor/elo_low"] < first < monitor.metrics["monitor/elo_high"]
+    closing = APP.result(monitor.context.config, monitor.metrics | {"best_updates": 30, "updates": 30})
+    assert "against its own network of update 10." in closing
+
+
 def test_a_run_hands_over_its_last_network_when_it_finishes_and_when_it_is_stopped(tmp_path):
     """The gate gets no time at all, so nothing is ever promoted."""
     settings = *TINY, f"run.dir={tmp_path}", "gate.effort=1e-9", "run.log_seconds=0.1"

@@ -9,10 +9,10 @@ from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import RENJU, STANDARD, Rules, winning_points
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network import planes
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.descent import SEARCHING
 from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.rl.inference import Future

@@ -14,9 +14,10 @@ from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.engine import classical, remote_inference
 from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.match import play_out, random_opening
+from hpcrl.gomoku.match import play_out
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.store.models import read_model
@@ -196,11 +197,11 @@ def test_the_classical_engine_gains_by_nodes_and_beats_rollouts():
 def test_the_ladder_climbs_from_rollouts_to_the_classical_engine_and_rates_results():
     ladder, rung, climbed = config.Monitor(max_playouts=500, max_nodes=1000), Level("rollout", 200), []
     assert rung.after(Tally(9, 1, 0), ladder, has_classical=True) == rung
-    while rung not in climbed:
+    while rung:
         climbed.append(rung)
         rung = rung.after(Tally(10, 0, 0), ladder, has_classical=True)
     assert [rung.effort for rung in climbed] == [200, 400, 500, 100, 400, 1000]
-    assert climbed[2].after(Tally(10, 0, 0), ladder, has_classical=False) == climbed[2]
+    assert climbed[2].after(Tally(10, 0, 0), ladder, has_classical=False) is None
     assert (np.diff([rung.rating for rung in climbed]) > 0).all()
     # 76% is 200 Elo, and Wilson's interval for 76 of 100 is 66.8% to 83.3%.
     assert Tally(76, 0, 24).performance(Level("classical", 100).rating) == pytest.approx(

@@ -14,9 +14,9 @@ from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.commands.export import archived_games
 from hpcrl.gomoku.config import GomokuConfig, Search
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.match import random_opening
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.network.weights import architecture_of, random_weights
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.records.files import write_records
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import place

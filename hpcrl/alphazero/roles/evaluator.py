@@ -50,9 +50,9 @@ class Evaluator:
             if not matches.may_work() or not (candidate := self._candidate or self._next_candidate()):
                 yield IDLE
                 continue
-            if not matches.match:
-                matches.begin(2 * self._config.gate.pairs)
             self._players = self._players or [self._player(candidate), self._player(self._champion)]
+            if not matches.match:
+                matches.begin(self._players[0], 2 * self._config.gate.pairs)
             yield from matches.advance(*self._players)
             if results := matches.take_results():
                 self._decide(candidate, self._results + results)

@@ -1,5 +1,6 @@
 """What the evaluator and the monitor share: a match that is played in turns, within a share of the work."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import Game
 from hpcrl.alphazero.match import Match, Player, SearchPlayer
+from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.rl.inference import Weights
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop, Steps
@@ -47,14 +49,20 @@ class MatchRunner:
         """Let the work so far cost nothing."""
         self._credit = max(0.0, self._credit)
 
-    def begin(self, games: int) -> None:
-        self.match = self._new_match(games, self._rng)
+    def begin(self, first: SearchPlayer, games: int) -> None:
+        """Set up a match, from openings that the first player's network holds to be balanced."""
+        self.match = self._new_match(first, games, self._rng)
 
     def play_whole_match(
-        self, first: Player, second: Player, games: int, rng: np.random.Generator, give_up: Callable[[], bool]
+        self,
+        first: SearchPlayer,
+        second: Player,
+        games: int,
+        rng: np.random.Generator,
+        give_up: Callable[[], bool],
     ) -> Steps[list[int] | None]:
         """Play a whole match that leaves the state as it is. Returns the results, or None if given up."""
-        match = self._new_match(games, rng)
+        match = self._new_match(first, games, rng)
         while not match.over:
             for _ in match.advance(first, second, rng):
                 if give_up():
@@ -87,8 +95,8 @@ class MatchRunner:
             "moves": self.match.moves if self.match else None,
         }
 
-    def _new_match(self, games: int, rng: np.random.Generator) -> Match:
-        openings = [self._game.match_opening(rng) for _ in range(0, games, 2)]
+    def _new_match(self, first: SearchPlayer, games: int, rng: np.random.Generator) -> Match:
+        openings = balanced_openings(self._game, first.network, math.ceil(games / 2), rng)
         match = Match.from_openings(self._game.new_state, openings)
         del match.games[games:]
         return match

@@ -1,12 +1,14 @@
 """The ladder: plays the network of best.h5 against ever stronger opponents, only to show its strength."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import Level, load_game
-from hpcrl.alphazero.match import Player, Tally
+from hpcrl.alphazero.match import CLIMBING_SCORE, Player, SearchPlayer, Tally
 from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Chosen, LastChoice
+from hpcrl.rl.inference import Weights
 from hpcrl.rl.turns import last_chance
 from hpcrl.runtime import seeds
 from hpcrl.runtime.job import Job
@@ -16,16 +18,34 @@ from hpcrl.runtime.world import IDLE, Loop
 LAST_MATCHES = 4  # For a finished run's rating, which halves its interval.
 
 
+@dataclass(frozen=True)
+class EarlierModel:
+    """A level above the game's own ladder: one of the run's networks, as it was rated."""
+
+    weights: Weights
+    updates: int
+    rating: float
+
+    def metrics(self) -> dict[str, int]:
+        return {"opponent_updates": self.updates}
+
+    def __str__(self) -> str:
+        return f"update {self.updates:,}"
+
+
 class Monitor:
     def __init__(self, job: Job, config: AlphaZeroConfig) -> None:
         self._job, self._config, self._game = job, config, load_game(config)
         saved = next(iter(job.saved()), {})
-        self._level = self._game.first_level(saved)
+        self._level: Level | EarlierModel = (
+            EarlierModel(**saved["earlier_model"])
+            if "earlier_model" in saved
+            else self._game.first_level(saved)
+        )
+        self._has_beaten_top: bool = saved.get("has_beaten_top", False)
         self._tested = Chosen(**saved["tested"]) if saved.get("tested") else None
         self._is_settled: bool = saved.get("is_settled", False)  # That network has nothing more to show.
-        self._is_placed: bool = saved.get(
-            "is_placed", bool(saved)
-        )  # It has met a level that it cannot sweep.
+        self._is_placed: bool = saved.get("is_placed", bool(saved))  # It has met a level and not swept it.
         self._matches = MatchRunner(job, self._game, config, config.monitor.effort, saved.get("referee"))
         self._schedule = Schedule.either(
             config.monitor.every_steps, config.monitor.every_seconds, job.counters.steps
@@ -33,28 +53,30 @@ class Monitor:
 
     def run(self) -> Loop:
         job, matches, config = self._job, self._matches, self._config
-        player = None
+        players: tuple[SearchPlayer, Player] | None = None
         while not job.stopping:
             may_work = self._may_work()
             if may_work and not matches.match and (offer := job.newest(Chosen)):
                 self._is_settled &= self._tested is not None and offer.updates == self._tested.updates
-                self._tested, player = offer, None
+                self._tested = offer
             if not may_work or not self._tested or self._is_settled:
                 yield IDLE
                 continue
+            players = players or (self._player(self._tested), self._opponent(self._level))
             if not matches.match:
-                matches.begin(config.monitor.games)
+                matches.begin(players[0], config.monitor.games)
                 self._schedule.restart(job.counters.steps)
-            player = player or self._player(self._tested)
-            yield from matches.advance(player, self._level.player())
+            yield from matches.advance(*players)
             if results := matches.take_results():
                 self._climb(self._tested, Tally.of(results))
+                players = None
             yield None
         yield from self._close()
 
     def state(self) -> dict[str, Any]:
         return {
-            "rung": vars(self._level),
+            "earlier_model" if isinstance(self._level, EarlierModel) else "rung": vars(self._level),
+            "has_beaten_top": self._has_beaten_top,
             "tested": vars(self._tested) if self._tested else None,
             "is_settled": self._is_settled,
             "is_placed": self._is_placed,
@@ -69,13 +91,32 @@ class Monitor:
             )
         return matches.may_work() or (not self._is_placed and settings.effort > 0)
 
-    def _player(self, model: Chosen) -> Player:
+    def _player(self, model: Chosen | EarlierModel) -> SearchPlayer:
         return self._matches.player(model.weights, self._config.monitor.simulations)
 
+    def _opponent(self, level: Level | EarlierModel) -> Player:
+        return self._player(level) if isinstance(level, EarlierModel) else level.player()
+
+    def _level_after(self, level: Level | EarlierModel, tally: Tally) -> Level | EarlierModel | None:
+        """Return the same level, a stronger one, or None if the strongest was beaten."""
+        if isinstance(level, EarlierModel):
+            return None if tally.score >= CLIMBING_SCORE else level
+        return self._game.next_level(level, tally)
+
     def _climb(self, model: Chosen, tally: Tally) -> None:
-        """Log a match and choose the next level. A sweep is no rating, so it is logged only at the top."""
-        level, self._level = self._level, self._game.next_level(self._level, tally)
-        self._is_settled = self._level == level
+        """Log a match and choose the next level. A sweep is no rating, so it is logged only at the top.
+
+        Once the top is beaten, the next match rates the model that goes above it. The match that beat it was
+        picked for its high score, and would rate each new level too high.
+        """
+        level = self._level
+        if self._has_beaten_top:
+            self._level = EarlierModel(model.weights, model.updates, tally.performance(level.rating)[0])
+            self._has_beaten_top, self._is_settled = False, True
+        else:
+            following = self._level_after(level, tally)
+            self._level, self._has_beaten_top = following or level, following is None
+            self._is_settled = following is level
         if not self._is_placed:
             self._matches.clear_debt()
             self._is_placed = self._is_settled or not tally.is_sweep
@@ -95,25 +136,19 @@ class Monitor:
         results: list[int] = []
         while len(results) < LAST_MATCHES * config.monitor.games:
             more = yield from self._matches.play_whole_match(
-                player, level.player(), config.monitor.games, rng, give_up
+                player, self._opponent(level), config.monitor.games, rng, give_up
             )
             if not more:
                 return
             results += more
             tally = Tally.of(results)
-            if tally.is_sweep and (higher := self._game.next_level(level, tally)) != level:
+            if tally.is_sweep and (higher := self._level_after(level, tally)) and higher is not level:
                 level, results = higher, []
             else:
                 self._record(model, level, tally)
 
-    def _record(self, model: Chosen, level: Level, tally: Tally) -> None:
+    def _record(self, model: Chosen, level: Level | EarlierModel, tally: Tally) -> None:
         elo, low, high = tally.performance(level.rating)
-        metrics: dict[str, Any] = {
-            "elo": elo,
-            "elo_low": low,
-            "elo_high": high,
-            "score": tally.score,
-            **level.metrics(),
-        }
-        metrics |= {"result": f"{tally} v {level}", "updates": model.updates}
+        metrics: dict[str, Any] = {"elo": elo, "elo_low": low, "elo_high": high, "score": tally.score}
+        metrics |= {**level.metrics(), "result": f"{tally} v {level}", "updates": model.updates}
         self._job.metrics.record(**{f"monitor/{name}": value for name, value in metrics.items()})

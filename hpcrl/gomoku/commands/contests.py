@@ -8,20 +8,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hpcrl.alphazero.match import Player, Tally
+from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.gomoku import warmup
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, GamesConfig, MatchConfig
 from hpcrl.gomoku.config import MOST_NODES
-from hpcrl.gomoku.engine.gomocup.external_engine import ExternalEngine
+from hpcrl.gomoku.engine.gomocup.external_engine import ExternalEngine, Limits
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.match import play_out, random_opening
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.match import play_out
+from hpcrl.gomoku.network.inference import Inference, inference_for
 from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.records.files import check_destination, read_records, write_records
 from hpcrl.gomoku.records.record import InvalidRecord, Record
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
+from hpcrl.gomoku.training import Gomoku
 from hpcrl.rl import commands
 from hpcrl.rl.gif import Video, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
@@ -83,6 +86,7 @@ class Contest:
         self._config, self._given, self._names = config, given, names
         self._rules = rules_of(config.board)
         self._ranks, world = ranks, ranks.world
+        self._first_network: Inference | None = None  # Of the first trained model among the players.
         self._players = on_every_rank(world, lambda: [self._player(name) for name in names], doing="players")
         on_one_rank(world, 0, self._warm_up, doing="compiling")
         on_every_rank(world, self._warm_up, doing="compiling")
@@ -102,11 +106,7 @@ class Contest:
             return self._ranks.map(work, self._config.games, "games") or []
 
     def one_game(self, first: int, second: int, number: int) -> Record:
-        seed, pair = self._config.run.seed, number // 2
-        if self._openings:
-            game = Game(self._rules, self._openings[pair % len(self._openings)])
-        else:
-            game = Game(self._rules, random_opening(self._rules, seeds.stream(seed, "opening", pair)))
+        seed, game = self._config.run.seed, Game(self._rules, self._opening(number // 2))
         black, white = (second, first) if number % 2 else (first, second)
         forfeit = play_out(
             game, self._players[black], self._players[white], seeds.stream(seed, "game", number)
@@ -114,6 +114,15 @@ class Contest:
         if forfeit:
             say(f"game {number + 1} is forfeited: {forfeit}.")
         return Record.of(game, self._names[black], self._names[white], forfeit)
+
+    def _opening(self, pair: int) -> list[int]:
+        config = self._config
+        if self._openings:
+            return self._openings[pair % len(self._openings)]
+        rng = seeds.stream(config.run.seed, "opening", pair)
+        if config.balanced and self._first_network:
+            return balanced_openings(Gomoku(config), self._first_network, 1, rng)[0]
+        return random_opening(self._rules, rng)
 
     def _warm_up(self) -> None:
         """Keep compiling and the tables off the players' clocks."""
@@ -138,9 +147,10 @@ class Contest:
                 return ClassicalPlayer(seconds=move_ms / 1000)
             return ClassicalPlayer(nodes=_level(name, MOST_NODES, "nodes"))
         if kind == "engine":
-            return ExternalEngine(
-                detail, move_ms=move_ms, overtime_ms=config.overtime_ms, start_seconds=config.start_seconds
+            limits = Limits(
+                move_ms, config.overtime_ms, config.start_seconds, config.pause_ms, config.engine_nodes
             )
+            return ExternalEngine(detail, limits)
         if kind == "untrained":
             weights, search = random_weights(config.network, config.run.seed), config.search
         elif not os.path.exists(os.path.expanduser(name)):
@@ -150,6 +160,8 @@ class Contest:
             weights, search = saved.model["weights"], playing_config(type(config), saved, self._given).search
         threads = config.run.threads or 1  # One position at a time gains nothing from more.
         network = inference_for(weights, instance.device, threads)
+        if kind == "run" and not self._first_network:
+            self._first_network = network
         if config.move_ms is None:
             return NetworkPlayer(network, search)
         return TimedPlayer(network, search, config.move_ms / 1000)

@@ -8,6 +8,7 @@ from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import setting
 
 PLAYERS = "a RUN, untrained, rollout:PLAYOUTS, classical, classical:NODES or engine:COMMAND"
+_BALANCED = "Random openings are those that the first model holds to be about even."
 
 
 class GamesConfig(GomokuConfig):
@@ -15,11 +16,18 @@ class GamesConfig(GomokuConfig):
         40, "Games against each opponent. Each opening is played with both colours.", ge=1, le=10**6
     )
     openings: str | None = setting(None, "A file or folder of records to start from; null is random ones.")
+    balanced: bool = setting(False, _BALANCED)
     move_ms: int | None = setting(
         None,
         "Thinking time a move; null is search.simulations for a model, and 1000 for an engine or classical.",
         ge=0,
         le=10**8,
+    )
+    engine_nodes: int | None = setting(
+        None, "Most nodes a move for an engine that knows INFO max_node.", ge=1, le=10**12
+    )
+    pause_ms: int = setting(
+        20, "An engine gets this long after its move, off the clock, before its next command.", ge=0, le=10**4
     )
     overtime_ms: int = setting(
         1000, "An engine that is this much later with a move forfeits.", ge=0, le=10**8
@@ -35,6 +43,7 @@ class EvalConfig(GamesConfig):
 
 
 class MatchConfig(GamesConfig):
+    balanced: bool = setting(True, _BALANCED)
     out: str | None = setting(
         None, "Where the games go: an .sgf file, or a folder for PSQ; null is a dated .sgf."
     )

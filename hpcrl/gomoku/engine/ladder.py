@@ -5,12 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from hpcrl.alphazero.match import Player, Tally
+from hpcrl.alphazero.match import CLIMBING_SCORE, Player, Tally
 from hpcrl.gomoku.config import Monitor
 from hpcrl.gomoku.engine.players import ClassicalPlayer, RolloutPlayer
 
 FIRST_NODES, NODES_FACTOR = 100, 4
-CLIMBING_SCORE = 0.75  # Against the classical engine, which no network sweeps from lopsided openings.
 
 # Elo by playouts or nodes, from tests/benchmarks/gomoku_ladder.py, on 11x11 freestyle.
 RATINGS = {
@@ -45,15 +44,15 @@ class Level:
         beyond = effort - np.clip(effort, efforts[0], efforts[-1])
         return float(np.interp(effort, efforts, ratings) + slope * beyond)
 
-    def after(self, tally: Tally, ladder: Monitor, *, has_classical: bool) -> "Level":
-        """Return the next opponent: this one again, unless it is beaten and there is one above it."""
-        if self.kind == "classical":
-            nodes = max(self.effort, min(ladder.max_nodes, NODES_FACTOR * self.effort))
-            return Level("classical", nodes) if tally.score >= CLIMBING_SCORE else self
-        if not tally.is_sweep:
+    def after(self, tally: Tally, ladder: Monitor, *, has_classical: bool) -> "Level | None":
+        """Return the next opponent: this one until it is beaten, and then the one above it, if any."""
+        if tally.score < (CLIMBING_SCORE if self.kind == "classical" else 1):
             return self
+        if self.kind == "classical":
+            nodes = min(ladder.max_nodes, NODES_FACTOR * self.effort)
+            return Level("classical", nodes) if nodes > self.effort else None
         if self.effort < ladder.max_playouts:
             return Level("rollout", min(ladder.max_playouts, self.effort + (ladder.increase or self.effort)))
         if has_classical and ladder.max_nodes:
             return Level("classical", min(FIRST_NODES, ladder.max_nodes))
-        return self
+        return None

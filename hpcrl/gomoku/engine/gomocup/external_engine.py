@@ -10,6 +10,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,10 +24,18 @@ _MOVE = re.compile(r"(SUGGEST\s+)?(-?[0-9]{1,9})\s*,\s*(-?[0-9]{1,9})")
 _LONGEST_LINE = 2**16
 
 
+class Limits(NamedTuple):
+    move_ms: int
+    overtime_ms: int  # A move that is this much later forfeits the game.
+    start_seconds: float
+    pause_ms: int  # After a move. Rapfi drops a command that comes too soon, and then waits for ever.
+    nodes: int | None
+
+
 class ExternalEngine:
     """Plays one game at a time. After a forfeit its process is ended, and the next game gets a new one."""
 
-    def __init__(self, command: str, *, move_ms: int, overtime_ms: int, start_seconds: float) -> None:
+    def __init__(self, command: str, limits: Limits) -> None:
         try:
             self._command = [command] if shutil.which(command) else shlex.split(command)
         except ValueError as error:
@@ -36,7 +45,7 @@ class ExternalEngine:
                 f"engine:{command} is not a program that can be run. Check its path and permissions."
             )
         self._command[0] = os.path.expanduser(self._command[0])
-        self._move_ms, self._overtime_ms, self._start_seconds = move_ms, overtime_ms, start_seconds
+        self._limits, self._ready_at = limits, 0.0
         self._process: subprocess.Popen[bytes] | None = None
         self._unread = b""
         self._game: Game | None = None
@@ -64,6 +73,7 @@ class ExternalEngine:
 
     def _ask(self, game: Game) -> int:
         width, height = game.rules.width, game.rules.height
+        time.sleep(max(0.0, self._ready_at - time.monotonic()))
         if game is self._game:
             request = [f"TURN {game.moves[-1] % width},{game.moves[-1] // width}"]
         else:
@@ -71,10 +81,11 @@ class ExternalEngine:
             stones = [f"{p % width},{p // width},{1 + (game.ply - n) % 2}" for n, p in enumerate(game.moves)]
             request = ["BOARD", *stones, "DONE"] if stones else ["BEGIN"]
         self._tell("INFO time_left 2147483647", *request)
-        deadline = time.monotonic() + (self._move_ms + self._overtime_ms) / 1000
+        deadline = time.monotonic() + (self._limits.move_ms + self._limits.overtime_ms) / 1000
         while not (move := _MOVE.fullmatch(self._line(deadline))) or move[1]:
             if move:
                 self._tell(f"PLAY {move[2]},{move[3]}")
+        self._ready_at = time.monotonic() + self._limits.pause_ms / 1000
         x, y = int(move[2]), int(move[3])
         if not (0 <= x < width and 0 <= y < height) or game.stones[y * width + x]:
             raise Forfeit(f"played {x},{y}, which is taken or off the board")
@@ -96,11 +107,13 @@ class ExternalEngine:
                 raise Forfeit("refused the board")
             self._game = game
         self._tell(
-            f"INFO timeout_turn {self._move_ms}",
+            f"INFO timeout_turn {self._limits.move_ms}",
             "INFO timeout_match 0",
             "INFO game_type 1",
             f"INFO rule {rules.rule}",
         )
+        if self._limits.nodes:
+            self._tell(f"INFO max_node {self._limits.nodes}")
 
     def _launch(self) -> None:
         try:
@@ -120,7 +133,7 @@ class ExternalEngine:
 
     def _is_accepted(self, command: str) -> bool:
         self._tell(command)
-        deadline = time.monotonic() + self._start_seconds
+        deadline = time.monotonic() + self._limits.start_seconds
         while not (line := self._line(deadline)).startswith(("OK", "ERROR", "UNKNOWN")):
             pass
         return line.startswith("OK")

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from hpcrl.alphazero.match import Match
+from hpcrl.alphazero.openings import balanced_openings
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import RENJU, Rules
+from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.engine.players import ClassicalPlayer
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.openings import local_opening
+from hpcrl.gomoku.trained import playing_config
+from hpcrl.gomoku.training import Gomoku
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.store.models import read_model
+from tests import launch
+
+
+@pytest.mark.parametrize("rules", [Rules(5, 5, 3), Rules(6, 6, 4), Rules(15, 15, 5, RENJU)])
+def test_local_openings_are_legal_and_reach_every_point(rules):
+    rng = np.random.default_rng(0)
+    games = [Game(rules, local_opening(rules, rng)) for _ in range(5000)]
+    assert all(game.outcome is None for game in games)
+    assert {move for game in games for move in game.moves} == set(range(rules.area))
+
+
+def test_balanced_openings_decide_fewer_games_than_random_ones():
+    """An opening that decides its game gives the same winner when other engines play it again."""
+    saved, rng = read_model(launch.ROOT / "tests/gomoku/trained.h5"), np.random.default_rng(0)
+    game = Gomoku(playing_config(GomokuConfig, saved, {"board.size": 15}))
+
+    def outcomes(openings, nodes):
+        match, player = Match(map(game.new_state, openings)), ClassicalPlayer(nodes=nodes)
+        while not match.over:
+            finish(match.advance(player, player, rng))
+        return np.array([state.outcome for state in match.games])
+
+    balanced = balanced_openings(game, inference_for(saved.model["weights"]), 200, rng)
+    random = [game.candidate_opening(rng) for _ in range(200)]
+    agreements = [
+        np.mean(outcomes(openings, 200) * outcomes(openings, 600)) for openings in (balanced, random)
+    ]
+    assert agreements[0] + 0.1 < agreements[1]

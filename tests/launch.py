@@ -1,5 +1,6 @@
 """Starting real commands, alone or under the real mpiexec, for tests and benchmarks."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -61,13 +62,15 @@ class Started:
         return [top, *top.children(recursive=True)]
 
     def ranks(self):
-        """Return the Python processes, in the order of their ranks."""
-
-        def rank(process):
-            variables = process.environ()
-            return int(variables.get("OMPI_COMM_WORLD_RANK") or variables.get("PMI_RANK") or 0)
-
-        return sorted((p for p in self.processes() if p.cmdline()[:1] == [sys.executable]), key=rank)
+        """Return the ranks' processes in order, without the short-lived ones that imports start."""
+        found = {}
+        for process in self.processes():  # Parents come before their children.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.cmdline()[:1] == [sys.executable]:
+                    variables = process.environ()
+                    rank = int(variables.get("OMPI_COMM_WORLD_RANK") or variables.get("PMI_RANK") or 0)
+                    found.setdefault(rank, process)
+        return [found[rank] for rank in sorted(found)]
 
     def kill(self):
         for process in self.processes():

@@ -1,6 +1,8 @@
 """Play pbrain-hpcrl under c-gomoku-cli, with a match clock and by all three rules, and say how games ended.
 
 python -m tests.benchmarks.gomoku_tournament C_GOMOKU_CLI MODEL OPPONENT OPENINGS [GAMES_A_RULE]
+
+The opponent may be the path of pbrain-hpcrl itself, so that every forfeit is ours.
 """
 
 import re

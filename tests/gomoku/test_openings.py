@@ -3,15 +3,18 @@ import pytest
 
 from hpcrl.alphazero.match import Match
 from hpcrl.alphazero.openings import balanced_openings
+from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import RENJU, Rules
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
 from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.openings import local_opening
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import read_model
 from tests import launch
 
@@ -22,6 +25,21 @@ def test_local_openings_are_legal_and_reach_every_point(rules):
     games = [Game(rules, local_opening(rules, rng)) for _ in range(5000)]
     assert all(game.outcome is None for game in games)
     assert {move for game in games for move in game.moves} == set(range(rules.area))
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_self_play_begins_its_share_of_games_from_openings_that_it_does_not_learn_from(share):
+    settings = {"board.size": 6, "board.connect": 4, "network.channels": 4, "search.simulations": 1}
+    settings |= {"selfplay.balanced": share, "selfplay.opening_stones": 0, "replay.obvious": 1}
+    config = resolve.build(GomokuConfig, settings)
+    network = inference_for(random_weights(config.network, 0))
+    play = SelfPlay(Gomoku(config), config, 4, np.random.default_rng(0))
+    for _ in range(1500):
+        play.step(network)
+    games = play.take_finished()
+    first_policies = games.policies[games.plies() == 0]
+    assert len(first_policies) > 200
+    assert np.mean(~first_policies.any(1)) == pytest.approx(share, abs=0.1)
 
 
 def test_balanced_openings_decide_fewer_games_than_random_ones():

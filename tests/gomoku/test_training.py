@@ -92,8 +92,8 @@ def learned_state(directory):
 
 def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path):
     whole, broken, budget = tmp_path / "whole", tmp_path / "broken", "run.steps=3500"
-    launch.run(*TINY, f"run.dir={whole}", budget)
-    launch.run(*TINY, f"run.dir={broken}", "run.steps=1500")
+    launch.run(*TINY, f"run.dir={whole}", budget, "selfplay.balanced=0.5")
+    launch.run(*TINY, f"run.dir={broken}", "run.steps=1500", "selfplay.balanced=0.5")
     with launch.Started(*TINY, f"run.dir={broken}", budget, "run.log_seconds=0.05") as job:
         job.wait_until(lambda: launch.metrics(broken)[-1]["steps"] > 2000)
         job.process.send_signal(signal.SIGINT)

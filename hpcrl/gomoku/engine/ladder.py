@@ -13,8 +13,8 @@ FIRST_NODES, NODES_FACTOR = 100, 4
 
 # Elo by playouts or nodes, from tests/benchmarks/gomoku_ladder.py, on 11x11 freestyle.
 RATINGS = {
-    "rollout": {200: -1470, 1600: -1040},
-    "classical": {1: -160, 100: 0, 800: 110, 6400: 240},
+    "rollout": {200: -1710, 1600: -1070},
+    "classical": {1: -190, 100: 0, 800: 110, 6400: 220},
 }
 
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hpcrl.actor_critic import returns
 from hpcrl.actor_critic.config import LearningSettings
+from hpcrl.actor_critic.loss import TERMS, importance_ratios, loss_and_gradient
 
 # With fewer numbers than this in a row of a batch, a second call for the bootstrap costs more than it saves.
 SMALL_OBSERVATIONS = 2**14
-MIN_PROBABILITY = 1e-6  # Added inside every logarithm.
-TERMS = ("policy_loss", "entropy", "value_loss")
 
 Loss = tuple[Tensor, Mapping[str, SupportsFloat]]
 
@@ -51,33 +50,48 @@ def _actor_critic(
     estimate: Callable[..., tuple[returns.Floats, returns.Floats]],
     *caps: float,
 ) -> Loss:
-    """Sum the policy, entropy and Huber value terms over the valid steps, and divide by B."""
+    """Return the loss of `loss_and_gradient`, with the targets and advantages that `estimate` gives."""
     steps, envs = batch.actions.shape
     logits, values, with_bootstrap = _forward(network, batch.observations)
-    probs, actions = logits.softmax(1), batch.actions.reshape(-1, 1)
-    log_probs = (probs + MIN_PROBABILITY).log()
-    ratios = probs.detach().gather(1, actions).view(steps, envs) / batch.behaviour
-    inputs = batch.rewards, batch.discounts, with_bootstrap.view(steps + 1, envs), ratios, batch.valid
-    estimates = estimate(*(tensor.numpy(force=True) for tensor in inputs), *caps)
-    targets, advantages = (torch.from_numpy(array).flatten().to(values.device) for array in estimates)
+    probs = _array(logits.detach().softmax(1)).reshape(-1, envs, logits.shape[1])
+    all_values = _array(with_bootstrap).reshape(steps + 1, envs)
+    actions, valid, rewards = _array(batch.actions), _array(batch.valid), _array(batch.rewards)
 
-    policy_losses = -advantages * log_probs.gather(1, actions)[:, 0]
-    entropies = -(probs * log_probs).sum(1)
-    value_losses = functional.huber_loss(values, targets, reduction="none")
-    valid = batch.valid.flatten().float()
-    sums = torch.stack([policy_losses, entropies, value_losses]) @ valid
-    loss = sums @ sums.new_tensor([1, -settings.entropy_weight, settings.value_weight]) / envs
-    means = sums.detach() / valid.sum().clamp(min=1)
-    return loss, dict(zip(TERMS, means.tolist(), strict=True))
+    ratios = importance_ratios(probs, actions, _array(batch.behaviour))
+    targets, advantages = estimate(rewards, _array(batch.discounts), all_values, ratios, valid, *caps)
+    errors = all_values[: len(probs)].copy()
+    errors[:steps] -= targets
+    loss, logits_grad, values_grad, means = loss_and_gradient(
+        probs, errors, actions, advantages, valid, settings.entropy_weight, settings.value_weight
+    )
+    gradients = logits_grad.reshape(logits.shape), values_grad.ravel()
+    return _KnownGradient.apply(logits, values, loss, gradients), dict(zip(TERMS, means, strict=True))
 
 
 def _forward(network: nn.Module, observations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return logits [T * B, A] and values [T * B], and detached values [(T + 1) * B] with the bootstrap."""
-    if observations[0].numel() < SMALL_OBSERVATIONS:
+    """Return logits [N, A] and values [N] of the first T or all T + 1 rows, and the values of all T + 1."""
+    if observations.numel() < SMALL_OBSERVATIONS * len(observations):
         logits, values = network(observations.flatten(0, 1))
-        envs = observations.shape[1]
-        return logits[:-envs], values[:-envs], values.detach().contiguous()
+        return logits, values, values
     with torch.no_grad():  # The backward pass need not visit the last row.
         _, bootstrap = network(observations[-1])
     logits, values = network(observations[:-1].flatten(0, 1))
     return logits, values, torch.cat([values.detach(), bootstrap])
+
+
+def _array(tensor: Tensor) -> NDArray[Any]:
+    return tensor.numpy(force=True)
+
+
+class _KnownGradient(torch.autograd.Function):
+    """Joins a loss and its gradients, which were worked out elsewhere, to the network's graph."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, values: Tensor, loss: float, gradients: Any) -> Tensor:
+        context.gradients = gradients
+        return logits.new_full((), loss)
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> Any:
+        scale, device = upstream[0].item(), upstream[0].device
+        return *(torch.from_numpy(part * scale).to(device) for part in context.gradients), None, None

@@ -21,9 +21,8 @@ def require_finite(
     """
     for what, given in (("an observation", observations), ("a reward", rewards)):
         values = np.asarray(given)
-        if (
-            values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size
-        ):  # Faster than all().
+        # Counting is faster than all(), and this runs at every step.
+        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
             place = tuple(np.argwhere(~np.isfinite(values))[0])
             seed = seed_of(place[0]) if seed_of else None
             episode = "" if seed is None else f" in the episode that began with reset(seed={seed})"

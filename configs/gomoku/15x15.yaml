@@ -2,8 +2,6 @@
 # run.init_from=RUN to start from a model of another size.
 run:
   dir: runs/gomoku-15x15
-  steps: 20e6
+  steps: 500e6
 board:
   size: 15
-replay:
-  window: 600_000

@@ -8,9 +8,16 @@ from hpcrl.runtime.settings import RunSettings, Section, setting
 
 
 class Search(Section):
-    simulations: int = setting(16, "Simulations for each move.", ge=1, le=1_000_000)
+    simulations: int | None = setting(
+        None, "Simulations for each move; null starts at 16, and grows.", ge=1, le=1_000_000
+    )
     method: Literal["gumbel", "puct"] = setting("gumbel", "How the tree chooses moves.")
-    considered: int = setting(4, "Gumbel: moves sampled at the root.", ge=1, le=10_000)
+    considered: int | None = setting(
+        None,
+        "Gumbel: moves sampled at the root; null is the square root of the simulations, and 4 at least.",
+        ge=1,
+        le=10_000,
+    )
     value_scale: float = setting(0.4, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
     c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
     unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
@@ -26,7 +33,7 @@ class Search(Section):
 
 class SelfPlay(Section):
     games: int | None = setting(
-        None, "Games that a worker plays at once; null is 64 a core, or 1,024 on a GPU.", ge=1, le=65536
+        None, "Games that a worker plays at once; null grows to 64 a core, or 1,024 on a GPU.", ge=1, le=65536
     )
     follow: Literal["newest", "best"] = setting("newest", "Play the trainer's network, or the gate's winner.")
     balanced: float = setting(
@@ -39,7 +46,9 @@ class SelfPlay(Section):
 
 
 class Replay(Section):
-    window: int = setting(400_000, "Most recent positions kept, over all trainers.", ge=1)
+    window: int | None = setting(
+        None, "Most recent positions kept, over all trainers; null starts at 400,000, and grows.", ge=1
+    )
     recent: float = setting(
         0.4, "Draw only from this newest share of all positions.", formerly=1.0, gt=0, le=1
     )
@@ -49,11 +58,18 @@ class Replay(Section):
     )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
     reuse: float = setting(3.0, "The replay ratio: times that a position is drawn, on average.", gt=0)
+    max_lag: float | None = setting(
+        0.25,
+        "Learn from no game whose first weights are older than this share of the updates.",
+        formerly=None,
+        gt=0,
+        le=1,
+    )
     records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.start > self.window:
+        if self.window and self.start > self.window:
             raise ValueError(f"replay.start={self.start} is more than replay.window={self.window} can hold")
         return self
 
@@ -61,7 +77,10 @@ class Replay(Section):
 class Trainer(Section):
     ranks: int | None = setting(None, "Ranks that train; null is enough to keep up with the workers.", ge=1)
     batch_size: int | None = setting(
-        None, "Positions in an update, over all trainers; null is 64 each, or 512 on a GPU.", ge=1
+        None, "Positions in an update, over all trainers; null starts at 64, and grows.", ge=1
+    )
+    batch_by_ranks: bool = setting(
+        False, "A null batch_size is 64 for each trainer instead, or 512 on a GPU.", formerly=True
     )
     learning_rate: float | None = setting(None, "The step size; null suits the network's width.", ge=0)
     halve_at: int | None = setting(
@@ -85,7 +104,7 @@ class Learning(Section):
 
 
 class Gate(Section):
-    simulations: int | None = setting(8, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    simulations: int | None = setting(8, "Simulations a move; null is self-play's first.", ge=1, le=10**6)
     pairs: int = setting(16, "Openings played at once, each with both colours.", ge=1, le=4096)
     max_pairs: int = setting(512, "Most openings for a candidate; more can show a smaller gain.", ge=1)
     false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
@@ -96,7 +115,7 @@ class Gate(Section):
 
 
 class Monitor(Section):
-    simulations: int | None = setting(None, "Simulations a move; null is search.simulations.", ge=1, le=10**6)
+    simulations: int | None = setting(None, "Simulations a move; null is self-play's first.", ge=1, le=10**6)
     games: int = setting(32, "Games in each match.", ge=1, le=4096)
     effort: float = setting(0.04, "Most work for the monitor, as a share of self-play's simulations.", ge=0)
     every_seconds: float | None = setting(None, "Time between matches, in place of monitor.effort.", gt=0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ class Games:
     outcomes: NDArray[np.int8]  # [G], for player 0
     values: NDArray[np.float16] | None = None  # [P]: the search's value for the mover, or NaN.
     movers: NDArray[np.int8] | None = None  # [P]. In older checkpoints, None means that turns alternate.
+    first_updates: NDArray[np.int64] | None = None  # [G]: the update of the network that began each.
 
     @classmethod
     def of(
@@ -28,6 +29,7 @@ class Games:
         played: Sequence[tuple[State, Sequence[Floats]]],
         actions: int,
         values: Sequence[float] | None = None,
+        first_updates: Sequence[int] | None = None,
     ) -> Self:
         """Pack games, each with the policy of each of its moves."""
         return cls(
@@ -39,6 +41,7 @@ class Games:
             np.array([game.outcome or 0 for game, _ in played], np.int8),
             None if values is None else np.array(values, np.float16),
             np.array([mover for game, _ in played for mover in game.movers], np.int8),
+            None if first_updates is None else np.array(first_updates, np.int64),
         )
 
     def known_values(self) -> list[float]:
@@ -49,6 +52,10 @@ class Games:
     def joined(cls, parts: Iterable["Games"]) -> Self:
         listed = list(parts)
         return cls(*(np.concatenate([getattr(part, field.name) for part in listed]) for field in fields(cls)))
+
+    def without_targets(self, dropped: NDArray[np.bool_]) -> Self:
+        """Return the same games, with nothing to learn from those that are `dropped` [G]."""
+        return replace(self, policies=np.where(np.repeat(dropped, self.lengths)[:, None], 0, self.policies))
 
     def plies(self) -> NDArray[np.int16]:
         """Return [P]: how many moves of its game came before each."""

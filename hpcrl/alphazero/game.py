@@ -55,7 +55,7 @@ class Search(Protocol):
     def start(self, slot: int, state: Any, /, *, follows_last: bool = False) -> None:
         """Begin a search. `follows_last` says that the state is one move on from this slot's last."""
 
-    def select_leaves(self) -> Floats:
+    def select_leaves(self) -> NDArray[Any]:
         """Advance every search to a leaf that needs the network, and return their inputs [N, ...].
 
         N may be 0. The inputs are valid until the next call, and `expand` must come before it.
@@ -94,8 +94,6 @@ class Game(Protocol):
     symmetries: int
     description: Mapping[str, Any]  # Stored with archived games.
     columns: Mapping[str, tuple[tuple[int, ...], DTypeLike]]  # The shapes and types of a stored position.
-    multiplications: int  # In one evaluation of the network, roughly.
-    learning_rate: float  # The default.
 
     def new_state(self, moves: Iterable[int] = ()) -> State: ...
 
@@ -105,7 +103,7 @@ class Game(Protocol):
     def candidate_opening(self, rng: np.random.Generator) -> list[int]:
         """Return random first moves that do not end the game. Balanced openings are chosen among these."""
 
-    def inputs(self, openings: Sequence[Sequence[int]]) -> Floats:
+    def inputs(self, openings: Sequence[Sequence[int]]) -> NDArray[Any]:
         """Return the network's inputs [B, ...] for the positions after B lists of moves."""
 
     def may_agree_draw(self, state: Any) -> bool:
@@ -119,7 +117,7 @@ class Game(Protocol):
     def positions(self, games: "Games", kept: NDArray[np.bool_]) -> "Rows":
         """Return the `columns` of the position before each of the moves that are `kept` [P]."""
 
-    def examples(self, rows: "Rows", symmetries: NDArray[np.int64]) -> tuple[Floats, NDArray[Any], Floats]:
+    def examples(self, rows: "Rows", symmetries: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:
         """Return B stored rows under these symmetries: inputs, policies [B, A], and 1 for illegal moves."""
 
     def recorded_games(self) -> "tuple[Games, str]":
@@ -128,8 +126,23 @@ class Game(Protocol):
     def starting_weights(self) -> "Weights":
         """Return a new run's weights, the same on every rank."""
 
+    def is_outgrown(self, weights: "Weights", steps: int) -> bool:
+        """Tell whether a run of this many steps should have a larger network."""
+
+    def grown(self, weights: "Weights", steps: int) -> "Weights":
+        """Return that larger network, made from these weights and the same on every rank."""
+
+    def cost(self, weights: "Weights") -> float:
+        """Return roughly how many multiplications a simulation with this network is worth."""
+
+    def learning_rate(self, weights: "Weights") -> float:
+        """Return the default."""
+
     def network(self, weights: "Weights") -> Any:
-        """Return a torch module that gives logits and values. Muon trains its `hidden_matrices()`."""
+        """Return a torch module that gives logits and values. Muon trains its `hidden_matrices()`.
+
+        It may also have `add_gradients_on_cpu(batch, policy_weight, value_weight)`, in place of autograd.
+        """
 
     def inference(self, weights: "Weights", device: str, threads: int) -> "Inference": ...
 

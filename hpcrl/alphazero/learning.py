@@ -31,27 +31,43 @@ class Batch(NamedTuple):
 
 def make_batch(game: Game, rows: Rows, symmetries: np.ndarray, device: torch.device) -> Batch:
     """Return stored positions and their policies, each under the symmetry that `symmetries` [B] picks."""
-    arrays = *game.examples(rows, symmetries), rows["result"]
-    return Batch(*(torch.from_numpy(array).to(device).float() for array in arrays))
+    inputs, *targets = (
+        torch.from_numpy(array).to(device) for array in (*game.examples(rows, symmetries), rows["result"])
+    )
+    return Batch(inputs, *(tensor.float() for tensor in targets))
 
 
 class Learner:
-    """The network, its optimiser, and a moving average of its weights."""
+    """The network, its optimiser, and a moving average of its weights.
 
-    def __init__(self, game: Game, weights: Weights, settings: config.Trainer, device: torch.device) -> None:
+    `earlier_updates` went into the smaller networks that this one grew from.
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        weights: Weights,
+        settings: config.Trainer,
+        device: torch.device,
+        earlier_updates: int = 0,
+    ) -> None:
         keep_freed_memory()
-        self._settings = settings
-        self._rate = game.learning_rate if settings.learning_rate is None else settings.learning_rate
+        self._settings, self.earlier_updates = settings, earlier_updates
+        self._rate = game.learning_rate(weights) if settings.learning_rate is None else settings.learning_rate
         self.network = game.network(weights).to(device)
         matrices = self.network.hidden_matrices() if settings.muon else []
         self.optimiser = FlatMuon(self.network, matrices, weight_decay=settings.weight_decay)
         self._average = self.optimiser.parameters.clone()
 
+    @property
+    def updates(self) -> int:
+        return self.earlier_updates + self.optimiser.steps
+
     def learning_rate(self) -> float:
         """Return the step size. It follows the updates and not the budget, so a run can be extended."""
-        settings, steps = self._settings, self.optimiser.steps
-        warmup = min(1.0, (steps + 1) / (settings.warmup_updates + 1))
-        return self._rate * warmup / math.sqrt(1 + 3 * steps / (settings.halve_at or math.inf))
+        settings = self._settings
+        warmup = min(1.0, (self.optimiser.steps + 1) / (settings.warmup_updates + 1))
+        return self._rate * warmup / math.sqrt(1 + 3 * self.updates / (settings.halve_at or math.inf))
 
     def averaged_weights(self) -> Weights:
         """Return the moving average of the weights (Polyak averaging)."""
@@ -66,20 +82,15 @@ class Learner:
         self, batch: Batch, total: int, group: Group, *, diagnose: bool = False
     ) -> Steps[dict[str, float]]:
         """Take one step with the group, whose batches hold `total` positions. Return our batch's metrics."""
-        count, settings = len(batch.results), self._settings
-        size = CPU_SLICE if batch.inputs.is_cpu else count
-        outputs = []
-        for part in (slice(start, start + size) for start in range(0, count, size)):
-            log_policy, values = self._predict(batch.inputs[part], batch.illegal[part])
-            policy_loss = -(batch.policies[part] * log_policy).sum(1)
-            value_loss = (values - batch.results[part]).square()
-            ((policy_loss + settings.value_weight * value_loss).sum() / total).backward()
-            outputs.append([tensor.detach() for tensor in (log_policy, values, policy_loss, value_loss)])
+        settings = self._settings
+        by_hand = getattr(self.network, "add_gradients_on_cpu", None) if batch.inputs.is_cpu else None
+        logits, values = (by_hand or self._add_gradients)(batch, 1 / total, settings.value_weight / total)
         yield from all_reduce_gradients(group, self.optimiser)
         norm = self.optimiser.step(self.learning_rate(), max_norm=settings.max_gradient_norm)
-        self._average.lerp_(self.optimiser.parameters, 1 / (1 + settings.averaging * self.optimiser.steps))
+        self._average.lerp_(self.optimiser.parameters, 1 / (1 + settings.averaging * self.updates))
 
-        log_policy, values, policy_loss, value_loss = map(torch.cat, zip(*outputs, strict=True))
+        log_policy = _log_policy(logits, batch.illegal)
+        policy_loss, value_loss = _losses(log_policy, values, batch)
         metrics = {"policy_loss": float(policy_loss.mean()), "value_loss": float(value_loss.mean())}
         metrics |= {"loss": sum(metrics.values()), "gradient_norm": norm}
         if diagnose:
@@ -95,13 +106,33 @@ class Learner:
     @torch.no_grad()
     def finite_log_policy(self, batch: Batch) -> Tensor:
         """Return the log policy [B, A], or raise if the network has diverged, even with finite weights."""
-        log_policy, values = self._predict(batch.inputs, batch.illegal)
+        logits, values = self.network(batch.inputs)
+        log_policy = _log_policy(logits, batch.illegal)
         if not (log_policy.isfinite().all() and values.isfinite().all()):
             raise Fault(
-                f"the network is non-finite after update {self.optimiser.steps}. Lower trainer.learning_rate."
+                f"the network is non-finite after update {self.updates}. Lower trainer.learning_rate."
             )
         return log_policy
 
-    def _predict(self, inputs: Tensor, illegal: Tensor) -> tuple[Tensor, Tensor]:
-        logits, values = self.network(inputs)
-        return (logits - 1e4 * illegal).log_softmax(1), values
+    def _add_gradients(
+        self, batch: Batch, policy_weight: float, value_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """Add the gradient of the weighted sums of the losses, and return the logits and the values."""
+        size, outputs = CPU_SLICE if batch.inputs.is_cpu else len(batch.results), []
+        for start in range(0, len(batch.results), size):
+            part = Batch(*(tensor[start : start + size] for tensor in batch))
+            logits, values = self.network(part.inputs)
+            policy_loss, value_loss = _losses(_log_policy(logits, part.illegal), values, part)
+            (policy_weight * policy_loss + value_weight * value_loss).sum().backward()
+            outputs.append((logits.detach(), values.detach()))
+        all_logits, all_values = zip(*outputs, strict=True)
+        return torch.cat(all_logits), torch.cat(all_values)
+
+
+def _log_policy(logits: Tensor, illegal: Tensor) -> Tensor:
+    return (logits - 1e4 * illegal).log_softmax(1)
+
+
+def _losses(log_policy: Tensor, values: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return each position's cross-entropy and squared error."""
+    return -(batch.policies * log_policy).sum(1), (values - batch.results).square()

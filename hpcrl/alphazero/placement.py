@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.runtime.application import RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
@@ -10,6 +11,12 @@ from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
 
 OWN_RANKS_FROM = 8  # With fewer ranks, a core for the evaluator or the monitor alone would mostly idle.
 CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the default number of trainers.
+STEPS_PER_CORE = (
+    250_000  # The ranks suit the sizes after these, which take the first quarter of an hour or so.
+)
+FEWEST_POSITIONS = (
+    32  # In a trainer's share of a batch. With fewer, the optimiser's step would be most of its work.
+)
 
 ROLES = (
     RoleKind("trainer", "hpcrl.alphazero.roles.trainer:Trainer", gpu="first", collective=True),
@@ -41,10 +48,14 @@ def plan(config: AlphaZeroConfig, hardware: Sequence[Hardware], sample_cost: flo
 
 def _trainers_needed(config: AlphaZeroConfig, hardware: Sequence[Hardware], sample_cost: float) -> int:
     """Give training the share of the machine that the ratio of learning to playing asks for."""
-    learning = config.replay.reuse * sample_cost
-    share = learning / (learning + config.search.simulations)
     cores = sum(rank.cores for rank in hardware)
+    steps = int(min(config.run.steps or math.inf, STEPS_PER_CORE * cores))
+    learning = config.replay.reuse * sample_cost
+    share = learning / (learning + sizes.simulations(config.search, steps))
     if gpus := gpus_for("trainer", config.run, hardware):
         ranks_with_gpus = sum(bool(rank.gpus) for rank in hardware)
         return max(1, min(gpus, ranks_with_gpus, round(share * (gpus + cores / CORES_PER_GPU))))
-    return max(1, math.floor(share * min(cores, len(hardware)) + 0.25))
+    needed = math.floor(share * min(cores, len(hardware)) + 0.25)
+    if not config.trainer.batch_by_ranks or config.trainer.batch_size:
+        needed = min(needed, sizes.batch_size(config.trainer, steps) // FEWEST_POSITIONS)
+    return max(1, needed)

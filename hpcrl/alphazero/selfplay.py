@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.game import Floats, Game, State
@@ -22,10 +23,14 @@ class _Played(NamedTuple):
     game: State
     policies: list[Floats]
     values: list[float]
+    first_update: int
 
 
 class SelfPlay:
-    """Each game moves on as soon as its own search ends, so every batch is full."""
+    """Each game moves on as soon as its own search ends, so every batch is full.
+
+    There is room for `games`, and `fill` begins them. `update` is that of the network in use.
+    """
 
     def __init__(self, game: Game, config: AlphaZeroConfig, games: int, rng: np.random.Generator) -> None:
         self._game, self._rng = game, rng
@@ -34,13 +39,26 @@ class SelfPlay:
         self._balanced_share = config.selfplay.balanced
         self._openings: list[list[int]] = []  # Balanced ones that no game has used yet.
         self._no_policy = np.zeros(game.actions, np.float32)
-        self.searches = game.search(games, rng, explore=True)
-        self._playing = [self._new_game(game.selfplay_opening(rng)) for _ in range(games)]
+        self._slots, self._per_move = games, sizes.simulations(config.search, 0)
+        self.searches = game.search(games, rng, simulations=self._per_move, explore=True)
+        self._playing: list[_Played] = []
         self._over: list[_Played] = []
         self._pending: Future | None = None
-        self.simulations = 0
-        for slot, played in enumerate(self._playing):
-            self.searches.start(slot, played.game)
+        self.simulations = self.update = 0
+
+    def fill(self, games: int) -> None:
+        """Begin games until there are this many."""
+        for slot in range(len(self._playing), min(games, self._slots)):
+            self._playing.append(self._new_game(self._game.selfplay_opening(self._rng)))
+            self.searches.start(slot, self._playing[slot].game)
+
+    def set_simulations(self, simulations: int) -> None:
+        """Search this much for a move. If that is a change, the searches under way begin again."""
+        if simulations != self._per_move:
+            self._per_move = simulations
+            self.searches = self._game.search(self._slots, self._rng, simulations=simulations, explore=True)
+            for slot, played in enumerate(self._playing):
+                self.searches.start(slot, played.game)
 
     def step(self, network: Inference) -> None:
         """Take the last batch's outputs, make the moves that are ready, and submit the next batch."""
@@ -63,22 +81,34 @@ class SelfPlay:
 
     def state(self) -> dict[str, Any]:
         playing = vars(self._as_arrays(self._playing))
-        return {"playing": playing, "searches": self.searches.state(), "openings": self._openings}
+        return {
+            "playing": playing,
+            "searches": self.searches.state(),
+            "openings": self._openings,
+            "simulations": self._per_move,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.set_simulations(state.get("simulations", self._per_move))
         saved = Games(**state["playing"])
-        ends = np.cumsum(saved.lengths)[:-1]
-        parts = (np.split(column, ends) for column in (saved.moves, saved.policies, saved.known_values()))
+        ends, columns = np.cumsum(saved.lengths).tolist(), (saved.moves, saved.policies, saved.known_values())
+        updates = [0] * len(ends) if saved.first_updates is None else saved.first_updates.tolist()
+        parts = (np.split(column, ends)[:-1] for column in columns)
         self._playing = [
-            _Played(self._game.new_state(moves), list(policies.astype(np.float32)), values.tolist())
-            for moves, policies, values in zip(*parts, strict=True)
+            _Played(self._game.new_state(moves), list(policies.astype(np.float32)), values.tolist(), update)
+            for moves, policies, values, update in zip(*parts, updates, strict=True)
         ]
         self._openings = list(state.get("openings", ()))
         self.searches.restore(state["searches"])
 
     def _as_arrays(self, played: Sequence[_Played]) -> Games:
         values = [value for one in played for value in one.values]
-        return Games.of([(one.game, one.policies) for one in played], self._game.actions, values)
+        return Games.of(
+            [(one.game, one.policies) for one in played],
+            self._game.actions,
+            values,
+            [one.first_update for one in played],
+        )
 
     def _next_opening(self, network: Inference) -> list[int]:
         if not self._balanced_share or self._rng.random() >= self._balanced_share:
@@ -89,7 +119,10 @@ class SelfPlay:
 
     def _new_game(self, opening: list[int]) -> _Played:
         return _Played(
-            self._game.new_state(opening), [self._no_policy] * len(opening), [math.nan] * len(opening)
+            self._game.new_state(opening),
+            [self._no_policy] * len(opening),
+            [math.nan] * len(opening),
+            self.update,
         )
 
     def _agrees_draw(self, game: State, values: Sequence[float]) -> bool:
@@ -97,7 +130,7 @@ class SelfPlay:
         return is_level and self._rng.random() < DRAW_CHANCE
 
     def _move(self, slot: int, network: Inference) -> None:
-        game, policies, values = self._playing[slot]
+        game, policies, values, _ = self._playing[slot]
         result = self.searches.take_result(slot)
         self.simulations += result.simulations
         move = result.move

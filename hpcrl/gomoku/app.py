@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpcrl.alphazero import placement
+from hpcrl.alphazero import placement, sizes
 from hpcrl.gomoku.commands.options import COMMANDS
 from hpcrl.gomoku.config import GomokuConfig, Network
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm.hardware import Hardware
 
 # Training on a position costs a CPU about this many simulations, with convolutions and with lines.
-SAMPLE_COST, LINE_SAMPLE_COST = 3.5, 6.0
+SAMPLE_COST, LINE_SAMPLE_COST = 3.5, 2.5
 # By a word in the name of the monitor's level.
 OPPONENTS = {
     "playouts": "rollout MCTS at",
@@ -39,7 +39,7 @@ def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
     return (
         f"{origin}. {who} scored {metrics['monitor/score']:.0%} ({tally} in wins, draws and losses) against "
         f"{opponent} {level}.\nThat is {elo} Elo ({low} to {high}) at "
-        f"{config.monitor.simulations or config.search.simulations} simulations a move, where 0 is the "
+        f"{config.monitor.simulations or sizes.simulations(config.search, 0)} simulations a move, where 0 is the "
         "classical engine at 100 nodes."
     )
 

@@ -34,8 +34,20 @@ class Network(Section):
     lines: bool = setting(
         True, "Blocks pass messages along the lines; false is 3x3 convolutions.", fixed=True, formerly=False
     )
-    blocks: int = setting(6, "Residual blocks.", fixed=True, ge=1, le=64)
-    channels: int = setting(32, "Channels at each point.", fixed=True, ge=1, le=512)
+    blocks: int | None = setting(
+        None, "Residual blocks; null starts at 6, and grows.", fixed=True, ge=1, le=64
+    )
+    channels: int | None = setting(
+        None, "Channels at each point; null starts at 32, and grows.", fixed=True, ge=1, le=512
+    )
+    points: int | None = setting(
+        None,
+        "Line blocks work on this many of the strongest points; null starts at 48, and grows; 0 is all.",
+        fixed=True,
+        formerly=0,
+        ge=0,
+        le=LARGEST_BOARD**2,
+    )
     history: int = setting(
         1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
     )

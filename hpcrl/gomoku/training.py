@@ -6,17 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.alphazero import game
+from hpcrl.alphazero import game, sizes
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.match import Tally
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
+from hpcrl.gomoku.network.growth import sizes_at
 from hpcrl.gomoku.network.inference import Inference, inference_for
-from hpcrl.gomoku.network.planes import Floats, Points, encode_batch
+from hpcrl.gomoku.network.planes import Planes, Points, encode_batch
 from hpcrl.gomoku.network.planes import symmetries as symmetry_table
-from hpcrl.gomoku.network.weights import Weights, input_planes, starting_weights
+from hpcrl.gomoku.network.weights import (
+    Weights,
+    architecture_of,
+    grown_weights,
+    input_planes,
+    is_outgrown,
+    starting_weights,
+)
 from hpcrl.gomoku.openings import local_opening
 from hpcrl.gomoku.records.seeding import recorded_games
 from hpcrl.gomoku.search.search import BatchedSearch
@@ -24,22 +32,20 @@ from hpcrl.rl.replay import Rows
 
 # Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
 RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
+MESSAGE_COST, SEARCH_COST = (
+    100,
+    10**6,
+)  # In multiplications: of a unit at a point, and of the rest of a simulation.
 CROWDED = 1 / 3  # The share of the board that must be taken before a draw is agreed.
 
 
 class Gomoku(game.Game):
     def __init__(self, config: GomokuConfig) -> None:
-        self._config, self._rules, network = config, rules_of(config.board), config.network
+        self._config, self._rules = config, rules_of(config.board)
         self.actions, self.symmetries = self._rules.area, 8
         self._symmetry_table = symmetry_table(self._rules.width, self._rules.height)
         self.description = {"board": config.board.model_dump()}
         self.columns = {"stones": ((self.actions,), np.int16), "ply": ((), np.int16)}
-        self.multiplications = (
-            (2 if network.lines else 18) * network.blocks * network.channels**2 * self.actions
-        )
-        self.learning_rate = (
-            LINE_RATE_TIMES_CHANNELS if network.lines else RATE_TIMES_CHANNELS
-        ) / network.channels
 
     def new_state(self, moves: Iterable[int] = ()) -> Game:
         return Game(self._rules, moves)
@@ -53,7 +59,7 @@ class Gomoku(game.Game):
     def candidate_opening(self, rng: np.random.Generator) -> list[int]:
         return local_opening(self._rules, rng)
 
-    def inputs(self, openings: Sequence[Sequence[int]]) -> Floats:
+    def inputs(self, openings: Sequence[Sequence[int]]) -> Planes:
         stones = np.zeros((len(openings), self.actions), np.int16)
         for board, moves in zip(stones, openings, strict=True):
             board[moves] = np.arange(1, len(moves) + 1)
@@ -77,7 +83,7 @@ class Gomoku(game.Game):
         boards = final[owners[kept]]
         return {"stones": np.where(boards <= plies[kept, None], boards, 0), "ply": plies[kept]}
 
-    def examples(self, rows: Rows, symmetries: Points) -> tuple[Floats, NDArray[Any], Floats]:
+    def examples(self, rows: Rows, symmetries: Points) -> tuple[Planes, NDArray[Any], Planes]:
         points = self._symmetry_table[symmetries]
         planes = self._planes(rows["stones"], rows["ply"], points)
         taken = planes[:, 0] + planes[:, self._config.network.history]
@@ -86,10 +92,29 @@ class Gomoku(game.Game):
     def recorded_games(self) -> tuple[Games, str]:
         replay = self._config.replay
         assert replay.records
-        return recorded_games(replay.records, self._config.board, replay.window)
+        return recorded_games(replay.records, self._config.board, sizes.window(self._config.replay, 0))
 
     def starting_weights(self) -> Weights:
         return starting_weights(self._config)
+
+    def is_outgrown(self, weights: Weights, steps: int) -> bool:
+        return is_outgrown(weights, self._config, steps)
+
+    def grown(self, weights: Weights, steps: int) -> Weights:
+        return grown_weights(weights, self._config, steps)
+
+    def cost(self, weights: Weights) -> float:
+        network = architecture_of(weights)
+        blocks, channels, points = sizes_at(network)
+        if not network.lines:
+            return 18 * blocks * channels**2 * self.actions
+        units = weights["lines.send"].shape[-1]
+        per_point = channels * (channels + 2 * units) + MESSAGE_COST * units
+        return SEARCH_COST + blocks * per_point * min(points or self.actions, self.actions)
+
+    def learning_rate(self, weights: Weights) -> float:
+        times_channels = LINE_RATE_TIMES_CHANNELS if self._config.network.lines else RATE_TIMES_CHANNELS
+        return times_channels / len(weights["stem.bias"])
 
     def network(self, weights: Weights) -> Any:
         from hpcrl.gomoku.network.model import torch_network
@@ -107,8 +132,8 @@ class Gomoku(game.Game):
     def next_level(self, level: Level, tally: Tally) -> Level | None:
         return level.after(tally, self._config.monitor, has_classical=are_exact(self._rules))
 
-    def _planes(self, stones: NDArray[np.int16], plies: NDArray[np.int16], points: Points) -> Floats:
+    def _planes(self, stones: NDArray[np.int16], plies: NDArray[np.int16], points: Points) -> Planes:
         """Return [B, C, height, width] for boards [B, A], each seen through its row of `points` [B, A]."""
-        planes = np.empty((len(points), input_planes(self._config.network), self.actions), np.float32)
+        planes = np.empty((len(points), input_planes(self._config.network), self.actions), np.uint8)
         encode_batch(layout_of(self._rules), stones, plies, points, planes)
         return planes.reshape(len(points), -1, self._rules.height, self._rules.width)

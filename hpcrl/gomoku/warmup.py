@@ -11,7 +11,8 @@ from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import Board, GomokuConfig, Network, Search
 from hpcrl.gomoku.engine.players import ClassicalPlayer, RolloutPlayer
 from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.linenet.compiled import Trunk
+from hpcrl.gomoku.network.linenet.backward import Targets
+from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.planes import encode_batch, symmetries
 from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.search.timed_search import TimedSearch
@@ -27,19 +28,19 @@ def compile_kernels(config: GomokuConfig) -> None:
     tiny: Any = GomokuConfig(board=Board(size=5, rule=config.board.rule), network=_NETWORK, search=search)
     rng, game = np.random.default_rng(0), Game(rules_of(tiny.board))
     network, play = inference_for(random_weights(_NETWORK, 0)), SelfPlay(Gomoku(tiny), tiny, 1, rng)
+    play.fill(1)
     for _ in range(3):
         play.step(network)
     play.restore(play.state())
     finish(RolloutPlayer(1).choose([game], rng))
-    planes = np.zeros((1, 4, 25), np.float32)
+    planes = np.zeros((1, 4, 25), np.uint8)
     encode_batch(
         shapes.layout_of(_RULES), game.stones[None], np.zeros(1, np.int16), symmetries(5, 5)[:1], planes
     )
     if config.network.lines:
-        trunk = Trunk(random_weights(_NETWORK, 0))
-        images = np.zeros((1, network.input_planes, 5, 5), np.float32)
-        logits, pooled = trunk.evaluate(images)
-        trunk.gradients(images, pooled, logits, pooled)
+        images, nothing = np.zeros((1, network.input_planes, 5, 5), np.uint8), np.zeros((1, 25), np.float32)
+        targets = Targets(nothing, nothing, np.zeros(1, np.float32), 1.0, 1.0)
+        LineInference(random_weights(_NETWORK, 0)).add_gradients(images, targets, {})
     if config.monitor.max_nodes:
         compile_classical()
 

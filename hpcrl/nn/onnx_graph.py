@@ -25,11 +25,14 @@ class Graph:
         self._inputs.append(helper.make_tensor_value_info(name, element, shape))
         return name
 
-    def add(self, operator: str, *operands: str | NDArray[Any], **attributes: Any) -> str:
-        """Append an ONNX operator, and return the name of its result. Arrays become constants."""
+    def add(
+        self, operator: str, *operands: str | float | NDArray[Any], unused_outputs: int = 0, **attributes: Any
+    ) -> str:
+        """Append an ONNX operator, and return the name of its first result. Numbers become constants."""
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
         result = f"{operator}{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
+        unused = [f"{result}.{number}" for number in range(unused_outputs)]
+        self._nodes.append(helper.make_node(operator, names, [result, *unused], **attributes))
         return result
 
     def serialise(self, outputs: Mapping[str, tuple[str, Shape]]) -> bytes:
@@ -44,7 +47,8 @@ class Graph:
         model = helper.make_model(graph, opset_imports=[opset], ir_version=8, producer_name="hpcrl")
         return model.SerializeToString()
 
-    def _constant(self, array: NDArray[Any]) -> str:
+    def _constant(self, numbers: float | NDArray[Any]) -> str:
+        array = np.array(numbers, np.float32) if isinstance(numbers, float) else numbers
         name = f"constant{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return name

@@ -23,18 +23,38 @@ class ReplayBuffer:
             name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in columns.items()
         }
         self._added = self._saved = 0
+        self._length = self._end = 0  # `_end` is the slot after the newest row.
         self._chunks: list[tuple[str, int]] = []  # Names, each with the count of rows added at its end.
 
     def __len__(self) -> int:
-        return min(self._added, self.capacity)
+        return self._length
 
     def add(self, rows: Rows) -> None:
         count = len(rows[next(iter(self._columns))])
         kept = min(count, self.capacity)
         self._added += count
-        slots = np.arange(self._added - kept, self._added) % self.capacity
+        self._length, self._end = (
+            min(self._length + count, self.capacity),
+            (self._end + count) % self.capacity,
+        )
+        slots = np.arange(self._end - kept, self._end) % self.capacity
         for name, column in self._columns.items():
             column[slots] = rows[name][count - kept :]
+
+    def grow(self, capacity: int) -> None:
+        """Make room for more rows. Memory is extended in place, since a copy would double it for a while."""
+        wrapped = self._length - self._end  # The oldest rows, which lie at the far end if there are any.
+        for column in self._columns.values():
+            column.resize((capacity, *column.shape[1:]), refcheck=False)
+            flat, width = column.reshape(-1), column[0].size  # numpy moves one axis without a copy.
+            if wrapped > 0:
+                flat[(capacity - wrapped) * width :] = flat[
+                    (self.capacity - wrapped) * width : self.capacity * width
+                ]
+        self.capacity = capacity
+
+    def keep_newest(self, count: int) -> None:
+        self._length = min(self._length, count)
 
     def take(self, numbers: NDArray[np.integer]) -> dict[str, NDArray[Any]]:
         slots = self._slots(numbers)
@@ -79,7 +99,7 @@ class ReplayBuffer:
         self._columns[column][self._slots(numbers)] = values
 
     def _slots(self, numbers: NDArray[np.integer]) -> NDArray[np.integer]:
-        return (numbers + self._added - len(self)) % self.capacity
+        return (numbers + self._end - len(self)) % self.capacity
 
     def _deal_out(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> None:
         dealt = 0

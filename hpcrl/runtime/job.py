@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.comm import signals
-from hpcrl.runtime.comm.placement import Layout, RoleInstance
+from hpcrl.runtime.comm.placement import Layout, RoleInstance, as_planned
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.world import IDLE, Group, Loop
 from hpcrl.runtime.report.metrics import Metrics
@@ -74,7 +74,7 @@ class Job:
             instance.device,
             instance.threads,
         )
-        self.cores = context.layout.hardware[instance.rank].cores
+        self.cores = as_planned(context.layout.hardware, context.config.run)[instance.rank].cores
         self._host = context.layout.hardware[instance.rank].host
         self.group = group
         self.metrics = context.metrics
@@ -121,6 +121,12 @@ class Job:
 
     def has_room(self, kind: type, to: str, index: int = 0) -> bool:
         return self._router.unread(self.role, to, index, kind.__name__) < QUEUE_LIMIT
+
+    def unread(self, kind: type, to: str) -> int:
+        """Return how many of our messages the instances of a role have yet to read."""
+        return sum(
+            self._router.unread(self.role, to, index, kind.__name__) for index in range(self.count(to))
+        )
 
     def send(self, message: Any, to: str, index: int = 0) -> None:
         """Queue a message for one instance of a role. Ask `has_room` first."""

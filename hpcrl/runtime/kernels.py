@@ -132,7 +132,7 @@ def _cache_directory(module: Path) -> Path | None:
     numba itself misses a change in another file. It does tell CPUs apart, but two nodes that compile at once
     can be given each other's entries. Returns None if there is no room for a cache anywhere.
     """
-    digest = hashlib.sha256(_compiler_target().encode())
+    digest = hashlib.sha256(compiler_target().encode())
     for path in sorted(_with_imports(module)):
         digest.update(_source(path).encode())
     name = f"{module.parent.name}.{module.stem}-{digest.hexdigest()[:16]}"
@@ -147,7 +147,8 @@ def _cache_directory(module: Path) -> Path | None:
 
 
 @functools.cache
-def _compiler_target() -> str:
+def compiler_target() -> str:
+    """Return the compiler's version, the CPU's name, and its features, such as +avx2."""
     config: Any = numba.config
     cpu = config.CPU_NAME or llvm.get_host_cpu_name()
     features = llvm.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES

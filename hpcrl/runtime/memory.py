@@ -26,13 +26,18 @@ _counted: Needs | None = None
 
 def require_memory(needed: float, what: str, *, shared: bool = False) -> None:
     """Refuse settings whose arrays alone would not fit. `shared` ones are needed only once on a node."""
-    if needed > (available := min(_own_limits().values())):
+    if needed > (available := memory_limit()):
         raise UsageError(
             f"{what} would need about {_gib(needed)} of memory, and there are {_gib(available)}. Lower it."
         )
     if _counted:
         amounts = _counted.shared if shared else _counted.own
         amounts[what] = max(needed, amounts.get(what, 0))
+
+
+def memory_limit() -> int:
+    """Return the bytes that this rank and its neighbours may use together."""
+    return min(_own_limits().values())
 
 
 @contextlib.contextmanager

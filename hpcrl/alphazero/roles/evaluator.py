@@ -9,6 +9,7 @@ from hpcrl.alphazero.game import load_game
 from hpcrl.alphazero.match import SearchPlayer
 from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
+from hpcrl.alphazero.roles.takeover import TakeoverTest
 from hpcrl.rl.best import BestModel
 from hpcrl.rl.turns import last_chance
 from hpcrl.runtime import clock, seeds
@@ -33,6 +34,7 @@ class Evaluator:
         self._promotions: int = saved.get("promotions", 0)
         self._has_regressed: bool = saved.get("has_regressed", False)
         self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"))
+        self._takeover = TakeoverTest(job, game, config, saved.get("takeover", {}))
         self._players: list[SearchPlayer] = []
         self._last_choice: Chosen | None = None  # Not saved, so that a stop leaves no trace in the state.
         self._best = BestModel(job, {})
@@ -47,6 +49,10 @@ class Evaluator:
             if offer := job.newest(Candidate):
                 self._newest = offer
                 self._announce_choice()
+            if self._takeover.has_work(self._newest):
+                yield from self._takeover.advance(self._newest)
+                yield None
+                continue
             if not matches.may_work() or not (candidate := self._candidate or self._next_candidate()):
                 yield IDLE
                 continue
@@ -71,6 +77,7 @@ class Evaluator:
             "promotions": self._promotions,
             "has_regressed": self._has_regressed,
             "referee": self._matches.state(),
+            "takeover": self._takeover.state(),
         }
 
     def _chosen(self) -> Chosen:

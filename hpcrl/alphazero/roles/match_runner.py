@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import Game
 from hpcrl.alphazero.match import Match, Player, SearchPlayer
@@ -21,10 +22,16 @@ class MatchRunner:
     """Plays one match at a time. Its work is earned by self-play's moves, so no clock enters a run."""
 
     def __init__(
-        self, job: Job, game: Game, config: AlphaZeroConfig, effort: float, saved: dict[str, Any] | None
+        self,
+        job: Job,
+        game: Game,
+        config: AlphaZeroConfig,
+        effort: float,
+        saved: dict[str, Any] | None,
+        name: str = "",
     ) -> None:
-        self._job, self._game, self._rng = job, game, job.random_stream()
-        self._earned_per_step = effort * config.search.simulations
+        self._job, self._game, self._rng = job, game, job.random_stream(name)
+        self._earned_per_step = effort * sizes.simulations(config.search, 0)
         self._credit, self._steps_seen = 0.0, job.counters.steps
         self.match: Match | None = None
         if saved:

@@ -7,9 +7,24 @@ from hpcrl.rl.inference import Weights
 
 @dataclass(frozen=True)
 class Candidate:
-    """The trainer's newest network."""
+    """The trainer's newest network that may play."""
 
     weights: Weights
+    updates: int
+
+
+@dataclass(frozen=True)
+class Challenger:
+    """The trainer's newest network, while it is larger than the playing one and has not taken over."""
+
+    weights: Weights
+    updates: int
+
+
+@dataclass(frozen=True)
+class Takeover:
+    """The challenger of this update was as strong as the playing network, for its cost."""
+
     updates: int
 
 

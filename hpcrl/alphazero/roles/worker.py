@@ -2,23 +2,27 @@
 
 from typing import Any
 
+from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.game import load_game
 from hpcrl.alphazero.roles.messages import Best, Candidate
 from hpcrl.alphazero.selfplay import SelfPlay
-from hpcrl.rl.inference import Weights
-from hpcrl.runtime.job import Job
+from hpcrl.rl.inference import Inference, Weights
+from hpcrl.rl.scaling import share_of
+from hpcrl.runtime.job import QUEUE_LIMIT, Job
 from hpcrl.runtime.world import IDLE, Loop
 
 GAMES_PER_CORE, GAMES_PER_GPU_WORKER = 64, 1024
-MULTIPLICATIONS_PER_TURN = 2e9  # About 50 ms of a core, after which the rank's other roles get a turn.
+MULTIPLICATIONS_PER_TURN = 3e9  # About 50 ms of a core, after which the rank's other roles get a turn.
 EVALUATIONS_PER_LOAD = 1024  # Loading a network costs about a hundred, so do this many with each.
+GAMES_PER_UNREAD_MESSAGE = 8  # Finished games that wait for a trainer grow stale too.
 
 
 class Worker:
     def __init__(self, job: Job, config: AlphaZeroConfig) -> None:
-        self._job, self._game, self._rng = job, load_game(config), job.random_stream()
+        self._job, self._config = job, config
+        self._game, self._rng = load_game(config), job.random_stream()
         self._followed: type[Candidate | Best] = Candidate if config.selfplay.follow == "newest" else Best
         on_gpu = job.device != "cpu"
         games = config.selfplay.games or (
@@ -27,39 +31,33 @@ class Worker:
         lanes = 2 if on_gpu and games > 1 else 1  # The CPU prepares a batch while the GPU has the other.
         self._lanes = [SelfPlay(self._game, config, games // lanes, self._rng) for _ in range(lanes)]
         self._games = [games, lanes]
-        batch_cost = games * self._game.multiplications
-        self._batches_per_turn = 16 if on_gpu else max(1, min(16, int(MULTIPLICATIONS_PER_TURN / batch_cost)))
         self._weights: Weights | None = None
-        self._sent = self._since_load = 0
+        self._sent = self._since_load = self._update = 0
         for saved in job.saved() if job.resumes_exactly else ():
             self._rng.bit_generator.state = saved["rng"]
             self._weights, self._since_load = saved["weights"], saved["since_load"]
+            self._update = saved.get("update", 0)
             if saved["games"] == self._games:  # They differ on other hardware.
                 for number, lane in enumerate(self._lanes):
                     lane.restore(saved["lanes"][str(number)])
 
     def run(self) -> Loop:
         job = self._job
-        network = self._game.inference(self._weights, job.device, job.threads) if self._weights else None
+        network = self._load(self._weights, None) if self._weights else None
         while not job.stopping:
+            games = self._games_at_once()
             may_load = not network or self._since_load >= EVALUATIONS_PER_LOAD
-            if may_load and (offer := job.newest(self._followed)):
-                self._weights, self._since_load = offer.weights, 0
-                if network:
-                    network.load(offer.weights)
-                else:
-                    network = self._game.inference(offer.weights, job.device, job.threads)
-            trainer = (job.index + self._sent) % job.count("trainer")  # In turn, to even out their windows.
-            if not network or not job.has_room(Games, "trainer", trainer):
+            if games and may_load and (offer := job.newest(self._followed)):
+                network, self._since_load, self._update = self._load(offer.weights, network), 0, offer.updates
+            most_unread = min(QUEUE_LIMIT, 1 + games // GAMES_PER_UNREAD_MESSAGE)
+            if not network or not games or job.unread(Games, "trainer") >= most_unread:
                 yield IDLE
                 continue
-            before = sum(lane.searches.evaluations for lane in self._lanes)
-            for lane in self._lanes * self._batches_per_turn:
-                lane.step(network)
-            for lane in self._lanes:
-                lane.expand_pending()
-            self._since_load += sum(lane.searches.evaluations for lane in self._lanes) - before
-            if finished := [games for lane in self._lanes if (games := lane.take_finished())]:
+            self._play(network, games)
+            if finished := [over for lane in self._lanes if (over := lane.take_finished())]:
+                trainer = (job.index + self._sent) % job.count(
+                    "trainer"
+                )  # In turn, to even out their windows.
                 job.send(Games.joined(finished), "trainer", trainer)
                 self._sent += 1
             yield None
@@ -72,6 +70,38 @@ class Worker:
             "rng": self._rng.bit_generator.state,
             "weights": self._weights,
             "since_load": self._since_load,
+            "update": self._update,
             "games": self._games,
             "lanes": {str(number): lane.state() for number, lane in enumerate(self._lanes)},
         }
+
+    def _games_at_once(self) -> int:
+        job, most = self._job, self._games[0]
+        if self._config.selfplay.games:
+            return most
+        return min(
+            most, share_of(sizes.games_in_flight(job.counters.steps), job.index, job.count("selfplay"))
+        )
+
+    def _load(self, weights: Weights, network: Inference | None) -> Inference:
+        """Return the network with these weights, or a new one if they have grown."""
+        earlier, self._weights, self._cost = self._weights or {}, weights, self._game.cost(weights)
+        if not network or any(array.shape != weights[name].shape for name, array in earlier.items()):
+            return self._game.inference(weights, self._job.device, self._job.threads)
+        network.load(weights)
+        return network
+
+    def _play(self, network: Inference, games: int) -> None:
+        """Play for one turn of the rank."""
+        for number, lane in enumerate(self._lanes):
+            lane.update = self._update
+            lane.set_simulations(sizes.simulations(self._config.search, self._job.counters.steps))
+            lane.fill(share_of(games, number, len(self._lanes)))
+        affordable = int(MULTIPLICATIONS_PER_TURN / (games * self._cost))
+        batches = max(1, min(16, affordable)) if self._job.device == "cpu" else 16
+        before = sum(lane.searches.evaluations for lane in self._lanes)
+        for lane in self._lanes * batches:
+            lane.step(network)
+        for lane in self._lanes:
+            lane.expand_pending()
+        self._since_load += sum(lane.searches.evaluations for lane in self._lanes) - before

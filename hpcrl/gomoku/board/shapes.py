@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto
 
 from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import REACH
 from hpcrl.gomoku.board.rules import BLACK, FREESTYLE, RENJU, STANDARD, WHITE, Rules
-from hpcrl.nn.onnx_graph import Graph
 
 DIRECTIONS = (1, 0), (0, 1), (1, 1), (1, -1)
 PLACE_VALUES = {step: 3**place for place, step in enumerate(s for s in range(-REACH, REACH + 1) if s)}
@@ -81,29 +79,3 @@ def layout_of(rules: Rules) -> NDArray[Any]:
                 layout["digit"][link], layout["mirror"][link] = PLACE_VALUES[-step], value
                 layout["links"][points] += 1
     return layouts
-
-
-def add_shape_planes(graph: Graph, planes: str, history: int, rules: Rules) -> str:
-    """Append `planes.encode_position` to a graph: a convolution finds the codes, and a table the shapes."""
-    stones, black_to_move, on_board = (0, history), 2 * history, 2 * history + 1
-    to_codes = np.zeros((2, 4, on_board + 1, 2 * REACH + 1, 2 * REACH + 1), np.float32)
-    for side in range(2):
-        for direction, (dx, dy) in enumerate(DIRECTIONS):
-            for step, value in PLACE_VALUES.items():
-                taps = to_codes[side, direction, :, REACH + step * dy, REACH + step * dx]
-                taps[[on_board, stones[side], stones[1 - side]]] = value, value, -value
-        to_codes[side, :, black_to_move, REACH, REACH] = lines.CODES * (1 - 2 * side)  # To black's table.
-    offsets = np.repeat(np.array([0, lines.CODES], np.float32), 4)
-    codes = graph.add("Conv", planes, to_codes.reshape(8, *to_codes.shape[2:]), offsets, pads=[REACH] * 4)
-    codes = graph.add("Cast", graph.add("Round", codes), to=TensorProto.INT64)
-    codes = graph.add("Clip", codes, np.array(0), np.array(2 * lines.CODES - 1))  # Any planes give an answer.
-    found = graph.add("Cast", graph.add("Gather", shape_tables(rules).ravel(), codes), to=TensorProto.INT32)
-    to_empty = np.zeros((1, on_board + 1, 1, 1), np.float32)
-    to_empty[0, [on_board, *stones], 0, 0] = 1, -1, -1
-    empty, counts = graph.add("Conv", planes, to_empty), []
-    each_shape = np.arange(1, lines.SHAPES, dtype=np.int32).reshape(-1, 1, 1, 1)
-    for side in range(2):
-        own = graph.add("Gather", found, 4 * side + np.arange(4)[None], axis=1)  # [B, 1, 4, height, width]
-        matches = graph.add("Cast", graph.add("Equal", own, each_shape), to=TensorProto.FLOAT)
-        counts.append(graph.add("Mul", graph.add("ReduceSum", matches, np.array([2]), keepdims=0), empty))
-    return graph.add("Concat", planes, *counts, axis=1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcrl.alphazero.game import SearchResult
 from hpcrl.gomoku.board.game import Game
-from hpcrl.gomoku.config import GomokuConfig
+from hpcrl.gomoku.config import PLAYING_SIMULATIONS, GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.engine.remote_inference import RemoteInference, serve
 from hpcrl.gomoku.network.inference import Inference, inference_for
@@ -46,7 +46,7 @@ class ModelEngine:
     def search_simulations(self, game: Game, rng: np.random.Generator) -> SearchResult:
         """Search `search.simulations` times: by `search.method` alone, and by PUCT with other ranks."""
         if self._has_help:
-            simulations = self._settings.simulations
+            simulations = self._settings.simulations or PLAYING_SIMULATIONS
             tree_bytes = max(DEFAULT_TREE_BYTES, 3 * simulations * bytes_per_node(game.rules))
             return self._timed_search.search(game, rng, simulations=simulations, tree_bytes=tree_bytes)
         return finish(self._player.search([game], rng))[0]

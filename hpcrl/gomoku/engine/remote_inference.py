@@ -10,8 +10,6 @@ from hpcrl.rl.inference import Future, Inference
 from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Backoff, Group
 
-Floats = NDArray[np.float32]
-
 BATCHES_PER_HELPER = 2  # One to work on, and one on its way.
 
 
@@ -28,11 +26,11 @@ class RemoteInference:
     def has_room(self) -> bool:
         return bool(self._free)
 
-    def submit(self, inputs: Floats) -> Future:
+    def submit(self, inputs: NDArray[np.uint8]) -> Future:
         """Send a batch to a helper. The future has no outputs until a `poll` finds them."""
         rank = self._free.popleft()
         self._futures[rank].append(Future())
-        self._transport.send(rank, inputs.astype(np.uint8))
+        self._transport.send(rank, inputs.copy())
         return self._futures[rank][-1]
 
     def poll(self) -> None:
@@ -58,6 +56,6 @@ def serve(world: Group, network: Inference) -> None:
             if planes is None:
                 transport.close()
                 return
-            transport.send(0, tuple(network.submit(planes.astype(np.float32)).result()))
+            transport.send(0, tuple(network.submit(planes).result()))
             backoff.reset()
         backoff.nap(transfer=True)

@@ -1,6 +1,9 @@
 """Evaluating positions: our kernels or onnxruntime on a CPU, and torch in half precision on a GPU."""
 
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes, to_onnx
@@ -8,7 +11,7 @@ from hpcrl.rl import inference
 
 
 class Inference(inference.Inference, Protocol):
-    """Takes planes [B, input_planes, height, width], and gives logits [B, A] and values [B]."""
+    """Takes planes of bytes [B, input_planes, height, width], and gives logits [B, A] and values [B]."""
 
     input_planes: int
 
@@ -25,6 +28,9 @@ class OnnxInference(inference.OnnxInference):
     def __init__(self, weights: Weights, threads: int) -> None:
         super().__init__(to_onnx, weights, threads)
         self.input_planes = input_planes(architecture_of(weights))
+
+    def submit(self, inputs: NDArray[Any]) -> inference.Future:
+        return super().submit(inputs.astype(np.float32))
 
 
 class HalfInference(inference.TorchInference):

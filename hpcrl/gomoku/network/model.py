@@ -4,15 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from hpcrl.gomoku.config import Network
+from hpcrl.gomoku.network.growth import sizes_at
 from hpcrl.gomoku.network.linenet.module import LineNetwork
 from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, architecture_of, input_planes, opening_layer
 from hpcrl.nn.optim import load_weights
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, shape: Network) -> None:
+    def __init__(self, shape: Network, channels: int) -> None:
         super().__init__()
-        channels, (first, dilation) = shape.channels, opening_layer(shape)
+        first, dilation = opening_layer(shape)
         self.add_module(first, nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation))
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
@@ -25,11 +26,12 @@ class ConvolutionalNetwork(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         shape = architecture_of(weights)
+        blocks, channels, _ = sizes_at(shape)
         reach = weights["stem.weight"].shape[-1] // 2
-        self.stem = nn.Conv2d(input_planes(shape), shape.channels, 2 * reach + 1, padding=reach)
-        self.blocks = nn.Sequential(*(ResidualBlock(shape) for _ in range(shape.blocks)))
-        self.policy = nn.Conv2d(shape.channels, 1, 1)
-        self.value_hidden = nn.Linear(2 * shape.channels, VALUE_UNITS)
+        self.stem = nn.Conv2d(input_planes(shape), channels, 2 * reach + 1, padding=reach)
+        self.blocks = nn.Sequential(*(ResidualBlock(shape, channels) for _ in range(blocks)))
+        self.policy = nn.Conv2d(channels, 1, 1)
+        self.value_hidden = nn.Linear(2 * channels, VALUE_UNITS)
         self.value = nn.Linear(VALUE_UNITS, 1)
         load_weights(self, weights)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -39,7 +41,8 @@ class ConvolutionalNetwork(nn.Module):
 
     def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
-        trunk = self.blocks(self.stem(planes.contiguous(memory_format=torch.channels_last)).relu_())
+        planes = planes.to(self.stem.weight.dtype).contiguous(memory_format=torch.channels_last)
+        trunk = self.blocks(self.stem(planes).relu_())
         points = trunk.permute(0, 2, 3, 1).flatten(1, 2)  # [B, A, C], without a copy.
         logits = points @ self.policy.weight.flatten() + self.policy.bias
         pooled = points.sum(1) / points.shape[1], points.max(1).values  # These have the cheapest gradients.

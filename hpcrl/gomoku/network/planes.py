@@ -13,15 +13,29 @@ from hpcrl.gomoku.config import MOST_HISTORY
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
 Floats = NDArray[np.float32]
+Planes = NDArray[np.uint8]
 Points = NDArray[np.int64]
 
 SHAPE_PLANES = 2 * (lines.SHAPES - 1)  # None for dead lines, which are what is left of four.
 MOST_STONE_PLANES = 2 * MOST_HISTORY + 2
+LINE_PLANES = 5  # The pattern along each line, and the point's strength. Only these make the total odd.
+# What a shape adds to a point's strength. Line blocks work on the strongest points.
+SHAPE_STRENGTHS = np.array([0, 0, 1, 3, 7, 8, 9, 16, 20, 30, 60])
+STONE_STRENGTH, MOST_STRENGTH = 8, 255
+# An empty point's pattern is the mover's shape * SHAPES + the opponent's. A stone's is its own shape + these.
+OWN_STONE, OTHER_STONE = lines.SHAPES**2, lines.SHAPES**2 + lines.SHAPES
+PATTERNS = OTHER_STONE + lines.SHAPES
+
+
+def stem_planes(input_planes: int) -> int:
+    """Return how many planes show stones and counts of shapes."""
+    return input_planes - LINE_PLANES if input_planes % 2 else input_planes
 
 
 def stone_planes(input_planes: int) -> int:
     """Return how many planes show stones. The shapes' planes outnumber them, so the total tells."""
-    return input_planes - SHAPE_PLANES if input_planes > MOST_STONE_PLANES else input_planes
+    count = stem_planes(input_planes)
+    return count - SHAPE_PLANES if count > MOST_STONE_PLANES else count
 
 
 @functools.cache
@@ -35,7 +49,7 @@ def symmetries(width: int, height: int) -> Points:
 
 
 @kernel
-def encode(stones: Stones, ply: int, symmetry: Points, planes: Floats) -> None:
+def encode(stones: Stones, ply: int, symmetry: Points, planes: Planes) -> None:
     """Fill `planes` [2H + 2, A].
 
     They hold the mover's stones now and before each of its last H - 1 moves, the same for the opponent,
@@ -46,21 +60,16 @@ def encode(stones: Stones, ply: int, symmetry: Points, planes: Floats) -> None:
     for plane in range(2 * history):
         newest = ply - 2 * (plane % history) - (plane < history)
         for shown in range(len(stones)):
-            stone = stones[symmetry[shown]]
+            stone = stones[np.uint64(symmetry[shown])]
             planes[plane, shown] = (stone > 0) & (stone <= newest) & ((newest - stone) & 1 == 0)
     for shown in range(len(stones)):
         planes[2 * history, shown] = black_to_move
-        planes[2 * history + 1, shown] = stones[symmetry[shown]] >= 0
+        planes[2 * history + 1, shown] = stones[np.uint64(symmetry[shown])] >= 0
 
 
 @kernel
-def encode_position(layout: Layout, position: Position, ply: int, symmetry: Points, planes: Floats) -> None:
-    """Fill the stones' planes, and any after them: each shape's count at the empty points, mover first."""
-    never_inline()
-    first = len(planes) - SHAPE_PLANES if len(planes) > MOST_STONE_PLANES else len(planes)
-    encode(lines.stones_in(layout, position), ply, symmetry, planes[:first])
-    if first == len(planes):
-        return
+def _encode_shapes(position: Position, ply: int, symmetry: Points, planes: Planes) -> None:
+    """Fill [SHAPE_PLANES, A] with each shape's count at the empty points, the mover's first."""
     counts = np.empty(len(symmetry), np.uint32)
     for side in range(2):
         tally = position.tally[(ply + 1 + side) & 1]
@@ -69,15 +78,56 @@ def encode_position(layout: Layout, position: Position, ply: int, symmetry: Poin
             live = tally[point] >> (lines.STRENGTH_BITS + lines.COUNT_BITS)
             counts[shown] = live & -int64(position.stones[point] == 0)
         for shape in range(lines.SHAPES - 1):
-            plane = planes[first + side * (lines.SHAPES - 1) + shape]
+            plane = planes[side * (lines.SHAPES - 1) + shape]
             shift = np.uint32(lines.COUNT_BITS * shape)
             for shown in range(len(counts)):
-                plane[shown] = np.int32(np.uint32(counts[shown] >> shift) & np.uint32(7))
+                plane[shown] = np.uint32(counts[shown] >> shift) & np.uint32(7)
+
+
+@kernel
+def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points, planes: Planes) -> None:
+    """Fill [LINE_PLANES, A]. A point's strength adds up its shapes': both colours', or a stone's own."""
+    mover, other = (ply + 1) & 1, ply & 1
+    # A symmetry may exchange the rows with the columns, and one diagonal with the other.
+    swaps_rows = abs(symmetry[min(1, len(symmetry) - 1)] - symmetry[0]) > 1
+    swaps_diagonals = (symmetry[0] % layout.width > 0) != (symmetry[0] >= layout.width)
+    for shown in range(len(symmetry)):
+        point = np.uint64(symmetry[shown])
+        stone = position.stones[point]
+        strength = 1 if stone == 0 else STONE_STRENGTH
+        for direction in range(4):
+            turned = direction ^ (swaps_rows if direction < 2 else swaps_diagonals)
+            line = np.uint64(4 * int64(point) + turned)
+            ours = layout.shape[mover, position.codes[mover, line]]
+            theirs = layout.shape[other, position.codes[other, line]]
+            if stone == 0:
+                planes[direction, shown] = ours * lines.SHAPES + theirs
+                strength += SHAPE_STRENGTHS[ours] + SHAPE_STRENGTHS[theirs]
+            elif stone & 1 == mover:
+                planes[direction, shown] = OWN_STONE + ours
+                strength += SHAPE_STRENGTHS[ours]
+            else:
+                planes[direction, shown] = OTHER_STONE + theirs
+                strength += SHAPE_STRENGTHS[theirs]
+        planes[4, shown] = min(strength, MOST_STRENGTH) if stone >= 0 else 0
+
+
+@kernel
+def encode_position(layout: Layout, position: Position, ply: int, symmetry: Points, planes: Planes) -> None:
+    """Fill the stones' planes, and those of the shapes and the lines if there is room for them."""
+    never_inline()
+    end = len(planes) - LINE_PLANES if len(planes) % 2 else len(planes)
+    first = end - SHAPE_PLANES if end > MOST_STONE_PLANES else end
+    encode(lines.stones_in(layout, position), ply, symmetry, planes[:first])
+    if first < end:
+        _encode_shapes(position, ply, symmetry, planes[first:end])
+    if end < len(planes):
+        _encode_lines(layout, position, ply, symmetry, planes[end:])
 
 
 @kernel
 def encode_batch(
-    layouts: NDArray[Any], stones: Stones, plies: NDArray[np.int16], chosen: Points, planes: Floats
+    layouts: NDArray[Any], stones: Stones, plies: NDArray[np.int16], chosen: Points, planes: Planes
 ) -> None:
     positions = np.empty(1, lines.POSITION)
     for row in range(len(stones)):

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TensorProto
 
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.board.shapes import STRENGTHS, add_shape_planes
+from hpcrl.gomoku.board.shapes import STRENGTHS
 from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.gomoku.network.growth import embedded, sizes_at
 from hpcrl.gomoku.network.linenet import definition
-from hpcrl.gomoku.network.planes import SHAPE_PLANES, stone_planes
+from hpcrl.gomoku.network.onnx_planes import add_planes
+from hpcrl.gomoku.network.planes import LINE_PLANES, PATTERNS, SHAPE_PLANES, stem_planes, stone_planes
 from hpcrl.nn.onnx_graph import Graph
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
@@ -22,7 +25,8 @@ VALUE_UNITS = 64
 
 
 def input_planes(network: Network) -> int:
-    return 2 * network.history + 2 + (SHAPE_PLANES if network.shapes else 0)
+    shapes, lines = SHAPE_PLANES if network.shapes else 0, LINE_PLANES if sizes_at(network).points else 0
+    return 2 * network.history + 2 + shapes + lines
 
 
 def architecture_of(weights: Weights) -> Network:
@@ -33,6 +37,7 @@ def architecture_of(weights: Weights) -> Network:
         lines=lines,
         blocks=blocks,
         channels=channels,
+        points=definition.points_of(weights),
         history=(stones - 2) // 2,
         shapes=stones < planes,
         dilated="blocks.0.dilated.weight" in weights,
@@ -46,12 +51,14 @@ def opening_layer(network: Network) -> tuple[str, int]:
 
 def random_weights(network: Network, seed: int) -> Weights:
     """Return new weights. Blocks start as the identity, in place of batch norm (Zhang et al. 2019)."""
-    rng, width = seeds.stream(seed, "weights"), network.channels
+    rng, (blocks, width, points) = seeds.stream(seed, "weights"), sizes_at(network)
     stem = (1, 1) if network.shapes or network.lines else (5, 5)  # Those look along the lines anyway.
-    layers: dict[str, tuple[tuple[int, ...], float]] = {"stem": ((width, input_planes(network), *stem), 1.0)}
+    layers: dict[str, tuple[tuple[int, ...], float]] = {
+        "stem": ((width, stem_planes(input_planes(network)), *stem), 1.0)
+    }
     first, _ = opening_layer(network)
-    for block in range(0 if network.lines else network.blocks):
-        layers[f"blocks.{block}.{first}"] = (width, width, 3, 3), network.blocks**-0.5
+    for block in range(0 if network.lines else blocks):
+        layers[f"blocks.{block}.{first}"] = (width, width, 3, 3), blocks**-0.5
         layers[f"blocks.{block}.second"] = (width, width, 3, 3), 0.0
     layers["policy"] = (1, width, 1, 1), 0.1
     layers["value_hidden"] = (VALUE_UNITS, 2 * width), 1.0
@@ -61,7 +68,22 @@ def random_weights(network: Network, seed: int) -> Weights:
         deviation = gain * np.sqrt(2 / np.prod(shape[1:]))
         weights[f"{name}.weight"] = (deviation * rng.standard_normal(shape)).astype(np.float32)
         weights[f"{name}.bias"] = np.zeros(shape[0], np.float32)
-    return weights | definition.fresh_blocks(network.blocks, width, rng) if network.lines else weights
+    if points:
+        weights |= {"points": np.array([points], np.float32), "other_points": np.array([-2, 1], np.float32)}
+    return weights | definition.fresh_blocks(blocks, width, rng) if network.lines else weights
+
+
+def grown_weights(weights: Weights, config: GomokuConfig, steps: int) -> Weights:
+    """Return these weights inside a network of the size that suits `steps`."""
+    network = architecture_of(weights)
+    due = sizes_at(config.network, steps)
+    larger = {name: max(size, getattr(network, name)) for name, size in due._asdict().items()}
+    return embedded(weights, random_weights(network.model_copy(update=larger), config.run.seed + steps))
+
+
+def is_outgrown(weights: Weights, config: GomokuConfig, steps: int) -> bool:
+    own, due = sizes_at(architecture_of(weights)), sizes_at(config.network, steps)
+    return any(size < wanted for size, wanted in zip(own, due, strict=True))
 
 
 def _with_shape_prior(weights: Weights) -> Weights:
@@ -83,7 +105,11 @@ def starting_weights(config: GomokuConfig) -> Weights:
     theirs = architecture_of(weights)
     if theirs.lines:
         theirs = theirs.model_copy(update={"dilated": config.network.dilated})  # It has no meaning there.
-    if theirs != config.network:
+    stated = {key: value for key, value in config.network if value is not None}
+    differs = any(
+        getattr(theirs, key) != value for key, value in stated.items() if theirs.lines or key != "points"
+    )
+    if differs or input_planes(theirs) != input_planes(config.network):
         needed = " ".join(f"network.{key}={str(value).lower()}" for key, value in theirs)
         raise UsageError(f"run.init_from={config.run.init_from} has another network. Add: {needed}")
     return weights
@@ -106,19 +132,41 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     network = architecture_of(weights)
     count = stone_planes(input_planes(network)) if shapes_by else input_planes(network)
     planes = graph.input("planes", ["batch", count, "height", "width"])
-    if shapes_by and network.shapes:
-        planes = add_shape_planes(graph, planes, network.history, shapes_by)
-    trunk = graph.add("Relu", layer("stem", planes))
-    if network.lines:
-        patterns = definition.add_patterns(graph, planes, input_planes(network), network.history)
-        trunk = definition.add_blocks(graph, trunk, patterns, weights)
+    blocks, _, points = sizes_at(network)
+    if shapes_by:
+        planes = add_planes(
+            graph, planes, network.history, shapes_by, counts=network.shapes, patterns=points > 0
+        )
+    stem, chosen = stem_planes(input_planes(network)), None
+    trunk = graph.add(
+        "Relu", layer("stem", graph.add("Gather", planes, np.arange(stem), axis=1) if points else planes)
+    )
+    if points:
+        strengths = graph.add("Gather", planes, np.array([-1]), axis=1)
+        patterns = graph.add(
+            "Cast", graph.add("Gather", planes, stem + np.arange(4), axis=1), to=TensorProto.INT64
+        )
+        patterns = graph.add("Clip", patterns, np.array(0), np.array(PATTERNS - 1))
+        chosen = definition.add_choice(graph, strengths, points)
+        trunk = graph.add("Mul", definition.add_blocks(graph, trunk, patterns, chosen, weights), chosen)
+    elif network.lines:
+        patterns = definition.add_patterns(graph, planes, stem, network.history)
+        trunk = definition.add_blocks(graph, trunk, patterns, None, weights)
     else:
         first, dilation = opening_layer(network)
-        for block in range(network.blocks):
+        for block in range(blocks):
             inner = graph.add("Relu", layer(f"blocks.{block}.{first}", trunk, dilation))
             trunk = graph.add("Relu", graph.add("Add", layer(f"blocks.{block}.second", inner), trunk))
-    logits = graph.add("Flatten", layer("policy", trunk))
-    pools = [graph.add("Flatten", graph.add(pool, trunk)) for pool in ("GlobalAveragePool", "GlobalMaxPool")]
-    hidden = graph.add("Relu", layer("value_hidden", graph.add("Concat", *pools, axis=1)))
+    logits, means = layer("policy", trunk), graph.add("GlobalAveragePool", trunk)
+    if chosen:
+        level, slope = weights["other_points"][:, None]
+        others = graph.add(
+            "Add", graph.add("Mul", strengths, slope / np.float32(definition.STRENGTH_UNIT)), level
+        )
+        logits = graph.add("Add", logits, graph.add("Mul", graph.add("Sub", 1.0, chosen), others))
+        means = graph.add("Div", means, graph.add("Max", graph.add("GlobalAveragePool", chosen), 1e-9))
+    logits = graph.add("Flatten", logits)
+    pooled = graph.add("Flatten", graph.add("Concat", means, graph.add("GlobalMaxPool", trunk), axis=1))
+    hidden = graph.add("LeakyRelu", layer("value_hidden", pooled), alpha=definition.leak_of(weights))
     value = graph.add("Reshape", graph.add("Tanh", layer("value", hidden)), np.array([-1]))
     return graph.serialise({"logits": (logits, ["batch", "points"]), "value": (value, ["batch"])})

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import Layout, Position
 from hpcrl.gomoku.board.rules import Stones
-from hpcrl.gomoku.network.planes import Floats, Points, encode_position
+from hpcrl.gomoku.network.planes import Floats, Planes, Points, encode_position
 from hpcrl.gomoku.search import proofs
 from hpcrl.gomoku.search.proofs import FORCED, OPEN, WON
 from hpcrl.runtime.kernels import int64, kernel, never_inline
@@ -190,7 +190,7 @@ def select_leaves(
     trees: TreeBatch,
     symmetries: Points,
     rng: np.random.Generator,
-    planes: Floats,
+    planes: Planes,
     leaf_slots: Points,
 ) -> int:
     """Advance every search to its next request for the network. Returns the rows of `planes` filled."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcrl.gomoku.network.planes import Floats, Points, encode_position
+from hpcrl.gomoku.network.planes import Floats, Planes, Points, encode_position
 from hpcrl.gomoku.search import descent
 from hpcrl.gomoku.search.descent import NEW_LEAF, TERMINAL, SearchParams, TreeBatch
 from hpcrl.runtime.kernels import int64, kernel
@@ -26,7 +26,7 @@ def _add_along_path(nodes: Nodes, index: int, visits: int, loss: float, value: f
 
 @kernel
 def select_leaves(
-    params: SearchParams, trees: TreeBatch, symmetries: Points, seed: int, planes: Floats, paths: Points
+    params: SearchParams, trees: TreeBatch, symmetries: Points, seed: int, planes: Planes, paths: Points
 ) -> tuple[int, int]:
     """Fill rows of `planes`, and of `paths` [PATHS_PER_ROW x rows, 2] with each leaf and its symmetry.
 

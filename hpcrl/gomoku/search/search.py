@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hpcrl.alphazero.game import SearchResult
+from hpcrl.alphazero.sizes import FIRST_SIMULATIONS
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board import lines, shapes
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.network.planes import Floats, symmetries
+from hpcrl.gomoku.network.planes import Floats, Planes, symmetries
 from hpcrl.gomoku.search import descent
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.memory import require_memory
@@ -20,6 +21,7 @@ from hpcrl.search import tree
 
 NODES_PER_SIMULATION = 3  # Forced moves add nodes without using up simulations.
 ROOT_VCF_BUDGET = 200
+FEWEST_CONSIDERED = 4
 NON_FINITE = "the network's output is non-finite."
 _NO_EXPLORATION = config.SelfPlay()
 
@@ -33,7 +35,7 @@ def make_params(
 ) -> descent.SearchParams:
     noise = exploration or _NO_EXPLORATION
     return descent.SearchParams(
-        simulations=settings.simulations,
+        simulations=settings.simulations or FIRST_SIMULATIONS,
         gumbel=settings.method == "gumbel",
         value_scale=float(settings.value_scale),
         c_puct=float(settings.c_puct),
@@ -91,14 +93,15 @@ class BatchedSearch:
         self.evaluations = 0
         self._params = make_params(settings, rules, exploration, search_forced=search_forced)
         self._keeps_subtree = settings.keep_subtree and exploration is not None
-        simulations = 2 * settings.simulations if self._keeps_subtree else settings.simulations
-        nodes = NODES_PER_SIMULATION * simulations + 16
+        simulations = self._params.simulations
+        nodes = NODES_PER_SIMULATION * (2 * simulations if self._keeps_subtree else simulations) + 16
         needed = slots * (nodes * bytes_per_node(rules) + lines.POSITION.itemsize)
-        require_memory(needed, f"search.simulations={settings.simulations} in {slots} games at once")
-        self.trees = make_trees(rules, slots, nodes, min(settings.considered, settings.simulations))
+        require_memory(needed, f"search.simulations={simulations} in {slots} games at once")
+        considered = settings.considered or max(FEWEST_CONSIDERED, math.isqrt(simulations))
+        self.trees = make_trees(rules, slots, nodes, min(considered, simulations))
         self._phases = self.trees.slots["phase"]
         self._symmetries = symmetries(rules.width, rules.height)[: 8 if settings.random_symmetry else 1]
-        self._planes = np.zeros((slots, input_planes, rules.area), np.float32)
+        self._planes = np.zeros((slots, input_planes, rules.area), np.uint8)
         self._images = self._planes.reshape(slots, input_planes, rules.height, rules.width)
         self._leaf_slots = np.zeros(slots, np.int64)
 
@@ -111,7 +114,7 @@ class BatchedSearch:
                 kept = 0  # The reused subtree leaves no room to search.
         descent.init_root(self._params, trees, slot, game.stones, game.ply, kept)
 
-    def select_leaves(self) -> Floats:
+    def select_leaves(self) -> Planes:
         rows = descent.select_leaves(
             self._params, self.trees, self._symmetries, self.rng, self._planes, self._leaf_slots
         )

@@ -101,7 +101,7 @@ class TimedSearch:
             count = 8 if self._settings.random_symmetry else 1
             self._symmetries = symmetries(rules.width, rules.height)[:count]
             shape = LARGEST_BATCH, self._network.input_planes, rules.height, rules.width
-            self._images = np.zeros(shape, np.float32)
+            self._images = np.zeros(shape, np.uint8)
             self._planes = self._images.reshape(*shape[:2], -1)
         trees, unanswered, self._waiting = self._trees, bool(self._waiting), []
         slot = trees.slots[0]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hpcrl.runtime.application import RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
@@ -62,6 +62,11 @@ def spans(numbers: Iterable[int]) -> str:
         else:
             runs.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def as_planned(hardware: Sequence[Hardware], run: RunSettings) -> Sequence[Hardware]:
+    """Return the hardware that roles and sizes are planned for: with `run.cores` shared out, if it is set."""
+    return [replace(rank, cores=run.cores / len(hardware)) for rank in hardware] if run.cores else hardware
 
 
 def gpu_ranks_first(hardware: Sequence[Hardware]) -> list[int]:

@@ -44,8 +44,11 @@ def _train(
     run = config.run
     watchdog.set_limit(max(START_UP_SECONDS, run.hang_minutes * 60))
     ranks = hardware.survey(world, look_for_gpus=placement.wants_gpus(run))
+    planned = placement.as_planned(ranks, run)
     layout = on_every_rank(
-        world, lambda: placement.place(app.roles, app.plan(config, ranks), ranks, run), doing="placing roles"
+        world,
+        lambda: placement.place(app.roles, app.plan(config, planned), ranks, run),
+        doing="placing roles",
     )
     leads = world.rank == layout.leader
     claim = Claim(RunDirectory(user_path(run.dir)))

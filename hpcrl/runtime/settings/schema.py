@@ -53,6 +53,9 @@ class RunSettings(Section):
     device: DeviceChoice = setting("auto", "auto uses the GPUs that are there; cuda insists on one.")
     role_devices: dict[str, DeviceChoice] = setting({}, "run.device for single roles: {evaluator: cpu}.")
     workers_per_gpu: int = setting(4, "Most workers that share one GPU; the rest use CPUs.", ge=0)
+    cores: int | None = setting(
+        None, "Cores to plan roles and sizes for; null is those of the job.", ge=1, le=10**6
+    )
     threads: int | None = setting(None, "Threads for each rank; null follows its cores.", ge=1, le=1024)
     hang_minutes: float = setting(10.0, "A rank that is stuck this long ends the job.", gt=0, le=1e6)
     log_seconds: float = setting(5.0, "Time between rows of metrics.", gt=0)

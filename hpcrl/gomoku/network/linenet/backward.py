@@ -1,28 +1,33 @@
-"""The kernels of the line network's gradient.
-
-Each position is evaluated again, which costs about as much as fetching a batch's activations from memory.
-"""
+"""The kernels of the line network's gradient. A position goes forward and back while it is in the cache."""
 
 from typing import NamedTuple
 
+import numpy as np
+
+from hpcrl.gomoku.network.linenet.definition import STRENGTH_UNIT
 from hpcrl.gomoku.network.linenet.forward import (
     Grid,
     Layers,
     Workspace,
+    clear_cells,
     either_side,
-    run_trunk,
+    evaluate_one,
     send_messages,
 )
 from hpcrl.gomoku.network.linenet.simd import (
     LANES,
+    NO,
+    ROWS,
+    YES,
     if_positive,
     load,
     multiply,
     repeat,
     store,
+    total,
     zeros,
 )
-from hpcrl.gomoku.network.planes import Floats
+from hpcrl.gomoku.network.planes import Floats, Planes
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 
@@ -32,9 +37,22 @@ class Transposed(NamedTuple):
     mix: Floats
 
 
-class Gradients(NamedTuple):
-    """The loss's gradients for the workspace's arrays. Padding stays zero."""
+class Targets(NamedTuple):
+    """What B positions should give, and the weights of the two losses."""
 
+    policies: Floats  # [B, A]
+    illegal: Floats  # [B, A]
+    results: Floats  # [B]
+    policy_weight: float
+    value_weight: float
+
+
+class Gradients(NamedTuple):
+    """The loss's gradients for the workspace's arrays."""
+
+    logits: Floats  # [A]
+    pooled: Floats
+    hidden: Floats
     incoming: Floats  # [cells, LANES]
     trunk: Floats  # [rows, channels]
     inner: Floats
@@ -62,10 +80,10 @@ def _through_relu(grads: Floats, activity: Floats, bias_gradient: Floats) -> Non
 
 @kernel
 def _through_lines(
-    layers: Layers, gradients: Layers, block: int, grid: Grid, space: Workspace, grads: Gradients
+    layers: Layers, gradients: Layers, block: int, grid: Grid, space: Workspace, grads: Gradients, rows: int
 ) -> None:
     never_inline()
-    cells, messages, units = grid.cells, space.messages, grads.aggregated.shape[1]
+    cells, messages, units = space.cells[:rows], space.messages, grads.aggregated.shape[1]
     incoming_grads = grads.incoming
     distance_weights, target_embedding = layers.distance_weights[block], layers.target_embedding[block]
     distance_grad, target_grad = gradients.distance_weights[block], gradients.target_embedding[block]
@@ -107,27 +125,106 @@ def _through_lines(
 
 
 @kernel
-def _through_heads(
-    layers: Layers,
-    gradients: Layers,
-    trunk: Floats,
-    grads: Floats,
-    logits_grad: Floats,
-    pooled: Floats,
-    pooled_grad: Floats,
-) -> None:
+def _through_softmax(logits: Floats, policy: Floats, illegal: Floats, weight: float, grads: Floats) -> None:
+    """Fill `grads` [A] with the gradient of `weight` times the cross-entropy."""
     never_inline()
-    channels = len(layers.policy)
+    top, mass, wanted = np.float32(-np.inf), np.float32(0), np.float32(0)
+    for point in range(len(logits)):
+        top = top if illegal[point] else max(top, logits[point])
+    for point in range(len(logits)):
+        grads[point] = 0 if illegal[point] else np.exp(logits[point] - top)
+        mass, wanted = mass + grads[point], wanted + policy[point]
+    for point in range(len(logits)):
+        grads[point] = np.float32(weight) * (grads[point] * (wanted / mass) - policy[point])
+
+
+@kernel
+def _through_value_head(
+    layers: Layers, gradients: Layers, space: Workspace, grads: Gradients, grad: float, leak: float
+) -> None:
+    """Go from the gradient for the value, before its tanh, to that for the pooled channels."""
+    never_inline()
+    hidden, units = space.hidden, len(space.hidden)
+    gradients.value_bias[0] += grad
+    for unit in range(units):
+        gradients.value[unit] += grad * hidden[unit]
+        grads.hidden[unit] = grad * layers.value[unit] * (1 if hidden[unit] > 0 else leak)
+        gradients.value_hidden_bias[unit] += grads.hidden[unit]
+    for feature in range(len(space.pooled)):
+        summed = zeros()
+        for lane in range(0, units, LANES):
+            at, unit_grads = feature * units + lane, load(grads.hidden, lane)
+            _add(gradients.value_hidden, at, repeat(space.pooled, feature) * unit_grads)
+            summed += load(layers.value_hidden, at) * unit_grads
+        grads.pooled[feature] = total(summed)
+
+
+@kernel
+def _through_heads(
+    layers: Layers, gradients: Layers, space: Workspace, grads: Gradients, rows: int, strengths: Planes
+) -> None:
+    """Go from the gradients for the logits and the pooled channels to that for the trunk."""
+    never_inline()
+    trunk, channels = space.trunk[-1], len(layers.policy)
+    for channel in range(channels):
+        grads.pooled[channel] /= np.float32(max(1, rows))
     for lane in range(0, channels, LANES):
-        highest, unclaimed = load(pooled, channels + lane), load(pooled_grad, channels + lane)
+        highest, unclaimed = load(space.pooled, channels + lane), load(grads.pooled, channels + lane)
         policy_grad = zeros()
-        for point in range(len(logits_grad)):
-            activity, logit_grad = load(trunk, point * channels + lane), repeat(logits_grad, point)
+        for row in range(rows):
+            activity, logit_grad = load(trunk, row * channels + lane), repeat(grads.logits, space.points[row])
             left = if_positive(highest - activity, unclaimed)  # The first point at the maximum takes it all.
-            grad = logit_grad * load(layers.policy, lane) + load(pooled_grad, lane) + (unclaimed - left)
-            store(grads, point * channels + lane, grad)
+            grad = logit_grad * load(layers.policy, lane) + load(grads.pooled, lane) + (unclaimed - left)
+            store(grads.trunk, row * channels + lane, grad)
             unclaimed, policy_grad = left, policy_grad + logit_grad * activity
         _add(gradients.policy, lane, policy_grad)
+    for at in range(rows * channels, min(grads.trunk.size, (rows + ROWS) * channels), LANES):
+        store(grads.trunk, at, zeros())  # Or the rest of the last group of rows would add up for ever.
+    for row in range(rows):
+        grads.logits[space.points[row]] = 0
+    level_grad = slope_grad = np.float32(0)
+    for point in range(len(strengths)):
+        level_grad += grads.logits[point]
+        slope_grad += grads.logits[point] * np.float32(strengths[point])
+    gradients.other_points[0] += level_grad
+    gradients.other_points[1] += slope_grad / STRENGTH_UNIT
+
+
+@kernel
+def _through_trunk(
+    layers: Layers,
+    back: Transposed,
+    gradients: Layers,
+    grid: Grid,
+    space: Workspace,
+    grads: Gradients,
+    rows: int,
+) -> None:
+    never_inline()
+    zero_row, no_bias = space.zero_row, space.zero_row[0]
+    trunk, inner = grads.trunk[:rows], grads.inner[:rows]
+    projected, aggregated = grads.projected[:rows], grads.aggregated[:rows]
+    for block in range(len(layers.mix) - 1, -1, -1):
+        send_grad, receive_grad, mix_grad = (
+            gradients.send[block],
+            gradients.receive[block],
+            gradients.mix[block],
+        )
+        _through_relu(trunk, space.trunk[block + 1], gradients.mix_bias[block])
+        multiply(mix_grad, mix_grad, no_bias, space.inner[block], YES, trunk, NO)
+        multiply(inner, zero_row, no_bias, trunk, NO, back.mix[block], NO)
+        _through_relu(inner, space.inner[block], gradients.receive_bias[block])
+        multiply(receive_grad, receive_grad, no_bias, space.aggregated[block], YES, inner, NO)
+        multiply(aggregated, zero_row, no_bias, inner, NO, back.receive[block], NO)
+        _through_lines(layers, gradients, block, grid, space, grads, rows)
+        multiply(send_grad, send_grad, no_bias, space.trunk[block], YES, projected, NO)
+        for at in range(0, trunk.size, LANES):
+            _add(trunk, at, load(inner, at))
+        multiply(trunk, grads.trunk, no_bias, projected, NO, back.send[block], NO)
+    _through_relu(trunk, space.trunk[0], gradients.stem_bias)
+    multiply(gradients.stem, gradients.stem, no_bias, space.planes, NO, trunk, NO)
+    clear_cells(space.messages, space.cells[:rows])
+    clear_cells(grads.incoming, space.cells[:rows])
 
 
 @kernel
@@ -138,31 +235,18 @@ def add_gradients(
     grid: Grid,
     space: Workspace,
     grads: Gradients,
-    planes: Floats,
-    pooled: Floats,
-    logits_grad: Floats,
-    pooled_grad: Floats,
+    planes: Planes,
+    targets: Targets,
+    logits: Floats,
+    values: Floats,
 ) -> None:
-    """Given the loss's gradients for the results of `evaluate`, add those for the weights."""
-    zero_row, no_bias = space.zero_row, space.zero_row[0]
-    for row in range(len(planes)):
-        run_trunk(layers, grid, space, planes[row])
-        _through_heads(
-            layers, gradients, space.trunk[-1], grads.trunk, logits_grad[row], pooled[row], pooled_grad[row]
-        )
-        for block in range(len(layers.mix) - 1, -1, -1):
-            send_grad, receive_grad = gradients.send[block], gradients.receive[block]
-            mix_grad = gradients.mix[block]
-            _through_relu(grads.trunk, space.trunk[block + 1], gradients.mix_bias[block])
-            multiply(mix_grad, mix_grad, no_bias, space.inner[block], True, grads.trunk, False)
-            multiply(grads.inner, zero_row, no_bias, grads.trunk, False, back.mix[block], False)
-            _through_relu(grads.inner, space.inner[block], gradients.receive_bias[block])
-            multiply(receive_grad, receive_grad, no_bias, space.aggregated[block], True, grads.inner, False)
-            multiply(grads.aggregated, zero_row, no_bias, grads.inner, False, back.receive[block], False)
-            _through_lines(layers, gradients, block, grid, space, grads)
-            multiply(send_grad, send_grad, no_bias, space.trunk[block], True, grads.projected, False)
-            for at in range(0, grads.trunk.size, LANES):
-                _add(grads.trunk, at, load(grads.inner, at))
-            multiply(grads.trunk, grads.trunk, no_bias, grads.projected, False, back.send[block], False)
-        _through_relu(grads.trunk, space.trunk[0], gradients.stem_bias)
-        multiply(gradients.stem, gradients.stem, no_bias, space.planes, False, grads.trunk, False)
+    """Fill `logits` [B, A] and `values` [B], and add the gradient of AlphaZero's loss."""
+    for number in range(len(planes)):
+        rows, value = evaluate_one(layers, grid, space, planes[number], logits[number])
+        values[number] = value
+        policy, illegal = targets.policies[number], targets.illegal[number]
+        _through_softmax(logits[number], policy, illegal, targets.policy_weight, grads.logits)
+        grad = 2 * targets.value_weight * (value - targets.results[number]) * (1 - value * value)
+        _through_value_head(layers, gradients, space, grads, grad, grid.leak)
+        _through_heads(layers, gradients, space, grads, rows, planes[number, -1])
+        _through_trunk(layers, back, gradients, grid, space, grads, rows)

@@ -7,11 +7,15 @@ that stands there and the shape that it is part of. With x a point's channels, a
     incoming = relu(distance_weights * messages within REACH + target_embedding[pattern])     likewise
     x = relu(x + relu(x + sum(incoming) @ receive + receive_bias) @ mix + mix_bias)
 
+Only the strongest `points` of the board send, receive and are pooled. Another point's logit is linear in its
+strength (`other_points`). Older models have no `points`: all take part, with freestyle's patterns.
+
 All directions share their weights, so a turned or mirrored board gives the same answer, turned alike.
 Model files call the two embeddings `sent` and `listening`, and the distance weights `loudness`.
 """
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,18 +26,30 @@ from onnx import TensorProto
 from hpcrl.gomoku.board.lines import SHAPES
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import DIRECTIONS, shape_tables
+from hpcrl.gomoku.network.planes import OTHER_STONE, OWN_STONE, PATTERNS
 from hpcrl.nn.onnx_graph import Graph
 
 REACH = 4
 STEPS = tuple(step for step in range(-REACH, REACH + 1) if step)  # A line's digits, the lowest first.
-OWN_STONE, OTHER_STONE, PATTERNS = SHAPES**2, SHAPES**2 + SHAPES, SHAPES**2 + 2 * SHAPES
 MATRICES = "send", "receive", "mix"
-FEWEST_UNITS = 16  # Of a message. Fewer would be no faster.
+UNIT_MULTIPLE = 16  # Of a message. Fewer would be no faster.
+STRENGTH_UNIT = 16  # Of the slope in `other_points`.
+LEAK = 0.1  # Without it, a unit of the value head that falls below zero never learns again.
+
+
+def points_of(weights: Mapping[str, NDArray[Any]]) -> int:
+    """Return `network.points`."""
+    return int(weights["points"][0]) if "points" in weights else 0
+
+
+def leak_of(weights: Mapping[str, NDArray[Any]]) -> float:
+    """Return the slope of the value head's units below zero."""
+    return LEAK if "points" in weights else 0.0
 
 
 @functools.cache
 def shape_by_code() -> NDArray[np.uint8]:
-    """Return each line's shape. They are freestyle's under any rule, so weights alone define a network."""
+    """Return each line's shape in freestyle, for a network whose planes hold no patterns."""
     return shape_tables(Rules(11, 11))[0, : 3 ** (len(STEPS) + 1) : 3].copy()
 
 
@@ -52,7 +68,7 @@ def rays() -> NDArray[np.float32]:
 
 
 def fresh_blocks(blocks: int, channels: int, rng: np.random.Generator) -> dict[str, NDArray[np.float32]]:
-    units = max(FEWEST_UNITS, channels // 2)
+    units = UNIT_MULTIPLE * math.ceil(channels / 2 / UNIT_MULTIPLE)
     fresh = {
         "send": rng.normal(0, np.sqrt(2 / channels), (blocks, channels, units)),
         "sent": rng.normal(0, 0.3, (blocks, PATTERNS, units)),
@@ -85,7 +101,18 @@ def add_patterns(graph: Graph, planes: str, count: int, history: int) -> str:
     return found
 
 
-def add_blocks(graph: Graph, trunk: str, patterns: str, weights: Mapping[str, NDArray[Any]]) -> str:
+def add_choice(graph: Graph, strengths: str, points: int) -> str:
+    """Return 1 for the strongest `points` of [B, 1, height, width] and all that tie, and 0 for the others."""
+    padded = graph.add("Pad", graph.add("Flatten", strengths), np.array([0, 0, 0, points]))
+    strongest = graph.add("TopK", padded, np.array([points]), unused_outputs=1)
+    least = graph.add("Max", graph.add("ReduceMin", strongest, axes=[1]), 1.0)
+    chosen = graph.add("GreaterOrEqual", strengths, graph.add("Reshape", least, np.array([-1, 1, 1, 1])))
+    return graph.add("Cast", chosen, to=TensorProto.FLOAT)
+
+
+def add_blocks(
+    graph: Graph, trunk: str, patterns: str, chosen: str | None, weights: Mapping[str, NDArray[Any]]
+) -> str:
     """Append the blocks. The four lines' messages lie side by side, as the channels of one image."""
 
     def pointwise(source: str, matrix: NDArray[Any], *bias: NDArray[Any]) -> str:
@@ -102,6 +129,8 @@ def add_blocks(graph: Graph, trunk: str, patterns: str, weights: Mapping[str, ND
     for number in range(len(weights["lines.mix"])):
         block = {name[6:]: array[number] for name, array in weights.items() if name.startswith("lines.")}
         messages = rectified(pointwise(trunk, np.tile(block["send"], 4)), looked_up(block["sent"]))
+        if chosen:
+            messages = graph.add("Mul", messages, chosen)
         taps = np.einsum("dkyx,ku->duyx", rays(), block["loudness"])
         taps = taps.reshape(-1, 1, *taps.shape[2:])
         carried = graph.add("Conv", messages, taps, pads=[REACH] * 4, group=len(taps))

@@ -6,9 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.board.lines import SHAPES
-from hpcrl.gomoku.network.linenet.definition import OTHER_STONE, OWN_STONE, REACH
-from hpcrl.gomoku.network.linenet.simd import LANES, larger, load, multiply, store, total, zeros
-from hpcrl.gomoku.network.planes import Floats, Points
+from hpcrl.gomoku.network.linenet.definition import REACH, STRENGTH_UNIT
+from hpcrl.gomoku.network.linenet.simd import (
+    LANES,
+    NO,
+    YES,
+    larger,
+    load,
+    multiply,
+    repeat,
+    store,
+    total,
+    zeros,
+)
+from hpcrl.gomoku.network.planes import LINE_PLANES, OTHER_STONE, OWN_STONE, PATTERNS, Floats, Planes, Points
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 
@@ -17,7 +28,6 @@ class Layers(NamedTuple):
 
     stem: Floats
     stem_bias: Floats
-    policy: Floats
     send: Floats
     source_embedding: Floats
     distance_weights: Floats
@@ -26,6 +36,13 @@ class Layers(NamedTuple):
     receive_bias: Floats
     mix: Floats
     mix_bias: Floats
+    policy: Floats
+    policy_bias: Floats
+    value_hidden: Floats
+    value_hidden_bias: Floats
+    value: Floats
+    value_bias: Floats
+    other_points: Floats
 
 
 class Grid(NamedTuple):
@@ -35,17 +52,24 @@ class Grid(NamedTuple):
     strides: Points  # [4]: from a cell to the next along each line.
     history: int
     shape_by_code: NDArray[np.uint8]
+    stem_planes: int
+    points: int  # `network.points`
+    leak: float
 
 
 class Workspace(NamedTuple):
-    """The last four have a slot for each block if gradients are wanted, and otherwise share one."""
+    """Rows are the chosen points. The last four arrays have a slot for each block if gradients are wanted."""
 
     zero_row: Floats  # [1, widest]: zeros.
+    points: Points  # [A + 1]: each row's.
+    cells: Points  # [A]: likewise.
     planes: Floats  # [planes, rows]
     digits: NDArray[np.uint16]  # [2, cells]
     codes: NDArray[np.uint16]  # [2, cells]
     patterns: NDArray[np.uint8]  # [4, A]
-    messages: Floats  # [cells, LANES]
+    pooled: Floats  # [2 * channels]: means and maxima.
+    hidden: Floats  # [the value head's units]
+    messages: Floats  # [cells, LANES]: zeros between positions.
     trunk: Floats  # [slots, rows, channels]
     inner: Floats
     projected: Floats  # [slots, rows, units]
@@ -53,10 +77,11 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def _read_patterns(grid: Grid, space: Workspace) -> None:
+def _read_patterns(grid: Grid, space: Workspace, planes: Planes) -> None:
+    """Work out every point's patterns from the stones, for a network of the whole board."""
     never_inline()
     cells, table, digits, codes = grid.cells, grid.shape_by_code, space.digits, space.codes
-    own, other, on_board = space.planes[0], space.planes[grid.history], space.planes[2 * grid.history + 1]
+    own, other, on_board = planes[0], planes[grid.history], planes[2 * grid.history + 1]
     for point in range(len(cells)):
         mine, theirs = own[point] > 0, other[point] > 0
         empty = int64(on_board[point] > 0)
@@ -76,6 +101,52 @@ def _read_patterns(grid: Grid, space: Workspace) -> None:
             ours, others = int64(table[codes[0, at]]), int64(table[codes[1, at]])
             pattern = OTHER_STONE + others if other[point] > 0 else ours * SHAPES + others
             space.patterns[direction, point] = OWN_STONE + ours if own[point] > 0 else pattern
+
+
+@kernel
+def _strongest_points(strengths: Planes, wanted: int, points: Points) -> int:
+    """List the `wanted` strongest points and all that tie with the last. Returns their number."""
+    never_inline()
+    least = np.uint8(0)
+    for bit in range(7, -1, -1):
+        trial, count = np.uint8(least | 1 << bit), np.uint16(0)
+        for point in range(len(strengths)):
+            count = np.uint16(count + (strengths[point] >= trial))
+        least = trial if count >= wanted else least
+    rows = 0
+    for point in range(len(strengths)):
+        points[np.uint64(rows)] = point
+        rows += strengths[point] >= max(least, 1)
+    return rows
+
+
+@kernel
+def _gather(grid: Grid, space: Workspace, planes: Planes) -> int:
+    """Choose the points to work on, and copy their inputs to the workspace. Returns their number."""
+    never_inline()
+    points, rows = space.points, len(grid.cells)
+    if grid.points:
+        rows = _strongest_points(planes[-1], grid.points, points)
+        for direction in range(4):
+            for row in range(rows):
+                pattern = planes[len(planes) - LINE_PLANES + direction, np.uint64(points[row])]
+                space.patterns[direction, row] = min(pattern, PATTERNS - 1)
+    else:
+        for row in range(rows):
+            points[row] = row
+        _read_patterns(grid, space, planes)
+    for row in range(rows):
+        point = np.uint64(points[row])
+        space.cells[row] = grid.cells[point]
+        for plane in range(grid.stem_planes):
+            space.planes[plane, row] = planes[plane, point]
+    return rows
+
+
+@inlined_kernel
+def clear_cells(messages: Floats, cells: Points) -> None:
+    for row in range(len(cells)):
+        store(messages, cells[row] * LANES, zeros())
 
 
 @inlined_kernel
@@ -102,17 +173,24 @@ def either_side(messages: Floats, at: int, distance: int) -> Floats:
 
 @kernel
 def _aggregate(
-    layers: Layers, block: int, grid: Grid, space: Workspace, projected: Floats, aggregated: Floats
+    distance_weights: Floats,
+    source_embedding: Floats,
+    target_embedding: Floats,
+    strides: Points,
+    cells: Points,
+    all_patterns: NDArray[np.uint8],
+    messages: Floats,
+    projected: Floats,
+    aggregated: Floats,
 ) -> None:
     never_inline()
-    cells, messages, units = grid.cells, space.messages, aggregated.shape[1]
-    distance_weights, target_embedding = layers.distance_weights[block], layers.target_embedding[block]
+    units = aggregated.shape[1]
     for lane in range(0, units, LANES):
         first, second = load(distance_weights, lane), load(distance_weights, units + lane)
         third, fourth = load(distance_weights, 2 * units + lane), load(distance_weights, 3 * units + lane)
         for direction in range(4):
-            patterns, stride = space.patterns[direction], grid.strides[direction] * LANES
-            send_messages(messages, cells, patterns, projected, layers.source_embedding[block], lane)
+            patterns, stride = all_patterns[direction], strides[direction] * LANES
+            send_messages(messages, cells, patterns, projected, source_embedding, lane)
             for point in range(len(cells)):
                 at, incoming = (
                     cells[point] * LANES,
@@ -127,45 +205,90 @@ def _aggregate(
 
 
 @kernel
-def run_trunk(layers: Layers, grid: Grid, space: Workspace, planes: Floats) -> None:
-    """Leave the trunk of `planes` [C, A] in the workspace's last slot."""
+def _run_trunk(layers: Layers, grid: Grid, space: Workspace, rows: int) -> None:
+    """Leave the trunk in the workspace's last slot."""
     never_inline()
-    for plane in range(len(planes)):
-        source, copy = planes[plane], space.planes[plane]
-        for point in range(len(source)):
-            copy[point] = source[point]
-    _read_patterns(grid, space)
-    zero_row, keeps = space.zero_row, int64(len(space.trunk) > 1)
-    multiply(space.trunk[0], zero_row, layers.stem_bias, space.planes, True, layers.stem, True)
+    zero_row, keeps, cells = space.zero_row, int64(len(space.trunk) > 1), space.cells[:rows]
+    multiply(space.trunk[0][:rows], zero_row, layers.stem_bias, space.planes, YES, layers.stem, YES)
     for block in range(len(layers.mix)):
         slot = block * keeps
-        trunk, inner = space.trunk[slot], space.inner[slot]
-        projected, aggregated = space.projected[slot], space.aggregated[slot]
-        multiply(projected, zero_row, zero_row[0], trunk, False, layers.send[block], False)
-        _aggregate(layers, block, grid, space, projected, aggregated)
-        multiply(inner, trunk, layers.receive_bias[block], aggregated, False, layers.receive[block], True)
-        multiply(
-            space.trunk[slot + keeps], trunk, layers.mix_bias[block], inner, False, layers.mix[block], True
+        trunk, inner, after = space.trunk[slot], space.inner[slot][:rows], space.trunk[slot + keeps][:rows]
+        projected, aggregated = space.projected[slot][:rows], space.aggregated[slot]
+        multiply(projected, zero_row, zero_row[0], trunk, NO, layers.send[block], NO)
+        _aggregate(
+            layers.distance_weights[block],
+            layers.source_embedding[block],
+            layers.target_embedding[block],
+            grid.strides,
+            cells,
+            space.patterns,
+            space.messages,
+            projected,
+            aggregated,
         )
+        multiply(inner, trunk, layers.receive_bias[block], aggregated, NO, layers.receive[block], YES)
+        multiply(after, trunk, layers.mix_bias[block], inner, NO, layers.mix[block], YES)
+    clear_cells(space.messages, cells)
+
+
+@kernel
+def _policy_head(layers: Layers, space: Workspace, rows: int, strengths: Planes, logits: Floats) -> None:
+    never_inline()
+    trunk, channels, bias = space.trunk[-1], len(layers.policy), layers.policy_bias[0]
+    level, slope = bias + layers.other_points[0], layers.other_points[1] / np.float32(STRENGTH_UNIT)
+    for point in range(len(logits)):
+        logits[point] = level + slope * np.float32(strengths[point])
+    for row in range(rows):
+        products = zeros()
+        for lane in range(0, channels, LANES):
+            products += load(trunk, row * channels + lane) * load(layers.policy, lane)
+        logits[np.uint64(space.points[row])] = total(products) + bias
+
+
+@kernel
+def _value_head(layers: Layers, space: Workspace, rows: int, leak: float) -> float:
+    never_inline()
+    trunk, channels, pooled, hidden = space.trunk[-1], len(layers.policy), space.pooled, space.hidden
+    for lane in range(0, channels, LANES):
+        summed = highest = zeros()
+        for row in range(rows):
+            activity = load(trunk, row * channels + lane)
+            summed, highest = summed + activity, larger(highest, activity)
+        store(pooled, lane, summed)
+        store(pooled, channels + lane, highest)
+    for channel in range(channels):
+        pooled[channel] /= np.float32(max(1, rows))
+    for lane in range(0, len(hidden), LANES):
+        of_means, of_maxima = load(layers.value_hidden_bias, lane), zeros()
+        for channel in range(channels):
+            at = channel * len(hidden) + lane
+            of_means += repeat(pooled, channel) * load(layers.value_hidden, at)
+            at += channels * len(hidden)
+            of_maxima += repeat(pooled, channels + channel) * load(layers.value_hidden, at)
+        store(hidden, lane, of_means + of_maxima)
+    value = layers.value_bias[0]
+    for unit in range(len(hidden)):
+        hidden[unit] *= np.float32(1 if hidden[unit] > 0 else leak)
+        value += hidden[unit] * layers.value[unit]
+    return np.tanh(value)
+
+
+@kernel
+def evaluate_one(
+    layers: Layers, grid: Grid, space: Workspace, planes: Planes, logits: Floats
+) -> tuple[int, float]:
+    """Fill `logits` [A] for `planes` [C, A]. Returns the number of chosen points, and the value."""
+    never_inline()
+    rows = _gather(grid, space, planes)
+    _run_trunk(layers, grid, space, rows)
+    _policy_head(layers, space, rows, planes[-1], logits)
+    return rows, _value_head(layers, space, rows, grid.leak)
 
 
 @kernel
 def evaluate(
-    layers: Layers, grid: Grid, space: Workspace, planes: Floats, logits: Floats, pooled: Floats
+    layers: Layers, grid: Grid, space: Workspace, planes: Planes, logits: Floats, values: Floats
 ) -> None:
-    """Fill `logits` [B, A], and `pooled` [B, 2, channels] with each channel's sum and maximum."""
-    trunk, channels = space.trunk[-1], len(layers.policy)
-    for row in range(len(planes)):
-        run_trunk(layers, grid, space, planes[row])
-        for point in range(len(grid.cells)):
-            products = zeros()
-            for lane in range(0, channels, LANES):
-                products += load(trunk, point * channels + lane) * load(layers.policy, lane)
-            logits[row, point] = total(products)
-        for lane in range(0, channels, LANES):
-            summed = highest = zeros()
-            for point in range(len(grid.cells)):
-                activity = load(trunk, point * channels + lane)
-                summed, highest = summed + activity, larger(highest, activity)
-            store(pooled[row], lane, summed)
-            store(pooled[row], channels + lane, highest)
+    """Fill `logits` [B, A] and `values` [B]."""
+    for number in range(len(planes)):
+        _, values[number] = evaluate_one(layers, grid, space, planes[number], logits[number])

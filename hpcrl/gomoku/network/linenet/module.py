@@ -1,4 +1,4 @@
-"""The line network in torch. A CPU hands its trunk to the kernels, which are several times as fast."""
+"""The line network in torch. A CPU hands its work to the kernels, which are many times as fast."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hpcrl.alphazero.learning import Batch
 from hpcrl.gomoku.board.lines import SHAPES
 from hpcrl.gomoku.board.shapes import DIRECTIONS
 from hpcrl.gomoku.network.linenet import definition
-from hpcrl.gomoku.network.linenet.compiled import NAMES, Trunk
-from hpcrl.gomoku.network.linenet.definition import OTHER_STONE, OWN_STONE, REACH, STEPS
-from hpcrl.gomoku.network.planes import stone_planes
+from hpcrl.gomoku.network.linenet.backward import Targets
+from hpcrl.gomoku.network.linenet.compiled import NAMES, LineInference
+from hpcrl.gomoku.network.linenet.definition import REACH, STEPS, STRENGTH_UNIT
+from hpcrl.gomoku.network.planes import LINE_PLANES, OTHER_STONE, OWN_STONE, stone_planes
 from hpcrl.nn.optim import load_weights
 
 
@@ -35,6 +37,10 @@ class LineNetwork(nn.Module):
         self.register_buffer(
             "shape_by_code", torch.tensor(definition.shape_by_code()).long(), persistent=False
         )
+        self._points, self._leak = definition.points_of(weights), definition.leak_of(weights)
+        if self._points:
+            self.other_points = nn.Parameter(torch.empty(2))
+            self.register_buffer("points", torch.empty(1))
         load_weights(self, weights)
 
     def hidden_matrices(self) -> list[Tensor]:
@@ -42,17 +48,46 @@ class LineNetwork(nn.Module):
 
     def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
-        if planes.is_cpu and planes.dtype == torch.float32:
-            logits, pooled = _ByKernels.apply(planes, *map(self.get_parameter, NAMES))
-            logits, means, maxima = logits + self.policy.bias, pooled[:, 0] / logits.shape[1], pooled[:, 1]
-        else:
-            trunk = self._trunk(planes)
-            logits, means, maxima = self.policy(trunk).flatten(1), trunk.mean((2, 3)), trunk.amax((2, 3))
-        hidden = self.value_hidden(torch.cat([means, maxima], dim=1)).relu_()
-        return logits, self.value(hidden).squeeze(1).tanh()
+        dtype = self.stem.weight.dtype
+        if planes.is_cpu and dtype == torch.float32 and not torch.is_grad_enabled():
+            logits, values = self._kernels().submit(planes.numpy()).result()
+            return torch.from_numpy(logits), torch.from_numpy(values)
+        planes = planes.to(dtype)
+        chosen = self._chosen(planes[:, -1:]) if self._points else torch.ones_like(planes[:, :1])
+        trunk = self._trunk(planes, chosen) * chosen
+        logits = self.policy(trunk)
+        if self._points:
+            level, slope = self.other_points
+            logits = logits + (1 - chosen) * (level + slope * planes[:, -1:] / STRENGTH_UNIT)
+        means = trunk.sum((2, 3)) / chosen.sum((2, 3)).clamp(min=1)
+        hidden = self.value_hidden(torch.cat([means, trunk.amax((2, 3))], dim=1))
+        return logits.flatten(1), self.value(functional.leaky_relu(hidden, self._leak)).squeeze(1).tanh()
 
-    def _trunk(self, planes: Tensor) -> Tensor:
-        patterns, trunk = self._patterns(planes), self.stem(planes).relu().permute(0, 2, 3, 1)
+    def add_gradients_on_cpu(
+        self, batch: Batch, policy_weight: float, value_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """Add the gradient of the weighted sums of the losses, and return the logits and the values."""
+        planes, policies, illegal, results = (tensor.contiguous().numpy() for tensor in batch)
+        targets = Targets(policies, illegal, results, policy_weight, value_weight)
+        gradients = {name: p.grad.numpy() for name, p in self.named_parameters() if p.grad is not None}
+        logits, values = self._kernels().add_gradients(planes, targets, gradients)
+        return torch.from_numpy(logits), torch.from_numpy(values)
+
+    def _kernels(self) -> LineInference:
+        weights = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
+        return LineInference(weights, torch.get_num_threads())
+
+    def _chosen(self, strengths: Tensor) -> Tensor:
+        """Return 1 for the strongest points of [B, 1, height, width] and all that tie, and otherwise 0."""
+        flat = strengths.flatten(1)
+        least = flat.topk(min(self._points, flat.shape[1])).values[:, -1].clamp(min=1)
+        return (strengths >= least[:, None, None, None]).to(strengths.dtype)
+
+    def _trunk(self, planes: Tensor, chosen: Tensor) -> Tensor:
+        patterns = (
+            planes[:, -LINE_PLANES:-1].long().permute(0, 2, 3, 1) if self._points else self._patterns(planes)
+        )
+        trunk = self.stem(planes[:, : self.stem.in_channels]).relu().permute(0, 2, 3, 1)
         for number in range(len(self.lines["mix"])):
             block = {name: stacked[number] for name, stacked in self.lines.items()}
             projected = (trunk @ block["send"]).unsqueeze(3)
@@ -60,7 +95,7 @@ class LineNetwork(nn.Module):
                 projected + functional.embedding(patterns, block["sent"])
             ).relu()  # [B, h, w, 4, units]
             taps = torch.einsum("dkyx,ku->duyx", self.rays, block["loudness"]).flatten(0, 1).unsqueeze(1)
-            image = messages.flatten(3).permute(0, 3, 1, 2)
+            image = messages.flatten(3).permute(0, 3, 1, 2) * chosen
             carried = functional.conv2d(image, taps, padding=REACH, groups=len(taps))
             carried = carried.permute(0, 2, 3, 1).unflatten(3, (4, -1))
             aggregated = (carried + functional.embedding(patterns, block["listening"])).relu().sum(3)
@@ -69,7 +104,7 @@ class LineNetwork(nn.Module):
         return trunk.permute(0, 3, 1, 2)
 
     def _patterns(self, planes: Tensor) -> Tensor:
-        """Return [B, height, width, 4]. A GPU's convolutions would round the codes, so these are sums."""
+        """Return freestyle's [B, height, width, 4], by sums: a GPU's convolutions would round the codes."""
         history, (height, width) = stone_planes(planes.shape[1]) // 2 - 1, planes.shape[2:]
         stones = (planes[:, : history + 1 : history] > 0).int()
         digits = (planes[:, 2 * history + 1, None] > 0) + stones - stones.flip(1)
@@ -82,19 +117,3 @@ class LineNetwork(nn.Module):
         ours, theirs = self.shape_by_code[codes].unbind(2)
         found = torch.where(stones[:, 1] > 0, OTHER_STONE + theirs, ours * SHAPES + theirs)
         return torch.where(stones[:, 0] > 0, OWN_STONE + ours, found).permute(1, 2, 3, 0)
-
-
-class _ByKernels(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, planes: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
-        arrays = {name: weight.detach().numpy() for name, weight in zip(NAMES, weights, strict=True)}
-        trunk = Trunk(arrays, torch.get_num_threads())
-        logits, pooled = trunk.evaluate(planes.numpy())
-        context.kept = trunk, planes.numpy(), pooled
-        return torch.from_numpy(logits), torch.tensor(pooled[: len(planes), :, : trunk.channels])
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        trunk, planes, pooled = context.kept
-        found = trunk.gradients(planes, pooled, *(gradient.numpy() for gradient in gradients))
-        return None, *map(torch.from_numpy, found)

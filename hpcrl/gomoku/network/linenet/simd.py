@@ -8,33 +8,45 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
 from hpcrl.gomoku.network.planes import Floats
-from hpcrl.runtime.kernels import kernel, never_inline
+from hpcrl.runtime.kernels import compiler_target, inlined_kernel, kernel, never_inline
 
 LANES, ROWS = 16, 4  # Matrices are padded to a multiple of these, in width and in height.
-
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+YES: Any = np.True_  # For `multiply`, which would be compiled once more for each literal.
+NO: Any = np.False_
+# Two vectors for each of the ROWS keep both of a core's multipliers busy, if its registers can hold them.
+HAS_AVX512 = "+avx512f" in compiler_target()
 
 
 class _Lanes(types.Type):
-    pass
+    def __init__(self, count: int) -> None:
+        super().__init__(f"Lanes{count}")
+        self.count = count
 
 
-_LANES = _Lanes("Lanes")
+_SINGLE, _DOUBLE = _Lanes(LANES), _Lanes(2 * LANES)
 
 
 @extending.register_model(_Lanes)
 class _Model(extending.models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, _vector(kind))
+
+
+def _vector(kind: _Lanes) -> ir.VectorType:
+    return ir.VectorType(ir.FloatType(), kind.count)
 
 
 def _operation(result: Any, emit: Callable[..., Any]) -> Any:
-    """Return a function for kernels, which `emit` writes out from a builder and the arguments."""
+    """Return a function for kernels, which `emit` writes out from a builder and the arguments.
+
+    Its type is `result` or, if that is None, its first argument's.
+    """
 
     def operation(*arguments: Any) -> Any:
         raise TypeError("only a kernel can call this")
@@ -48,44 +60,54 @@ def _operation(result: Any, emit: Callable[..., Any]) -> Any:
         return context.get_dummy_value() if result == types.none else emitted
 
     def typer(first: Any = None, second: Any = None, third: Any = None) -> Any:
-        return result
+        return first if result is None else result
 
     extending.type_callable(operation)(lambda context: typer)
     extending.lower_builtin(operation, types.VarArg(types.Any))(lower)
     return operation
 
 
-def _address(builder: Any, data: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index], inbounds=True), _VECTOR.as_pointer())
+def _address(builder: Any, vector: ir.VectorType, data: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index], inbounds=True), vector.as_pointer())
 
 
-def _spread(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def _load(builder: Any, vector: ir.VectorType, data: Any, index: Any) -> Any:
+    return builder.load(_address(builder, vector, data, index), align=4)
+
+
+def _repeat(builder: Any, vector: ir.VectorType, data: Any, index: Any) -> Any:
+    number = builder.load(builder.gep(data, [index], inbounds=True))
+    first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _total(builder: Any, lanes: Any) -> Any:
-    kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
+    kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), lanes.type])
     reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
     return builder.call(reduce, [ir.FloatType()(-0.0), lanes], fastmath=("reassoc",))
 
 
-zeros = _operation(_LANES, lambda b: _VECTOR(None))
-load = _operation(_LANES, lambda b, data, index: b.load(_address(b, data, index), align=4))
-store = _operation(types.none, lambda b, data, index, x: b.store(x, _address(b, data, index), align=4))
-repeat = _operation(_LANES, lambda b, data, index: _spread(b, b.load(b.gep(data, [index], inbounds=True))))
+zeros = _operation(_SINGLE, lambda b: _vector(_SINGLE)(None))
+load = _operation(_SINGLE, lambda b, data, index: _load(b, _vector(_SINGLE), data, index))
+repeat = _operation(_SINGLE, lambda b, data, index: _repeat(b, _vector(_SINGLE), data, index))
+store = _operation(
+    types.none, lambda b, data, index, x: b.store(x, _address(b, x.type, data, index), align=4)
+)
 total = _operation(types.float32, _total)
 # A NaN in the second argument survives, so that a network that has diverged is noticed.
-larger = _operation(_LANES, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+larger = _operation(None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 if_positive = _operation(
-    _LANES, lambda b, x, y: b.select(b.fcmp_ordered(">", x, _VECTOR(None)), y, _VECTOR(None))
+    None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, x.type(None)), y, x.type(None))
 )
+_double_zeros = _operation(_DOUBLE, lambda b: _vector(_DOUBLE)(None))
+_load_like = _operation(None, lambda b, like, data, index: _load(b, like.type, data, index))
+_repeat_like = _operation(None, lambda b, like, data, index: _repeat(b, like.type, data, index))
 
 
 def _overload(symbol: Any, instruction: str) -> None:
     @extending.type_callable(symbol)
     def typed(context: Any) -> Callable[[Any, Any], Any]:
-        return lambda x, y: _LANES if x == y == _LANES else None
+        return lambda x, y: x if x == y and isinstance(x, _Lanes) else None
 
     @extending.lower_builtin(symbol, _Lanes, _Lanes)
     def lowered(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -98,34 +120,58 @@ _overload(operator.sub, "fsub")
 _overload(operator.mul, "fmul")
 
 
+@inlined_kernel
+def _multiply_columns(
+    zero: Floats,
+    lane: int,
+    out: Floats,
+    start: Floats,
+    bias: Floats,
+    left: Floats,
+    transposed: bool,
+    right: Floats,
+    rectify: bool,
+) -> None:
+    """Do the columns of `multiply` from `lane` on, as many as `zero` has lanes."""
+    rows, width = out.shape
+    across, along = (1, left.shape[1]) if transposed else (left.shape[1], 1)
+    down, shift = width if len(start) > 1 else 0, _load_like(zero, bias, lane)
+    for row in range(0, rows, ROWS):
+        at = row * down + lane
+        first, second = _load_like(zero, start, at) + shift, _load_like(zero, start, at + down) + shift
+        third = _load_like(zero, start, at + 2 * down) + shift
+        fourth = _load_like(zero, start, at + 3 * down) + shift
+        for step in range(len(right)):
+            at, factors = row * across + step * along, _load_like(zero, right, step * width + lane)
+            first += _repeat_like(zero, left, at) * factors
+            second += _repeat_like(zero, left, at + across) * factors
+            third += _repeat_like(zero, left, at + 2 * across) * factors
+            fourth += _repeat_like(zero, left, at + 3 * across) * factors
+        if rectify:
+            first, second = larger(zero, first), larger(zero, second)
+            third, fourth = larger(zero, third), larger(zero, fourth)
+        at = row * width + lane
+        store(out, at, first)
+        store(out, at + width, second)
+        store(out, at + 2 * width, third)
+        store(out, at + 3 * width, fourth)
+
+
 @kernel
 def multiply(
     out: Floats, start: Floats, bias: Floats, left: Floats, transposed: bool, right: Floats, rectify: bool
 ) -> None:
     """Set `out` to start + bias + left @ right, with `left` transposed if `transposed`.
 
-    `start` may be `out`, or a single row.
+    `start` may be `out`, or a single row. Rows are done in groups of ROWS, so the arrays' memory must go on
+    to the end of the last group.
     """
     never_inline()
-    rows, width = out.shape
-    across, along = (1, left.shape[1]) if transposed else (left.shape[1], 1)
-    down = width if len(start) > 1 else 0
-    for row in range(0, rows, ROWS):
-        for lane in range(0, width, LANES):
-            at, shift = row * down + lane, load(bias, lane)
-            first, second = load(start, at) + shift, load(start, at + down) + shift
-            third, fourth = load(start, at + 2 * down) + shift, load(start, at + 3 * down) + shift
-            for step in range(len(right)):
-                at, factors = row * across + step * along, load(right, step * width + lane)
-                first += repeat(left, at) * factors
-                second += repeat(left, at + across) * factors
-                third += repeat(left, at + 2 * across) * factors
-                fourth += repeat(left, at + 3 * across) * factors
-            if rectify:
-                first, second = larger(zeros(), first), larger(zeros(), second)
-                third, fourth = larger(zeros(), third), larger(zeros(), fourth)
-            at = row * width + lane
-            store(out, at, first)
-            store(out, at + width, second)
-            store(out, at + 2 * width, third)
-            store(out, at + 3 * width, fourth)
+    lane, width = 0, out.shape[1]
+    while lane < width:
+        if HAS_AVX512 and lane + LANES < width:
+            _multiply_columns(_double_zeros(), lane, out, start, bias, left, transposed, right, rectify)
+            lane += 2 * LANES
+        else:
+            _multiply_columns(zeros(), lane, out, start, bias, left, transposed, right, rectify)
+            lane += LANES

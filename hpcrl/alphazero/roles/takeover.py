@@ -1,0 +1,57 @@
+"""The evaluator's test of a network that has grown: is it as strong as the playing one, for its cost?"""
+
+from typing import Any
+
+from hpcrl.alphazero import sizes
+from hpcrl.alphazero.config import AlphaZeroConfig
+from hpcrl.alphazero.game import Game
+from hpcrl.alphazero.match import SearchPlayer, Tally
+from hpcrl.alphazero.roles.match_runner import MatchRunner
+from hpcrl.alphazero.roles.messages import Candidate, Challenger, Takeover
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.world import Loop
+
+GAMES = 64
+
+
+class TakeoverTest:
+    """Plays the newest challenger against the playing network, until one scores half with less search."""
+
+    def __init__(self, job: Job, game: Game, config: AlphaZeroConfig, saved: dict[str, Any]) -> None:
+        self._job, self._game, self._simulations = job, game, sizes.simulations(config.search, 0)
+        self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"), "takeover")
+        self._challenger = Challenger(**saved["challenger"]) if saved.get("challenger") else None
+        self._players: list[SearchPlayer] = []
+
+    def has_work(self, playing: Candidate) -> bool:
+        may_work = self._matches.may_work()
+        if may_work and not self._challenger:
+            self._challenger = self._job.newest(Challenger)
+        if self._challenger and self._challenger.updates <= playing.updates:  # One has taken over since.
+            self._drop_challenger()
+        return may_work and self._challenger is not None
+
+    def advance(self, playing: Candidate) -> Loop:
+        job, matches, challenger = self._job, self._matches, self._challenger
+        assert challenger
+        if not self._players:
+            share = self._game.cost(playing.weights) / self._game.cost(challenger.weights)
+            self._players = [
+                matches.player(challenger.weights, max(1, round(share * self._simulations))),
+                matches.player(playing.weights, self._simulations),
+            ]
+        if not matches.match:
+            matches.begin(self._players[1], GAMES)
+        yield from matches.advance(*self._players)
+        if results := matches.take_results():
+            score = Tally.of(results).score
+            job.metrics.record(**{"gate/larger_score": score})
+            if score >= 0.5:
+                job.publish(Takeover(challenger.updates), to=["trainer"])
+            self._drop_challenger()
+
+    def state(self) -> dict[str, Any]:
+        return {"challenger": self._challenger and vars(self._challenger), "referee": self._matches.state()}
+
+    def _drop_challenger(self) -> None:
+        self._challenger, self._matches.match, self._players = None, None, []

@@ -1,0 +1,28 @@
+"""The sizes that grow with the run unless the settings state them. The network's are the game's own."""
+
+from hpcrl.alphazero.config import Replay, Search, Trainer
+from hpcrl.rl.scaling import grown
+
+FIRST_SIMULATIONS, FIRST_BATCH, FIRST_WINDOW, FIRST_GAMES = 16, 64, 400_000, 128
+STEPS_PER_GAME_IN_FLIGHT = 1000  # So unfinished games hold a few hundredths of the moves so far.
+
+
+def simulations(search: Search, steps: int) -> int:
+    """Return the simulations for a move of self-play."""
+    return search.simulations or grown(FIRST_SIMULATIONS, steps, after=500_000, power=0.4, step=8)
+
+
+def batch_size(trainer: Trainer, steps: int) -> int:
+    """Return the positions in an update. It grows as the gradient's noise does (McCandlish et al. 2018)."""
+    return trainer.batch_size or grown(FIRST_BATCH, steps, after=40_000, power=0.4, step=32)
+
+
+def window(replay: Replay, positions: int) -> int:
+    """Return how many of the `positions` so far are kept."""
+    first = max(FIRST_WINDOW, replay.start)
+    return replay.window or grown(first, positions, after=1e6, power=0.35, step=50_000)
+
+
+def games_in_flight(steps: int) -> int:
+    """Return the most games that all workers play at once. A young network is out of date within a game."""
+    return max(FIRST_GAMES, steps // STEPS_PER_GAME_IN_FLIGHT)

@@ -1,0 +1,46 @@
+"""The network's sizes as a run goes on, and a larger network that starts out equal to a smaller one."""
+
+import math
+from typing import NamedTuple
+
+from hpcrl.gomoku.config import Network
+from hpcrl.gomoku.network.linenet.definition import MATRICES
+from hpcrl.rl.inference import Weights
+
+FIRST_GROWTH = 600_000  # In steps. It grows again whenever they have doubled.
+
+
+class Sizes(NamedTuple):
+    blocks: int
+    channels: int
+    points: int
+
+
+def sizes_at(network: Network, steps: int = 0) -> Sizes:
+    """Return the stated sizes, and for the others what suits these steps. Depth and width take turns."""
+    stage = max(0, 1 + math.floor(math.log2(max(1, steps) / FIRST_GROWTH))) if network.lines else 0
+    deeper, wider = (stage + 1) // 2, stage // 2
+    points = 48 + 8 * deeper if network.points is None else network.points
+    return Sizes(
+        network.blocks or 6 + 2 * deeper, network.channels or 32 + 16 * wider, points if network.lines else 0
+    )
+
+
+def embedded(small: Weights, fresh: Weights) -> Weights:
+    """Return a fresh, larger line network with `small` inside it (Net2Net: Chen et al. 2016).
+
+    New channels and units read the old ones, but nothing old reads them yet, and new blocks are the identity.
+    So the answers are those of `small`, unless it works on fewer points.
+    """
+    large = {name: array.copy() for name, array in fresh.items()}
+    for name, old in small.items():
+        new = large[name]
+        if name == "value_hidden.weight":  # Means and then maxima.
+            new, old = new.reshape(len(new), 2, -1), old.reshape(len(old), 2, -1)
+        if name in ("policy.weight", "value_hidden.weight"):
+            new[:] = 0
+        elif name.removeprefix("lines.") in MATRICES:
+            new[: len(old), :, : old.shape[2]] = 0
+        if name != "points":
+            new[tuple(map(slice, old.shape))] = old
+    return large

@@ -36,11 +36,11 @@ def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
     tally, _, level = metrics["monitor/result"].partition(" v ")
     opponent = next(name for word, name in OPPONENTS.items() if word in level)
     elo, low, high = (f"{metrics[f'monitor/{name}']:+.0f}" for name in ("elo", "elo_low", "elo_high"))
+    simulations = config.monitor.simulations or sizes.simulations(config.search, 0)
     return (
         f"{origin}. {who} scored {metrics['monitor/score']:.0%} ({tally} in wins, draws and losses) against "
         f"{opponent} {level}.\nThat is {elo} Elo ({low} to {high}) at "
-        f"{config.monitor.simulations or sizes.simulations(config.search, 0)} simulations a move, where 0 is the "
-        "classical engine at 100 nodes."
+        f"{simulations} simulations a move, where 0 is the classical engine at 100 nodes."
     )
 
 

@@ -40,7 +40,7 @@ def compile_kernels(config: GomokuConfig) -> None:
     if config.network.lines:
         images, nothing = np.zeros((1, network.input_planes, 5, 5), np.uint8), np.zeros((1, 25), np.float32)
         targets = Targets(nothing, nothing, np.zeros(1, np.float32), 1.0, 1.0)
-        LineInference(random_weights(_NETWORK, 0)).add_gradients(images, targets, {})
+        LineInference(random_weights(_NETWORK, 0), exact=True).add_gradients(images, targets, {})
     if config.monitor.max_nodes:
         compile_classical()
 

@@ -11,7 +11,7 @@ from hpcrl.gomoku.network.planes import (
     MOST_STRENGTH,
     OTHER_STONE,
     OWN_STONE,
-    SHAPE_STRENGTHS,
+    PATTERN_STRENGTHS,
     STONE_STRENGTH,
 )
 from hpcrl.nn.onnx_graph import Graph
@@ -67,11 +67,9 @@ def _add_lines(graph: Graph, shapes: str, empty: str, own: str, other: str) -> l
     ours, theirs = (graph.add("Cast", side, to=TensorProto.FLOAT) for side in sides)
     both = graph.add("Add", graph.add("Mul", ours, float(lines.SHAPES)), theirs)
     patterns = by_point(both, plus(ours, OWN_STONE), plus(theirs, OTHER_STONE))
-    ours, theirs = (
-        graph.add("ReduceSum", graph.add("Gather", SHAPE_STRENGTHS.astype(np.float32), side), np.array([1]))
-        for side in sides
-    )
-    strengths = by_point(
-        plus(graph.add("Add", ours, theirs), 1), plus(ours, STONE_STRENGTH), plus(theirs, STONE_STRENGTH)
-    )
+    indices = graph.add("Cast", patterns, to=TensorProto.INT64)
+    indices = graph.add("Clip", indices, np.array(0), np.array(len(PATTERN_STRENGTHS) - 1))
+    by_line = graph.add("Gather", PATTERN_STRENGTHS.astype(np.float32), indices)
+    summed = graph.add("ReduceSum", by_line, np.array([1]))
+    strengths = by_point(plus(summed, 1), plus(summed, STONE_STRENGTH), plus(summed, STONE_STRENGTH))
     return [patterns, graph.add("Min", strengths, float(MOST_STRENGTH))]

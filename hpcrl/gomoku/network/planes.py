@@ -25,6 +25,9 @@ STONE_STRENGTH, MOST_STRENGTH = 8, 255
 # An empty point's pattern is the mover's shape * SHAPES + the opponent's. A stone's is its own shape + these.
 OWN_STONE, OTHER_STONE = lines.SHAPES**2, lines.SHAPES**2 + lines.SHAPES
 PATTERNS = OTHER_STONE + lines.SHAPES
+PATTERN_STRENGTHS = np.concatenate(
+    [np.add.outer(SHAPE_STRENGTHS, SHAPE_STRENGTHS).ravel(), SHAPE_STRENGTHS, SHAPE_STRENGTHS]
+)
 
 
 def stem_planes(input_planes: int) -> int:
@@ -57,14 +60,17 @@ def encode(stones: Stones, ply: int, symmetry: Points, planes: Planes) -> None:
     """
     history = (len(planes) - 2) // 2
     black_to_move = (ply + 1) & 1
-    for plane in range(2 * history):
-        newest = ply - 2 * (plane % history) - (plane < history)
-        for shown in range(len(stones)):
-            stone = stones[np.uint64(symmetry[shown])]
-            planes[plane, shown] = (stone > 0) & (stone <= newest) & ((newest - stone) & 1 == 0)
+    turned = np.empty(len(stones), np.int16)
     for shown in range(len(stones)):
-        planes[2 * history, shown] = black_to_move
-        planes[2 * history + 1, shown] = stones[np.uint64(symmetry[shown])] >= 0
+        turned[shown] = stones[np.uint64(symmetry[shown])]
+    for plane in range(2 * history):
+        newest, row = np.int16(ply - 2 * (plane % history) - (plane < history)), planes[plane]
+        for shown in range(len(stones)):
+            stone = turned[shown]
+            row[shown] = (stone > 0) & (stone <= newest) & ((newest ^ stone) & 1 == 0)
+    to_move, on_board = planes[2 * history], planes[2 * history + 1]
+    for shown in range(len(stones)):
+        to_move[shown], on_board[shown] = black_to_move, turned[shown] >= 0
 
 
 @kernel
@@ -91,6 +97,8 @@ def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points
     # A symmetry may exchange the rows with the columns, and one diagonal with the other.
     swaps_rows = abs(symmetry[min(1, len(symmetry) - 1)] - symmetry[0]) > 1
     swaps_diagonals = (symmetry[0] % layout.width > 0) != (symmetry[0] >= layout.width)
+    our_shapes, our_codes = layout.shape[mover], position.codes[mover]
+    their_shapes, their_codes = layout.shape[other], position.codes[other]
     for shown in range(len(symmetry)):
         point = np.uint64(symmetry[shown])
         stone = position.stones[point]
@@ -98,17 +106,12 @@ def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points
         for direction in range(4):
             turned = direction ^ (swaps_rows if direction < 2 else swaps_diagonals)
             line = np.uint64(4 * int64(point) + turned)
-            ours = layout.shape[mover, position.codes[mover, line]]
-            theirs = layout.shape[other, position.codes[other, line]]
-            if stone == 0:
-                planes[direction, shown] = ours * lines.SHAPES + theirs
-                strength += SHAPE_STRENGTHS[ours] + SHAPE_STRENGTHS[theirs]
-            elif stone & 1 == mover:
-                planes[direction, shown] = OWN_STONE + ours
-                strength += SHAPE_STRENGTHS[ours]
-            else:
-                planes[direction, shown] = OTHER_STONE + theirs
-                strength += SHAPE_STRENGTHS[theirs]
+            ours, theirs = our_shapes[our_codes[line]], their_shapes[their_codes[line]]
+            pattern = np.uint8(ours * lines.SHAPES + theirs)
+            if stone:
+                pattern = np.uint8(OWN_STONE + ours if stone & 1 == mover else OTHER_STONE + theirs)
+            planes[direction, shown] = pattern
+            strength += PATTERN_STRENGTHS[pattern]
         planes[4, shown] = min(strength, MOST_STRENGTH) if stone >= 0 else 0
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcrl.gomoku.network.planes import Floats, Planes, Points, encode_position
-from hpcrl.gomoku.search import descent
+from hpcrl.gomoku.search import descent, transpositions
 from hpcrl.gomoku.search.descent import NEW_LEAF, TERMINAL, SearchParams, TreeBatch
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import tree
@@ -26,7 +26,13 @@ def _add_along_path(nodes: Nodes, index: int, visits: int, loss: float, value: f
 
 @kernel
 def select_leaves(
-    params: SearchParams, trees: TreeBatch, symmetries: Points, seed: int, planes: Planes, paths: Points
+    params: SearchParams,
+    trees: TreeBatch,
+    symmetries: Points,
+    seed: int,
+    table: transpositions.Table,
+    planes: Planes,
+    paths: Points,
 ) -> tuple[int, int]:
     """Fill rows of `planes`, and of `paths` [PATHS_PER_ROW x rows, 2] with each leaf and its symmetry.
 
@@ -45,10 +51,14 @@ def select_leaves(
         else:
             ending, ply = descent.simulate(params, layout, position, slot, nodes, priors, noise, candidates)
             slot.done += ending != descent.COLLISION
-        if ending != TERMINAL:
+        if ending == NEW_LEAF and transpositions.expand_from_twin(
+            layout, nodes, priors, slot.leaf, table, seed
+        ):
+            _add_along_path(nodes, slot.leaf, 1, 0.0, np.float64(nodes[slot.leaf].value))
+        elif ending != TERMINAL:
             paths[count, 0], paths[count, 1] = slot.leaf, NO_ROW
             if ending == NEW_LEAF:
-                paths[count, 1] = ((seed + slot.leaf) * 2654435761 >> 16) % len(symmetries)
+                paths[count, 1] = ((seed % 2**20 + slot.leaf) * 2654435761 >> 16) % len(symmetries)
                 encode_position(layout, position, ply, symmetries[paths[count, 1]], planes[rows])
                 rows += 1
             count += 1

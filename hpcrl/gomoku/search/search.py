@@ -50,7 +50,7 @@ def make_params(
     )
 
 
-def _untouched_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def untouched_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return zeros whose pages are cleared on first use. np.zeros can take longer than a move's time."""
     pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, flags=mmap.MAP_PRIVATE)
     return np.frombuffer(pages, dtype).reshape(shape)
@@ -60,8 +60,8 @@ def make_trees(rules: Rules, slots: int, nodes: int, considered: int) -> descent
     return descent.TreeBatch(
         slots=np.zeros(slots, descent.SLOT),
         stones=np.zeros((slots, rules.area), np.int16),
-        nodes=_untouched_zeros((slots, nodes), tree.NODE),
-        priors=_untouched_zeros((slots, nodes, rules.area), np.float32),
+        nodes=untouched_zeros((slots, nodes), tree.NODE),
+        priors=untouched_zeros((slots, nodes, rules.area), np.float32),
         noise=np.zeros((slots, rules.area), np.float32),
         candidates=np.zeros((slots, considered), np.int64),
         positions=np.zeros(slots, lines.POSITION),

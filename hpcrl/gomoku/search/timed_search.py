@@ -15,13 +15,14 @@ from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.network.inference import Inference
 from hpcrl.gomoku.network.planes import Floats, Points, symmetries
-from hpcrl.gomoku.search import descent, leaves
+from hpcrl.gomoku.search import descent, leaves, transpositions
 from hpcrl.gomoku.search.search import (
     NON_FINITE,
     bytes_per_node,
     make_params,
     make_trees,
     search_result,
+    untouched_zeros,
 )
 from hpcrl.rl.inference import Future
 from hpcrl.runtime.comm.world import Group
@@ -88,7 +89,11 @@ class TimedSearch:
             vcf_budget=fours if params.vcf_budget else 0,
         )
         descent.init_root(params, trees, 0, game.stones, game.ply, kept)
-        self._search(params, trees, int(rng.integers(2**20)), began, deadline)
+        seed = int(rng.integers(2**63))
+        transpositions.enter_all(
+            trees.layouts[0], trees.nodes[0], int(trees.slots["size"][0]), self._table, seed
+        )
+        self._search(params, trees, seed, began, deadline)
         return search_result(params, trees, 0)
 
     def _tree_for(self, game: Game, tree_bytes: int, seconds: float) -> tuple[descent.TreeBatch, int]:
@@ -98,6 +103,7 @@ class TimedSearch:
         if not self._trees or self._built_for != (rules, nodes):
             self._trees = None  # So that two never stand at once.
             self._trees, self._built_for = make_trees(rules, 1, nodes, 1), (rules, nodes)
+            self._table = untouched_zeros((2 ** (nodes.bit_length() - 1),), transpositions.ENTRY)
             count = 8 if self._settings.random_symmetry else 1
             self._symmetries = symmetries(rules.width, rules.height)[:count]
             shape = LARGEST_BATCH, self._network.input_planes, rules.height, rules.width
@@ -127,7 +133,7 @@ class TimedSearch:
                 break
             paths = np.empty((leaves.PATHS_PER_ROW * max(1, count), 2), np.int64)
             rows, made = leaves.select_leaves(
-                params, trees, self._symmetries, seed, self._planes[: max(1, count)], paths
+                params, trees, self._symmetries, seed, self._table, self._planes[: max(1, count)], paths
             )
             paths, images = paths[:made], self._images[:rows]
             if rows > SMALLEST_BATCH and remote.has_room and left > 8 * rows * self._seconds_per_leaf:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.board.shapes import DIRECTIONS
-from hpcrl.gomoku.network.linenet import backward, forward
-from hpcrl.gomoku.network.linenet.definition import REACH, leak_of, points_of, shape_by_code
+from hpcrl.gomoku.network.linenet import backward, forward, int8
+from hpcrl.gomoku.network.linenet.definition import MATRICES, REACH, leak_of, points_of, shape_by_code
 from hpcrl.gomoku.network.linenet.forward import Grid, Layers, Workspace
 from hpcrl.gomoku.network.linenet.simd import LANES, ROWS
 from hpcrl.gomoku.network.planes import LINE_PLANES, Floats, Planes, stem_planes, stone_planes
@@ -50,12 +50,12 @@ def _padded(array: NDArray[Any], *multiples: int) -> Floats:
 
 
 @functools.lru_cache(maxsize=8)
-def _grid(height: int, width: int, planes: int, points: int, leak: float) -> Grid:
+def _grid(height: int, width: int, planes: int, points: int, leak: float, in_bytes: bool) -> Grid:
     stride = width + REACH
     rows, columns = np.divmod(np.arange(height * width), width)
     strides = np.array([dy * stride + dx for dx, dy in DIRECTIONS])
     cells, history = (rows + REACH) * stride + columns + REACH, stone_planes(planes) // 2 - 1
-    return Grid(cells, strides, history, shape_by_code(), stem_planes(planes), points, leak)
+    return Grid(cells, strides, history, shape_by_code(), stem_planes(planes), points, leak, in_bytes)
 
 
 @functools.lru_cache(maxsize=16)
@@ -75,6 +75,8 @@ def _workspace(
         patterns=np.zeros((4, area), np.uint8),
         pooled=_aligned(2 * channels),
         hidden=_aligned(value_units),
+        packed=_aligned(rows, max(channels, units)),
+        scratch=_aligned(LANES),
         messages=_aligned(cells, LANES),
         trunk=_aligned(slots, rows, channels),
         inner=_aligned(slots, rows, channels),
@@ -112,10 +114,13 @@ def _multiples(name: str) -> tuple[int, ...]:
 
 
 class LineInference:
-    """Evaluates planes [B, input_planes, height, width], and finds the gradient of AlphaZero's loss."""
+    """Evaluates planes [B, input_planes, height, width], and finds the gradient of AlphaZero's loss.
 
-    def __init__(self, weights: Mapping[str, NDArray[Any]], threads: int = 1) -> None:
-        self._threads = threads
+    Unless it must be `exact`, as for gradients, it multiplies in 8 bits on a CPU where that is faster.
+    """
+
+    def __init__(self, weights: Mapping[str, NDArray[Any]], threads: int = 1, *, exact: bool = False) -> None:
+        self._threads, self._in_bytes = threads, int8.HAS_VNNI and not exact and points_of(weights) > 0
         self.load(weights)
 
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
@@ -125,6 +130,9 @@ class LineInference:
         self._layers = Layers(
             *(_padded(_kernel_view(name, complete[name]), *_multiples(name)) for name in NAMES)
         )
+        if self._in_bytes:
+            matrices = {name: _padded(int8.quantised(getattr(self._layers, name))) for name in MATRICES}
+            self._layers = self._layers._replace(**matrices)
 
     def submit(self, inputs: NDArray[Any]) -> Future:
         flat, logits, values = self._arrays(inputs)
@@ -139,6 +147,7 @@ class LineInference:
         self, inputs: NDArray[Any], targets: backward.Targets, gradients: Mapping[str, Floats]
     ) -> tuple[Floats, Floats]:
         """Add the loss's gradient to `gradients`, named as the weights. Returns logits and values."""
+        assert not self._in_bytes
         layers, (flat, logits, values) = self._layers, self._arrays(inputs)
         back = backward.Transposed(
             *(_padded(getattr(layers, name).mT) for name in backward.Transposed._fields)
@@ -175,6 +184,6 @@ class LineInference:
 
     def _scratch(self, inputs: NDArray[Any], slots: int) -> tuple[Grid, Workspace]:
         board, layers = inputs.shape[2:], self._layers
-        sizes = len(layers.stem), *layers.send.shape[1:], len(layers.value)
+        sizes = len(layers.stem), len(layers.policy), layers.send.shape[2], len(layers.value)
         space = _workspace(threading.get_ident(), *board, *sizes, slots)
-        return _grid(*board, self.input_planes, self._points, self._leak), space
+        return _grid(*board, self.input_planes, self._points, self._leak, self._in_bytes), space

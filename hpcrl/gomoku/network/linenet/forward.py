@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.board.lines import SHAPES
+from hpcrl.gomoku.network.linenet import int8
 from hpcrl.gomoku.network.linenet.definition import REACH, STRENGTH_UNIT
 from hpcrl.gomoku.network.linenet.simd import (
     LANES,
@@ -55,6 +56,7 @@ class Grid(NamedTuple):
     stem_planes: int
     points: int  # `network.points`
     leak: float
+    in_bytes: bool  # The blocks' matrices are `int8.quantised`.
 
 
 class Workspace(NamedTuple):
@@ -69,6 +71,8 @@ class Workspace(NamedTuple):
     patterns: NDArray[np.uint8]  # [4, A]
     pooled: Floats  # [2 * channels]: means and maxima.
     hidden: Floats  # [the value head's units]
+    packed: Floats  # For `int8.multiply`.
+    scratch: Floats
     messages: Floats  # [cells, LANES]: zeros between positions.
     trunk: Floats  # [slots, rows, channels]
     inner: Floats
@@ -204,17 +208,36 @@ def _aggregate(
                 store(aggregated, at, incoming + load(aggregated, at) if direction else incoming)
 
 
+@inlined_kernel
+def _layer(
+    out: Floats,
+    start: Floats,
+    bias: Floats,
+    left: Floats,
+    right: Floats,
+    rectify: bool,
+    in_bytes: bool,
+    packed: Floats,
+    scratch: Floats,
+) -> None:
+    if in_bytes:
+        int8.multiply(out, start, bias, left, right, rectify, packed, scratch)
+    else:
+        multiply(out, start, bias, left, NO, right, rectify)
+
+
 @kernel
 def _run_trunk(layers: Layers, grid: Grid, space: Workspace, rows: int) -> None:
     """Leave the trunk in the workspace's last slot."""
     never_inline()
     zero_row, keeps, cells = space.zero_row, int64(len(space.trunk) > 1), space.cells[:rows]
     multiply(space.trunk[0][:rows], zero_row, layers.stem_bias, space.planes, YES, layers.stem, YES)
+    no_bias, in_bytes, packed, scratch = zero_row[0], grid.in_bytes, space.packed, space.scratch
     for block in range(len(layers.mix)):
         slot = block * keeps
         trunk, inner, after = space.trunk[slot], space.inner[slot][:rows], space.trunk[slot + keeps][:rows]
         projected, aggregated = space.projected[slot][:rows], space.aggregated[slot]
-        multiply(projected, zero_row, zero_row[0], trunk, NO, layers.send[block], NO)
+        _layer(projected, zero_row, no_bias, trunk, layers.send[block], NO, in_bytes, packed, scratch)
         _aggregate(
             layers.distance_weights[block],
             layers.source_embedding[block],
@@ -226,8 +249,9 @@ def _run_trunk(layers: Layers, grid: Grid, space: Workspace, rows: int) -> None:
             projected,
             aggregated,
         )
-        multiply(inner, trunk, layers.receive_bias[block], aggregated, NO, layers.receive[block], YES)
-        multiply(after, trunk, layers.mix_bias[block], inner, NO, layers.mix[block], YES)
+        bias, matrix = layers.receive_bias[block], layers.receive[block]
+        _layer(inner, trunk, bias, aggregated, matrix, YES, in_bytes, packed, scratch)
+        _layer(after, trunk, layers.mix_bias[block], inner, layers.mix[block], YES, in_bytes, packed, scratch)
     clear_cells(space.messages, cells)
 
 

@@ -75,7 +75,7 @@ class LineNetwork(nn.Module):
 
     def _kernels(self) -> LineInference:
         weights = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
-        return LineInference(weights, torch.get_num_threads())
+        return LineInference(weights, torch.get_num_threads(), exact=True)
 
     def _chosen(self, strengths: Tensor) -> Tensor:
         """Return 1 for the strongest points of [B, 1, height, width] and all that tie, and otherwise 0."""

@@ -42,13 +42,13 @@ def _vector(kind: _Lanes) -> ir.VectorType:
     return ir.VectorType(ir.FloatType(), kind.count)
 
 
-def _operation(result: Any, emit: Callable[..., Any]) -> Any:
+def operation(result: Any, emit: Callable[..., Any]) -> Any:
     """Return a function for kernels, which `emit` writes out from a builder and the arguments.
 
     Its type is `result` or, if that is None, its first argument's.
     """
 
-    def operation(*arguments: Any) -> Any:
+    def function(*arguments: Any) -> Any:
         raise TypeError("only a kernel can call this")
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -62,9 +62,9 @@ def _operation(result: Any, emit: Callable[..., Any]) -> Any:
     def typer(first: Any = None, second: Any = None, third: Any = None) -> Any:
         return first if result is None else result
 
-    extending.type_callable(operation)(lambda context: typer)
-    extending.lower_builtin(operation, types.VarArg(types.Any))(lower)
-    return operation
+    extending.type_callable(function)(lambda context: typer)
+    extending.lower_builtin(function, types.VarArg(types.Any))(lower)
+    return function
 
 
 def _address(builder: Any, vector: ir.VectorType, data: Any, index: Any) -> Any:
@@ -87,21 +87,17 @@ def _total(builder: Any, lanes: Any) -> Any:
     return builder.call(reduce, [ir.FloatType()(-0.0), lanes], fastmath=("reassoc",))
 
 
-zeros = _operation(_SINGLE, lambda b: _vector(_SINGLE)(None))
-load = _operation(_SINGLE, lambda b, data, index: _load(b, _vector(_SINGLE), data, index))
-repeat = _operation(_SINGLE, lambda b, data, index: _repeat(b, _vector(_SINGLE), data, index))
-store = _operation(
-    types.none, lambda b, data, index, x: b.store(x, _address(b, x.type, data, index), align=4)
-)
-total = _operation(types.float32, _total)
+zeros = operation(_SINGLE, lambda b: _vector(_SINGLE)(None))
+load = operation(_SINGLE, lambda b, data, index: _load(b, _vector(_SINGLE), data, index))
+repeat = operation(_SINGLE, lambda b, data, index: _repeat(b, _vector(_SINGLE), data, index))
+store = operation(types.none, lambda b, data, index, x: b.store(x, _address(b, x.type, data, index), align=4))
+total = operation(types.float32, _total)
 # A NaN in the second argument survives, so that a network that has diverged is noticed.
-larger = _operation(None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-if_positive = _operation(
-    None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, x.type(None)), y, x.type(None))
-)
-_double_zeros = _operation(_DOUBLE, lambda b: _vector(_DOUBLE)(None))
-_load_like = _operation(None, lambda b, like, data, index: _load(b, like.type, data, index))
-_repeat_like = _operation(None, lambda b, like, data, index: _repeat(b, like.type, data, index))
+larger = operation(None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+if_positive = operation(None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, x.type(None)), y, x.type(None)))
+double_zeros = operation(_DOUBLE, lambda b: _vector(_DOUBLE)(None))
+load_like = operation(None, lambda b, like, data, index: _load(b, like.type, data, index))
+repeat_like = operation(None, lambda b, like, data, index: _repeat(b, like.type, data, index))
 
 
 def _overload(symbol: Any, instruction: str) -> None:
@@ -135,18 +131,18 @@ def _multiply_columns(
     """Do the columns of `multiply` from `lane` on, as many as `zero` has lanes."""
     rows, width = out.shape
     across, along = (1, left.shape[1]) if transposed else (left.shape[1], 1)
-    down, shift = width if len(start) > 1 else 0, _load_like(zero, bias, lane)
+    down, shift = width if len(start) > 1 else 0, load_like(zero, bias, lane)
     for row in range(0, rows, ROWS):
         at = row * down + lane
-        first, second = _load_like(zero, start, at) + shift, _load_like(zero, start, at + down) + shift
-        third = _load_like(zero, start, at + 2 * down) + shift
-        fourth = _load_like(zero, start, at + 3 * down) + shift
+        first, second = load_like(zero, start, at) + shift, load_like(zero, start, at + down) + shift
+        third = load_like(zero, start, at + 2 * down) + shift
+        fourth = load_like(zero, start, at + 3 * down) + shift
         for step in range(len(right)):
-            at, factors = row * across + step * along, _load_like(zero, right, step * width + lane)
-            first += _repeat_like(zero, left, at) * factors
-            second += _repeat_like(zero, left, at + across) * factors
-            third += _repeat_like(zero, left, at + 2 * across) * factors
-            fourth += _repeat_like(zero, left, at + 3 * across) * factors
+            at, factors = row * across + step * along, load_like(zero, right, step * width + lane)
+            first += repeat_like(zero, left, at) * factors
+            second += repeat_like(zero, left, at + across) * factors
+            third += repeat_like(zero, left, at + 2 * across) * factors
+            fourth += repeat_like(zero, left, at + 3 * across) * factors
         if rectify:
             first, second = larger(zero, first), larger(zero, second)
             third, fourth = larger(zero, third), larger(zero, fourth)
@@ -170,7 +166,7 @@ def multiply(
     lane, width = 0, out.shape[1]
     while lane < width:
         if HAS_AVX512 and lane + LANES < width:
-            _multiply_columns(_double_zeros(), lane, out, start, bias, left, transposed, right, rectify)
+            _multiply_columns(double_zeros(), lane, out, start, bias, left, transposed, right, rectify)
             lane += 2 * LANES
         else:
             _multiply_columns(zeros(), lane, out, start, bias, left, transposed, right, rectify)

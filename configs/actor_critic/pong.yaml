@@ -5,7 +5,7 @@ run:
 env:
   id: ALE/Pong-v5
 actor:
-  games: 16
+  total_games: 16
   rollout: 5
 learning:
   rate: 5.0e-4

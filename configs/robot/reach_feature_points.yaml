@@ -28,7 +28,7 @@ dataset:  # Single frames, far apart: a frame costs more than the steps between.
 algorithm:
   name: ppo  # An image hides the target's depth. PPO learns to search along the line of sight sooner than SAC.
 ppo:
-  rollout: 512
+  steps: 1024
   batch: 128
   rate: 1.0e-3
   discount: 0.98

@@ -16,7 +16,7 @@ camera:
 algorithm:
   name: ppo  # An image hides the target's depth. PPO learns to search along the line of sight sooner than SAC.
 ppo:
-  rollout: 512
+  steps: 1024
   batch: 128
   rate: 1.0e-3
   discount: 0.98

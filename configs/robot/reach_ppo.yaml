@@ -7,7 +7,7 @@ env:
 algorithm:
   name: ppo
 ppo:
-  rollout: 512
+  steps: 1024
   batch: 128
   rate: 3.0e-3
   discount: 0.95

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
+from hpcrl.actor_critic.roles.protocol import most_trainers
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
@@ -23,7 +24,9 @@ def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, S
     if len(ranks) >= RANKS_FOR_OWN_EVALUATOR and wanted != len(ranks):
         ranks.pop()
     gpus = gpus_for("trainer", config.run, hardware)
-    trainers = wanted or min(gpus, len(ranks)) or max(1, len(ranks) // 2)
+    cores = round(sum(rank.cores for rank in hardware))
+    available = min(gpus, len(ranks)) or max(1, min(len(ranks), cores) // 2)
+    trainers = wanted or int(min(available, most_trainers(config)))
     actors = ranks[trainers:] if 2 * trainers <= len(ranks) else ranks
     return {"trainer": ranks[:trainers], "actor": actors, "evaluator": [evaluator]}
 

@@ -7,6 +7,8 @@ from pydantic import model_validator
 from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
+FIRST_GAMES = 32
+
 
 class EnvSettings(shared.EnvSettings):
     id: str = setting(
@@ -28,7 +30,18 @@ class ModelSettings(Section):
 
 
 class ActorSettings(Section):
-    games: int = setting(32, "Environments that each actor steps together.", ge=1, le=2**20)
+    games: int | None = setting(
+        None,
+        "Environments that each actor steps together; null shares actor.total_games out.",
+        ge=1,
+        le=2**20,
+    )
+    total_games: int | None = setting(
+        None,
+        "Environments whose rollouts make a batch, over all ranks; null starts at 32, and grows.",
+        ge=1,
+        le=2**20,
+    )
     rollout: int = setting(10, "Steps of each environment in a rollout.", ge=1, le=2**20)
     greedy: bool = setting(False, "Take the likeliest action instead of drawing one.")
     epsilon: float = setting(0.0, "The chance of a uniform action instead.", ge=0, le=1)
@@ -36,6 +49,11 @@ class ActorSettings(Section):
     max_lag: int = setting(
         2, "Policy lag: most updates between collecting and using a rollout.", ge=0, le=1000
     )
+
+    @property
+    def first_games(self) -> int:
+        """The environments of a new run that has one actor."""
+        return self.games or self.total_games or FIRST_GAMES
 
     @model_validator(mode="after")
     def _lag_allows_refresh(self) -> Self:
@@ -45,9 +63,14 @@ class ActorSettings(Section):
 
 
 class TrainerSettings(Section):
-    count: int | None = setting(None, "Trainers; null is one a GPU, or without GPUs half the ranks.", ge=1)
+    count: int | None = setting(
+        None, "Trainers; null is one a GPU, or else as many as the batch can occupy.", ge=1
+    )
     rollouts: int | None = setting(
-        None, "Rollouts in each trainer's batch; null is one from each of its actors.", ge=1, le=2**20
+        None,
+        "Rollouts in each trainer's batch; null follows actor.total_games, or is one an actor.",
+        ge=1,
+        le=2**20,
     )
     combine: Literal["all_reduce", "average"] = setting(
         "all_reduce", "Trainers sum their gradients, or step alone and average their models."

@@ -40,8 +40,8 @@ def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool 
 
 
 def make_eval_envs(config: ActorCriticConfig, episodes: int, threads: int) -> VectorEnvs:
-    """Return at most `actor.games` environments, so many that the rounds of episodes are about equal."""
-    rounds = math.ceil(episodes / config.actor.games)
+    """Return at most a lone actor's environments, so many that the rounds of episodes are about equal."""
+    rounds = math.ceil(episodes / config.actor.first_games)
     return make_envs(config.env, math.ceil(episodes / rounds), threads=threads)
 
 

@@ -82,9 +82,9 @@ class RolloutCollector:
         self._rng.bit_generator.state = state["rng"]
 
 
-def require_memory_for(rollouts: int, spaces: Spaces, settings: ActorSettings) -> None:
+def require_memory_for(rollouts: int, envs: int, spaces: Spaces, settings: ActorSettings) -> None:
     """Refuse a batch that memory cannot hold, once as floats for the network and four times in transit."""
-    envs, steps = settings.games, settings.rollout
+    steps = settings.rollout
     numbers = rollouts * envs * (steps + 1) * math.prod(spaces.input_shape)
     needed = numbers * (4 + 4 * np.dtype(spaces.input_type).itemsize)
     require_memory(needed, f"a batch of {rollouts} x actor.games={envs} x actor.rollout={steps}")

@@ -1,28 +1,32 @@
 """The sizes that grow with the run unless the settings state them. The network's are the game's own."""
 
 from hpcrl.alphazero.config import Replay, Search, Trainer
-from hpcrl.rl.scaling import grown
+from hpcrl.rl.scaling import grown, in_flight
 
 FIRST_SIMULATIONS, FIRST_BATCH, FIRST_WINDOW, FIRST_GAMES = 16, 64, 400_000, 128
+SIMULATIONS_GROW_AFTER, BATCH_GROWS_AFTER = 500_000, 40_000  # Steps.
+WINDOW_GROWS_AFTER, WINDOW_STEP = 1_000_000, 50_000  # Positions.
 STEPS_PER_GAME_IN_FLIGHT = 1000  # So unfinished games hold a few hundredths of the moves so far.
 
 
 def simulations(search: Search, steps: int) -> int:
     """Return the simulations for a move of self-play."""
-    return search.simulations or grown(FIRST_SIMULATIONS, steps, after=500_000, power=0.4, step=8)
+    return search.simulations or grown(
+        FIRST_SIMULATIONS, steps, after=SIMULATIONS_GROW_AFTER, power=0.4, step=8
+    )
 
 
 def batch_size(trainer: Trainer, steps: int) -> int:
     """Return the positions in an update. It grows as the gradient's noise does (McCandlish et al. 2018)."""
-    return trainer.batch_size or grown(FIRST_BATCH, steps, after=40_000, power=0.4, step=32)
+    return trainer.batch_size or grown(FIRST_BATCH, steps, after=BATCH_GROWS_AFTER, power=0.4, step=32)
 
 
 def window(replay: Replay, positions: int) -> int:
     """Return how many of the `positions` so far are kept."""
     first = max(FIRST_WINDOW, replay.start)
-    return replay.window or grown(first, positions, after=1e6, power=0.35, step=50_000)
+    return replay.window or grown(first, positions, after=WINDOW_GROWS_AFTER, power=0.35, step=WINDOW_STEP)
 
 
-def games_in_flight(steps: int) -> int:
-    """Return the most games that all workers play at once. A young network is out of date within a game."""
-    return max(FIRST_GAMES, steps // STEPS_PER_GAME_IN_FLIGHT)
+def games_at_once(steps: int, worker: int, workers: int) -> int:
+    """Return the most games that one worker plays at once."""
+    return in_flight(FIRST_GAMES, steps, steps_each=STEPS_PER_GAME_IN_FLIGHT, index=worker, count=workers)

@@ -12,3 +12,12 @@ def grown(start: int, work: float, *, after: float, power: float, step: int) -> 
 def share_of(total: int, index: int, count: int) -> int:
     """Return one of `count` shares of `total`, which differ by 1 at most. The first are the larger."""
     return len(range(index, total, count))
+
+
+def in_flight(first: int, steps: int, *, steps_each: int, index: int, count: int) -> int:
+    """Return a worker's share of the games or messages that may be under way, which may be none.
+
+    All workers together have `first`, or one for every `steps_each` so far if that is more. So the weights
+    that play are never older than a small share of the run, however many workers there are.
+    """
+    return share_of(max(first, steps // steps_each), index, count)

@@ -125,7 +125,13 @@ class PpoSettings(Section):
     hidden: list[Width] = setting(
         [64, 64], "Layers of the policy and of the value network.", fixed=True, min_length=1, max_length=16
     )
-    rollout: int = setting(2048, "Steps of each environment between rounds of updates.", ge=1, le=2**30)
+    steps: int | None = setting(
+        None,
+        "Steps between rounds of updates, over all environments; null starts at 2,048, and grows.",
+        ge=1,
+        le=2**30,
+    )
+    rollout: int | None = setting(None, "Steps of each environment in a round, instead.", ge=1, le=2**30)
     batch: int = setting(64, "Steps in an update.", ge=1, le=2**20)
     epochs: int = setting(10, "Passes over each rollout.", ge=1)
     rate: float = setting(3e-4, "Adam's step size.", ge=0)

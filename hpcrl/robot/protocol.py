@@ -29,3 +29,4 @@ class PolicyUpdate:
 
     weights: Weights | None  # None asks for uniform actions.
     steps: int | None = None  # Of each environment, before waiting for the next update. None sets no end.
+    collectors: int | None = None  # Only so many take part. None is all.

@@ -61,7 +61,7 @@ def configure(*words):
 def assemble(*words, **options):
     """Return a collector and a learner around one new model."""
     config = configure(*words)
-    envs = make_envs(config.env, config.actor.games, training=True)
+    envs = make_envs(config.env, config.actor.first_games, training=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)
     model = Model(config.model.name, envs.spaces, torch.device("cpu"))

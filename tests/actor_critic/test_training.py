@@ -131,13 +131,26 @@ def test_more_trainers_than_ranks_are_refused():
         plan(configure("trainer.count=2"), [Hardware("host", 1)])
 
 
-@pytest.mark.parametrize("rollouts", [None, 1, 5])
-def test_unevenly_assigned_actors_send_every_rollout_that_their_trainers_wait_for(rollouts):
-    assignment = ActorAssignment(trainers=3, actors=7, rollouts=rollouts)
+@pytest.mark.parametrize(
+    "setting", ["actor.games=8", "trainer.rollouts=1", "trainer.rollouts=5", "run.seed=0"]
+)
+def test_unevenly_assigned_actors_send_every_rollout_that_their_trainers_wait_for(setting):
+    assignment = ActorAssignment(configure(setting), trainers=3, actors=7)
     assert sum(map(assignment.share_of, range(3))) == pytest.approx(1)
     for trainer in range(3):
         actors = [actor for actor in range(7) if assignment.trainer_of(actor) == trainer]
         sent = [
             assignment.first_number(actor, 11) + turn * len(actors) for actor in actors for turn in range(4)
         ]
-        assert sorted(sent) == [11 * assignment.batch_size(trainer) + place for place in range(len(sent))]
+        every = [number for update in range(25_000) for number in assignment.batch(trainer, update)]
+        assert every == list(range(len(every)))
+        assert sorted(sent) == every[11 * len(assignment.batch(trainer, 0)) :][: len(sent)]
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 5, 8, 43, 400])
+def test_the_default_batch_follows_the_updates_and_not_the_ranks(ranks):
+    roles = plan(configure(), [Hardware("host", 1)] * ranks)
+    assignment = ActorAssignment(configure(), len(roles["trainer"]), len(roles["actor"]))
+    for update, games in (0, 32), (10_000, 64), (250_000, 320):
+        rollouts = sum(len(assignment.batch(trainer, update)) for trainer in range(assignment.trainers))
+        assert rollouts * assignment.games == pytest.approx(games, rel=0.1)

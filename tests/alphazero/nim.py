@@ -97,7 +97,7 @@ class RandomOpponent:
 
 
 class Nim:
-    actions, symmetries, multiplications, learning_rate = ACTIONS, 1, 60, 0.03
+    actions, symmetries = ACTIONS, 1
     new_state = State
 
     def __init__(self, config):
@@ -128,6 +128,15 @@ class Nim:
 
     def starting_weights(self):
         return weights_of(Network())
+
+    def is_outgrown(self, weights, steps):
+        return False
+
+    def cost(self, weights):
+        return 60
+
+    def learning_rate(self, weights):
+        return 0.03
 
     def network(self, weights):
         load_weights(network := Network(), weights)

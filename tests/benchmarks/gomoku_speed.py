@@ -3,6 +3,7 @@
 Without the flag it measures baseline.yaml.
 """
 
+import functools
 import sys
 
 import numpy as np
@@ -43,6 +44,7 @@ class NoNetwork:
 
 def self_play_rate(network, count, seconds):
     play = SelfPlay(GAME, CONFIG, 64, RNG)
+    play.fill(64)
 
     def work():
         before = count(play)
@@ -55,12 +57,15 @@ def self_play_rate(network, count, seconds):
 
 
 def bare_rate(network, batch):
-    planes = (RNG.random((batch, network.input_planes, 11, 11)) < 0.2).astype(np.float32)
+    rows = {name: column[::3][:batch] for name, column in some_games().positions(GAME).items()}
+    planes, _, _ = GAME.examples(rows, np.zeros(batch, int))
     return per_cpu_second(lambda: len(network.submit(planes).result()[1]), 1)
 
 
+@functools.cache
 def some_games():
     play, network = SelfPlay(GAME, CONFIG, 64, RNG), NoNetwork()
+    play.fill(64)
     for _ in range(1500):
         play.step(network)
     return play.take_finished()

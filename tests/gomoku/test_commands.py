@@ -13,7 +13,7 @@ from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.commands.export import archived_games
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.planes import encode_batch
 from hpcrl.gomoku.records.files import read_records
 from hpcrl.runtime.store.models import read_model
@@ -129,15 +129,17 @@ def test_the_archive_and_the_network_are_exported(small_run, tmp_path):
     launch.run(GOMOKU, "games", small_run, tmp_path / "last.sgf", "last=30")
     assert read_records(tmp_path / "last.sgf", 6) == list(archived_games(small_run))[-30:]
     launch.run(GOMOKU, "export", small_run, tmp_path / "net.onnx")
-    rules, planes = Rules(15, 15, 4), np.empty((1, 24, 225), np.float32)
+    rules, planes = Rules(15, 15, 4), np.empty((1, 29, 225), np.uint8)
     stones = Game(rules, [0, 112, 1, 113, 97]).stones
     encode_batch(layout_of(rules), stones[None], np.array([5], np.int16), np.arange(225)[None], planes)
-    planes = planes.reshape(1, 24, 15, 15)
+    planes = planes.reshape(1, 29, 15, 15)
     exported = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(
-        ["logits", "value"], {"planes": planes[:, :4]}
+        ["logits", "value"], {"planes": planes[:, :4].astype(np.float32)}
     )
     for ours, theirs in zip(
-        inference_for(read_model(small_run).model["weights"]).submit(planes).result(), exported, strict=True
+        LineInference(read_model(small_run).model["weights"], exact=True).submit(planes).result(),
+        exported,
+        strict=True,
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

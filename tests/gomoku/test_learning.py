@@ -23,6 +23,7 @@ def played_games(settings):
         SelfPlay(Gomoku(settings), settings, 8, np.random.default_rng(0)),
         inference_for(lively_weights()),
     )
+    play.fill(8)
     for _ in range(300):
         play.step(network)
     return play.take_finished()
@@ -33,7 +34,7 @@ SMALL = config.GomokuConfig(
 )
 GAME = Gomoku(SMALL)
 FIVE_BY_FIVE = Gomoku(
-    config.GomokuConfig(board=config.Board(size=5), network=config.Network(history=2, shapes=False))
+    config.GomokuConfig(board=config.Board(size=5), network=config.Network(history=2, shapes=False, points=0))
 )
 
 
@@ -133,6 +134,7 @@ def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_
     )
     network = inference_for(random_weights(NETWORK, 0) | {"value.bias": np.full(1, bias, np.float32)})
     play = SelfPlay(Gomoku(settings), settings, 16, np.random.default_rng(0))
+    play.fill(16)
     for _ in range(150):
         play.step(network)
     games = play.take_finished()

@@ -4,19 +4,29 @@ import numpy as np
 import pytest
 import torch
 
+from hpcrl.gomoku.board import lines
+from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.network.inference import HalfInference, OnnxInference, inference_for
-from hpcrl.gomoku.network.linenet.compiled import Trunk
+from hpcrl.gomoku.network.linenet.backward import Targets
+from hpcrl.gomoku.network.linenet.compiled import LineInference
+from hpcrl.gomoku.network.linenet.int8 import HAS_VNNI
 from hpcrl.gomoku.network.model import torch_network
 from hpcrl.gomoku.network.planes import encode_batch, symmetries
 from hpcrl.gomoku.network.weights import architecture_of, input_planes, to_onnx
 from hpcrl.nn.onnx_graph import cpu_session
+from hpcrl.runtime.store.models import read_model
 from tests.gomoku.networks import NETWORK, lively_weights
 
 OBLONG = Rules(7, 9)
-LINES = [NETWORK, Network(blocks=3, channels=41), Network(blocks=1, channels=16, shapes=False)]
+LINES = [
+    NETWORK,
+    Network(blocks=3, channels=41),
+    Network(blocks=1, channels=16, points=100, shapes=False),
+    Network(blocks=2, channels=24, points=0),
+]
 CONVOLUTIONS = [Network(lines=False, blocks=2, channels=8, history=2, dilated=wide) for wide in (True, False)]
 ON_A_GPU = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 
@@ -25,7 +35,7 @@ def crowded_planes(rules, network, count=5):
     """Return positions with long rows of stones, and a few blocked points."""
     rng = np.random.default_rng(0)
     stones = rng.choice([0, 1, 2, -1], (count, rules.area), p=[0.45, 0.4, 0.13, 0.02]).astype(np.int16)
-    planes = np.empty((count, input_planes(network), rules.area), np.float32)
+    planes = np.empty((count, input_planes(network), rules.area), np.uint8)
     upright = np.tile(np.arange(rules.area), (count, 1))
     encode_batch(layout_of(rules), stones, 2 + np.arange(count, dtype=np.int16) % 2, upright, planes)
     return planes.reshape(count, -1, rules.height, rules.width)
@@ -40,7 +50,8 @@ def test_kernels_onnx_and_half_precision_agree_with_torch(network, device):
         expected = [out.numpy() for out in torch_network(weights).double()(torch.from_numpy(planes).double())]
     assert expected[1].std() > 1e-3
     for runner, tolerance in (
-        (inference_for(weights), 3e-5),
+        (LineInference(weights, exact=True) if network.lines else inference_for(weights), 3e-5),
+        (inference_for(weights), 0.1),
         (OnnxInference(weights, 1), 3e-5),
         (HalfInference(weights, device, 1), 3e-2),
     ):
@@ -48,40 +59,65 @@ def test_kernels_onnx_and_half_precision_agree_with_torch(network, device):
             np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
+@pytest.mark.skipif(not HAS_VNNI, reason="this CPU plays in float32")
+def test_a_trained_network_in_8_bits_is_close_to_itself_in_floats(small_run):
+    weights = read_model(small_run).model["weights"]
+    planes = crowded_planes(Rules(6, 6, 4), architecture_of(weights), 200)
+    rounded, exact = (LineInference(weights, exact=exact).submit(planes).result() for exact in (False, True))
+    for ours, theirs in zip(rounded, exact, strict=True):
+        assert 0 < (ours - theirs).std() < 0.02 * theirs.std()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("network", LINES)
-def test_the_kernels_gradient_is_autograds(network):
-    weights, planes = lively_weights(network), torch.from_numpy(crowded_planes(OBLONG, network))
-    emphasis = torch.randn(len(planes), OBLONG.area + 1, generator=torch.Generator().manual_seed(0))
+def test_the_kernels_gradient_is_autograds(network, threads):
+    weights, planes = lively_weights(network), torch.from_numpy(crowded_planes(OBLONG, network, 50))
+    generator = torch.Generator().manual_seed(0)
+    illegal = (planes[:, 0] + planes[:, network.history]).flatten(1).float()
+    policies = (torch.randn(illegal.shape, generator=generator) - 1e4 * illegal).softmax(1)
+    results = torch.randn(50, generator=generator)
 
-    def gradients(dtype):
-        module = torch_network(weights).to(dtype)
-        (torch.column_stack(module(planes.to(dtype))) * emphasis).sum().backward()
-        return {name: weight.grad.double() for name, weight in module.named_parameters()}
+    module = torch_network(weights).double()
+    logits, values = module(planes)
+    entropy = torch.nn.functional.cross_entropy(logits - 1e4 * illegal, policies.double(), reduction="sum")
+    (0.3 * entropy + 2 * (values - results).square().sum()).backward()
 
-    ours = gradients(torch.float32)
-    for name, expected in gradients(torch.float64).items():
-        assert (ours[name] - expected).norm() < 1e-3 * expected.norm(), name
+    ours = {name: np.zeros_like(array) for name, array in weights.items()}
+    targets = Targets(policies.numpy(), illegal.numpy(), results.numpy(), 0.3, 2.0)
+    LineInference(weights, threads, exact=True).add_gradients(planes.numpy(), targets, ours)
+    for name, weight in module.named_parameters():
+        assert np.linalg.norm(ours[name] - weight.grad.numpy()) < 1e-3 * weight.grad.norm() + 1e-9, name
 
 
-def test_threads_change_neither_answers_nor_gradients():
-    weights, planes = lively_weights(), crowded_planes(OBLONG, NETWORK, 50)
-    of_pooled = np.random.default_rng(0).random((50, 2, NETWORK.channels), np.float32)
+def test_only_the_strongest_points_are_worked_on():
+    weights, planes = lively_weights(), crowded_planes(Rules(15, 15), NETWORK)
+    logits, _ = LineInference(weights, exact=True).submit(planes).result()
+    strengths = planes[:, -1].reshape(len(planes), -1)
+    level, slope = weights["other_points"]
+    is_plain = np.isclose(logits, weights["policy.bias"] + level + slope * strengths / 16, atol=1e-5)
+    assert (is_plain == (strengths < np.sort(strengths)[:, -NETWORK.points, None])).all()
 
-    def results(threads):
-        trunk = Trunk(weights, threads)
-        logits, pooled = trunk.evaluate(planes)
-        return logits, pooled, *trunk.gradients(planes, pooled, logits, of_pooled)
 
-    for shared, alone in zip(results(3), results(1), strict=True):
-        assert np.linalg.norm(shared - alone) < 1e-4 * np.linalg.norm(alone)
+@pytest.mark.parametrize(("rule", "shape"), [(0, lines.FIVE), (1, lines.DEAD), (4, lines.DEAD)])
+def test_the_patterns_are_those_of_the_rule(rule, shape):
+    game = Game(Rules(9, 9, 5, rule), [0, 80, 1, 78, 2, 76, 4, 62, 5, 60])  # Point 3 would give black six.
+    planes = np.empty((1, input_planes(NETWORK), 81), np.uint8)
+    encode_batch(layout_of(game.rules), game.stones[None], np.int16([10]), np.arange(81)[None], planes)
+    assert planes[0, -5, 3] // lines.SHAPES == shape
 
 
 @pytest.mark.parametrize("size", [5, 22])
 def test_a_turned_board_gets_the_same_answer_from_the_line_network_alone(size):
-    planes, turns = crowded_planes(Rules(size, size), NETWORK, 1), symmetries(size, size)
-    turned = planes.reshape(-1, size**2)[:, turns].swapaxes(0, 1).reshape(8, -1, size, size).copy()
+    layout, turns = layout_of(Rules(size, size)), symmetries(size, size)
+    stones = np.random.default_rng(0).choice(3, size**2, p=[0.6, 0.2, 0.2]).astype(np.int16)
     for network, is_symmetric in (NETWORK, True), (CONVOLUTIONS[0], False):
-        logits, values = inference_for(lively_weights(network)).submit(turned).result()
+        planes = np.empty((2, 8, input_planes(network), size**2), np.uint8)
+        plies = np.full(8, 2, np.int16)
+        encode_batch(layout, np.tile(stones, (8, 1)), plies, turns, planes[0])
+        encode_batch(layout, stones[turns], plies, np.tile(turns[0], (8, 1)), planes[1])
+        np.testing.assert_array_equal(*planes)
+        runner = OnnxInference(lively_weights(network), 1)
+        logits, values = runner.submit(planes[0].reshape(8, -1, size, size)).result()
         assert np.allclose(logits, logits[0][turns], atol=1e-4) == is_symmetric
         assert np.allclose(values, values[0], atol=1e-5) == is_symmetric
 
@@ -90,7 +126,7 @@ def test_the_kernels_refuse_other_planes_and_pass_a_nan_on():
     weights, planes = lively_weights(), crowded_planes(OBLONG, NETWORK)
     sound = inference_for(weights)
     before = sound.submit(planes).result()
-    with pytest.raises(ValueError, match="takes 26 planes, not 6"):
+    with pytest.raises(ValueError, match="takes 31 planes, not 6"):
         sound.submit(planes[:, :6])
     weights["lines.send"][0, 0, 0] = np.nan
     assert all(np.isnan(output).all() for output in inference_for(weights).submit(planes).result())
@@ -101,7 +137,9 @@ def test_the_kernels_refuse_other_planes_and_pass_a_nan_on():
 def test_the_exported_graph_finds_the_shapes_as_the_kernel_does(rule):
     rules, weights = Rules(9, 9, 5, rule), lively_weights()
     planes = crowded_planes(rules, NETWORK, 40)
-    exported = cpu_session(to_onnx(weights, rules), 1).run(None, {"planes": planes[:, :6].copy()})
+    exported = cpu_session(to_onnx(weights, rules), 1).run(None, {"planes": planes[:, :6].astype(np.float32)})
     assert planes[:, 6:16].any((0, 2, 3)).all()
-    for ours, theirs in zip(inference_for(weights).submit(planes).result(), exported, strict=True):
+    for ours, theirs in zip(
+        LineInference(weights, exact=True).submit(planes).result(), exported, strict=True
+    ):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)

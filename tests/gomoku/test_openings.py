@@ -34,6 +34,7 @@ def test_self_play_begins_its_share_of_games_from_openings_that_it_does_not_lear
     config = resolve.build(GomokuConfig, settings)
     network = inference_for(random_weights(config.network, 0))
     play = SelfPlay(Gomoku(config), config, 4, np.random.default_rng(0))
+    play.fill(4)
     for _ in range(1500):
         play.step(network)
     games = play.take_finished()

@@ -125,14 +125,15 @@ def assert_sound(timed_search):
 
 
 def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
+    trained = inference_for(read_model(TRAINED).model["weights"])
+
     class Watched:
-        input_planes, batches = UNTRAINED.input_planes, []
+        input_planes, batches = trained.input_planes, []
 
         def submit(self, planes):
             self.batches.append(len(planes))
             return trained.submit(planes)
 
-    trained = inference_for(read_model(TRAINED).model["weights"])
     timed_search, game, rng = TimedSearch(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
     game.play(timed_search.search(game, rng, simulations=2000).move)
     assert assert_sound(timed_search) == 2001 and np.mean(Watched.batches) > 10
@@ -140,6 +141,29 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
     assert assert_sound(timed_search) > 200
     timed_search.search(Game(ELEVEN, [0, 1, 2, 3, 60]), rng, simulations=100)
     assert assert_sound(timed_search) == 101
+
+
+def test_a_position_that_two_orders_of_moves_reach_is_evaluated_once():
+    class Watched:
+        input_planes, seen = UNTRAINED.input_planes, []
+
+        def submit(self, planes):
+            self.seen += [image[:2].tobytes() for image in planes]
+            return UNTRAINED.submit(planes)
+
+    search, game = (
+        TimedSearch(Watched(), config.Search(random_symmetry=False, solver=False)),
+        Game(Rules(5, 5), range(16)),
+    )
+    search.search(game, np.random.default_rng(0), simulations=3000)
+    nodes = search._trees.nodes[0][: search._trees.slots["size"][0]]
+    positions = [frozenset()]
+    for node in nodes[1:]:
+        earlier = positions[node["parent"]]
+        positions.append(earlier | {(node["action"], len(earlier) % 2)})
+    assert len(set(positions)) < 0.7 * len(positions)
+    assert len(Watched.seen) < 1.15 * len(set(Watched.seen))  # A twin may still have been waiting.
+    assert_sound(search)
 
 
 def test_a_search_with_no_time_or_no_memory_still_moves():

@@ -182,7 +182,14 @@ def test_every_role_has_a_rank_and_every_rank_a_role(trainers):
 def test_trainers_follow_the_cores_that_are_really_there():
     crowded, roomy = placed([Hardware("host", 2 / 43)] * 43), placed([Hardware("host", 1.0)] * 43)
     assert [list(ranks) for ranks in crowded.values()] == [[0], [1], [2], list(range(3, 43))]
-    assert len(roomy["trainer"]) == 23  # 43 x 18 / (18 + 16): learning against all work, per move.
+    assert 3 < len(roomy["trainer"]) < len(roomy["selfplay"]) / 3
+
+
+def test_run_cores_gives_a_small_machine_the_plan_of_a_large_one(tmp_path):
+    command = *TINY, "trainer.batch_size=128", "run.updates=3", "monitor.effort=0", "gate.last_seconds=0"
+    launch.run(*command, f"run.dir={tmp_path}", "run.cores=6", ranks=6)
+    planned = placed([Hardware("host", 1.0)] * 6, search__simulations=8, trainer__batch_size=128)
+    assert status(tmp_path)["roles"]["trainer"]["ranks"] == list(planned["trainer"]) == [0, 1, 2]
 
 
 def test_gpus_go_to_the_trainer_the_evaluator_and_a_capped_number_of_workers():

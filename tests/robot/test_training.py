@@ -78,6 +78,13 @@ def test_ppo_learns_on_two_ranks_from_whole_rollouts(ppo_run, capsys):
     assert (status(ppo_run)["steps"], status(ppo_run)["updates"]) == (5120, rounds * 4 * 4)
 
 
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_a_round_of_ppo_has_as_many_steps_on_any_number_of_ranks(ranks, tmp_path):
+    """On 4 ranks, two collectors would be left with too short a rollout."""
+    train(tmp_path, f"env.id={AIM}", "algorithm.name=ppo", "ppo.steps=64", "run.steps=100", ranks=ranks)
+    assert (status(tmp_path)["steps"], status(tmp_path)["updates"]) == (128, 20)
+
+
 def test_the_best_model_is_the_first_with_the_highest_score(sac_run):
     rows = [row for row in launch.metrics(sac_run) if "eval/score" in row]
     best, model = max(rows, key=lambda row: row["eval/score"]), read_model(sac_run).model

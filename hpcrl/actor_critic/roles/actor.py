@@ -16,17 +16,16 @@ from hpcrl.runtime.world import IDLE, Loop
 class Actor:
     def __init__(self, job: Job, config: ActorCriticConfig) -> None:
         self._job, self._max_lag = job, config.actor.max_lag
-        assignment = ActorAssignment(job.count("trainer"), job.count("actor"), config.trainer.rollouts)
+        assignment = self._assignment = ActorAssignment(config, job.count("trainer"), job.count("actor"))
         self._trainer = assignment.trainer_of(job.index)
-        self._batch_size = assignment.batch_size(self._trainer)
         self._number_stride = len(assignment.actors_of(self._trainer))
         self._version = job.counters.updates
         self._number = assignment.first_number(job.index, job.counters.updates)
 
         spaces = spaces_of(config.env)
-        require_memory_for(1, spaces, config.actor)
+        require_memory_for(1, assignment.games, spaces, config.actor)
         self._model = starting_model(job, config, spaces)
-        self._envs = make_envs(config.env, config.actor.games, threads=job.threads, training=True)
+        self._envs = make_envs(config.env, assignment.games, threads=job.threads, training=True)
         # Only the strategy game can be saved. Other environments start new episodes after a resume.
         vector: Any = self._envs.vector
         self._strategy = vector if is_strategy(config.env) else None
@@ -50,8 +49,8 @@ class Actor:
         while not job.stopping:
             if update := self._newest_update():
                 self._load(update)
-            lag = self._number // self._batch_size - self._version
-            if lag > self._max_lag or not job.has_room(Rollout, "trainer", self._trainer):
+            last_batch = self._assignment.batch(self._trainer, self._version + self._max_lag)
+            if self._number >= last_batch.stop or not job.has_room(Rollout, "trainer", self._trainer):
                 yield IDLE
                 continue
             rollout, episodes = self._collector.collect(self._number, self._version)

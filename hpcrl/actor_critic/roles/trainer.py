@@ -20,15 +20,16 @@ from hpcrl.runtime.world import IDLE, Loop, Steps
 class Trainer:
     def __init__(self, job: Job, config: ActorCriticConfig) -> None:
         self._job, self._config = job, config
-        assignment = ActorAssignment(job.count("trainer"), job.count("actor"), config.trainer.rollouts)
+        assignment = self._assignment = ActorAssignment(config, job.count("trainer"), job.count("actor"))
         self._actors = assignment.actors_of(job.index)
-        self._batch_size = assignment.batch_size(job.index)
         self._share = assignment.share_of(job.index)
         self._averages = config.trainer.combine == "average" and assignment.trainers > 1
         # While all trainers hold one model, a tree of relays spreads it faster than they could themselves.
         self._broadcasts = not self._averages and assignment.actors > assignment.trainers
         spaces = spaces_of(config.env)
-        require_memory_for(self._batch_size, spaces, config.actor)
+        require_memory_for(
+            len(assignment.batch(job.index, job.counters.updates)), assignment.games, spaces, config.actor
+        )
         self._model = starting_model(job, config, spaces)
         self._learner = Learner(self._model, config)
         self._eval_requests = EvalRequests(job, config.eval, self._model.weights)
@@ -92,7 +93,7 @@ class Trainer:
     def _next_batch(self) -> Steps[list[Rollout]]:
         """Wait for the rollouts of this update. Return none if the job stops first."""
         job = self._job
-        numbers = range(self._version * self._batch_size, (self._version + 1) * self._batch_size)
+        numbers = self._assignment.batch(job.index, self._version)
         while not job.stopping:
             self._send_to_pending_actors()
             self._waiting |= {rollout.number: rollout for rollout in job.received(Rollout)}

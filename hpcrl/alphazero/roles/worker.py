@@ -79,9 +79,7 @@ class Worker:
         job, most = self._job, self._games[0]
         if self._config.selfplay.games:
             return most
-        return min(
-            most, share_of(sizes.games_in_flight(job.counters.steps), job.index, job.count("selfplay"))
-        )
+        return min(most, sizes.games_at_once(job.counters.steps, job.index, job.count("selfplay")))
 
     def _load(self, weights: Weights, network: Inference | None) -> Inference:
         """Return the network with these weights, or a new one if they have grown."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hpcrl.envs.checks import require_finite
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
+from hpcrl.rl.scaling import in_flight
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.policy import GaussianPolicy, UniformPolicy
 from hpcrl.robot.protocol import PolicyUpdate, Transitions
@@ -19,6 +20,8 @@ from hpcrl.runtime.job import QUEUE_LIMIT, Job
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
+
+FIRST_MESSAGES, STEPS_PER_STEP_IN_FLIGHT = 8, 50
 
 
 class Collector:
@@ -42,8 +45,9 @@ class Collector:
         while not job.stopping:
             if update := job.newest(PolicyUpdate):
                 policy = GaussianPolicy(update.weights) if update.weights else self._uniform
-                steps_allowed = update.steps or math.inf
-            if not steps_allowed or not job.has_room(Transitions, "trainer"):
+                takes_part = update.collectors is None or job.index < update.collectors
+                steps_allowed = (update.steps or math.inf) if takes_part else 0
+            if not steps_allowed or job.unread(Transitions, "trainer") >= self._most_unread():
                 yield IDLE
                 continue
             steps: list[dict[str, NDArray[Any]]] = []
@@ -57,6 +61,21 @@ class Collector:
 
     def state(self) -> Tree:
         return {}
+
+    def _most_unread(self) -> int:
+        """Return how many messages may wait for the trainer. SAC's grow stale there, and PPO's cannot."""
+        job, settings = self._job, self._config.collector
+        if self._config.algorithm.name == "ppo":
+            return QUEUE_LIMIT
+        steps_each = STEPS_PER_STEP_IN_FLIGHT * settings.envs * settings.steps
+        share = in_flight(
+            FIRST_MESSAGES,
+            job.counters.steps,
+            steps_each=steps_each,
+            index=job.index,
+            count=job.count("collector"),
+        )
+        return min(QUEUE_LIMIT, share)
 
     def _step(self, runner: EnvRunner, policy: Policy) -> dict[str, NDArray[Any]]:
         """Step every environment, reset those that ended, and return one time step of `Transitions`."""

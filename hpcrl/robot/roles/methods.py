@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.rl.scaling import grown
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning import ppo, sac
 from hpcrl.robot.learning.networks import Backend, Weights, with_prefix
@@ -25,6 +26,7 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 ROWS_PER_TURN = 4096  # Sampled together, and learnt from between two yields.
+FIRST_ROUND, SHORTEST_ROLLOUT = 2048, 32  # In steps. A shorter rollout cuts off too much of each advantage.
 
 
 class OffPolicy:
@@ -98,22 +100,27 @@ class OffPolicy:
 
 
 class OnPolicy:
-    """PPO. Every collector plays one rollout with the same weights, and then waits for the updates."""
+    """PPO. The collectors play one rollout each with the same weights, and then wait for the updates."""
 
     def __init__(self, job: Job, setup: Setup) -> None:
         config, model = setup.config, setup.model
         self._job, self._config, self._rng = job, config, job.random_stream()
         self._standardisation = with_prefix(model.weights, "input.")
         self._learner = ppo.Ppo(model.weights, config.ppo, Backend.of(job.device))
-        envs = job.count("collector") * config.collector.envs
-        self._steps = config.ppo.rollout * envs
+        self._plan_round()
         floats = 6 * model.spaces.input_shape[0] + 4 * model.spaces.outputs + 4 * sum(config.ppo.hidden)
-        require_memory(4 * floats * self._steps, f"ppo.rollout={config.ppo.rollout} in {envs} environments")
+        require_memory(
+            4 * floats * self._steps,
+            f"ppo.rollout={self._rollout} in {self._steps // self._rollout} environments",
+        )
         if saved := job.saved():
             self._learner.restore(saved[0]["learner"])
 
     def policy_update(self) -> PolicyUpdate:
-        return PolicyUpdate(self._learner.policy_weights() | self._standardisation, self._config.ppo.rollout)
+        self._plan_round()
+        return PolicyUpdate(
+            self._learner.policy_weights() | self._standardisation, self._rollout, self._collectors
+        )
 
     def learn(self) -> Loop:
         job, steps = self._job, 0
@@ -137,6 +144,18 @@ class OnPolicy:
 
     def state(self) -> Tree:
         return {"learner": self._learner.state()}
+
+    def _plan_round(self) -> None:
+        """Share the round's steps out. Collectors that would make the rollouts too short sit it out."""
+        job, settings, envs = self._job, self._config.ppo, self._config.collector.envs
+        total = settings.steps or grown(
+            FIRST_ROUND, job.counters.steps, after=1e6, power=0.5, step=FIRST_ROUND
+        )
+        self._collectors = job.count("collector")
+        if not settings.rollout:
+            self._collectors = max(1, min(self._collectors, total // (SHORTEST_ROLLOUT * envs)))
+        self._rollout = settings.rollout or math.ceil(total / (self._collectors * envs))
+        self._steps = self._rollout * self._collectors * envs
 
     def _whole_batch(self, messages: Mapping[int, list[Transitions]]) -> ppo.Batch:
         """Join the collectors' rollouts, and add their advantages, returns and log probabilities."""

@@ -1,0 +1,122 @@
+"""Sizes that grow with the run."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from hpcrl.alphazero import sizes
+from hpcrl.alphazero.experience import Games
+from hpcrl.gomoku.board.game import Game
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.gomoku.network.growth import sizes_at
+from hpcrl.gomoku.network.linenet.compiled import LineInference
+from hpcrl.gomoku.network.weights import architecture_of, grown_weights, is_outgrown
+from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.models import read_model
+from hpcrl.tools.status import status
+from tests import launch
+from tests.gomoku.networks import lively_weights
+from tests.gomoku.test_networks import OBLONG, crowded_planes
+from tests.gomoku.test_training import learned_state
+
+EARLY = (
+    "tests.gomoku.early_growth",
+    "tests/gomoku/tiny.yaml",
+    "network.blocks=null",
+    "search.simulations=null",
+    "trainer.batch_size=null",
+    "replay.window=null",
+    "gate.effort=1",
+    "monitor.effort=0",
+    "gate.last_seconds=0",
+)
+
+
+def all_sizes(config, work):
+    return [
+        *sizes_at(config.network, work),
+        sizes.simulations(config.search, work),
+        sizes.batch_size(config.trainer, work),
+        sizes.window(config.replay, work),
+    ]
+
+
+def test_every_default_size_still_grows_after_a_cluster_has_worked_for_a_week():
+    early, week, later = (np.array(all_sizes(GomokuConfig(), work)) for work in (0, 10**10, 10**11))
+    assert (early < week).all() and (week < later).all()
+
+
+@pytest.mark.parametrize("name", ["baseline", "reference"])
+def test_the_frozen_configs_never_grow(name):
+    config = resolve.build(GomokuConfig, resolve.given_values(GomokuConfig, [f"configs/gomoku/{name}.yaml"]))
+    assert all_sizes(config, 10**11) == all_sizes(config, 0)
+
+
+def test_a_larger_network_starts_with_the_same_answers_and_keeps_a_stated_size():
+    config = GomokuConfig(network=Network(points=20))
+    small, planes = lively_weights(config.network), crowded_planes(OBLONG, config.network)
+    assert is_outgrown(small, config, 10**8) and not is_outgrown(small, config, 1000)
+    large = grown_weights(small, config, 10**8)
+    shape = architecture_of(large)
+    assert shape.blocks > 6 and shape.channels > 32 and shape.points == 20
+    assert not is_outgrown(large, config, 10**8) and not is_outgrown(large, config, 0)
+    before, after = (LineInference(weights, exact=True).submit(planes).result() for weights in (small, large))
+    for ours, theirs in zip(after, before, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def trainer_state(directory):
+    return storage.read(launch.checkpoints(directory)[-1])["roles"]["trainer"]["0"]
+
+
+def blocks(weights):
+    return architecture_of(weights).blocks
+
+
+def test_a_run_that_stops_while_its_network_grows_equals_the_unbroken_one(tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    launch.run(*EARLY, f"run.dir={whole}", "run.steps=7000")
+    launch.run(*EARLY, f"run.dir={broken}", "run.steps=4500")
+    waiting = trainer_state(broken)
+    assert (blocks(waiting["playing"]["weights"]), blocks(waiting["model"]["weights"])) == (6, 8)
+    assert blocks(read_model(broken).model["weights"]) == 6
+    launch.run(*EARLY, f"run.dir={broken}", "run.steps=7000")
+    np.testing.assert_equal(learned_state(broken), learned_state(whole))
+    metrics = status(whole)["metrics"]
+    assert metrics["simulations"] > 16 and metrics["batch_size"] > 64 and metrics["window"] > 1000
+
+
+def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
+    command = *EARLY, f"run.dir={tmp_path}", "run.steps=null", "run.log_seconds=0.1"
+    with launch.Started(*command, "run.checkpoint_minutes=0.001", "gate.effort=1e-9") as job:
+        job.wait_until(lambda: any(row["steps"] > 5500 for row in launch.metrics(tmp_path)))
+        job.process.kill()
+    before = trainer_state(tmp_path)
+    assert before["playing"] and blocks(before["model"]["weights"]) == 8
+    with launch.Started(*command, "trainer.ranks=2", ranks=3) as job:
+        grown_at = before["playing"]["updates"]
+        job.wait_until(lambda: any(row.get("best_updates", 0) > grown_at for row in launch.metrics(tmp_path)))
+        job.process.send_signal(signal.SIGUSR1)
+        job.finish(expect=75)
+    assert max(row.get("gate/larger_score", 0) for row in launch.metrics(tmp_path)) >= 0.5
+    assert trainer_state(tmp_path)["model"]["updates"] > before["model"]["updates"]
+    assert blocks(read_model(tmp_path).model["weights"]) >= 8
+
+
+@pytest.mark.parametrize("workers", [1, 2, 37, 400])
+def test_the_games_in_flight_follow_the_steps_and_not_the_workers(workers):
+    def total(steps):
+        return sum(sizes.games_at_once(steps, worker, workers) for worker in range(workers))
+
+    assert (total(0), total(10**7)) == (128, 10_000)
+
+
+def test_a_stale_game_gives_no_rows():
+    played = [
+        (Game(Rules(5, 5, 3), moves), [np.full(25, 0.04)] * len(moves)) for moves in ([0, 1], [2, 3, 4])
+    ]
+    games = Games.of(played, 25).without_targets(np.array([True, False]))
+    assert games.policies.any(1).tolist() == [False, False, True, True, True]

@@ -126,11 +126,8 @@ class Game(Protocol):
     def starting_weights(self) -> "Weights":
         """Return a new run's weights, the same on every rank."""
 
-    def is_outgrown(self, weights: "Weights", steps: int) -> bool:
-        """Tell whether a run of this many steps should have a larger network."""
-
-    def grown(self, weights: "Weights", steps: int) -> "Weights":
-        """Return that larger network, made from these weights and the same on every rank."""
+    def grown(self, weights: "Weights", steps: int) -> "Weights | None":
+        """Return the next larger network, made from these weights, if one is due after so many steps."""
 
     def cost(self, weights: "Weights") -> float:
         """Return roughly how many multiplications a simulation with this network is worth."""

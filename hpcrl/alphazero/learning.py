@@ -1,7 +1,7 @@
 """AlphaZero's update (Silver et al. 2018), on positions drawn under the game's symmetries."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,11 +12,12 @@ from hpcrl.alphazero.game import Game
 from hpcrl.nn.distributed import all_reduce_gradients
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.muon import FlatMuon
-from hpcrl.nn.optim import weights_of
+from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.rl.inference import Weights
 from hpcrl.rl.replay import Rows
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Steps
 
 CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
@@ -58,6 +59,22 @@ class Learner:
         matrices = self.network.hidden_matrices() if settings.muon else []
         self.optimiser = FlatMuon(self.network, matrices, weight_decay=settings.weight_decay)
         self._average = self.optimiser.parameters.clone()
+
+    @classmethod
+    def restored(cls, game: Game, saved: Tree, settings: config.Trainer, device: torch.device) -> Self:
+        weights = saved["model"]["weights"]
+        learner = cls(game, weights, settings, device, saved.get("earlier_updates", 0))
+        learner.optimiser.restore(saved["optimiser"])
+        load_weights(learner.network, saved.get("unaveraged", weights))
+        return learner
+
+    def state(self) -> Tree:
+        return {
+            "model": {"weights": self.averaged_weights(), "updates": self.updates},
+            "unaveraged": weights_of(self.network),
+            "optimiser": self.optimiser.state(),
+            "earlier_updates": self.earlier_updates,
+        }
 
     @property
     def updates(self) -> int:

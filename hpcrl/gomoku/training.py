@@ -13,7 +13,7 @@ from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
-from hpcrl.gomoku.network.growth import sizes_at
+from hpcrl.gomoku.network.growth import sizes_of
 from hpcrl.gomoku.network.inference import Inference, inference_for
 from hpcrl.gomoku.network.planes import Planes, Points, encode_batch
 from hpcrl.gomoku.network.planes import symmetries as symmetry_table
@@ -22,7 +22,6 @@ from hpcrl.gomoku.network.weights import (
     architecture_of,
     grown_weights,
     input_planes,
-    is_outgrown,
     starting_weights,
 )
 from hpcrl.gomoku.openings import local_opening
@@ -34,7 +33,7 @@ from hpcrl.rl.replay import Rows
 RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
 MESSAGE_COST, SEARCH_COST = (
     100,
-    10**6,
+    2 * 10**6,
 )  # In multiplications: of a unit at a point, and of the rest of a simulation.
 CROWDED = 1 / 3  # The share of the board that must be taken before a draw is agreed.
 
@@ -97,15 +96,12 @@ class Gomoku(game.Game):
     def starting_weights(self) -> Weights:
         return starting_weights(self._config)
 
-    def is_outgrown(self, weights: Weights, steps: int) -> bool:
-        return is_outgrown(weights, self._config, steps)
-
-    def grown(self, weights: Weights, steps: int) -> Weights:
+    def grown(self, weights: Weights, steps: int) -> Weights | None:
         return grown_weights(weights, self._config, steps)
 
     def cost(self, weights: Weights) -> float:
         network = architecture_of(weights)
-        blocks, channels, points = sizes_at(network)
+        blocks, channels, points = sizes_of(network)
         if not network.lines:
             return 18 * blocks * channels**2 * self.actions
         units = weights["lines.send"].shape[-1]

@@ -129,8 +129,8 @@ class Nim:
     def starting_weights(self):
         return weights_of(Network())
 
-    def is_outgrown(self, weights, steps):
-        return False
+    def grown(self, weights, steps):
+        return None
 
     def cost(self, weights):
         return 60

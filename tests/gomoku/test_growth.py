@@ -10,9 +10,9 @@ from hpcrl.alphazero.experience import Games
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import GomokuConfig, Network
-from hpcrl.gomoku.network.growth import sizes_at
+from hpcrl.gomoku.network.growth import next_sizes, sizes_of
 from hpcrl.gomoku.network.linenet.compiled import LineInference
-from hpcrl.gomoku.network.weights import architecture_of, grown_weights, is_outgrown
+from hpcrl.gomoku.network.weights import architecture_of, grown_weights
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
@@ -36,8 +36,11 @@ EARLY = (
 
 
 def all_sizes(config, work):
+    network = sizes_of(config.network)
+    while larger := next_sizes(config.network, network, work):
+        network = larger
     return [
-        *sizes_at(config.network, work),
+        *network,
         sizes.simulations(config.search, work),
         sizes.batch_size(config.trainer, work),
         sizes.window(config.replay, work),
@@ -58,11 +61,9 @@ def test_the_frozen_configs_never_grow(name):
 def test_a_larger_network_starts_with_the_same_answers_and_keeps_a_stated_size():
     config = GomokuConfig(network=Network(points=20))
     small, planes = lively_weights(config.network), crowded_planes(OBLONG, config.network)
-    assert is_outgrown(small, config, 10**8) and not is_outgrown(small, config, 1000)
-    large = grown_weights(small, config, 10**8)
-    shape = architecture_of(large)
-    assert shape.blocks > 6 and shape.channels > 32 and shape.points == 20
-    assert not is_outgrown(large, config, 10**8) and not is_outgrown(large, config, 0)
+    assert grown_weights(small, config, 1000) is None
+    large = grown_weights(grown_weights(small, config, 10**8), config, 10**8)
+    assert sizes_of(architecture_of(large)) == (8, 48, 20) and grown_weights(large, config, 0) is None
     before, after = (LineInference(weights, exact=True).submit(planes).result() for weights in (small, large))
     for ours, theirs in zip(after, before, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
@@ -79,9 +80,9 @@ def blocks(weights):
 def test_a_run_that_stops_while_its_network_grows_equals_the_unbroken_one(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     launch.run(*EARLY, f"run.dir={whole}", "run.steps=7000")
-    launch.run(*EARLY, f"run.dir={broken}", "run.steps=4500")
+    launch.run(*EARLY, f"run.dir={broken}", "run.steps=4000")
     waiting = trainer_state(broken)
-    assert (blocks(waiting["playing"]["weights"]), blocks(waiting["model"]["weights"])) == (6, 8)
+    assert (blocks(waiting["model"]["weights"]), blocks(waiting["larger"]["model"]["weights"])) == (6, 8)
     assert blocks(read_model(broken).model["weights"]) == 6
     launch.run(*EARLY, f"run.dir={broken}", "run.steps=7000")
     np.testing.assert_equal(learned_state(broken), learned_state(whole))
@@ -95,15 +96,15 @@ def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
         job.wait_until(lambda: any(row["steps"] > 5500 for row in launch.metrics(tmp_path)))
         job.process.kill()
     before = trainer_state(tmp_path)
-    assert before["playing"] and blocks(before["model"]["weights"]) == 8
+    assert before["larger"] and blocks(before["model"]["weights"]) == 6
     with launch.Started(*command, "trainer.ranks=2", ranks=3) as job:
-        grown_at = before["playing"]["updates"]
-        job.wait_until(lambda: any(row.get("best_updates", 0) > grown_at for row in launch.metrics(tmp_path)))
+        first = launch.metrics(tmp_path)[0]["parameters"]
+        job.wait_until(lambda: any(row.get("parameters", 0) > first for row in launch.metrics(tmp_path)))
         job.process.send_signal(signal.SIGUSR1)
         job.finish(expect=75)
     assert max(row.get("gate/larger_score", 0) for row in launch.metrics(tmp_path)) >= 0.5
     assert trainer_state(tmp_path)["model"]["updates"] > before["model"]["updates"]
-    assert blocks(read_model(tmp_path).model["weights"]) >= 8
+    assert blocks(trainer_state(tmp_path)["model"]["weights"]) >= 8
 
 
 @pytest.mark.parametrize("workers", [1, 2, 37, 400])

@@ -50,7 +50,7 @@ class Evaluator:
                 self._newest = offer
                 self._announce_choice()
             if self._takeover.has_work(self._newest):
-                yield from self._takeover.advance(self._newest)
+                yield from self._takeover.advance()
                 yield None
                 continue
             if not matches.may_work() or not (candidate := self._candidate or self._next_candidate()):

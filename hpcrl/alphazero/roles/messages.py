@@ -7,7 +7,7 @@ from hpcrl.rl.inference import Weights
 
 @dataclass(frozen=True)
 class Candidate:
-    """The trainer's newest network that may play."""
+    """The trainer's newest network."""
 
     weights: Weights
     updates: int
@@ -15,7 +15,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Challenger:
-    """The trainer's newest network, while it is larger than the playing one and has not taken over."""
+    """A larger network that learns beside the candidates, and has yet to take over."""
 
     weights: Weights
     updates: int
@@ -23,7 +23,7 @@ class Challenger:
 
 @dataclass(frozen=True)
 class Takeover:
-    """The challenger of this update was as strong as the playing network, for its cost."""
+    """The challenger of this update was as strong as the candidate, for its cost."""
 
     updates: int
 

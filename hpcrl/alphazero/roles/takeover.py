@@ -11,7 +11,7 @@ from hpcrl.alphazero.roles.messages import Candidate, Challenger, Takeover
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop
 
-GAMES = 64
+ROUNDS = 8  # Of gate.pairs openings, in one match.
 
 
 class TakeoverTest:
@@ -21,19 +21,21 @@ class TakeoverTest:
         self._job, self._game, self._simulations = job, game, sizes.simulations(config.search, 0)
         self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"), "takeover")
         self._challenger = Challenger(**saved["challenger"]) if saved.get("challenger") else None
+        self._playing = Candidate(**saved["playing"]) if saved.get("playing") else None
+        self._games = 2 * ROUNDS * config.gate.pairs
         self._players: list[SearchPlayer] = []
 
-    def has_work(self, playing: Candidate) -> bool:
+    def has_work(self, newest: Candidate) -> bool:
         may_work = self._matches.may_work()
-        if may_work and not self._challenger:
-            self._challenger = self._job.newest(Challenger)
-        if self._challenger and self._challenger.updates <= playing.updates:  # One has taken over since.
-            self._drop_challenger()
+        if may_work and not self._challenger and (offer := self._job.newest(Challenger)):
+            self._challenger, self._playing = offer, newest
+        if self._challenger and self._game.cost(self._challenger.weights) <= self._game.cost(newest.weights):
+            self._drop_challenger()  # One has taken over since.
         return may_work and self._challenger is not None
 
-    def advance(self, playing: Candidate) -> Loop:
-        job, matches, challenger = self._job, self._matches, self._challenger
-        assert challenger
+    def advance(self) -> Loop:
+        job, matches, challenger, playing = self._job, self._matches, self._challenger, self._playing
+        assert challenger and playing
         if not self._players:
             share = self._game.cost(playing.weights) / self._game.cost(challenger.weights)
             self._players = [
@@ -41,7 +43,7 @@ class TakeoverTest:
                 matches.player(playing.weights, self._simulations),
             ]
         if not matches.match:
-            matches.begin(self._players[1], GAMES)
+            matches.begin(self._players[1], self._games)
         yield from matches.advance(*self._players)
         if results := matches.take_results():
             score = Tally.of(results).score
@@ -51,7 +53,12 @@ class TakeoverTest:
             self._drop_challenger()
 
     def state(self) -> dict[str, Any]:
-        return {"challenger": self._challenger and vars(self._challenger), "referee": self._matches.state()}
+        return {
+            "challenger": self._challenger and vars(self._challenger),
+            "playing": self._playing and vars(self._playing),
+            "referee": self._matches.state(),
+        }
 
     def _drop_challenger(self) -> None:
-        self._challenger, self._matches.match, self._players = None, None, []
+        self._challenger = self._playing = self._matches.match = None
+        self._players = []

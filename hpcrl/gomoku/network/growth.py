@@ -1,13 +1,12 @@
 """The network's sizes as a run goes on, and a larger network that starts out equal to a smaller one."""
 
-import math
 from typing import NamedTuple
 
 from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.network.linenet.definition import MATRICES
 from hpcrl.rl.inference import Weights
 
-FIRST_GROWTH = 600_000  # In steps. It grows again whenever they have doubled.
+FIRST_GROWTH = 2_500_000  # In steps. Another is due whenever they have doubled.
 
 
 class Sizes(NamedTuple):
@@ -16,9 +15,17 @@ class Sizes(NamedTuple):
     points: int
 
 
-def sizes_at(network: Network, steps: int = 0) -> Sizes:
-    """Return the stated sizes, and for the others what suits these steps. Depth and width take turns."""
-    stage = max(0, 1 + math.floor(math.log2(max(1, steps) / FIRST_GROWTH))) if network.lines else 0
+def next_sizes(network: Network, sizes: Sizes, steps: int) -> Sizes | None:
+    """Return the first sizes that exceed these, among those that are due after `steps`."""
+    for stage in range(1 + (steps // FIRST_GROWTH).bit_length() if network.lines else 1):
+        larger = Sizes(*map(max, sizes, sizes_of(network, stage)))
+        if larger != sizes:
+            return larger
+    return None
+
+
+def sizes_of(network: Network, stage: int = 0) -> Sizes:
+    """Return the sizes after growing `stage` times, in depth and in width by turns. Stated ones stay."""
     deeper, wider = (stage + 1) // 2, stage // 2
     points = 48 + 8 * deeper if network.points is None else network.points
     return Sizes(

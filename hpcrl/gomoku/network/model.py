@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hpcrl.gomoku.config import Network
-from hpcrl.gomoku.network.growth import sizes_at
+from hpcrl.gomoku.network.growth import sizes_of
 from hpcrl.gomoku.network.linenet.module import LineNetwork
 from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, architecture_of, input_planes, opening_layer
 from hpcrl.nn.optim import load_weights
@@ -26,7 +26,7 @@ class ConvolutionalNetwork(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         shape = architecture_of(weights)
-        blocks, channels, _ = sizes_at(shape)
+        blocks, channels, _ = sizes_of(shape)
         reach = weights["stem.weight"].shape[-1] // 2
         self.stem = nn.Conv2d(input_planes(shape), channels, 2 * reach + 1, padding=reach)
         self.blocks = nn.Sequential(*(ResidualBlock(shape, channels) for _ in range(blocks)))

@@ -10,7 +10,7 @@ from onnx import TensorProto
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import STRENGTHS
 from hpcrl.gomoku.config import GomokuConfig, Network
-from hpcrl.gomoku.network.growth import embedded, sizes_at
+from hpcrl.gomoku.network.growth import embedded, next_sizes, sizes_of
 from hpcrl.gomoku.network.linenet import definition
 from hpcrl.gomoku.network.onnx_planes import add_planes
 from hpcrl.gomoku.network.planes import LINE_PLANES, PATTERNS, SHAPE_PLANES, stem_planes, stone_planes
@@ -25,7 +25,7 @@ VALUE_UNITS = 64
 
 
 def input_planes(network: Network) -> int:
-    shapes, lines = SHAPE_PLANES if network.shapes else 0, LINE_PLANES if sizes_at(network).points else 0
+    shapes, lines = SHAPE_PLANES if network.shapes else 0, LINE_PLANES if sizes_of(network).points else 0
     return 2 * network.history + 2 + shapes + lines
 
 
@@ -51,7 +51,7 @@ def opening_layer(network: Network) -> tuple[str, int]:
 
 def random_weights(network: Network, seed: int) -> Weights:
     """Return new weights. Blocks start as the identity, in place of batch norm (Zhang et al. 2019)."""
-    rng, (blocks, width, points) = seeds.stream(seed, "weights"), sizes_at(network)
+    rng, (blocks, width, points) = seeds.stream(seed, "weights"), sizes_of(network)
     stem = (1, 1) if network.shapes or network.lines else (5, 5)  # Those look along the lines anyway.
     layers: dict[str, tuple[tuple[int, ...], float]] = {
         "stem": ((width, stem_planes(input_planes(network)), *stem), 1.0)
@@ -73,17 +73,14 @@ def random_weights(network: Network, seed: int) -> Weights:
     return weights | definition.fresh_blocks(blocks, width, rng) if network.lines else weights
 
 
-def grown_weights(weights: Weights, config: GomokuConfig, steps: int) -> Weights:
-    """Return these weights inside a network of the size that suits `steps`."""
+def grown_weights(weights: Weights, config: GomokuConfig, steps: int) -> Weights | None:
+    """Return these weights inside a network of the next size, if that is due after `steps`."""
     network = architecture_of(weights)
-    due = sizes_at(config.network, steps)
-    larger = {name: max(size, getattr(network, name)) for name, size in due._asdict().items()}
-    return embedded(weights, random_weights(network.model_copy(update=larger), config.run.seed + steps))
-
-
-def is_outgrown(weights: Weights, config: GomokuConfig, steps: int) -> bool:
-    own, due = sizes_at(architecture_of(weights)), sizes_at(config.network, steps)
-    return any(size < wanted for size, wanted in zip(own, due, strict=True))
+    if not (larger := next_sizes(config.network, sizes_of(network), steps)):
+        return None
+    return embedded(
+        weights, random_weights(network.model_copy(update=larger._asdict()), config.run.seed + steps)
+    )
 
 
 def _with_shape_prior(weights: Weights) -> Weights:
@@ -132,7 +129,7 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     network = architecture_of(weights)
     count = stone_planes(input_planes(network)) if shapes_by else input_planes(network)
     planes = graph.input("planes", ["batch", count, "height", "width"])
-    blocks, _, points = sizes_at(network)
+    blocks, _, points = sizes_of(network)
     if shapes_by:
         planes = add_planes(
             graph, planes, network.history, shapes_by, counts=network.shapes, patterns=points > 0

@@ -17,6 +17,7 @@ search:
   solver: false
 selfplay:
   follow: newest
+  balanced: 0
   opening_stones: 0
   agree_draws: false
 replay:

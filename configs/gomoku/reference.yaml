@@ -26,6 +26,7 @@ selfplay:
   dirichlet_weight: 0.25
   noise_at: all
   sampled_moves: 12
+  balanced: 0
   opening_stones: 0
   agree_draws: false
 replay:

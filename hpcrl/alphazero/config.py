@@ -37,7 +37,7 @@ class SelfPlay(Section):
     )
     follow: Literal["newest", "best"] = setting("newest", "Play the trainer's network, or the gate's winner.")
     balanced: float = setting(
-        0.0, "Share of games that begin from a balanced opening.", formerly=0.0, ge=0, le=1
+        0.75, "Share of games that begin from a balanced opening.", formerly=0.0, ge=0, le=1
     )
     dirichlet_alpha: float = setting(0.3, "PUCT: concentration of the noise on priors.", gt=0)
     dirichlet_weight: float = setting(0.25, "PUCT: share of that noise.", ge=0, le=1)

@@ -61,7 +61,7 @@ def test_a_symmetry_moves_a_position_and_its_policy_together():
     "search", [SMALL.search, config.Search(method="puct", simulations=6, keep_subtree=True)]
 )
 def test_each_position_has_its_own_board_policy_and_result(search):
-    whole_games = config.SelfPlay(opening_stones=0, agree_draws=False)
+    whole_games = config.SelfPlay(balanced=0, opening_stones=0, agree_draws=False)
     every_move = {"selfplay": whole_games, "replay": config.Replay(obvious=1)}
     games = played_games(SMALL.model_copy(update={"search": search, **every_move}))
     rows, row = games.positions(GAME), 0

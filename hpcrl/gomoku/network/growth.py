@@ -6,7 +6,7 @@ from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.network.linenet.definition import MATRICES
 from hpcrl.rl.inference import Weights
 
-FIRST_GROWTH = 2_500_000  # In steps. Another is due whenever they have doubled.
+FIRST_GROWTH = 1_000_000  # In steps. Another is due whenever they have doubled.
 
 
 class Sizes(NamedTuple):

@@ -10,6 +10,7 @@ board:
 network:
   blocks: 8
   channels: 64
+  points: 64
 search:
   simulations: 64
   considered: 16

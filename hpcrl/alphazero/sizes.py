@@ -1,7 +1,7 @@
 """The sizes that grow with the run unless the settings state them. The network's are the game's own."""
 
 from hpcrl.alphazero.config import Replay, Search, Trainer
-from hpcrl.rl.scaling import grown, in_flight
+from hpcrl.runtime.scaling import grown, in_flight
 
 FIRST_SIMULATIONS, FIRST_BATCH, FIRST_WINDOW, FIRST_GAMES = 16, 64, 400_000, 128
 SIMULATIONS_GROW_AFTER, BATCH_GROWS_AFTER = 1_000_000, 40_000  # Steps.

@@ -84,7 +84,7 @@ class Monitor(alphazero.Monitor):
 class GomokuConfig(Config):
     game_class: ClassVar[str] = "hpcrl.gomoku.training:Gomoku"
 
-    run: RunSettings = RunSettings(dir="runs/gomoku", steps=5_000_000)
+    run: RunSettings = RunSettings(dir="runs/gomoku", steps=20_000_000)
     board: Board = Board()
     network: Network = Network()
     search: Search = Search()

@@ -1,11 +1,9 @@
 """What one trainer rank can take in and send out: python -m tests.benchmarks.gomoku_traffic
 
-The real trainer is fed by ranks that replay finished games as fast as it takes them. From its CPU time, and
-from the rates of playing and training, comes a projection for 100 and 1,000 workers.
+The real trainer is fed by ranks that replay finished games as fast as it takes them.
 """
 
 import dataclasses
-import math
 import sys
 import tempfile
 import time
@@ -15,7 +13,6 @@ import numpy as np
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.roles.messages import Candidate
 from hpcrl.gomoku.app import APP as GOMOKU
-from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.runtime.application import RoleKind
 from hpcrl.runtime.comm.router import FAN_OUT
 from hpcrl.runtime.entry import main
@@ -94,24 +91,6 @@ def report():
     publications, _ = measure("outflow", 1 + FAN_OUT)
     size = sum(array.nbytes for array in gomoku_speed.WEIGHTS.values())
     print(f"out: {publications:,.0f} networks of {size / 1e3:.0f} kB to {FAN_OUT} relays per CPU-second")
-    config, network = gomoku_speed.CONFIG, inference_for(gomoku_speed.WEIGHTS)
-    moves = gomoku_speed.self_play_rate(network, lambda play: play.searches.evaluations, 2) / (
-        config.search.simulations + 1
-    )
-    samples = gomoku_speed.training_rate(64)
-    print(
-        f"a worker makes at least {moves:,.0f} moves a second; a CPU trainer "
-        f"learns from {samples:,.0f} positions"
-    )
-    for workers in (100, 1000):
-        flow = workers * moves
-        trainers = math.ceil(flow * config.replay.reuse / samples)
-        print(
-            f"{workers} workers: {flow:,.0f} positions/s, {flow * 244 / 1e6:.0f} MB/s, "
-            f"{flow / positions:.2f} cores to take "
-            f"them in, {flow * config.replay.reuse:,.0f} drawn/s, {trainers} CPU "
-            f"trainers, batch {64 * trainers:,}"
-        )
 
 
 def application(trainer):

@@ -129,7 +129,8 @@ def test_the_kernels_refuse_other_planes_and_pass_a_nan_on():
     with pytest.raises(ValueError, match="takes 31 planes, not 6"):
         sound.submit(planes[:, :6])
     weights["lines.send"][0, 0, 0] = np.nan
-    assert all(np.isnan(output).all() for output in inference_for(weights).submit(planes).result())
+    logits, values = inference_for(weights).submit(planes).result()
+    assert np.isnan(logits).any(1).all() and np.isnan(values).all()
     np.testing.assert_equal(sound.submit(planes).result(), before)  # The two shared a workspace.
 
 

@@ -38,7 +38,7 @@ class Hashed:
         return Future((np.array(logits), np.array(values)))
 
     def __call__(self, game):
-        image = np.empty((4, game.rules.area), np.float32)
+        image = np.empty((4, game.rules.area), np.uint8)
         planes.encode(game.stones, game.ply, np.arange(game.rules.area), image)
         logits, value = self.evaluate(image)
         return logits, float(value)
@@ -71,7 +71,7 @@ def assert_same(found, move, policy):
 @pytest.mark.parametrize(
     "choices",
     [
-        {"method": "gumbel", "simulations": 16},
+        {"method": "gumbel", "simulations": 16, "considered": 4},
         {"method": "gumbel", "simulations": 70, "considered": 5, "value_scale": 0.05},
         {"method": "puct", "simulations": 70},
         {"method": "puct", "simulations": 70, "c_puct": 5.0, "unvisited": "draw"},

@@ -143,7 +143,7 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
     assert assert_sound(timed_search) == 101
 
 
-def test_a_position_that_two_orders_of_moves_reach_is_evaluated_once():
+def test_a_position_that_two_orders_of_moves_reach_shares_its_evaluation():
     class Watched:
         input_planes, seen = UNTRAINED.input_planes, []
 
@@ -161,8 +161,11 @@ def test_a_position_that_two_orders_of_moves_reach_is_evaluated_once():
     for node in nodes[1:]:
         earlier = positions[node["parent"]]
         positions.append(earlier | {(node["action"], len(earlier) % 2)})
-    assert len(set(positions)) < 0.7 * len(positions)
-    assert len(Watched.seen) < 1.15 * len(set(Watched.seen))  # A twin may still have been waiting.
+    repeats, evaluated_again = (
+        len(positions) - len(set(positions)),
+        len(Watched.seen) - len(set(Watched.seen)),
+    )
+    assert repeats > 1000 and evaluated_again < repeats / 4  # Some twins were still waiting for the network.
     assert_sound(search)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.rl.inference import Weights
-from hpcrl.rl.scaling import grown, share_of
+from hpcrl.runtime.scaling import grown, share_of
 
 FEWEST_GAMES = 4  # Of an actor. With fewer, its time would go on calls and messages.
 GROWTH_UPDATES = 2500  # A growing batch is m times its first size from update m * m times this.

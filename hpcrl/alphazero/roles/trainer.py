@@ -13,10 +13,10 @@ from hpcrl.alphazero.learning import Batch, Learner, make_batch
 from hpcrl.alphazero.roles.messages import Candidate, Challenger, LastCandidate, Takeover
 from hpcrl.alphazero.roles.window import Window
 from hpcrl.nn.optim import torch_device
-from hpcrl.rl.scaling import share_of
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
+from hpcrl.runtime.scaling import share_of
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
 BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 64, 512  # With trainer.batch_by_ranks.

@@ -9,8 +9,8 @@ from hpcrl.alphazero.game import load_game
 from hpcrl.alphazero.roles.messages import Best, Candidate
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.rl.inference import Inference, Weights
-from hpcrl.rl.scaling import share_of
 from hpcrl.runtime.job import QUEUE_LIMIT, Job
+from hpcrl.runtime.scaling import share_of
 from hpcrl.runtime.world import IDLE, Loop
 
 GAMES_PER_CORE, GAMES_PER_GPU_WORKER = 64, 1024

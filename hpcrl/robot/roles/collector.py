@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from hpcrl.envs.checks import require_finite
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
-from hpcrl.rl.scaling import in_flight
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.policy import GaussianPolicy, UniformPolicy
 from hpcrl.robot.protocol import PolicyUpdate, Transitions
@@ -18,6 +17,7 @@ from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.wrappers import SEED_LIMIT
 from hpcrl.runtime.job import QUEUE_LIMIT, Job
 from hpcrl.runtime.memory import require_memory
+from hpcrl.runtime.scaling import in_flight
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 

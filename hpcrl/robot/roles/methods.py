@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.rl.scaling import grown
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning import ppo, sac
 from hpcrl.robot.learning.networks import Backend, Weights, with_prefix
@@ -22,6 +21,7 @@ from hpcrl.robot.roles.setup import Setup
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
+from hpcrl.runtime.scaling import grown
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 

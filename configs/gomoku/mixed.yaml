@@ -10,7 +10,6 @@ board:
 network:
   blocks: 8
   channels: 64
-  points: 64
 search:
   simulations: 64
   considered: 16

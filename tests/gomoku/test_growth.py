@@ -37,7 +37,7 @@ EARLY = (
 
 def all_sizes(config, work):
     network = sizes_of(config.network)
-    while larger := next_sizes(config.network, network, work):
+    while larger := next_sizes(config.network, network, work, 225):
         network = larger
     return [
         *network,

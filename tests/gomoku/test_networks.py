@@ -14,8 +14,9 @@ from hpcrl.gomoku.network.linenet.backward import Targets
 from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.linenet.int8 import HAS_VNNI
 from hpcrl.gomoku.network.model import torch_network
+from hpcrl.gomoku.network.onnx_model import to_onnx
 from hpcrl.gomoku.network.planes import encode_batch, symmetries
-from hpcrl.gomoku.network.weights import architecture_of, input_planes, to_onnx
+from hpcrl.gomoku.network.weights import architecture_of, input_planes
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime.store.models import read_model
 from tests.gomoku.networks import NETWORK, lively_weights

@@ -10,7 +10,7 @@ import numpy as np
 from hpcrl.gomoku.board.game import rules_of
 from hpcrl.gomoku.commands.options import ArchiveConfig
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.network.weights import to_onnx
+from hpcrl.gomoku.network.onnx_model import to_onnx
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.trained import playing_config

@@ -15,10 +15,12 @@ class Sizes(NamedTuple):
     points: int
 
 
-def next_sizes(network: Network, sizes: Sizes, steps: int) -> Sizes | None:
+def next_sizes(network: Network, sizes: Sizes, steps: int, area: int) -> Sizes | None:
     """Return the first sizes that exceed these, among those that are due after `steps`."""
     for stage in range(1 + (steps // FIRST_GROWTH).bit_length() if network.lines else 1):
         larger = Sizes(*map(max, sizes, sizes_of(network, stage)))
+        if sizes.points >= area:
+            larger = larger._replace(points=sizes.points)
         if larger != sizes:
             return larger
     return None

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.network.linenet.compiled import LineInference
-from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes, to_onnx
+from hpcrl.gomoku.network.onnx_model import to_onnx
+from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes
 from hpcrl.rl import inference
 
 

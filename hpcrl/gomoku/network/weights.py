@@ -1,20 +1,16 @@
-"""The network's weights, without torch: fresh ones, those of another run, and their ONNX graph."""
+"""The network's weights, without torch: fresh ones, grown ones, and those of another run."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto
 
-from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import STRENGTHS
 from hpcrl.gomoku.config import GomokuConfig, Network
 from hpcrl.gomoku.network.growth import embedded, next_sizes, sizes_of
 from hpcrl.gomoku.network.linenet import definition
-from hpcrl.gomoku.network.onnx_planes import add_planes
-from hpcrl.gomoku.network.planes import LINE_PLANES, PATTERNS, SHAPE_PLANES, stem_planes, stone_planes
-from hpcrl.nn.onnx_graph import Graph
+from hpcrl.gomoku.network.planes import LINE_PLANES, SHAPE_PLANES, stem_planes, stone_planes
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import read_model
@@ -76,11 +72,10 @@ def random_weights(network: Network, seed: int) -> Weights:
 def grown_weights(weights: Weights, config: GomokuConfig, steps: int) -> Weights | None:
     """Return these weights inside a network of the next size, if that is due after `steps`."""
     network = architecture_of(weights)
-    if not (larger := next_sizes(config.network, sizes_of(network), steps)):
+    if not (larger := next_sizes(config.network, sizes_of(network), steps, config.board.size**2)):
         return None
-    return embedded(
-        weights, random_weights(network.model_copy(update=larger._asdict()), config.run.seed + steps)
-    )
+    fresh = random_weights(network.model_copy(update=larger._asdict()), config.run.seed + steps)
+    return embedded(weights, fresh)
 
 
 def _with_shape_prior(weights: Weights) -> Weights:
@@ -100,70 +95,12 @@ def starting_weights(config: GomokuConfig) -> Weights:
         return _with_shape_prior(fresh) if config.network.shapes and config.trainer.shape_prior else fresh
     weights = read_model(config.run.init_from, "gomoku").model["weights"]
     theirs = architecture_of(weights)
-    if theirs.lines:
-        theirs = theirs.model_copy(update={"dilated": config.network.dilated})  # It has no meaning there.
-    stated = {key: value for key, value in config.network if value is not None}
-    differs = any(
-        getattr(theirs, key) != value for key, value in stated.items() if theirs.lines or key != "points"
-    )
+    meaningless = "dilated" if theirs.lines else "points"
+    stated = {key: value for key, value in config.network if value is not None and key != meaningless}
+    differs = any(getattr(theirs, key) != value for key, value in stated.items())
     if differs or input_planes(theirs) != input_planes(config.network):
-        needed = " ".join(f"network.{key}={str(value).lower()}" for key, value in theirs)
+        needed = " ".join(
+            f"network.{key}={str(value).lower()}" for key, value in theirs if key != meaningless
+        )
         raise UsageError(f"run.init_from={config.run.init_from} has another network. Add: {needed}")
     return weights
-
-
-def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
-    """Return the graph of `model.torch_network`, for any batch and any board.
-
-    Given rules, it takes the stones' planes alone and works out the shapes itself.
-    """
-    graph = Graph()
-
-    def layer(name: str, source: str, dilation: int = 1) -> str:
-        weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-        if weight.ndim == 2:
-            return graph.add("Gemm", source, weight, bias, transB=1)
-        pads = [dilation * (weight.shape[-1] // 2)] * 4
-        return graph.add("Conv", source, weight, bias, pads=pads, dilations=[dilation] * 2)
-
-    network = architecture_of(weights)
-    count = stone_planes(input_planes(network)) if shapes_by else input_planes(network)
-    planes = graph.input("planes", ["batch", count, "height", "width"])
-    blocks, _, points = sizes_of(network)
-    if shapes_by:
-        planes = add_planes(
-            graph, planes, network.history, shapes_by, counts=network.shapes, patterns=points > 0
-        )
-    stem, chosen = stem_planes(input_planes(network)), None
-    trunk = graph.add(
-        "Relu", layer("stem", graph.add("Gather", planes, np.arange(stem), axis=1) if points else planes)
-    )
-    if points:
-        strengths = graph.add("Gather", planes, np.array([-1]), axis=1)
-        patterns = graph.add(
-            "Cast", graph.add("Gather", planes, stem + np.arange(4), axis=1), to=TensorProto.INT64
-        )
-        patterns = graph.add("Clip", patterns, np.array(0), np.array(PATTERNS - 1))
-        chosen = definition.add_choice(graph, strengths, points)
-        trunk = graph.add("Mul", definition.add_blocks(graph, trunk, patterns, chosen, weights), chosen)
-    elif network.lines:
-        patterns = definition.add_patterns(graph, planes, stem, network.history)
-        trunk = definition.add_blocks(graph, trunk, patterns, None, weights)
-    else:
-        first, dilation = opening_layer(network)
-        for block in range(blocks):
-            inner = graph.add("Relu", layer(f"blocks.{block}.{first}", trunk, dilation))
-            trunk = graph.add("Relu", graph.add("Add", layer(f"blocks.{block}.second", inner), trunk))
-    logits, means = layer("policy", trunk), graph.add("GlobalAveragePool", trunk)
-    if chosen:
-        level, slope = weights["other_points"][:, None]
-        others = graph.add(
-            "Add", graph.add("Mul", strengths, slope / np.float32(definition.STRENGTH_UNIT)), level
-        )
-        logits = graph.add("Add", logits, graph.add("Mul", graph.add("Sub", 1.0, chosen), others))
-        means = graph.add("Div", means, graph.add("Max", graph.add("GlobalAveragePool", chosen), 1e-9))
-    logits = graph.add("Flatten", logits)
-    pooled = graph.add("Flatten", graph.add("Concat", means, graph.add("GlobalMaxPool", trunk), axis=1))
-    hidden = graph.add("LeakyRelu", layer("value_hidden", pooled), alpha=definition.leak_of(weights))
-    value = graph.add("Reshape", graph.add("Tanh", layer("value", hidden)), np.array([-1]))
-    return graph.serialise({"logits": (logits, ["batch", "points"]), "value": (value, ["batch"])})

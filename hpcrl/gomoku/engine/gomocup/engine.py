@@ -15,7 +15,8 @@ from hpcrl.gomoku.engine.gomocup.protocol import BLOCKED, OPPONENT, OWN, MoveReq
 from hpcrl.gomoku.engine.model_engine import ModelEngine
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.network import planes
-from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes, to_onnx
+from hpcrl.gomoku.network.onnx_model import to_onnx
+from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES
 from hpcrl.gomoku.warmup import compile_timed_search
 from hpcrl.nn.onnx_graph import cpu_session

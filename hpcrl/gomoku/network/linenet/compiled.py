@@ -120,7 +120,7 @@ class LineInference:
     """
 
     def __init__(self, weights: Mapping[str, NDArray[Any]], threads: int = 1, *, exact: bool = False) -> None:
-        self._threads, self._in_bytes = threads, int8.HAS_VNNI and not exact and points_of(weights) > 0
+        self._threads, self._may_round = threads, int8.HAS_VNNI and not exact and points_of(weights) > 0
         self.load(weights)
 
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
@@ -130,6 +130,8 @@ class LineInference:
         self._layers = Layers(
             *(_padded(_kernel_view(name, complete[name]), *_multiples(name)) for name in NAMES)
         )
+        # Rounding would hide a NaN, and with it a network that has diverged.
+        self._in_bytes = self._may_round and all(np.isfinite(array).all() for array in self._layers)
         if self._in_bytes:
             matrices = {name: _padded(int8.quantised(getattr(self._layers, name))) for name in MATRICES}
             self._layers = self._layers._replace(**matrices)

@@ -36,8 +36,7 @@ def quantised(matrices: Floats) -> Floats:
     """Return [N, K / 4 + 1, width] for [N, K, width]: four rows in each number, and then the scales."""
     count, _, width = matrices.shape
     scales = np.maximum(np.abs(matrices).max(1, keepdims=True), np.float32(1e-30)) / LARGEST_WEIGHT
-    with np.errstate(invalid="ignore"):  # A NaN lives on in its scale.
-        rounded = np.rint(matrices / scales).astype(np.int8)
+    rounded = np.rint(matrices / scales).astype(np.int8)
     packed = np.ascontiguousarray(rounded.reshape(count, -1, PER_LANE, width).swapaxes(2, 3))
     return np.concatenate([packed.view(np.float32)[..., 0], scales], axis=1)
 

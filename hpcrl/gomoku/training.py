@@ -44,7 +44,7 @@ class Gomoku(game.Game):
         self.actions, self.symmetries = self._rules.area, 8
         self._symmetry_table = symmetry_table(self._rules.width, self._rules.height)
         self.description = {"board": config.board.model_dump()}
-        self.columns = {"stones": ((self.actions,), np.int16), "ply": ((), np.int16)}
+        self.columns = {"stones": ((self.actions,), np.min_scalar_type(self.actions)), "ply": ((), np.int16)}
 
     def new_state(self, moves: Iterable[int] = ()) -> Game:
         return Game(self._rules, moves)
@@ -84,7 +84,7 @@ class Gomoku(game.Game):
 
     def examples(self, rows: Rows, symmetries: Points) -> tuple[Planes, NDArray[Any], Planes]:
         points = self._symmetry_table[symmetries]
-        planes = self._planes(rows["stones"], rows["ply"], points)
+        planes = self._planes(rows["stones"].astype(np.int16), rows["ply"], points)
         taken = planes[:, 0] + planes[:, self._config.network.history]
         return planes, np.take_along_axis(rows["policy"], points, axis=1), taken.reshape(len(points), -1)
 

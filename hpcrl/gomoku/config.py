@@ -78,7 +78,7 @@ class Monitor(alphazero.Monitor):
     playouts: int = setting(200, "The first opponent's playouts a move.", ge=1, le=10**6)
     increase: int | None = setting(None, "Playouts added after a clean sweep; null doubles them.", ge=1)
     max_playouts: int = setting(200, "After these the classical engine takes over.", ge=1, le=10**6)
-    max_nodes: int = setting(102_400, "That engine's top level; 0 leaves it out.", ge=0, le=MOST_NODES)
+    max_nodes: int = setting(25_600, "That engine's top level; 0 leaves it out.", ge=0, le=MOST_NODES)
 
 
 class GomokuConfig(Config):

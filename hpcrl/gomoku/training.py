@@ -31,10 +31,8 @@ from hpcrl.rl.replay import Rows
 
 # Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
 RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
-MESSAGE_COST, SEARCH_COST = (
-    100,
-    2 * 10**6,
-)  # In multiplications: of a unit at a point, and of the rest of a simulation.
+# In multiplications, fitted to self-play's speed: of a unit at a point, and of the rest of a simulation.
+MESSAGE_COST, SEARCH_COST = 100, 4_500_000
 CROWDED = 1 / 3  # The share of the board that must be taken before a draw is agreed.
 
 

@@ -4,22 +4,9 @@ python -m tests.benchmarks.gomoku_rapfi ENGINE OPENINGS MODEL [MODEL ...] [--nod
 """
 
 import argparse
-import tempfile
 
-from tests import launch
+from tests.benchmarks.gomoku_match import match
 from tests.benchmarks.harness import machine_to_ourselves
-
-
-def match(model, engine, *settings):
-    with tempfile.TemporaryDirectory() as scratch:
-        words = "match", model, f"engine:{engine}", "board.size=15", "board.rule=freestyle", "move_ms=200"
-        played = launch.run(
-            "hpcrl.gomoku", *words, *settings, f"out={scratch}/games.sgf", ranks=2, timeout=7200
-        )
-    result = launch.last_json(played)
-    low, high = result["score_interval"]
-    text = "{wins}-{draws}-{losses}, {score:.1%} ({low:.1%} to {high:.1%}), {forfeits} forfeits"
-    return text.format(**result, low=low, high=high)
 
 
 def main():
@@ -32,11 +19,11 @@ def main():
     )
     parser.add_argument("--games", type=int, default=200)
     options = parser.parse_args()
-    settings = f"openings={options.openings}", f"games={options.games}"
     with machine_to_ourselves():
         for model in options.models:
             for nodes in options.nodes:
-                result = match(model, options.engine, *settings, f"engine_nodes={nodes or 'null'}")
+                engine, limit = f"engine:{options.engine}", f"engine_nodes={nodes or 'null'}"
+                result = match(options.openings, model, engine, limit, games=options.games)
                 print(f"{model} v {f'{nodes:,} nodes' if nodes else 'equal time'}: {result}", flush=True)
 
 

@@ -1,5 +1,7 @@
 """Gomoku's command, with sizes that start to grow within a test's budget."""
 
+import os
+
 from hpcrl.alphazero import sizes
 from hpcrl.gomoku.network import growth
 from hpcrl.runtime import entry
@@ -7,6 +9,11 @@ from hpcrl.runtime import entry
 growth.FIRST_GROWTH = 3000
 sizes.SIMULATIONS_GROW_AFTER, sizes.BATCH_GROWS_AFTER = 1500, 1000
 sizes.FIRST_WINDOW, sizes.WINDOW_GROWS_AFTER, sizes.WINDOW_STEP = 1000, 1000, 100
+
+if "SHORTEST_TRIAL" in os.environ:
+    from hpcrl.alphazero.roles import trainer
+
+    trainer.SHORTEST_TRIAL = int(os.environ["SHORTEST_TRIAL"])
 
 if __name__ == "__main__":
     entry.main("hpcrl.gomoku.app:APP")

@@ -107,6 +107,20 @@ def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
     assert blocks(trainer_state(tmp_path)["model"]["weights"]) >= 8
 
 
+def test_a_larger_network_that_does_not_pass_is_dropped_until_the_steps_have_doubled(tmp_path):
+    def trained_to(steps):
+        words = *EARLY, f"run.dir={tmp_path}", f"run.steps={steps}", "gate.effort=1e-9"
+        launch.run(*words, env={"SHORTEST_TRIAL": "1000"})
+        return trainer_state(tmp_path)
+
+    dropped = trained_to(5500)
+    began = dropped["trial_began"]
+    assert 3000 <= began < 3600 and dropped["larger"] is None
+    again = trained_to(2 * began + 800)
+    assert again["larger"] and again["trial_began"] >= 2 * began
+    assert blocks(again["model"]["weights"]) == 6
+
+
 @pytest.mark.parametrize("workers", [1, 2, 37, 400])
 def test_the_games_in_flight_follow_the_steps_and_not_the_workers(workers):
     def total(steps):

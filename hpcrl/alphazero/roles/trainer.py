@@ -21,6 +21,8 @@ from hpcrl.runtime.world import IDLE, Loop, Steps
 
 BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 64, 512  # With trainer.batch_by_ranks.
 HARMLESS_LAG = 1000  # In updates. A young run's games take a large share of it.
+# A larger network more than doubles the cost of training, so it has this long to pass: a share of the steps.
+TRIAL_SHARE, SHORTEST_TRIAL = 1 / 8, 250_000
 
 
 class Trainer:
@@ -44,9 +46,11 @@ class Trainer:
         )
 
         self._larger: Learner | None = None  # It learns from the same batches until it takes over.
+        self._trial_began = 0  # The step at which the last one started, unless it took over.
         if saved:
             self._learner = Learner.restored(self._game, saved[0], config.trainer, self._device)
             self._pending_samples, self._games = saved[0]["owed"], saved[0]["games"]
+            self._trial_began = saved[0].get("trial_began", 0)
             if larger := saved[0].get("larger"):
                 self._larger = Learner.restored(self._game, larger, config.trainer, self._device)
         else:
@@ -113,6 +117,7 @@ class Trainer:
             self._require_finite_network()
             state |= self._learner.state() | {
                 "larger": self._larger and self._larger.state(),
+                "trial_began": self._trial_began,
                 "owed": self._pending_samples,
                 "games": self._games,
             }
@@ -184,16 +189,24 @@ class Trainer:
             self._publish()
 
     def _grow_network(self) -> Steps[None]:
-        """Start a larger network once the run has outgrown this one, and change to it once it has passed."""
+        """Start a larger network when one is due, and change to it once it has passed.
+
+        One that does not pass in time is dropped, and the next starts when the steps have doubled.
+        """
+        began = self._trial_began
         if self._larger:
             passed = self._job.newest(Takeover)
             is_about_it = passed is not None and passed.updates >= self._larger.earlier_updates
             if (yield from self._job.group.any(is_about_it)):
-                self._learner, self._larger = self._larger, None
-        elif weights := self._game.grown(self._learner.averaged_weights(), self._steps):
-            self._larger = Learner(
-                self._game, weights, self._config.trainer, self._device, self._learner.updates
-            )
+                self._learner, self._larger, self._trial_began = self._larger, None, 0
+            elif self._steps - began > max(SHORTEST_TRIAL, TRIAL_SHARE * began):
+                self._larger = None
+        elif self._steps >= 2 * began and (
+            weights := self._game.grown(self._learner.averaged_weights(), self._steps)
+        ):
+            settings, updates = self._config.trainer, self._learner.updates
+            self._larger = Learner(self._game, weights, settings, self._device, updates)
+            self._trial_began = self._steps
 
     def _batch(self, numbers: np.ndarray, symmetries: np.ndarray) -> Batch:
         return make_batch(self._game, self._window.rows.take(numbers), symmetries, self._device)

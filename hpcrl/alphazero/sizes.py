@@ -4,7 +4,7 @@ from hpcrl.alphazero.config import Replay, Search, Trainer
 from hpcrl.runtime.scaling import grown, in_flight
 
 FIRST_SIMULATIONS, FIRST_BATCH, FIRST_WINDOW, FIRST_GAMES = 16, 64, 400_000, 128
-SIMULATIONS_GROW_AFTER, BATCH_GROWS_AFTER = 1_000_000, 40_000  # Steps.
+SIMULATIONS_GROW_AFTER, BATCH_GROWS_AFTER = 500_000, 40_000  # Steps.
 WINDOW_GROWS_AFTER, WINDOW_STEP = 1_000_000, 50_000  # Positions.
 STEPS_PER_GAME_IN_FLIGHT = 1000  # So unfinished games hold a few hundredths of the moves so far.
 

@@ -81,7 +81,7 @@ def test_the_compiled_search_agrees_with_a_plain_one(choices):
     rules, rng = Rules(6, 6, 4), np.random.default_rng(0)
     settings, games = (
         config.Search(random_symmetry=False, solver=False, **choices),
-        list(quiet_games(rules, 10, rng)),
+        list(quiet_games(rules, 20, rng)),
     )
     searches = BatchedSearch(
         rules, settings, len(games), 4, rng, exploration=config.SelfPlay(dirichlet_weight=0)

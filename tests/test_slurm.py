@@ -94,7 +94,8 @@ def test_a_plain_job(cluster, app):
 
 
 @pytest.mark.parametrize(
-    ("template", "options", "ranks"), [("mixed", [":", "--ntasks=2"], 5), ("gpu", ["--ntasks-per-node=2"], 2)]
+    ("template", "options", "ranks"),
+    [("mixed", ["--ntasks=3", ":", "--ntasks=2"], 5), ("gpu", ["--ntasks-per-node=2"], 2)],
 )
 def test_a_job_with_gpus_is_one_communicator(cluster, template, options, ranks):
     cluster.submit([GPUS, *options], template, TINY, "run.device=auto")  # Its GPUs may be pretend.
@@ -105,7 +106,7 @@ def test_a_job_with_gpus_is_one_communicator(cluster, template, options, ranks):
 
 
 @pytest.mark.parametrize(
-    ("template", "options"), [("mixed", [":", "--ntasks=1"]), ("gpu", ["--ntasks-per-node=2"])]
+    ("template", "options"), [("mixed", ["--ntasks=3", ":", "--ntasks=1"]), ("gpu", ["--ntasks-per-node=2"])]
 )
 def test_a_job_whose_gpus_are_unusable_is_refused(cluster, template, options):
     python = cluster.script("python", f'CUDA_VISIBLE_DEVICES= exec {sys.executable} "$@"')

@@ -1,10 +1,9 @@
 # For GPU and CPU nodes in one job:  sbatch jobs/mixed.slurm gomoku configs/gomoku/mixed.yaml
-# A GPU trains, and the CPU nodes play. The network is one that a core can still evaluate quickly.
+# The GPUs train and serve their node, and the CPU nodes play too, so the network suits a core as well.
 # These sizes are reasoned from the CPU's speeds: they have not been tuned on a GPU.
 run:
   dir: runs/gomoku-mixed
   steps: 200e6
-  workers_per_gpu: 2
 board:
   size: 15
 network:

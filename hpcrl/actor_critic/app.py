@@ -28,7 +28,19 @@ def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, S
     available = min(gpus, len(ranks)) or max(1, min(len(ranks), cores) // 2)
     trainers = wanted or int(min(available, most_trainers(config)))
     actors = ranks[trainers:] if 2 * trainers <= len(ranks) else ranks
-    return {"trainer": ranks[:trainers], "actor": actors, "evaluator": [evaluator]}
+    roles: dict[str, Sequence[int]] = {"trainer": ranks[:trainers], "actor": actors, "evaluator": [evaluator]}
+    # A server holds one model, and may take half of the actors' ranks. Each trainer needs an actor.
+    if (config.trainer.combine == "average" and trainers > 1) or len(actors) < 2 * trainers:
+        roles["inference"] = []
+    return roles
+
+
+def is_tiny(config: ActorCriticConfig) -> bool:
+    """Tell whether the network is the small dense one."""
+    from hpcrl.actor_critic.envs import spaces_of
+
+    name = config.model.name
+    return name == "dense" or (name == "auto" and len(spaces_of(config.env).input_shape) != 3)
 
 
 APP = Application(
@@ -37,12 +49,14 @@ APP = Application(
     config=ActorCriticConfig,
     roles=(
         RoleKind("trainer", "hpcrl.actor_critic.roles.trainer:Trainer", gpu="first", collective=True),
+        RoleKind("inference", "hpcrl.actor_critic.roles.inference:make_server", gpu="first", serves="actor"),
         RoleKind("actor", "hpcrl.actor_critic.roles.actor:Actor", gpu="shared", expendable=True),
         RoleKind(
             "evaluator", "hpcrl.actor_critic.roles.evaluator:make_evaluator", gpu="shared", observer=True
         ),
     ),
     plan=plan,
+    is_tiny=is_tiny,
     commands=(
         Command(
             "eval",

@@ -52,7 +52,7 @@ def _actor_critic(
 ) -> Loss:
     """Return the loss of `loss_and_gradient`, with the targets and advantages that `estimate` gives."""
     steps, envs = batch.actions.shape
-    logits, values, with_bootstrap = _forward(network, batch.observations)
+    logits, values, with_bootstrap = forward(network, batch.observations)
     probs = _array(logits.detach().softmax(1)).reshape(-1, envs, logits.shape[1])
     all_values = _array(with_bootstrap).reshape(steps + 1, envs)
     actions, valid, rewards = _array(batch.actions), _array(batch.valid), _array(batch.rewards)
@@ -68,7 +68,7 @@ def _actor_critic(
     return _KnownGradient.apply(logits, values, loss, gradients), dict(zip(TERMS, means, strict=True))
 
 
-def _forward(network: nn.Module, observations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def forward(network: nn.Module, observations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return logits [N, A] and values [N] of the first T or all T + 1 rows, and the values of all T + 1."""
     if observations.numel() < SMALL_OBSERVATIONS * len(observations):
         logits, values = network(observations.flatten(0, 1))

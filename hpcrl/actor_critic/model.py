@@ -10,9 +10,11 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.lookup import look_up
 from hpcrl.actor_critic.networks.builtin import NETWORKS, Dense, DenseInference
 from hpcrl.envs.spaces import Spaces
+from hpcrl.nn import devices
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import Weights, torch_device, weights_of
 from hpcrl.rl.inference import TorchInference
+from hpcrl.rl.inference.device import DeviceInference
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
@@ -46,8 +48,12 @@ class Model:
                 "Model(observation_space, action_space), and called on a batch of observations."
             ) from error
         self._tensors = self.network.state_dict(keep_vars=True)
-        runs_in_numpy = type(self.network) is Dense and device.type == "cpu"
-        self.inference = (DenseInference if runs_in_numpy else TorchInference)(self.network, device)
+        self.is_built_in = name in NETWORKS  # A user's code may do things that a CUDA graph would drop.
+        self.inference: TorchInference
+        if devices.on_cpu(device):
+            self.inference = (DenseInference if type(self.network) is Dense else TorchInference)(self.network)
+        else:
+            self.inference = DeviceInference(self.network, device, capture=self.is_built_in)
 
     def example_batch(self) -> torch.Tensor:
         """Return two blank observations."""

@@ -120,6 +120,12 @@ class Game(Protocol):
     def examples(self, rows: "Rows", symmetries: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:
         """Return B stored rows under these symmetries: inputs, policies [B, A], and 1 for illegal moves."""
 
+    def permutations(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return where each symmetry takes the numbers of a flattened input from, and the actions [S, A].
+
+        Symmetry 0 changes nothing. With these a GPU turns `examples` for itself.
+        """
+
     def recorded_games(self) -> "tuple[Games, str]":
         """Return the games of `replay.records`, and a report on them."""
 
@@ -138,7 +144,8 @@ class Game(Protocol):
     def network(self, weights: "Weights") -> Any:
         """Return a torch module that gives logits and values. Muon trains its `hidden_matrices()`.
 
-        It may also have `add_gradients_on_cpu(batch, policy_weight, value_weight)`, in place of autograd.
+        It may also have `add_gradients_on_cpu(batch, policy_weight, value_weight)`, in place of autograd,
+        and `static_sizes`, as in `rl.inference.device`.
         """
 
     def inference(self, weights: "Weights", device: str, threads: int) -> "Inference": ...

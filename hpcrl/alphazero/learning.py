@@ -1,41 +1,28 @@
 """AlphaZero's update (Silver et al. 2018), on positions drawn under the game's symmetries."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hpcrl.alphazero import config
+from hpcrl.alphazero.batches import Batch
 from hpcrl.alphazero.game import Game
+from hpcrl.nn import devices
 from hpcrl.nn.distributed import all_reduce_gradients
+from hpcrl.nn.graphs import Graphed, Outputs
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.muon import FlatMuon
 from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.rl.inference import Weights
-from hpcrl.rl.replay import Rows
+from hpcrl.rl.inference.device import static_sizes
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Steps
 
 CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
-
-
-class Batch(NamedTuple):
-    inputs: Tensor  # [B, ...]
-    policies: Tensor  # [B, A]
-    illegal: Tensor  # [B, A]: 1 for a move that cannot be played
-    results: Tensor  # [B], for the mover
-
-
-def make_batch(game: Game, rows: Rows, symmetries: np.ndarray, device: torch.device) -> Batch:
-    """Return stored positions and their policies, each under the symmetry that `symmetries` [B] picks."""
-    inputs, *targets = (
-        torch.from_numpy(array).to(device) for array in (*game.examples(rows, symmetries), rows["result"])
-    )
-    return Batch(inputs, *(tensor.float() for tensor in targets))
 
 
 class Learner:
@@ -59,6 +46,8 @@ class Learner:
         matrices = self.network.hidden_matrices() if settings.muon else []
         self.optimiser = FlatMuon(self.network, matrices, weight_decay=settings.weight_decay)
         self._average = self.optimiser.parameters.clone()
+        self._device, self._on_cpu, self._losses = device, devices.on_cpu(device), devices.Lagged()
+        self._graphed = Graphed(self._add_gradients_on_device, device, "the update")
 
     @classmethod
     def restored(cls, game: Game, saved: Tree, settings: config.Trainer, device: torch.device) -> Self:
@@ -98,19 +87,29 @@ class Learner:
     def update(
         self, batch: Batch, total: int, group: Group, *, diagnose: bool = False
     ) -> Steps[dict[str, float]]:
-        """Take one step with the group, whose batches hold `total` positions. Return our batch's metrics."""
+        """Take one step with the group, whose batches hold `total` positions. Return our batch's metrics.
+
+        On a GPU the losses and the norm are those of the update before.
+        """
         settings = self._settings
-        by_hand = getattr(self.network, "add_gradients_on_cpu", None) if batch.inputs.is_cpu else None
-        logits, values = (by_hand or self._add_gradients)(batch, 1 / total, settings.value_weight / total)
+        weights = 1 / total, settings.value_weight / total
+        if self._on_cpu:
+            add_gradients = getattr(self.network, "add_gradients_on_cpu", self._add_gradients)
+            logits, values = add_gradients(batch, *weights)
+            losses = _mean_losses(logits, values, batch)
+        else:
+            sizes = static_sizes(self.network, batch.inputs)
+            logits, values, losses = self._graphed(weights, sizes, *batch)
         yield from all_reduce_gradients(group, self.optimiser)
         norm = self.optimiser.step(self.learning_rate(), max_norm=settings.max_gradient_norm)
         self._average.lerp_(self.optimiser.parameters, 1 / (1 + settings.averaging * self.updates))
 
-        log_policy = _log_policy(logits, batch.illegal)
-        policy_loss, value_loss = _losses(log_policy, values, batch)
-        metrics = {"policy_loss": float(policy_loss.mean()), "value_loss": float(value_loss.mean())}
-        metrics |= {"loss": sum(metrics.values()), "gradient_norm": norm}
+        policy_loss, value_loss = losses.tolist() if self._on_cpu else self._losses.read(losses)
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss}
+        metrics |= {"loss": policy_loss + value_loss, "gradient_norm": norm}
         if diagnose:
+            batch = Batch(*(tensor.cpu() for tensor in batch))
+            log_policy, values = _log_policy(logits.cpu(), batch.illegal), values.cpu()
             policy, variance = log_policy.exp(), float(batch.results.var(correction=0))
             metrics["entropy"] = -float((policy * log_policy).sum(1).mean())
             metrics["kl"] = float((policy * (log_policy - self.finite_log_policy(batch))).sum(1).mean())
@@ -123,8 +122,9 @@ class Learner:
     @torch.no_grad()
     def finite_log_policy(self, batch: Batch) -> Tensor:
         """Return the log policy [B, A], or raise if the network has diverged, even with finite weights."""
-        logits, values = self.network(batch.inputs)
-        log_policy = _log_policy(logits, batch.illegal)
+        sizes = () if self._on_cpu else static_sizes(self.network, batch.inputs)
+        logits, values = (output.cpu() for output in self.network(batch.inputs.to(self._device), *sizes))
+        log_policy = _log_policy(logits, batch.illegal.cpu())
         if not (log_policy.isfinite().all() and values.isfinite().all()):
             raise Fault(
                 f"the network is non-finite after update {self.updates}. Lower trainer.learning_rate."
@@ -135,21 +135,36 @@ class Learner:
         self, batch: Batch, policy_weight: float, value_weight: float
     ) -> tuple[Tensor, Tensor]:
         """Add the gradient of the weighted sums of the losses, and return the logits and the values."""
-        size, outputs = CPU_SLICE if batch.inputs.is_cpu else len(batch.results), []
-        for start in range(0, len(batch.results), size):
-            part = Batch(*(tensor[start : start + size] for tensor in batch))
-            logits, values = self.network(part.inputs)
-            policy_loss, value_loss = _losses(_log_policy(logits, part.illegal), values, part)
-            (policy_weight * policy_loss + value_weight * value_loss).sum().backward()
-            outputs.append((logits.detach(), values.detach()))
+        parts = zip(*(tensor.split(CPU_SLICE) for tensor in batch), strict=True)
+        outputs = [self._backward(Batch(*part), policy_weight, value_weight) for part in parts]
         all_logits, all_values = zip(*outputs, strict=True)
         return torch.cat(all_logits), torch.cat(all_values)
+
+    def _add_gradients_on_device(
+        self, weights: tuple[float, float], sizes: tuple[int, ...], *tensors: Tensor
+    ) -> Outputs:
+        batch = Batch(*tensors)
+        logits, values = self._backward(batch, *weights, *sizes)
+        return logits, values, _mean_losses(logits, values, batch)
+
+    def _backward(
+        self, batch: Batch, policy_weight: float, value_weight: float, *sizes: int
+    ) -> tuple[Tensor, Tensor]:
+        logits, values = self.network(batch.inputs, *sizes)
+        policy_loss, value_loss = _losses(logits, values, batch)
+        (policy_weight * policy_loss + value_weight * value_loss).sum().backward()
+        return logits.detach(), values.detach()
 
 
 def _log_policy(logits: Tensor, illegal: Tensor) -> Tensor:
     return (logits - 1e4 * illegal).log_softmax(1)
 
 
-def _losses(log_policy: Tensor, values: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+def _losses(logits: Tensor, values: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Return each position's cross-entropy and squared error."""
+    log_policy = _log_policy(logits, batch.illegal)
     return -(batch.policies * log_policy).sum(1), (values - batch.results).square()
+
+
+def _mean_losses(logits: Tensor, values: Tensor, batch: Batch) -> Tensor:
+    return torch.stack([loss.mean() for loss in _losses(logits, values, batch)])

@@ -22,6 +22,7 @@ ROLES = (
     RoleKind("trainer", "hpcrl.alphazero.roles.trainer:Trainer", gpu="first", collective=True),
     RoleKind("evaluator", "hpcrl.alphazero.roles.evaluator:Evaluator", gpu="first", observer=True),
     RoleKind("monitor", "hpcrl.alphazero.roles.monitor:Monitor", observer=True),
+    RoleKind("inference", "hpcrl.alphazero.roles.inference:make_server", gpu="first", serves="selfplay"),
     RoleKind(
         "selfplay", "hpcrl.alphazero.roles.worker:Worker", gpu="shared", background=True, expendable=True
     ),

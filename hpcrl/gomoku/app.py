@@ -11,6 +11,7 @@ from hpcrl.runtime.comm.hardware import Hardware
 
 # Training on a position costs a CPU about this many simulations, with convolutions and with lines.
 SAMPLE_COST, LINE_SAMPLE_COST = 3.5, 2.5
+TINY_NETWORK = 2 * 32**2  # Blocks times channels squared.
 # By a word in the name of the monitor's level.
 OPPONENTS = {
     "playouts": "rollout MCTS at",
@@ -21,6 +22,12 @@ OPPONENTS = {
 
 def plan(config: Any, hardware: Sequence[Hardware]) -> dict[str, list[int]]:
     return placement.plan(config, hardware, LINE_SAMPLE_COST if config.network.lines else SAMPLE_COST)
+
+
+def is_tiny(config: GomokuConfig) -> bool:
+    """Tell whether the network costs a CPU less than the search does, and will never grow."""
+    blocks, channels = config.network.blocks, config.network.channels
+    return bool(blocks and channels and blocks * channels**2 < TINY_NETWORK)
 
 
 def describe_player(config: GomokuConfig, metrics: Mapping[str, Any]) -> str:
@@ -50,6 +57,7 @@ APP = Application(
     config=GomokuConfig,
     roles=placement.ROLES,
     plan=plan,
+    is_tiny=is_tiny,
     commands=COMMANDS,
     shown={
         "games": "games",

@@ -15,7 +15,7 @@ from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.network.growth import sizes_of
 from hpcrl.gomoku.network.inference import Inference, inference_for
-from hpcrl.gomoku.network.planes import Planes, Points, encode_batch
+from hpcrl.gomoku.network.planes import Planes, Points, encode_batch, plane_permutation
 from hpcrl.gomoku.network.planes import symmetries as symmetry_table
 from hpcrl.gomoku.network.weights import (
     Weights,
@@ -85,6 +85,10 @@ class Gomoku(game.Game):
         planes = self._planes(rows["stones"].astype(np.int16), rows["ply"], points)
         taken = planes[:, 0] + planes[:, self._config.network.history]
         return planes, np.take_along_axis(rows["policy"], points, axis=1), taken.reshape(len(points), -1)
+
+    def permutations(self) -> tuple[Points, Points]:
+        planes, table = input_planes(self._config.network), self._symmetry_table
+        return np.stack([plane_permutation(planes, self._rules.width, row) for row in table]), table
 
     def recorded_games(self) -> tuple[Games, str]:
         replay = self._config.replay

@@ -17,7 +17,9 @@ class Adam:
     def __init__(self, parameters: Any, *, epsilon: float = 1e-8, xp: Any = np) -> None:
         self._parameters, self._epsilon, self._xp = parameters, epsilon, xp
         self._mean, self._square, self._work = (xp.zeros_like(parameters) for _ in range(3))
-        self._steps = 0
+        # A CUDA graph would keep a Python number as it was at the capture.
+        self._steps: Any = 0 if xp is np else parameters.new_zeros((), dtype=xp.float64)
+        self._sqrt = math.sqrt if xp is np else xp.sqrt
 
     def step(self, gradient: Any, rate: float) -> None:
         xp, work = self._xp, self._work
@@ -26,25 +28,29 @@ class Adam:
         self._mean += xp.multiply(gradient, 1 - BETAS[0], out=work)
         self._square *= BETAS[1]
         self._square += xp.multiply(xp.square(gradient, out=work), 1 - BETAS[1], out=work)
-        correction = math.sqrt(1 - BETAS[1] ** self._steps)
+        correction = self._sqrt(1 - BETAS[1] ** self._steps)
         xp.sqrt(self._square, out=work)
         work += self._epsilon * correction
         xp.divide(self._mean, work, out=work)
         work *= rate * correction / (1 - BETAS[0] ** self._steps)
         self._parameters -= work
-        if self._steps % 100 == 0:  # Dead units' moments would turn denormal, which slows a CPU severalfold.
+        # Dead units' moments would turn denormal, which slows a CPU severalfold.
+        if xp is np and self._steps % 100 == 0:
             for moment in (self._mean, self._square):
                 moment[abs(moment) <= 1e-30] = 0
 
     def state(self) -> dict[str, Any]:
         return {
-            "steps": self._steps,
+            "steps": int(self._steps),
             "mean": self._on_host(self._mean),
             "square": self._on_host(self._square),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._steps = state["steps"]
+        if self._xp is np:
+            self._steps = state["steps"]
+        else:
+            self._steps.fill_(state["steps"])
         self._mean[:] = self._xp.asarray(state["mean"])
         self._square[:] = self._xp.asarray(state["square"])
 

@@ -42,9 +42,9 @@ class FlatMuon(FlatAdamW):
     def _matrices(self, flat: Tensor, shape: tuple[int, int]) -> list[Tensor]:
         return [flat[start : start + math.prod(shape)].view(shape) for start in self._starts[shape]]
 
-    def _move(self, learning_rate: float) -> None:
+    def _move(self, learning_rate: float | Tensor, earlier_steps: Tensor) -> None:
         before = {shape: torch.stack(self._matrices(self.parameters, shape)) for shape in self._starts}
-        super()._move(learning_rate)
+        super()._move(learning_rate, earlier_steps)
         nesterov = self.gradient.lerp(self._mean, MOMENTUM)
         for shape, weights in before.items():
             direction = orthogonalised(torch.stack(self._matrices(nesterov, shape)))

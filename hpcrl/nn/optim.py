@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch.optim.adamw import adamw
 
+from hpcrl.nn import devices
+from hpcrl.nn.graphs import Graphed, Outputs
 from hpcrl.runtime.errors import Fault
 
 Weights = dict[str, NDArray[Any]]
@@ -18,8 +20,9 @@ def torch_device(device: str, threads: int) -> torch.device:
     """Set torch up for this rank's share of the machine."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Decayed moments turn denormal, which slows a CPU severalfold.
-    if device != "cpu":
+    if device.startswith("cuda"):
         torch.cuda.set_device(device)
+        torch.backends.cuda.matmul.allow_tf32 = True
     return torch.device(device)
 
 
@@ -57,29 +60,49 @@ class FlatAdamW:
             parameter.data = self.parameters.as_strided(*view).copy_(parameter.data)
             parameter.grad = self.gradient.as_strided(*view)
             offset += parameter.numel()
+        device = self.parameters.device
+        self._graphed = (
+            None if devices.on_cpu(device) else Graphed(self._device_step, device, "the optimiser")
+        )
+        self._norms = devices.Lagged()
 
     def step(self, learning_rate: float, *, max_norm: float | None = None) -> float:
-        """Apply the gradient, clear it, and return its norm. A non-finite one changes nothing and raises."""
-        norm = float(torch.linalg.vector_norm(self.gradient))
-        if not math.isfinite(norm):
-            raise Fault(
-                f"the loss or its gradient is non-finite at update {self.steps + 1}. Lower the learning rate."
-            )
+        """Apply the gradient, clear it, and return its norm. A non-finite one changes no weight, and raises.
+
+        On a GPU nothing waits for the step, so the norm and the error are those of the step before.
+        """
+        if self._graphed:
+            (result,) = self._graphed(np.array([learning_rate, self.steps], np.float32), max_norm)
+            self.steps += 1
+            return _finite(*self._norms.read(result))
+        norm = _finite(float(torch.linalg.vector_norm(self.gradient)), self.steps + 1)
         if max_norm and norm > max_norm:
             self.gradient *= max_norm / norm
+        self._move(learning_rate, self.parameters.new_tensor(self.steps))
         self.steps += 1
-        self._move(learning_rate)
         self.gradient.zero_()
         return norm
 
-    def _move(self, learning_rate: float) -> None:
+    def _device_step(self, numbers: torch.Tensor, max_norm: float | None) -> Outputs:
+        """Step, given the rate and the steps so far. Return the norm and the step's number."""
+        learning_rate, steps = numbers
+        norm = torch.linalg.vector_norm(self.gradient)
+        is_finite = norm.isfinite()
+        if max_norm:
+            self.gradient *= (max_norm / norm).clamp(max=1)
+        self.gradient.masked_fill_(~is_finite, 0)
+        self._move(learning_rate * is_finite, steps.clone())
+        self.gradient.zero_()
+        return (torch.stack([norm, steps + 1]),)
+
+    def _move(self, learning_rate: float | torch.Tensor, earlier_steps: torch.Tensor) -> None:
         adamw(
             [self.parameters],
             [self.gradient],
             [self._mean],
             [self._square],
             [],
-            [self.parameters.new_tensor(self.steps - 1)],  # It counts this step itself.
+            [earlier_steps],
             fused=True,
             lr=learning_rate,
             beta1=self._betas[0],
@@ -91,9 +114,17 @@ class FlatAdamW:
         )
 
     def state(self) -> dict[str, Any]:
+        if newest := self._norms.newest():
+            _finite(*newest)
         return {"steps": self.steps, "mean": self._mean.cpu().numpy(), "square": self._square.cpu().numpy()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.steps = state["steps"]
         self._mean.copy_(torch.from_numpy(np.asarray(state["mean"])))
         self._square.copy_(torch.from_numpy(np.asarray(state["square"])))
+
+
+def _finite(norm: float, step: float) -> float:
+    if not math.isfinite(norm):
+        raise Fault(f"the loss or its gradient is non-finite at update {int(step)}. Lower the learning rate.")
+    return norm

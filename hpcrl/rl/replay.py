@@ -29,6 +29,23 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return self._length
 
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        """Return a whole column, which is indexed by slot."""
+        return self._columns[column]
+
+    @property
+    def added(self) -> int:
+        return self._added
+
+    def in_slots(self, slots: slice) -> Rows:
+        return {name: column[slots] for name, column in self._columns.items()}
+
+    def newest_spans(self, count: int) -> list[slice]:
+        """Return the slots of the newest rows. They are in two parts where they wrap around."""
+        start = self._end - min(count, len(self))
+        spans = slice(max(0, start), self._end), slice(self.capacity + min(0, start), self.capacity)
+        return [span for span in spans if span.start < span.stop]
+
     def add(self, rows: Rows) -> None:
         count = len(rows[next(iter(self._columns))])
         kept = min(count, self.capacity)
@@ -57,7 +74,7 @@ class ReplayBuffer:
         self._length = min(self._length, count)
 
     def take(self, numbers: NDArray[np.integer]) -> dict[str, NDArray[Any]]:
-        slots = self._slots(numbers)
+        slots = self.slots_of(numbers)
         return {name: column[slots] for name, column in self._columns.items()}
 
     def save(self, chunks: Chunks) -> list[str]:
@@ -96,9 +113,9 @@ class ReplayBuffer:
 
     def put(self, column: str, numbers: NDArray[np.integer], values: NDArray[Any]) -> None:
         """Change rows that no chunk holds yet."""
-        self._columns[column][self._slots(numbers)] = values
+        self._columns[column][self.slots_of(numbers)] = values
 
-    def _slots(self, numbers: NDArray[np.integer]) -> NDArray[np.integer]:
+    def slots_of(self, numbers: NDArray[np.integer]) -> NDArray[np.integer]:
         return (numbers + self._end - len(self)) % self.capacity
 
     def _deal_out(self, chunks: Chunks, states: Sequence[Tree], index: int, owners: int) -> None:

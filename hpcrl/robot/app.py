@@ -1,14 +1,17 @@
 """The robot application's roles, the ranks that hold them, and its commands."""
 
+import contextlib
 from collections.abc import Sequence
 
-from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
+from hpcrl.robot.config import TASK_DEFAULTS, EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first
 from hpcrl.runtime.settings.schema import is_fixed, leaves
 
 RANKS_FOR_OWN_ROLES = 5
+# The batch times the width squared. PPO's update is not a CUDA graph, so it needs more to gain.
+TINY_SAC, TINY_PPO = 2**22, 2**26
 
 
 def plan(config: RobotConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
@@ -16,6 +19,25 @@ def plan(config: RobotConfig, hardware: Sequence[Hardware]) -> dict[str, Sequenc
     ranks = gpu_ranks_first(hardware)
     collectors = ranks[1:-1] if len(ranks) >= RANKS_FOR_OWN_ROLES else ranks
     return {"trainer": ranks[:1], "collector": collectors, "evaluator": ranks[-1:]}
+
+
+def is_tiny(config: RobotConfig) -> bool:
+    """Tell whether an update has too little arithmetic to pay for handing it to a GPU."""
+    if config.algorithm.name == "ppo":
+        return config.ppo.batch * max(config.ppo.hidden) ** 2 < TINY_PPO
+    hidden = config.sac.hidden or _default_hidden(config)
+    return config.sac.batch * max(hidden) ** 2 < TINY_SAC
+
+
+def _default_hidden(config: RobotConfig) -> list[int]:
+    from hpcrl.robot.tasks.construction import make_env
+    from hpcrl.robot.tasks.goals import goals_of
+
+    has_goals = False
+    if config.observation.is_state:
+        with contextlib.closing(make_env(config, None)) as env:
+            has_goals = goals_of(env, config) is not None
+    return TASK_DEFAULTS[has_goals]["sac"]["hidden"]
 
 
 APP = Application(
@@ -28,6 +50,7 @@ APP = Application(
         RoleKind("evaluator", "hpcrl.robot.roles.evaluator:make_evaluator", expendable=True, observer=True),
     ),
     plan=plan,
+    is_tiny=is_tiny,
     commands=(
         Command(
             "eval",

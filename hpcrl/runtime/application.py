@@ -42,6 +42,8 @@ class RoleKind:
     together: InitVar[bool] = False
     filler: InitVar[bool] = False
     aside: InitVar[bool] = False
+    # The role whose batches it evaluates. Unless the plan names it, it takes some of that role's ranks.
+    serves: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self, together: bool, filler: bool, aside: bool) -> None:
         object.__setattr__(self, "collective", self.collective or together)
@@ -79,6 +81,8 @@ class Application:
     # How checkpoints' undelivered messages were once named: {"Old": "New", "New.old_field": "new_field"}.
     # A message that maps to None is dropped.
     former_messages: Mapping[str, str | None] = field(default_factory=dict)
+    # Tells from the config whether the network is so small that run.device=auto leaves it on CPUs.
+    is_tiny: Callable[[Any], bool] = lambda config: False
 
     def __post_init__(self) -> None:
         catalogue.register(self)

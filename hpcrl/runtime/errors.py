@@ -58,15 +58,15 @@ def say(text: str) -> None:
         pass  # A full disk or a closed pipe under the log must not hide the exit status.
 
 
+say_once = functools.cache(say)
+
+
 def close_or_warn(env: Any) -> None:
     """Close an environment. Its work is done, so a failure must not cost the run's last checkpoint."""
     try:
         env.close()
     except (Exception, SystemExit) as error:
-        _say_once(f"warning: closing an environment raised {type(error).__name__}: {error}")
-
-
-_say_once = functools.cache(say)
+        say_once(f"warning: closing an environment raised {type(error).__name__}: {error}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.placement import Layout, RoleInstance, as_planned
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.world import IDLE, Group, Loop
+from hpcrl.runtime.memory import require_shared_memory
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.settings import Config
 from hpcrl.runtime.store import models
@@ -80,6 +81,15 @@ class Job:
         self.metrics = context.metrics
         self.directory = context.directory.path
         self.chunks = Chunks(self.directory, context.app, f"{instance.role}{instance.index}")
+        self.gpu = context.layout.gpu_names[instance.gpu] if instance.gpu else None  # As metrics name it.
+        self.waited = 0.0  # Seconds of this turn in which it only waited, and so was not busy.
+        # A server and its workers, whose indices are `served`, share memory from the start of `run`.
+        self.server = instance if instance.serves else instance.server
+        self.served = (
+            [worker.index for worker in context.layout.served_by(self.server)] if self.server else []
+        )
+        self.shared_memory = np.zeros(0, np.uint8)
+        self.reserved_bytes = 0
 
     def count(self, role: str) -> int:
         """Return how many instances of a role there are."""
@@ -93,6 +103,15 @@ class Job:
     def device_of(self, role: str) -> str:
         """Return the device of a role's first instance."""
         return next(instance.device for instance in self._context.layout.instances if instance.role == role)
+
+    def gpus_of(self, role: str) -> list[str | None]:
+        """Return the identity of each instance's GPU."""
+        return [instance.gpu for instance in self._context.layout.instances if instance.role == role]
+
+    def reserve_shared_memory(self, size: int) -> None:
+        """Say how many bytes a server's `shared_memory` has."""
+        require_shared_memory(size, f"the batches of {len(self.served)} workers")
+        self.reserved_bytes = size
 
     @property
     def stopping(self) -> bool:

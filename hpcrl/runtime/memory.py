@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,16 @@ def require_memory(needed: float, what: str, *, shared: bool = False) -> None:
     if _counted:
         amounts = _counted.shared if shared else _counted.own
         amounts[what] = max(needed, amounts.get(what, 0))
+
+
+def require_shared_memory(needed: int, what: str) -> None:
+    """Refuse what /dev/shm has no room for, as in many containers. Using it would be a bus error."""
+    require_memory(needed, what)
+    if os.path.isdir("/dev/shm") and needed > (free := shutil.disk_usage("/dev/shm").free):
+        raise UsageError(
+            f"{what} need {needed / 2**20:,.0f} MiB of /dev/shm, which has {free / 2**20:,.0f}. Enlarge it, "
+            "or set run.inference=local."
+        )
 
 
 def memory_limit() -> int:

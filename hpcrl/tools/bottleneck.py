@@ -1,4 +1,4 @@
-"""How busy each role is, and which of them limits the job."""
+"""How busy each role and each GPU is, and which of them limits the job."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 RECENT_SECONDS = 600.0
 MOSTLY_IDLE = 0.5  # If no role's ranks are busier than this, the time goes on waiting.
+FULL_GPU = 0.9
 ALIKE = 0.1  # Loads that differ by less are not told apart.
 
 
@@ -25,6 +26,35 @@ def busy_shares(rows: Sequence[Mapping[str, Any]], *, since: float) -> dict[str,
                     worked[role] = worked.get(role, 0.0) + share * seconds
     # Work is reported when it ends, so a long piece can overfill the first row.
     return {role: min(1.0, seconds / total) for role, seconds in worked.items()}
+
+
+def gpu_loads(
+    rows: Sequence[Mapping[str, Any]], gpus: Mapping[str, Mapping[str, Any]], *, since: float
+) -> dict[str, dict[str, Any]]:
+    """Add to an attempt's record of each GPU its recent means, or None for those that were not logged."""
+    since = max([since, *(row["seconds"] - RECENT_SECONDS for row in rows[-1:])])
+    rows = [row for row in rows if row["seconds"] > since]
+
+    def mean(metric: str) -> float | None:
+        values = [row[metric] for row in rows if metric in row]
+        return fmean(values) if values else None
+
+    return {
+        name: {**gpu, **{figure: mean(f"{name}/{figure}") for figure in ("busy", "memory_mib", "batch")}}
+        for name, gpu in gpus.items()
+    }
+
+
+def is_full(gpu: Mapping[str, Any]) -> bool:
+    return (gpu["busy"] or 0.0) >= FULL_GPU
+
+
+def role_on_full_gpu(
+    busy: Mapping[str, float], gpus: Mapping[str, Mapping[str, Any]], aside: Collection[str]
+) -> str | None:
+    """Return the busiest role on a GPU that is never idle. Its rank may seem idle, since it only waits."""
+    roles = [role for gpu in gpus.values() if is_full(gpu) for role in gpu["roles"] if role not in aside]
+    return max(roles, key=lambda role: busy.get(role, 0.0), default=None)
 
 
 def limiting_role(

@@ -13,7 +13,7 @@ from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.rundir import RunDirectory
-from hpcrl.tools.bottleneck import busy_shares, limiting_role
+from hpcrl.tools.bottleneck import busy_shares, gpu_loads, is_full, limiting_role, role_on_full_gpu
 from hpcrl.tools.runs import find_runs, one_run
 
 _HEADLINE = ("app", "state", "steps", "updates", "minutes", "cpu_hours", "attempts", "ranks")
@@ -28,8 +28,10 @@ def status(run: str | Path) -> dict[str, Any]:
     name, roles = attempts[0]["app"], attempts[-1]["roles"]
     state, counters, error = _standing(directory, name)
     rows = directory.metrics()
-    busy = busy_shares(rows, since=attempts[-1]["resumed_from"]["seconds"])
+    since = attempts[-1]["resumed_from"]["seconds"]
+    busy, gpus = busy_shares(rows, since=since), gpu_loads(rows, attempts[-1].get("gpus", {}), since=since)
     app = catalogue.find(name)
+    observers = [kind.name for kind in app.roles if kind.observer] if app else []
     rows = [row for row in rows if state == "running" or row["steps"] <= counters.steps]
     return {
         "run": str(directory.path),
@@ -43,7 +45,8 @@ def status(run: str | Path) -> dict[str, Any]:
         "ranks": attempts[-1]["ranks"],
         "error": error,
         "roles": {role: {"ranks": ranks, "busy": busy.get(role)} for role, ranks in roles.items() if ranks},
-        "limited_by": limiting_role(busy, roles, [k.name for k in app.roles if k.observer] if app else []),
+        "gpus": gpus,
+        "limited_by": role_on_full_gpu(busy, gpus, observers) or limiting_role(busy, roles, observers),
         "metrics": _latest(rows, but=asdict(counters)),
     }
 
@@ -90,10 +93,19 @@ def _in_full(report: dict[str, Any]) -> str:
         for name, role in report["roles"].items()
     ]
     metrics = sorted(item for item in report["metrics"].items() if not item[0].startswith("busy/"))
-    parts = [plain_table(rows) for rows in (headline, roles, metrics) if rows]
+    parts = [plain_table(rows) for rows in (headline, roles, _gpu_table(report), metrics) if rows]
     if not report["limited_by"] and any(role["busy"] is not None for role in report["roles"].values()):
         parts[1] += "\nNo role limits the job: they mostly wait, for each other or for the network."
     return "\n\n".join(parts)
+
+
+def _gpu_table(report: dict[str, Any]) -> list[list[Any]]:
+    rows: list[list[Any]] = []
+    for name, gpu in report["gpus"].items():
+        sizes = ["-" if gpu[figure] is None else round(gpu[figure]) for figure in ("memory_mib", "batch")]
+        verdict = "limits the job" if is_full(gpu) and report["limited_by"] in gpu["roles"] else ""
+        rows.append([name, gpu["host"], ", ".join(gpu["roles"]), _percent(gpu["busy"]), *sizes, verdict])
+    return [["GPU", "host", "roles", "busy", "MiB", "mean batch", ""], *rows] if rows else []
 
 
 def _line_each(reports: Sequence[dict[str, Any]]) -> str:

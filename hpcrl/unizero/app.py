@@ -6,9 +6,19 @@ from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.unizero.config import EvalConfig, ExportConfig, ModelSettings, UniZeroConfig
 
+TINY_WIDTH = 64
+
 
 def plan(config: UniZeroConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
     return {"trainer": range(len(hardware))}
+
+
+def is_tiny(config: UniZeroConfig) -> bool:
+    """Tell whether the model is narrow, and sees no images."""
+    from hpcrl.unizero.tasks import describe_task
+
+    tasks = (describe_task(config.env, name) for name in config.env.tasks)
+    return config.model.width <= TINY_WIDTH and not any(task.is_image for task in tasks)
 
 
 APP = Application(
@@ -17,6 +27,7 @@ APP = Application(
     config=UniZeroConfig,
     roles=(RoleKind("trainer", "hpcrl.unizero.training.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
+    is_tiny=is_tiny,
     commands=(
         Command(
             "eval",

@@ -1,14 +1,19 @@
 """The update that all ranks make together, with one all-reduce."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from hpcrl.nn import devices
 from hpcrl.nn.adam import Adam
 from hpcrl.nn.distributed import all_reduce_gradients
+from hpcrl.nn.graphs import Graphed, Outputs, Padded
 from hpcrl.nn.optim import FlatAdamW, load_weights, weights_of
+from hpcrl.rl.device_replay import DeviceReplay
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
@@ -21,7 +26,7 @@ from hpcrl.unizero.learning import schedules
 from hpcrl.unizero.learning.batches import Batch
 from hpcrl.unizero.learning.losses import TERMS, losses, term_weights
 from hpcrl.unizero.network.model import new_model
-from hpcrl.unizero.network.transformer import Dropout, no_dropout
+from hpcrl.unizero.network.transformer import Drop, Dropout, no_dropout
 from hpcrl.unizero.tasks import Floats, Task
 
 
@@ -74,6 +79,8 @@ class Learner:
         ]
         self.bonuses = EntropyBonuses(len(tasks))
         self._terms = np.zeros((len(tasks), len(TERMS)), np.float32)
+        self._graphed = None if devices.on_cpu(device) else Graphed(self._add_on_device, device, "the update")
+        self._lagged_terms = [devices.Lagged() for _ in tasks]
 
     @property
     def updates(self) -> int:
@@ -83,8 +90,19 @@ class Learner:
         adapts = self._config.loss.adaptive_entropy_updates and self._tasks[number].choices
         return float(np.exp(self.bonuses.logarithms[number])) if adapts else None
 
-    def add_gradient(self, number: int, batch: Batch, weight: float, drop: Dropout | None = None) -> Floats:
-        """Add a task's part of the gradient, and return the value errors of its windows."""
+    def add_gradient(
+        self,
+        number: int,
+        batch: Batch,
+        weight: float,
+        drop: Dropout | None = None,
+        stored: DeviceReplay | None = None,
+    ) -> ArrayLike:
+        """Add a task's part of the gradient, and return the value errors of its windows.
+
+        With `stored`, the batch names its observations by slot. On a GPU the errors are still on their way,
+        and the terms that `update` gives and acts on are those of the update before.
+        """
         settings, share = self._config.loss, weight / len(self._tasks)
         factors = [share * f for f in term_weights(settings, self._tasks[number], self.entropy_bonus(number))]
         if networks := self._cpu_networks[number]:
@@ -92,12 +110,16 @@ class Learner:
                 *networks, batch, factors, drop, settings.label_smoothing
             )
             return value_errors
-        views = self.model.views[number], self.target.views[number]
-        terms, errors = losses(*views, batch, drop=drop or no_dropout, smoothing=settings.label_smoothing)
-        if terms.requires_grad:  # All that this task uses may be frozen.
-            terms.backward(terms.new_tensor(factors))
-        self._terms[number] = terms.numpy(force=True)
-        return errors.cpu().numpy()
+        if not self._graphed:
+            terms, errors = self._backward(number, batch, drop or no_dropout, torch.tensor(factors))
+            self._terms[number] = terms.numpy()
+            return errors.numpy()
+        step = batch.rewards.size // 8 + 1  # So that the distinct later observations have few sizes.
+        later: Any = Padded(batch.later, step * math.ceil(len(batch.later) / step))
+        constants = number, drop.on_device() if drop else no_dropout, stored
+        terms, errors = self._graphed(*constants, np.array(factors, np.float32), *batch._replace(later=later))
+        self._terms[number] = self._lagged_terms[number].read(terms)
+        return devices.Download(errors)
 
     def update(self, group: Group, *, stop: bool = False) -> Steps[tuple[Floats, float, bool]]:
         """Sum, clip and step. Return each task's TERMS, the norm, and whether a rank would stop."""
@@ -113,6 +135,25 @@ class Learner:
         norm = self.optimiser.step(rate, max_norm=settings.max_gradient_norm)
         self._target_parameters.lerp_(self.optimiser.parameters, settings.target_rate)
         return terms, norm, stop
+
+    def _add_on_device(
+        self, number: int, drop: Drop, stored: DeviceReplay | None, factors: torch.Tensor, *fields: Any
+    ) -> Outputs:
+        batch = Batch(*fields)
+        if stored:
+            observations: Any = stored.columns["observation"]
+            batch = batch._replace(
+                observations=observations[batch.observations], later=observations[batch.later]
+            )
+        return self._backward(number, batch, drop, factors)
+
+    def _backward(self, number: int, batch: Batch, drop: Drop, factors: torch.Tensor) -> Outputs:
+        """Add the gradient of the terms times `factors`, and return the terms and the value errors."""
+        views = self.model.views[number], self.target.views[number]
+        terms, errors = losses(*views, batch, drop=drop, smoothing=self._config.loss.label_smoothing)
+        if terms.requires_grad:  # All that this task uses may be frozen.
+            terms.backward(factors)
+        return terms.detach(), errors
 
     def tree(self) -> Tree:
         """Return what acting needs."""

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hpcrl.nn import devices
 from hpcrl.rl.policy import PolicyOutput
 from hpcrl.unizero import cpu
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.cpu.dynamics import CachedDynamics
 from hpcrl.unizero.network.model import TaskModel
+from hpcrl.unizero.search.device_dynamics import DeviceDynamics
 from hpcrl.unizero.search.dynamics import RecomputedDynamics
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.mcts import Context, Dynamics, SearchResult, search
@@ -23,7 +25,11 @@ class Planner:
     def __init__(self, model: TaskModel, config: UniZeroConfig) -> None:
         self._model, self._config, self.task = model, config, model.task
         self._identity = object()
-        self._dynamics: Dynamics = (CachedDynamics if cpu.can_search(model) else RecomputedDynamics)(model)
+        self._dynamics: Dynamics
+        if devices.on_cpu(model.device):
+            self._dynamics = (CachedDynamics if cpu.can_search(model) else RecomputedDynamics)(model)
+        else:
+            self._dynamics = model.device_dynamics = model.device_dynamics or DeviceDynamics(model)
 
     def search(self, history: History, rng: np.random.Generator) -> SearchResult:
         """Search as in training, with noise at the root."""
@@ -57,4 +63,6 @@ class Planner:
 
     @torch.no_grad()
     def _encode(self, observations: NDArray[Any]) -> Floats:
-        return self._model.encode(self._model.tensor(observations)).cpu().numpy()
+        if isinstance(self._dynamics, DeviceDynamics):
+            return self._dynamics.encode(observations)
+        return self._model.encode(self._model.tensor(observations)).numpy()

@@ -46,7 +46,17 @@ class Counter(gymnasium.Env):
         )
 
 
+class WearingOut(Counter):
+    """Raises in its one episode, later than an evaluation looks."""
+
+    def step(self, action):
+        if self.count == 90:
+            raise RuntimeError("worn out")
+        return super().step(action)
+
+
 gymnasium.register("Counter-v0", entry_point=Counter)
+gymnasium.register("WearingOut-v0", entry_point=WearingOut, kwargs={"length": 100})
 
 
 def slow_vtrace(network, batch, settings):

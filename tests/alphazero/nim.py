@@ -126,6 +126,9 @@ class Nim:
     def examples(self, rows, symmetries):
         return ONE_HOT[rows["pile"]], rows["policy"], np.zeros(rows["policy"].shape, np.float32)
 
+    def permutations(self):
+        return np.arange(len(ONE_HOT[0]))[None], np.arange(self.actions)[None]
+
     def starting_weights(self):
         return weights_of(Network())
 
@@ -143,7 +146,7 @@ class Nim:
         return network
 
     def inference(self, weights, device, threads):
-        return TorchInference(self.network(weights), torch.device(device))
+        return TorchInference(self.network(weights))
 
     def first_level(self, saved):
         return RandomOpponent()

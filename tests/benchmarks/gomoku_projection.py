@@ -8,7 +8,8 @@ play as soon as it is due, and leaves out the all-reduce and the messages.
 import numpy as np
 
 from hpcrl.alphazero import sizes
-from hpcrl.alphazero.learning import Learner, make_batch
+from hpcrl.alphazero.batches import make_batch
+from hpcrl.alphazero.learning import Learner
 from hpcrl.alphazero.roles.worker import GAMES_PER_CORE
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.app import plan
@@ -49,10 +50,7 @@ def costs(weights, rows):
 
     def update(count):
         batch = {name: column[:count] for name, column in rows.items()}
-        return (
-            finish(learner.update(make_batch(GAME, batch, np.zeros(count, int), device), count, Group()))
-            and 1
-        )
+        return finish(learner.update(make_batch(GAME, batch, np.zeros(count, int)), count, Group())) and 1
 
     batches = [1 / per_cpu_second(playing(weights, games)[1], 1) for games in (2, 16)]
     updates = [1 / per_cpu_second(lambda count=count: update(count), 0.5) for count in (8, 256)]

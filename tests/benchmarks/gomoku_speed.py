@@ -8,7 +8,8 @@ import sys
 
 import numpy as np
 
-from hpcrl.alphazero.learning import Learner, make_batch
+from hpcrl.alphazero.batches import make_batch
+from hpcrl.alphazero.learning import Learner
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
@@ -77,7 +78,7 @@ def training_rate(batch_size):
     rows = {name: column[:batch_size] for name, column in rows.items()}
 
     def work():
-        batch = make_batch(GAME, rows, RNG.integers(8, size=batch_size), device)
+        batch = make_batch(GAME, rows, RNG.integers(8, size=batch_size))
         finish(learner.update(batch, batch_size, Group()))
         return batch_size
 

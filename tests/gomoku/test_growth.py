@@ -18,8 +18,8 @@ from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
-from tests.gomoku.networks import lively_weights
-from tests.gomoku.test_networks import OBLONG, crowded_planes
+from tests.gomoku.networks import crowded_planes, lively_weights
+from tests.gomoku.test_networks import OBLONG
 from tests.gomoku.test_training import learned_state
 
 EARLY = (

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from hpcrl.alphazero.batches import make_batch
 from hpcrl.alphazero.experience import Games
-from hpcrl.alphazero.learning import Learner, make_batch
+from hpcrl.alphazero.learning import Learner
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game, rules_of
@@ -43,7 +44,7 @@ def test_a_symmetry_moves_a_position_and_its_policy_together():
     policy = np.arange(25, dtype=np.float32)
     rows = Games.of([(game, [policy] * 5)], 25).positions(FIVE_BY_FIVE)
     rows = {name: np.repeat(column[4:], 8, axis=0) for name, column in rows.items()}
-    batch = make_batch(FIVE_BY_FIVE, rows, np.arange(8), CPU)
+    batch = make_batch(FIVE_BY_FIVE, rows, np.arange(8))
 
     def stones(*points):
         return np.isin(np.arange(25), points)
@@ -92,10 +93,10 @@ def test_several_trainers_make_the_same_update_as_one(world):
             Learner(GAME, lively_weights(), config.Trainer(warmup_updates=0), CPU),
             slice(group.rank, None, group.size),
         )
-        batch = make_batch(GAME, {name: column[share] for name, column in rows.items()}, turns[share], CPU)
+        batch = make_batch(GAME, {name: column[share] for name, column in rows.items()}, turns[share])
         norms = [finish(learner.update(batch, 100, group))["gradient_norm"] for _ in range(3)]
         with torch.no_grad():
-            logits, values = learner.network(make_batch(GAME, rows, turns, CPU).inputs)
+            logits, values = learner.network(make_batch(GAME, rows, turns).inputs)
         return norms, logits.softmax(1), values
 
     alone = trained(Group())
@@ -157,7 +158,7 @@ def test_the_rate_warms_up_and_then_falls_as_a_root():
 
 def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
     rows = played_games(SMALL).positions(GAME)
-    batch = make_batch(GAME, rows, np.zeros(len(rows["ply"]), int), CPU)
+    batch = make_batch(GAME, rows, np.zeros(len(rows["ply"]), int))
     learner, seen = (
         Learner(GAME, lively_weights(), config.Trainer(averaging=1, warmup_updates=0), CPU),
         [lively_weights()],
@@ -174,6 +175,6 @@ def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
     game = Game(Rules(11, 11), [59, 0, 60, 120, 61])
     rows = {"stones": np.stack([game.stones] * 2), "ply": np.array([5, 6], np.int16)}
     rows |= {"policy": rows["stones"], "result": rows["ply"]}
-    planes = make_batch(Gomoku(config.GomokuConfig()), rows, np.zeros(2, int), CPU).inputs.numpy()
+    planes = make_batch(Gomoku(config.GomokuConfig()), rows, np.zeros(2, int)).inputs.numpy()
     logits, _ = inference_for(starting_weights(config.GomokuConfig())).submit(planes).result()
     assert set(logits.argmax(1)) <= {58, 62}

@@ -9,17 +9,19 @@ from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import Network
-from hpcrl.gomoku.network.inference import HalfInference, OnnxInference, inference_for
+from hpcrl.gomoku.network.inference import OnnxInference, inference_for
 from hpcrl.gomoku.network.linenet.backward import Targets
 from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.linenet.int8 import HAS_VNNI
-from hpcrl.gomoku.network.model import torch_network
+from hpcrl.gomoku.network.linenet.module import SHORTEST_LIST
+from hpcrl.gomoku.network.model import HalfInference, torch_network
 from hpcrl.gomoku.network.onnx_model import to_onnx
 from hpcrl.gomoku.network.planes import encode_batch, symmetries
 from hpcrl.gomoku.network.weights import architecture_of, input_planes
+from hpcrl.nn.graphs import padded_size
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime.store.models import read_model
-from tests.gomoku.networks import NETWORK, lively_weights
+from tests.gomoku.networks import NETWORK, crowded_planes, lively_weights
 
 OBLONG = Rules(7, 9)
 LINES = [
@@ -30,16 +32,6 @@ LINES = [
 ]
 CONVOLUTIONS = [Network(lines=False, blocks=2, channels=8, history=2, dilated=wide) for wide in (True, False)]
 ON_A_GPU = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
-
-
-def crowded_planes(rules, network, count=5):
-    """Return positions with long rows of stones, and a few blocked points."""
-    rng = np.random.default_rng(0)
-    stones = rng.choice([0, 1, 2, -1], (count, rules.area), p=[0.45, 0.4, 0.13, 0.02]).astype(np.int16)
-    planes = np.empty((count, input_planes(network), rules.area), np.uint8)
-    upright = np.tile(np.arange(rules.area), (count, 1))
-    encode_batch(layout_of(rules), stones, 2 + np.arange(count, dtype=np.int16) % 2, upright, planes)
-    return planes.reshape(count, -1, rules.height, rules.width)
 
 
 @pytest.mark.parametrize("device", ["cpu", ON_A_GPU])
@@ -67,6 +59,25 @@ def test_a_trained_network_in_8_bits_is_close_to_itself_in_floats(small_run):
     rounded, exact = (LineInference(weights, exact=exact).submit(planes).result() for exact in (False, True))
     for ours, theirs in zip(rounded, exact, strict=True):
         assert 0 < (ours - theirs).std() < 0.02 * theirs.std()
+
+
+@pytest.mark.parametrize("network", LINES)
+def test_the_list_of_chosen_points_gives_the_whole_boards_outputs_and_gradient(network):
+    module, planes = torch_network(lively_weights(network)).double(), crowded_planes(OBLONG, network, 50)
+    planes[0] = 0  # As in a batch's padding.
+    planes, found = torch.from_numpy(planes), []
+    points = min(network.points or 48, OBLONG.area)
+    strengths = planes[:, -1].flatten(1).sort(descending=True).values
+    needed = int((strengths >= strengths[:, points - 1, None].clamp(min=1)).sum())
+    if network.points == 0:
+        needed = strengths.numel()
+    assert module.static_sizes(planes) == (padded_size(needed, SHORTEST_LIST),)
+    for room in (0, needed, needed + 100, needed - 1):
+        logits, values = module(planes, room)
+        gradients = torch.autograd.grad(logits.sin().sum() + values.sum(), list(module.parameters()))
+        found.append((logits, values, *gradients))
+    torch.testing.assert_close(found[1:3], [found[0]] * 2)
+    assert not torch.allclose(found[3][0], found[0][0])
 
 
 @pytest.mark.parametrize("threads", [1, 3])

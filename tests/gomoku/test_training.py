@@ -165,18 +165,18 @@ def test_the_reference_settings_run(tmp_path):
 def placed(hardware, **values):
     config = resolve.build(GomokuConfig, {key.replace("__", "."): value for key, value in values.items()})
     layout = place(APP.roles, APP.plan(config, hardware), hardware, config.run)
-    return {
-        kind.name: {s.rank: s.device for s in layout.instances if s.role == kind.name} for kind in APP.roles
-    }
+    roles = {}
+    for instance in layout.instances:  # A served worker has its server's rank in place of a device.
+        device = instance.server.rank if instance.server else instance.device
+        roles.setdefault(instance.role, {})[instance.rank] = device
+    return roles
 
 
 @pytest.mark.parametrize("trainers", [None, 1, 3, 1000])
 def test_every_role_has_a_rank_and_every_rank_a_role(trainers):
     for count in (*range(1, 12), 43, 400):
         roles = placed([Hardware("host", 1.0)] * count, trainer__ranks=trainers)
-        assert all(roles.values()) and {rank for ranks in roles.values() for rank in ranks} == set(
-            range(count)
-        )
+        assert len(roles) == 4 and {rank for ranks in roles.values() for rank in ranks} == set(range(count))
 
 
 def test_trainers_follow_the_cores_that_are_really_there():
@@ -194,7 +194,7 @@ def test_run_cores_gives_a_small_machine_the_plan_of_a_large_one(tmp_path):
 
 def test_gpus_go_to_the_trainer_the_evaluator_and_a_capped_number_of_workers():
     hardware = [Hardware("cpu", 1.0)] * 20 + [Hardware("gpu", 1.0, ("a", "b"))] * 12
-    roles = placed(hardware, run__workers_per_gpu=3)
+    roles = placed(hardware, run__workers_per_gpu=3, run__inference="local")
     assert (roles["trainer"], roles["evaluator"], roles["monitor"]) == (
         {20: "cuda:0"},
         {21: "cuda:1"},
@@ -205,3 +205,25 @@ def test_gpus_go_to_the_trainer_the_evaluator_and_a_capped_number_of_workers():
     assert {device for role in placed(hardware, run__device="cpu").values() for device in role.values()} == {
         "cpu"
     }
+
+
+def test_each_gpu_serves_the_workers_of_its_own_node():
+    hardware = [Hardware("cpu", 1.0)] * 6 + [Hardware("two", 1.0, ("a", "b"))] * 10
+    hardware += [Hardware("one", 1.0, ("c",))] * 5 + [Hardware("few", 1.0, ("d",))] * 2
+    roles = placed(hardware, trainer__ranks=1)
+    assert roles["inference"] == {8: "cuda:0", 9: "cuda:1", 16: "cuda:0"}
+    workers = roles["selfplay"]
+    assert sorted(workers[rank] for rank in range(10, 16)) == [8, 8, 8, 9, 9, 9]
+    assert {workers[rank] for rank in range(17, 21)} == {16}
+    assert {workers[rank] for rank in range(1, 6)} == {"cpu"} and workers[21] == workers[22] == "cuda:0"
+    for setting in ({"run__workers_per_gpu": 0}, {"run__role_devices": {"selfplay": "cpu"}}):
+        assert set(placed(hardware, **setting)["selfplay"].values()) == {"cpu"}
+
+
+def test_serving_on_cpus_needs_a_rank_to_spare():
+    for count in range(1, 12):
+        roles = placed([Hardware("host", 1.0)] * count, run__inference="served", trainer__ranks=1)
+        servers = roles.pop("inference", {})
+        others = {rank for ranks in roles.values() for rank in ranks}
+        assert len(servers) == (count >= 4) and others == set(range(count)) - set(servers)
+        assert set(roles["selfplay"].values()) == (set(servers) or {"cpu"})

@@ -1,13 +1,18 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
-from hpcrl.nn.distributed import all_reduce_gradients
+from hpcrl.nn.distributed import TorchGroup, all_reduce_gradients, all_reduce_mean, data_parallel
 from hpcrl.nn.optim import FlatAdamW
 from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.report.metrics import Metrics
+from hpcrl.runtime.settings import RunSettings
 
 
-@pytest.mark.mpi
-def test_the_sum_over_shards_is_the_gradient_of_the_whole_batch(world):
+def summed_gradients(job):
+    """Check that the sum over shards is the gradient of the whole batch."""
+    world = job.group
     torch.manual_seed(0)
     network, batch = torch.nn.Linear(3, 2), torch.randn(4 * world.size, 3)
     optimiser = FlatAdamW(network)
@@ -16,7 +21,30 @@ def test_the_sum_over_shards_is_the_gradient_of_the_whole_batch(world):
     optimiser.gradient.zero_()
 
     network(batch[world.rank :: world.size]).square().sum().backward()
-    totals = finish(all_reduce_gradients(world, optimiser, [4, world.rank]))
+    totals = yield from all_reduce_gradients(world, optimiser, [4, world.rank])
 
     torch.testing.assert_close(optimiser.gradient, whole)
     assert totals.tolist() == [len(batch), sum(range(world.size))]
+    tensors = [torch.full((2, 1), float(world.rank)), torch.ones(3)]
+    yield from all_reduce_mean(world, tensors)
+    torch.testing.assert_close(tensors, [torch.full((2, 1), (world.size - 1) / 2), torch.ones(3)])
+
+
+@pytest.mark.mpi
+def test_gradients_are_summed_by_mpi_by_gloo_and_by_mpi_when_nccl_does_not_start(world, capsys):
+    own_gpus = [f"gpu{rank}" for rank in range(world.size)]
+    for choice, gpus, used in (
+        ("auto", ["shared"] * world.size, None),
+        ("mpi", own_gpus, None),
+        ("gloo", [None] * world.size, "gloo"),
+        ("auto", own_gpus, "mpi"),  # These trainers are on CPUs, which NCCL refuses.
+        ("gloo", [None] * world.size, "gloo"),
+    ):
+        job = SimpleNamespace(group=world, role="trainer", index=world.rank, device="cpu", metrics=Metrics())
+        job.gpus_of = lambda role, gpus=gpus: gpus
+        finish(data_parallel(job, RunSettings(all_reduce=choice), summed_gradients(job)))
+        assert job.metrics.values().get("all_reduce") == used
+        assert (
+            isinstance(job.group, TorchGroup) == (used == "gloo") and not torch.distributed.is_initialized()
+        )
+        assert ("nccl did not start" in capsys.readouterr().err) == (used == "mpi" and world.rank == 0)

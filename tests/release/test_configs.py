@@ -13,6 +13,7 @@ CONFIGS = sorted(
     str(path.relative_to(launch.ROOT / "configs")) for path in launch.ROOT.glob("configs/**/*.yaml")
 )
 NEED_A_GPU = {
+    "gomoku/gpu.yaml",
     "gomoku/mixed.yaml",
     "gomoku/reference.yaml",
     "unizero/atari.yaml",

@@ -37,7 +37,7 @@ def shaken(model, seed=0):
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for weight in model.parameters():
-            weight += 0.15 * torch.randn(weight.shape, generator=generator)
+            weight += 0.15 * torch.randn(weight.shape, generator=generator).to(weight.device)
     return model
 
 

@@ -12,12 +12,12 @@ from hpcrl.unizero.network.model import gaussian
 from hpcrl.unizero.network.scalars import Bins, squash
 from hpcrl.unizero.network.transformer import Block, Dropout, Experts
 from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.search.device_dynamics import DeviceDynamics
 from hpcrl.unizero.search.dynamics import RecomputedDynamics
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.mcts import Context
 from tests.unizero.helpers import (
     CHOOSING,
-    CPU,
     LOOKING,
     STEERING,
     random_model,
@@ -90,7 +90,7 @@ def test_the_gate_of_the_experts_learns():
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    kept = Dropout(0.1, 0, 400, slice(None), CPU)(torch.ones(400, 250))
+    kept = Dropout(0.1, 0, 400, slice(None))(torch.ones(400, 250))
     assert float((kept == 0).float().mean()) == pytest.approx(0.1, abs=0.005)
     assert float(kept.mean()) == pytest.approx(1, abs=0.005)
 
@@ -108,6 +108,8 @@ def from_scratch(view, latents, actions):
     [
         *((CachedDynamics, f"{words} model.context={size}") for words in PLAIN for size in (1, 3)),
         *((RecomputedDynamics, f"{words} model.context=3") for words in PLAIN[:1] + OPTIONS),
+        *((DeviceDynamics, f"{words} model.context=3") for words in PLAIN + OPTIONS),
+        (DeviceDynamics, "model.context=1"),
     ],
 )
 def test_inference_in_a_tree_equals_reading_each_path_anew(kind, words, task):

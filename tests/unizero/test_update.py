@@ -125,7 +125,7 @@ def test_the_gradient_by_hand_equals_autograds(words, task):
     replay.add_segments(segments(model.task, 4, 6, rng, terminated=([False] * 5 + [True]) * 4), 0)
     starts, importance = replay.draw(13, rng)[0], rng.random(13, np.float32)
     batch = cut_batch(replay, starts, importance, window=config.model.window, return_steps=2, discount=0.9)
-    drops = [Dropout(config.model.dropout, 0, 13, slice(None), CPU) for _ in range(2)]
+    drops = [Dropout(config.model.dropout, 0, 13, slice(None)) for _ in range(2)]
 
     terms, errors = losses(model, target, batch, drop=drops[0], smoothing=config.loss.label_smoothing)
     terms.backward(torch.tensor(term_weights(config.loss, model.task)))

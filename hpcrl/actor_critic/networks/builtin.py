@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from hpcrl.actor_critic.networks.inputs import FlattenPlanes, Planes, as_floats, byte_scale, planes_first
 from hpcrl.actor_critic.networks.screens import SMALLEST_SCREEN, ScreenConvolutions
+from hpcrl.nn import devices
 from hpcrl.rl.inference import Future, TorchInference
 
 LEAK = 0.1
@@ -33,7 +34,9 @@ class PolicyValueNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.trunk(observations)
+        return self.heads(devices.in_bfloat16(self.policy.weight, self.trunk, observations))
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         return self.policy(features), self.value(features).squeeze(1)
 
 
@@ -46,7 +49,7 @@ class Dense(PolicyValueNetwork):
         self.scale = byte_scale(observations)
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        return super().forward(as_floats(observations.flatten(1), self.scale))
+        return self.heads(self.trunk(as_floats(observations.flatten(1), self.scale)))
 
 
 class DenseInference(TorchInference):

@@ -6,6 +6,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hpcrl.nn import devices
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.kernels import kernel
 
@@ -17,6 +18,10 @@ def byte_scale(space: Box) -> float | None:
 
 def as_floats(observations: Tensor, scale: float | None) -> Tensor:
     return observations.float().mul_(scale) if scale else observations
+
+
+def may_use_kernels(observations: Tensor) -> bool:
+    return devices.on_cpu(observations.device) and not torch.jit.is_tracing()
 
 
 def planes_first(space: Box) -> tuple[int, ...]:
@@ -43,7 +48,7 @@ class Planes(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         if self.planes_last:
             return as_floats(observations.permute(0, 3, 1, 2), self.scale)
-        if self.scale and self.shape[0] % 4 == 0 and observations.is_cpu and not torch.jit.is_tracing():
+        if self.scale and self.shape[0] % 4 == 0 and may_use_kernels(observations):
             count, planes, height, width = observations.shape
             floats = torch.empty(count, height, width, planes)
             pixels = observations.contiguous().numpy().reshape(count, planes, -1)

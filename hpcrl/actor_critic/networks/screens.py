@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hpcrl.actor_critic.networks.inputs import Planes
+from hpcrl.actor_critic.networks.inputs import Planes, may_use_kernels
 from hpcrl.runtime.kernels import kernel
 
 SMALLEST_SCREEN = 36  # Pixels. The convolutions leave nothing of a smaller one.
@@ -38,7 +38,7 @@ class ScreenConvolutions(nn.Module):
         self._tileable = whole_tiles and space.dtype == np.uint8 and not self.planes.planes_last
 
     def forward(self, screens: Tensor) -> Tensor:
-        if self._tileable and screens.is_cpu and not torch.jit.is_tracing():
+        if self._tileable and may_use_kernels(screens):
             features = self.forward_by_patch(screens)
             if features is not None:
                 return features

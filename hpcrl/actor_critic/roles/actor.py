@@ -1,13 +1,16 @@
 """The actor role: collect rollouts with fresh enough weights, and send them to one trainer."""
 
+import contextlib
 from typing import Any
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import is_strategy, make_envs, spaces_of
 from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.roles.inference import batch_shapes
 from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
 from hpcrl.actor_critic.rollouts import Rollout, RolloutCollector, require_memory_for
 from hpcrl.envs.construction import is_atari
+from hpcrl.rl.inference.client import InferenceClient
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
@@ -24,7 +27,9 @@ class Actor:
 
         spaces = spaces_of(config.env)
         require_memory_for(1, assignment.games, spaces, config.actor)
-        self._model = starting_model(job, config, spaces)
+        self._client = InferenceClient(job, batch_shapes(assignment.games, spaces)) if job.server else None
+        if not self._client:
+            self._model = starting_model(job, config, spaces)
         self._envs = make_envs(config.env, assignment.games, threads=job.threads, training=True)
         # Only the strategy game can be saved. Other environments start new episodes after a resume.
         vector: Any = self._envs.vector
@@ -34,8 +39,9 @@ class Actor:
         if self._strategy and "games" in state and config.env.curriculum:
             self._strategy.restore_games(state["games"])  # Their curriculum outlasts the collector's reset.
         episodic_life = is_atari(config.env.id) and bool(config.env.options.get("episodic_life"))
+        inference = self._client or self._model.inference
         self._collector = RolloutCollector(
-            self._envs, self._model.inference, config.actor, job.random_stream(), episodic_life=episodic_life
+            self._envs, inference, config.actor, job.random_stream(), episodic_life=episodic_life
         )
         if job.resumes_exactly:
             self._number = state["number"]
@@ -45,10 +51,16 @@ class Actor:
                 self._collector.restore(state["player"])
 
     def run(self) -> Loop:
+        with contextlib.closing(self._client) if self._client else contextlib.nullcontext():
+            yield from self._act()
+        self._envs.close()
+
+    def _act(self) -> Loop:
         job = self._job
         while not job.stopping:
-            if update := self._newest_update():
-                self._load(update)
+            if not self._follow_weights():
+                yield IDLE
+                continue
             last_batch = self._assignment.batch(self._trainer, self._version + self._max_lag)
             if self._number >= last_batch.stop or not job.has_room(Rollout, "trainer", self._trainer):
                 yield IDLE
@@ -59,7 +71,6 @@ class Actor:
             for episode in episodes:
                 job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
             yield None
-        self._envs.close()
 
     def state(self) -> Tree:
         state: Tree = {"games": self._strategy.save_games()} if self._strategy else {}
@@ -68,6 +79,16 @@ class Actor:
             if self._strategy:
                 state["player"] = self._collector.state()
         return state
+
+    def _follow_weights(self) -> bool:
+        """Catch up with the newest weights, and tell whether there are any yet."""
+        if not self._client:
+            if update := self._newest_update():
+                self._load(update)
+            return True
+        if (version := self._client.version) is not None:
+            self._version = version  # Steps of a rollout may get newer ones, which their probabilities show.
+        return version is not None
 
     def _newest_update(self) -> PolicyUpdate | None:
         """Return the newest weights that have come. Trainers either publish them or send them."""

@@ -10,7 +10,7 @@ from hpcrl.actor_critic.learner import Learner
 from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
 from hpcrl.actor_critic.rollouts import Rollout, require_memory_for
-from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean
+from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
 from hpcrl.rl.evaluator import EvalRequests
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
@@ -25,7 +25,8 @@ class Trainer:
         self._share = assignment.share_of(job.index)
         self._averages = config.trainer.combine == "average" and assignment.trainers > 1
         # While all trainers hold one model, a tree of relays spreads it faster than they could themselves.
-        self._broadcasts = not self._averages and assignment.actors > assignment.trainers
+        has_many_readers = assignment.actors > assignment.trainers or job.count("inference") > 0
+        self._broadcasts = has_many_readers and not self._averages
         spaces = spaces_of(config.env)
         require_memory_for(
             len(assignment.batch(job.index, job.counters.updates)), assignment.games, spaces, config.actor
@@ -44,7 +45,8 @@ class Trainer:
                 self._waiting = {int(key): Rollout(**fields) for key, fields in state["waiting"].items()}
 
     def run(self) -> Loop:
-        yield from self._train_by_averaging() if self._averages else self._train_by_all_reduce()
+        training = self._train_by_averaging() if self._averages else self._train_by_all_reduce()
+        yield from data_parallel(self._job, self._config.run, training)
         if self._job.index == 0:
             self._eval_requests.send_last()
 

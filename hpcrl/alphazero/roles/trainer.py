@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from hpcrl.alphazero import sizes
+from hpcrl.alphazero.batches import Batches
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.game import load_game
-from hpcrl.alphazero.learning import Batch, Learner, make_batch
+from hpcrl.alphazero.learning import Learner
 from hpcrl.alphazero.roles.messages import Candidate, Challenger, LastCandidate, Takeover
 from hpcrl.alphazero.roles.window import Window
+from hpcrl.nn.distributed import data_parallel
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.job import Job
@@ -41,6 +43,7 @@ class Trainer:
         self._pending_samples = 0.0  # Positions to draw before more games are taken.
         self._games, saved = 0, job.saved()
         self._window = Window(job, self._game, config.replay, saved)
+        self._batches = Batches(self._game, self._window.rows, self._device)
         require_memory(
             self._own_batch_size * self._window.row_bytes * 16, f"trainer.batch_size={self._batch_size}"
         )
@@ -72,6 +75,9 @@ class Trainer:
         return share_of(self._batch_size, self._job.index, self._job.group.size)
 
     def run(self) -> Loop:
+        return data_parallel(self._job, self._config.run, self._train())
+
+    def _train(self) -> Loop:
         job, replay = self._job, self._config.replay
         if not job.resumes_exactly:
             self._publish()
@@ -127,7 +133,7 @@ class Trainer:
         """Raise if the last update has made the network diverge, so that it is never saved."""
         if len(self._window):
             for learner in filter(None, (self._learner, self._larger)):
-                learner.finite_log_policy(self._batch(np.zeros(1, int), np.zeros(1, int)))
+                learner.finite_log_policy(self._batches.make(np.zeros(1, int), np.zeros(1, int)))
 
     def _seed_window(self, records: str) -> None:
         job, replay = self._job, self._config.replay
@@ -176,7 +182,7 @@ class Trainer:
     def _update(self) -> Steps[None]:
         job, count = self._job, self._own_batch_size
         numbers = self._window.draw(count, self._rng)
-        batch = self._batch(numbers, self._rng.integers(self._game.symmetries, size=count))
+        batch = self._batches.make(numbers, self._rng.integers(self._game.symmetries, size=count))
         publishes = (self._learner.updates + 1) % self._config.trainer.publish_every == 0
         if self._larger:
             yield from self._larger.update(batch, self._batch_size, job.group)
@@ -207,9 +213,6 @@ class Trainer:
             settings, updates = self._config.trainer, self._learner.updates
             self._larger = Learner(self._game, weights, settings, self._device, updates)
             self._trial_began = self._steps
-
-    def _batch(self, numbers: np.ndarray, symmetries: np.ndarray) -> Batch:
-        return make_batch(self._game, self._window.rows.take(numbers), symmetries, self._device)
 
     def _candidate(self) -> Candidate:
         return Candidate(self._learner.averaged_weights(), self._learner.updates)

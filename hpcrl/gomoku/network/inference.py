@@ -19,6 +19,8 @@ class Inference(inference.Inference, Protocol):
 
 def inference_for(weights: Weights, device: str = "cpu", threads: int = 1) -> Inference:
     if device != "cpu":
+        from hpcrl.gomoku.network.model import HalfInference  # A worker on a CPU never imports torch.
+
         return HalfInference(weights, device, threads)
     return (
         LineInference(weights, threads) if architecture_of(weights).lines else OnnxInference(weights, threads)
@@ -32,15 +34,3 @@ class OnnxInference(inference.OnnxInference):
 
     def submit(self, inputs: NDArray[Any]) -> inference.Future:
         return super().submit(inputs.astype(np.float32))
-
-
-class HalfInference(inference.TorchInference):
-    def __init__(self, weights: Weights, device: str, threads: int) -> None:
-        import torch
-
-        from hpcrl.gomoku.network.model import torch_network
-        from hpcrl.nn.optim import torch_device
-
-        place = torch_device(device, threads)
-        super().__init__(torch_network(weights).to(place).half().requires_grad_(False), place, torch.float16)
-        self.input_planes = input_planes(architecture_of(weights))

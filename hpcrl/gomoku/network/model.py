@@ -7,7 +7,9 @@ from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.network.growth import sizes_of
 from hpcrl.gomoku.network.linenet.module import LineNetwork
 from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, architecture_of, input_planes, opening_layer
-from hpcrl.nn.optim import load_weights
+from hpcrl.nn import devices
+from hpcrl.nn.optim import load_weights, torch_device
+from hpcrl.rl.inference.device import DeviceInference
 
 
 class ResidualBlock(nn.Module):
@@ -42,8 +44,9 @@ class ConvolutionalNetwork(nn.Module):
     def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
         planes = planes.to(self.stem.weight.dtype).contiguous(memory_format=torch.channels_last)
-        trunk = self.blocks(self.stem(planes).relu_())
+        trunk = devices.in_bfloat16(self.stem.weight, lambda: self.blocks(self.stem(planes).relu_()))
         points = trunk.permute(0, 2, 3, 1).flatten(1, 2)  # [B, A, C], without a copy.
+        assert self.policy.bias is not None
         logits = points @ self.policy.weight.flatten() + self.policy.bias
         pooled = points.sum(1) / points.shape[1], points.max(1).values  # These have the cheapest gradients.
         hidden = self.value_hidden(torch.cat(pooled, dim=1)).relu_()
@@ -52,3 +55,10 @@ class ConvolutionalNetwork(nn.Module):
 
 def torch_network(weights: Weights) -> LineNetwork | ConvolutionalNetwork:
     return LineNetwork(weights) if architecture_of(weights).lines else ConvolutionalNetwork(weights)
+
+
+class HalfInference(DeviceInference):
+    def __init__(self, weights: Weights, device: str, threads: int) -> None:
+        place = torch_device(device, threads)
+        super().__init__(torch_network(weights).to(place).half().requires_grad_(False), place)
+        self.input_planes = input_planes(architecture_of(weights))

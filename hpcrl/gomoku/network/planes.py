@@ -51,6 +51,22 @@ def symmetries(width: int, height: int) -> Points:
     return np.stack([image.ravel() for image in images])
 
 
+def plane_permutation(planes: int, width: int, symmetry: Points) -> Points:
+    """Return where each number of a turned position's flattened planes lies in the upright one's."""
+    order = np.arange(planes)
+    if planes % 2:
+        order[-LINE_PLANES:-1] = planes - LINE_PLANES + np.array(_turned_directions(width, symmetry))
+    return (order[:, None] * len(symmetry) + symmetry).ravel()
+
+
+@kernel
+def _turned_directions(width: int, symmetry: Points) -> tuple[int, int, int, int]:
+    """Return each direction's upright one. Rows may swap with columns, and one diagonal with the other."""
+    rows = int64(abs(symmetry[min(1, len(symmetry) - 1)] - symmetry[0]) > 1)
+    diagonals = int64((symmetry[0] % width > 0) != (symmetry[0] >= width))
+    return rows, 1 - rows, 2 + diagonals, 3 - diagonals
+
+
 @kernel
 def encode(stones: Stones, ply: int, symmetry: Points, planes: Planes) -> None:
     """Fill `planes` [2H + 2, A].
@@ -94,9 +110,7 @@ def _encode_shapes(position: Position, ply: int, symmetry: Points, planes: Plane
 def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points, planes: Planes) -> None:
     """Fill [LINE_PLANES, A]. A point's strength adds up its shapes': both colours', or a stone's own."""
     mover, other = (ply + 1) & 1, ply & 1
-    # A symmetry may exchange the rows with the columns, and one diagonal with the other.
-    swaps_rows = abs(symmetry[min(1, len(symmetry) - 1)] - symmetry[0]) > 1
-    swaps_diagonals = (symmetry[0] % layout.width > 0) != (symmetry[0] >= layout.width)
+    turned = _turned_directions(int64(layout.width), symmetry)
     our_shapes, our_codes = layout.shape[mover], position.codes[mover]
     their_shapes, their_codes = layout.shape[other], position.codes[other]
     for shown in range(len(symmetry)):
@@ -104,8 +118,7 @@ def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points
         stone = position.stones[point]
         strength = 1 if stone == 0 else STONE_STRENGTH
         for direction in range(4):
-            turned = direction ^ (swaps_rows if direction < 2 else swaps_diagonals)
-            line = np.uint64(4 * int64(point) + turned)
+            line = np.uint64(4 * int64(point) + turned[direction])
             ours, theirs = our_shapes[our_codes[line]], their_shapes[their_codes[line]]
             pattern = np.uint8(ours * lines.SHAPES + theirs)
             if stone:

@@ -1,5 +1,6 @@
 """The autoencoder as a torch network, and its loss."""
 
+import functools
 import hashlib
 import json
 from collections import OrderedDict
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hpcrl.nn import devices
 from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.robot.autoencoder import layers
 from hpcrl.robot.autoencoder.config import ModelSettings
@@ -17,12 +19,17 @@ from hpcrl.runtime.store.storage import Tree
 
 OUTPUT_SIDE = 64
 SIGMA = 0.1
+LOSSES = "loss", "reconstruction_loss", "velocity_loss"
 
 
 def soft_argmax(maps: Tensor) -> Tensor:
     """Return the expected (x, y) [N, K, 2] under the softmax of each map [N, K, height, width]."""
-    grid = torch.from_numpy(layers.grid(*maps.shape[2:])).to(maps.device)
-    return maps.flatten(2).softmax(2) @ grid
+    return maps.flatten(2).softmax(2) @ _grid(*maps.shape[2:], maps.device)
+
+
+@functools.cache  # A CUDA graph cannot copy from the host.
+def _grid(height: int, width: int, device: torch.device) -> Tensor:
+    return torch.from_numpy(layers.grid(height, width)).to(device)
 
 
 def heatmaps(points: Tensor, side: int, sigma: Tensor | float) -> Tensor:
@@ -52,7 +59,7 @@ class Encoder(nn.Module):
         self.temperature = nn.Parameter(torch.ones(1)) if settings.name == "dsae" else 1.0
 
     def forward(self, images: Tensor) -> Tensor:
-        return soft_argmax(self.blocks(images) / self.temperature)
+        return soft_argmax(devices.in_bfloat16(images, self.blocks, images) / self.temperature)
 
 
 class Decoder(nn.Module):
@@ -74,8 +81,11 @@ class Decoder(nn.Module):
         self.background = nn.Parameter(torch.zeros(1, *shape)) if settings.background != "off" else 0.0
 
     def forward(self, points: Tensor) -> Tensor:
+        if not self._side:  # Coordinates would lose too much in bfloat16.
+            return self.blocks(points) + self.background
         return (
-            self.blocks(heatmaps(points, self._side, self.sigma) if self._side else points) + self.background
+            devices.in_bfloat16(points, self.blocks, heatmaps(points, self._side, self.sigma))
+            + self.background
         )
 
     @torch.no_grad()

@@ -6,14 +6,15 @@ import math
 import numpy as np
 import torch
 
-from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean
+from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import FlatAdamW, torch_device
 from hpcrl.rl.best import BestModel
 from hpcrl.robot.autoencoder import layers, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig
 from hpcrl.robot.autoencoder.dataset import Dataset
-from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder, losses
+from hpcrl.robot.autoencoder.gradient import Gradient
+from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
@@ -52,6 +53,7 @@ class Trainer:
         self._network = Autoencoder(config.model, dataset.settings["camera"]).to(self._device)
         torch.manual_seed(int(job.random_stream("noise").integers(2**63)))
         self._optimiser = FlatAdamW(self._network)
+        self._gradient = Gradient(self._network, self._images, config, self._device)
         self._best = BestModel(job, {}, conditions=repr(config.velocity_weight))
         if saved := job.saved():
             self._resume(saved[0])
@@ -66,6 +68,9 @@ class Trainer:
             self._network.decoder.start_from(torch.from_numpy(images).flatten(0, 1))
 
     def run(self) -> Loop:
+        return data_parallel(self._job, self._config.run, self._train())
+
+    def _train(self) -> Loop:
         job, optimiser, learning = self._job, self._optimiser, self._config.learning
         self._offer(None)
         self._best.write()
@@ -139,11 +144,7 @@ class Trainer:
         order = rng.permutation(len(self._images) * self._starts)
         samples = order.take(np.arange(self._count) + position * self._count, mode="wrap")
         sequences, starts = np.divmod(samples[:, None], self._starts)
-        clips = torch.from_numpy(self._images[sequences, starts + np.arange(self._clip)]).to(self._device)
-        errors, points = self._network(clips, config.learning.noise)
-        found = losses(errors, points, config.velocity_weight)
-        (found["loss"] * (self._count / config.learning.batch)).backward()
-        job.metrics.average(**{name: loss.item() for name, loss in found.items()})
+        job.metrics.average(**self._gradient.add(sequences, starts + np.arange(self._clip)))
         job.metrics.record(epoch=epoch + 1)
 
     def _validate(self) -> Loop:

@@ -24,21 +24,29 @@ class Backend:
             import torch
 
             self.xp = torch
-        self._device = torch_device
+        self.device = torch_device
 
     @classmethod
-    def of(cls, device: str) -> "Backend":
-        return cls(None if device == "cpu" else device)
+    def of(cls, device: str, threads: int) -> "Backend":
+        if device == "cpu":
+            return cls()
+        from hpcrl.nn.optim import torch_device
+
+        return cls(str(torch_device(device, threads)))
 
     def array(self, values: NDArray[Any]) -> Array:
         floats = np.ascontiguousarray(values, np.float32)
-        return self.xp.tensor(floats, device=self._device) if self._device else floats
+        return self.xp.tensor(floats, device=self.device) if self.device else floats
 
     def full(self, shape: Sequence[int], value: float) -> Array:
         return self.array(np.full(shape, value, np.float32))
 
     def to_numpy(self, array: Array) -> Floats:
-        return np.array(array.cpu().numpy() if self._device else array)
+        return np.array(array.cpu().numpy() if self.device else array)
+
+    def scalar(self, number: Array) -> Array:
+        """Return numpy's number as Python's. A tensor stays one, since reading it would stall a GPU."""
+        return number if self.device else float(number)
 
 
 class Parameters:
@@ -86,7 +94,7 @@ class Mlp:
         if inputs[0].shape[1] != self._batch:
             self._allocate(inputs[0].shape[1])
         for part in inputs:
-            self._inputs[0][0, row : row + len(part)] = part
+            self._stacked[row : row + len(part)] = part
             row += len(part)
         for layer, layer_input, hidden in zip(self._layers, self._inputs, self._hidden, strict=False):
             xp.matmul(layer, layer_input, out=hidden)
@@ -121,7 +129,8 @@ class Mlp:
         """Make the buffers. Each layer's input ends in a row of ones, which multiplies the bias."""
         full, members = self._backend.full, len(self._layers[0])
         self._batch = batch
-        self._inputs = [full((1, self._layers[0].shape[2], batch), 1)]
+        self._stacked = full((self._layers[0].shape[2], batch), 1)
+        self._inputs = [self._xp.broadcast_to(self._stacked, (members, *self._stacked.shape))]
         self._inputs += [full((members, layer.shape[2], batch), 1) for layer in self._layers[1:]]
         self._hidden = [layer_input[:, :-1] for layer_input in self._inputs[1:]]
         self._hidden_grads = [full(hidden.shape, 0) for hidden in self._hidden]

@@ -24,9 +24,14 @@ LONGEST_EPISODE = 10_000  # One that goes on is stored in pieces, or nothing wou
 
 
 class HindsightReplay:
-    """Transitions from all collectors. Without `goals` it is a plain replay buffer."""
+    """Transitions from all collectors. Without `goals` it is a plain replay buffer.
 
-    def __init__(self, capacity: int, inputs: int, actions: int, goals: Goals | None) -> None:
+    A plain one is sampled on the GPU of `device` if it fits. New goals need the environment, on the host.
+    """
+
+    def __init__(
+        self, capacity: int, inputs: int, actions: int, goals: Goals | None, device: str | None = None
+    ) -> None:
         columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
             "observations": ((inputs,), np.float32),
             "actions": ((actions,), np.float32),
@@ -42,9 +47,15 @@ class HindsightReplay:
         row_bytes = sum(np.empty(shape, dtype).nbytes for shape, dtype in columns.values())
         require_memory(capacity * row_bytes, f"sac.buffer={capacity}")
         self._buffer, self._goals = ReplayBuffer(capacity, columns), goals
-        self._unfinished: dict[tuple[int, int], list[Rows]] = defaultdict(
-            list
-        )  # By collector and environment.
+        # By collector and environment.
+        self._unfinished: dict[tuple[int, int], list[Rows]] = defaultdict(list)
+        self.on_device = None
+        if device and not goals:
+            import torch
+
+            from hpcrl.rl.device_replay import DeviceReplay
+
+            self.on_device = DeviceReplay.if_it_fits(self._buffer, dict, torch.device(device))
 
     def __len__(self) -> int:
         return len(self._buffer)
@@ -65,9 +76,11 @@ class HindsightReplay:
             if start < len(ends):
                 pieces.append(_slice(rows, slice(start, None)))
 
-    def sample(self, batches: int, size: int, relabelled: int, rng: np.random.Generator) -> Rows:
+    def sample(self, batches: int, size: int, relabelled: int, rng: np.random.Generator) -> dict[str, Any]:
         """Return `batches` times `size` rows. The first `relabelled` of each batch have new goals."""
         numbers = rng.integers(len(self), size=batches * size)
+        if self.on_device:
+            return self.on_device.take(numbers)
         rows = self._buffer.take(numbers)
         if relabelled:
             chosen = np.flatnonzero(np.arange(len(numbers)) % size < relabelled)

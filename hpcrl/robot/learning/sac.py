@@ -14,6 +14,7 @@ from hpcrl.runtime.store.storage import Tree
 
 MIN_LOG_STD, MAX_LOG_STD = -20.0, 2.0
 SQUASH_EPSILON = 1e-6
+METRICS = "critic_loss", "policy_loss", "alpha", "entropy"
 
 
 class Batch(NamedTuple):
@@ -52,7 +53,7 @@ def squashed_sample(xp: Any, outputs: Array, noise: Array) -> Sample:
 
 
 def soft_targets(
-    rewards: Array, terminated: Array, values: Array, log_probs: Array, *, alpha: float, discount: float
+    rewards: Array, terminated: Array, values: Array, log_probs: Array, *, alpha: Array, discount: float
 ) -> Array:
     """Return the critics' targets [B]. `values` and `log_probs` are of actions at the next observations."""
     return rewards + discount * (1 - terminated) * (values - alpha * log_probs)
@@ -68,30 +69,45 @@ class Sac:
         self._parameters = {
             "policy": Parameters(backend, with_prefix(weights, "policy.")),
             "critics": Parameters(backend, with_prefix(weights, "critics.")),
-            "alpha": Parameters(Backend(), {"log_alpha": weights.get("log_alpha", np.log([settings.alpha]))}),
+            "alpha": Parameters(backend, {"log_alpha": weights.get("log_alpha", np.log([settings.alpha]))}),
         }
         self._optimisers = {name: Adam(p.vector, xp=p.backend.xp) for name, p in self._parameters.items()}
         self._target_parameters = Parameters(backend, with_prefix(weights, "critics."))
         self._policy = Mlp(self._parameters["policy"], "policy", "relu")
         self._critics = Mlp(self._parameters["critics"], "critics", "relu")
         self._targets = Mlp(self._target_parameters, "critics", "relu")
+        self._graphed = None
+        if backend.device:
+            from hpcrl.nn.graphs import Graphed
 
-    def update(self, batch: Batch, noise: Floats) -> dict[str, float]:
+            self._graphed = Graphed(self._update_on_device, self._xp.device(backend.device), "the update")
+
+    def update(self, batch: Batch, noise: Floats) -> dict[str, Array]:
         """Step alpha, the critics, the policy and the targets, and return the metrics.
 
         noise: [2, actions, B], standard normal, for the observations and for the next ones.
+        On a GPU the metrics are tensors, and reading one waits for the update.
         """
-        batch, noise = Batch(*map(self._backend.array, batch)), self._backend.array(noise)
+        if self._graphed:
+            metrics = self._graphed(noise, *batch)[0].clone().unbind()
+        else:
+            metrics = self._update(Batch(*map(self._backend.array, batch)), self._backend.array(noise))
+        return dict(zip(METRICS, metrics, strict=True))
+
+    def _update_on_device(self, noise: Array, *fields: Array) -> tuple[Array]:
+        return (self._xp.stack(self._update(Batch(*(field.float() for field in fields)), noise)),)
+
+    def _update(self, batch: Batch, noise: Array) -> tuple[Array, ...]:
         next_sample = squashed_sample(self._xp, self._policy.forward(batch.next_observations)[0], noise[1])
         outputs = self._policy.forward(batch.observations)[0]
         sample = squashed_sample(self._xp, outputs, noise[0])
-        entropy = -float(sample.log_probs.sum()) / len(batch.rewards)
+        entropy = -self._backend.scalar(sample.log_probs.sum()) / len(batch.rewards)
         alpha = self._step_alpha(entropy, len(sample.actions))
         critic_loss = self._step_critics(batch, next_sample, alpha)
         policy_loss = -alpha * entropy - self._step_policy(batch, outputs, sample, alpha)
         self._target_parameters.vector *= 1 - self._settings.tau
         self._target_parameters.vector += self._settings.tau * self._parameters["critics"].vector
-        return {"critic_loss": critic_loss, "policy_loss": policy_loss, "alpha": alpha, "entropy": entropy}
+        return critic_loss, policy_loss, alpha, entropy
 
     def policy_weights(self) -> Weights:
         return self._parameters["policy"].weights()
@@ -109,15 +125,15 @@ class Sac:
         for name, optimiser in self._optimisers.items():
             optimiser.restore(state["optimisers"][name])
 
-    def _step_alpha(self, entropy: float, actions: int) -> float:
+    def _step_alpha(self, entropy: Array, actions: int) -> Array:
         """Move alpha towards the target entropy, and return it as it was before."""
         log_alpha, target = self._parameters["alpha"], self._settings.target_entropy
-        alpha = float(np.exp(log_alpha.vector[0]))
+        alpha = self._backend.scalar(self._xp.exp(log_alpha.vector[0]))
         log_alpha.gradient[0] = entropy - (-actions if target is None else target)
         self._optimisers["alpha"].step(log_alpha.gradient, self._rate)
         return alpha
 
-    def _step_critics(self, batch: Batch, next_sample: Sample, alpha: float) -> float:
+    def _step_critics(self, batch: Batch, next_sample: Sample, alpha: Array) -> Array:
         """Move both critics towards the soft targets, and return their loss."""
         values = self._xp.minimum(*self._targets.forward(batch.next_observations, next_sample.actions))
         targets = soft_targets(
@@ -132,9 +148,9 @@ class Sac:
         grad = errors / len(batch.rewards)
         self._critics.backward(grad)
         self._optimisers["critics"].step(self._parameters["critics"].gradient, self._rate)
-        return 0.5 * float((errors * grad).sum())
+        return 0.5 * self._backend.scalar((errors * grad).sum())
 
-    def _step_policy(self, batch: Batch, outputs: Array, sample: Sample, alpha: float) -> float:
+    def _step_policy(self, batch: Batch, outputs: Array, sample: Sample, alpha: Array) -> Array:
         """Raise the lower critic's value and the entropy, and return the sampled actions' mean value."""
         xp = self._xp
         size, count = sample.actions.shape
@@ -148,4 +164,4 @@ class Sac:
         log_std_grad = xp.where(is_unclamped, mean_grad * sample.scaled_noise - alpha, 0)
         self._policy.backward(xp.concatenate([mean_grad, log_std_grad])[None] / count)
         self._optimisers["policy"].step(self._parameters["policy"].gradient, self._rate)
-        return float((values * minimum_grad).sum()) / count
+        return self._backend.scalar((values * minimum_grad).sum()) / count

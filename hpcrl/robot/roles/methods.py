@@ -5,7 +5,7 @@ In both, `learn` returns when the collectors should get a new policy.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning import ppo, sac
-from hpcrl.robot.learning.networks import Backend, Weights, with_prefix
+from hpcrl.robot.learning.networks import Array, Backend, Weights, with_prefix
 from hpcrl.robot.learning.replay import HindsightReplay
 from hpcrl.robot.policy import network_inputs, standardisation
 from hpcrl.robot.protocol import PolicyUpdate, Transitions
@@ -36,9 +36,10 @@ class OffPolicy:
         config, model = setup.config, setup.model
         self._job, self._config, self._rng = job, config, job.random_stream()
         self._standardisation = with_prefix(model.weights, "input.")
-        self._learner = sac.Sac(model.weights, config.sac, Backend.of(job.device))
+        self._backend = Backend.of(job.device, job.threads)
+        self._learner = sac.Sac(model.weights, config.sac, self._backend)
         inputs, actions = model.spaces.input_shape[0], model.spaces.outputs
-        self._replay = HindsightReplay(config.sac.buffer, inputs, actions, setup.goals)
+        self._replay = HindsightReplay(config.sac.buffer, inputs, actions, setup.goals, self._backend.device)
         new_goals = config.sac.relabelled if config.sac.hindsight else 0
         self._relabelled_rows = config.sac.batch * new_goals // (new_goals + 1)
         self._pending_updates = 0.0
@@ -85,18 +86,27 @@ class OffPolicy:
         sampled = self._replay.sample(count, size, self._relabelled_rows, self._rng)
         rows = {name: column.reshape(count, size, *column.shape[1:]) for name, column in sampled.items()}
         batches = zip(
-            network_inputs(rows["observations"], self._standardisation),
+            self._inputs(rows["observations"]),
             rows["actions"].mT,
             rows["rewards"],
-            network_inputs(rows["next_observations"], self._standardisation),
+            self._inputs(rows["next_observations"]),
             rows["terminated"],
             strict=True,
         )
         noises = self._rng.standard_normal((count, 2, rows["actions"].shape[2], size), np.float32)
-        for batch, noise in zip(batches, noises, strict=True):
-            _run_update(job, "sac", self._learner.update, sac.Batch(*batch), noise)
+        with np.errstate(all="ignore"):
+            pairs = zip(batches, noises, strict=True)
+            updates = [self._learner.update(sac.Batch(*batch), noise) for batch, noise in pairs]
+        for metrics in updates:  # Only now, so that a GPU never waits for the next update.
+            _count_update(job, "sac", {name: float(value) for name, value in metrics.items()})
         self._pending_updates -= count
         job.metrics.record(replay_size=len(self._replay))
+
+    def _inputs(self, observations: Array) -> Array:
+        if not self._replay.on_device:
+            return network_inputs(observations, self._standardisation)
+        shift, scale = (self._backend.array(self._standardisation[f"input.{n}"]) for n in ("shift", "scale"))
+        return ((observations - shift) * scale).mT
 
 
 class OnPolicy:
@@ -106,7 +116,7 @@ class OnPolicy:
         config, model = setup.config, setup.model
         self._job, self._config, self._rng = job, config, job.random_stream()
         self._standardisation = with_prefix(model.weights, "input.")
-        self._learner = ppo.Ppo(model.weights, config.ppo, Backend.of(job.device))
+        self._learner = ppo.Ppo(model.weights, config.ppo, Backend.of(job.device, job.threads))
         self._plan_round()
         floats = 6 * model.spaces.input_shape[0] + 4 * model.spaces.outputs + 4 * sum(config.ppo.hidden)
         require_memory(
@@ -133,7 +143,9 @@ class OnPolicy:
                 steps += message.rewards.size
             yield None if message else IDLE
         for minibatch in ppo.minibatches(self._whole_batch(messages), self._config.ppo, self._rng):
-            _run_update(job, "ppo", self._learner.update, minibatch)
+            with np.errstate(all="ignore"):
+                metrics = self._learner.update(minibatch)
+            _count_update(job, "ppo", metrics)
             yield None
             if job.stopping:
                 break
@@ -191,10 +203,8 @@ def _is_untrained(job: Job, config: RobotConfig) -> bool:
     return not (job.counters.updates or config.run.init_from)
 
 
-def _run_update(job: Job, method: str, update: Callable[..., dict[str, float]], *arguments: Any) -> None:
-    """Make one update, log its metrics and count it."""
-    with np.errstate(all="ignore"):
-        metrics = update(*arguments)
+def _count_update(job: Job, method: str, metrics: Mapping[str, float]) -> None:
+    """Log an update's metrics and count it, or raise if it has diverged."""
     if not math.isfinite(sum(metrics.values())):
         raise Fault(f"the loss is non-finite at update {job.counters.updates + 1}. Lower {method}.rate.")
     job.metrics.average(**metrics)

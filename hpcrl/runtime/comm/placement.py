@@ -1,7 +1,7 @@
 """Which rank holds which role, on which device and with how many threads."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hpcrl.runtime.application import RoleKind
@@ -10,6 +10,7 @@ from hpcrl.runtime.errors import UsageError, suggestion
 from hpcrl.runtime.settings import RunSettings
 
 MAX_AUTO_THREADS = 8  # Small networks gain nothing from more; further cores want ranks of their own.
+FEWEST_SERVED = 2  # Workers for each GPU. A lone one would gain nothing from a server.
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,13 @@ class RoleInstance:
     rank: int
     device: str
     threads: int
+    gpu: str | None = None  # The identity of its device.
+    serves: str | None = None  # The role whose batches it evaluates.
+    server: "RoleInstance | None" = None  # What evaluates its own.
+
+    def reads(self, roles: Collection[str]) -> bool:
+        """Tell whether it gets what is published to these roles. A server gets it in its workers' place."""
+        return (self.role in roles and not self.server) or self.serves in roles
 
 
 class Layout:
@@ -32,12 +40,20 @@ class Layout:
         for instance in instances:
             self._ranks[instance.role].append(instance.rank)
             self._instances[instance.rank].append(instance)
+        used = dict.fromkeys(instance.gpu for instance in instances if instance.gpu)
+        self.gpu_names = {identity: f"gpu{number}" for number, identity in enumerate(used)}
 
     def ranks_of(self, role: str) -> list[int]:
         return self._ranks[role]
 
     def instances_on(self, rank: int) -> list[RoleInstance]:
         return self._instances[rank]
+
+    def served_by(self, server: RoleInstance) -> list[RoleInstance]:
+        return [instance for instance in self.instances if instance.server == server]
+
+    def users_of(self, gpu: str) -> list[RoleInstance]:
+        return [instance for instance in self.instances if instance.gpu == gpu]
 
     def name(self, rank: int) -> str:
         roles = ", ".join(instance.role for instance in self.instances_on(rank)) or "no role"
@@ -48,7 +64,8 @@ class Layout:
         alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for instance in self.instances:
             host = self.hardware[instance.rank].host
-            alike[instance.role, host, instance.device, str(instance.threads)].append(instance.rank)
+            device = f"served by {instance.server.rank}" if instance.server else instance.device
+            alike[instance.role, host, device, str(instance.threads)].append(instance.rank)
         rows = [[role, spans(ranks), *rest] for (role, *rest), ranks in alike.items()]
         return [["role", "ranks", "host", "device", "threads"], *rows]
 
@@ -109,7 +126,7 @@ def place(
     hardware: Sequence[Hardware],
     run: RunSettings,
 ) -> Layout:
-    """Give each planned instance the least used GPU that its rank sees, or the CPU."""
+    """Give each planned instance a server on its host, the least used GPU that its rank sees, or the CPU."""
     names = [kind.name for kind in kinds]
     for role in run.role_devices.keys() - set(names):
         raise UsageError(f"run.role_devices: there is no role {role}. {suggestion(role, names)}")
@@ -118,13 +135,22 @@ def place(
             "run.device=cuda, but no rank has a usable GPU. See `python -m hpcrl doctor`, or go on without "
             "one by run.device=auto."
         )
+    plan = _with_servers(kinds, plan, hardware, run)
     users: Counter[str] = Counter()
     workers: Counter[str] = Counter()
-    instances = []
+    served: Counter[RoleInstance] = Counter()
+    instances: list[RoleInstance] = []
     for kind in kinds:
-        choice = run.role_devices.get(kind.name)
+        choice = _choice(kind, run)
+        servers = [instance for instance in instances if instance.serves == kind.name]
         for index, rank in enumerate(plan.get(kind.name, ())):
-            gpus = hardware[rank].gpus
+            gpus, threads = hardware[rank].gpus, run.threads or auto_threads(hardware[rank])
+            instance = RoleInstance(kind.name, index, rank, "cpu", threads, serves=kind.serves)
+            if nearby := [server for server in servers if hardware[server.rank].host == hardware[rank].host]:
+                server = min(nearby, key=served.__getitem__)
+                served[server] += 1
+                instances.append(replace(instance, server=server))
+                continue
             if choice == "cuda" and not gpus:
                 raise UsageError(f"run.role_devices puts {kind.name} on cuda, but rank {rank} has no GPU.")
             usable = list(gpus)
@@ -132,14 +158,53 @@ def place(
                 usable = []
             elif choice != "cuda" and kind.gpu == "shared":
                 usable = [gpu for gpu in gpus if workers[gpu] < run.workers_per_gpu]
-            device = "cpu"
             if usable:
-                gpu = min(usable, key=users.__getitem__)
+                taken = {other.gpu for other in instances if kind.serves and other.role == kind.name}
+                gpu = min(usable, key=lambda gpu: (gpu in taken, users[gpu]))
                 users[gpu] += 1
                 if kind.gpu == "shared":
                     workers[gpu] += 1
-                device = f"cuda:{gpus.index(gpu)}"
-            instances.append(
-                RoleInstance(kind.name, index, rank, device, run.threads or auto_threads(hardware[rank]))
-            )
+                instance = replace(instance, device=f"cuda:{gpus.index(gpu)}", gpu=gpu)
+            instances.append(instance)
     return Layout(instances, hardware)
+
+
+def _choice(kind: RoleKind, run: RunSettings) -> str | None:
+    """Return what run.role_devices says of a role. A server otherwise follows its workers."""
+    return run.role_devices.get(kind.name) or run.role_devices.get(kind.serves or kind.name)
+
+
+def _with_servers(
+    kinds: Sequence[RoleKind],
+    plan: Mapping[str, Sequence[int]],
+    hardware: Sequence[Hardware],
+    run: RunSettings,
+) -> Mapping[str, Sequence[int]]:
+    """Give each role that serves another some of that one's ranks, which hold nothing else."""
+    for kind in kinds:
+        if not kind.serves or kind.name in plan or run.inference == "local":
+            continue
+        workers = plan[kind.serves]
+        shared = {rank for role, ranks in plan.items() if role != kind.serves for rank in ranks}
+        may_use_gpus = (_choice(kind, run) or run.device) != "cpu" and run.workers_per_gpu > 0
+        if run.inference == "auto" and (not may_use_gpus or run.role_devices.get(kind.serves) == "cuda"):
+            continue
+        servers = []
+        for host in dict.fromkeys(hardware[rank].host for rank in workers):
+            here = [rank for rank in workers if hardware[rank].host == host]
+            free = [rank for rank in here if rank not in shared]
+            chosen = _one_for_each_gpu(free, hardware) if may_use_gpus else []
+            if run.inference == "served":
+                servers += (chosen or free[:1])[: len(here) // 2]
+            elif len(here) >= (1 + FEWEST_SERVED) * len(chosen):
+                servers += chosen
+        plan = {**plan, kind.name: servers, kind.serves: [rank for rank in workers if rank not in servers]}
+    return plan
+
+
+def _one_for_each_gpu(ranks: Sequence[int], hardware: Sequence[Hardware]) -> list[int]:
+    chosen: dict[str, int] = {}
+    for rank in ranks:
+        if gpu := next((gpu for gpu in hardware[rank].gpus if gpu not in chosen), None):
+            chosen[gpu] = rank
+    return list(chosen.values())

@@ -87,7 +87,7 @@ class Router:
             self._unread[source, packet] -= 1
         else:
             for instance in self._layout.instances_on(self._rank):
-                if instance.role in packet.to:
+                if instance.reads(packet.to):
                     self._newest[instance.role, packet.kind] = packet.fields
             for target in self._relay_targets(packet):
                 self._to_relay[target, packet.kind] = packet
@@ -130,7 +130,7 @@ class Router:
     def _relay_targets(self, packet: Publication) -> list[int]:
         key = packet.origin, packet.to
         if key not in self._targets:
-            readers = [rank for role in packet.to for rank in self._layout.ranks_of(role)]
+            readers = [instance.rank for instance in self._layout.instances if instance.reads(packet.to)]
             hosts = [rank.host for rank in self._layout.hardware]
             self._targets[key] = relay_targets(self._rank, packet.origin, readers, hosts)
         return self._targets[key]

@@ -15,6 +15,7 @@ from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Backoff, Group, Loop, Pause, describe_failure
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job, RankContext
+from hpcrl.runtime.report.gpus import GpuMonitor
 from hpcrl.runtime.runner import control
 from hpcrl.runtime.runner.watchdog import BACKSTOP_SECONDS, Watchdog, abort, hang_advice
 from hpcrl.runtime.store.storage import Tree
@@ -46,6 +47,14 @@ class Rank:
         self._awaiting_clock = self._told_signal = self._told_done = False
         self._save_wanted: int | None = None
         self._status: int | None = None
+        layout = context.layout
+        self._gpus = GpuMonitor(
+            {
+                gpu: name
+                for gpu, name in layout.gpu_names.items()
+                if layout.users_of(gpu)[0].rank == world.rank
+            }
+        )
 
     def run(self, leader: "Leader | None", watchdog: Watchdog) -> int:
         """Work until the leader ends the job, and return the exit status that all ranks share."""
@@ -108,12 +117,12 @@ class Rank:
                 self._give_up(message)
             self._roles.remove(held)
             self._transport.send(self._leader_rank, control.Failed(message, others_can_save=True))
-        elapsed = clock.now() - began
+        elapsed, held.job.waited = clock.now() - began - held.job.waited, 0.0
         # The work that leads up to a collective ends in a TRANSFER, not in a bare yield.
         if held.pause is None or (
             held.pause is Pause.TRANSFER and (before is not held.pause or elapsed > 5e-4)
         ):
-            self._busy[held.job.role] += elapsed
+            self._busy[held.job.role] += max(0.0, elapsed)
             self._backoff.reset()
         return held.pause is None
 
@@ -129,6 +138,7 @@ class Rank:
         urgent = done != self._told_done or context.metrics.row_wanted
         if urgent or (now >= self._heartbeat_at and not self._awaiting_clock):
             signals.catch()  # Again, since some simulators install handlers of their own.
+            self._gpus.sample(context.metrics)
             cpu = time.process_time()
             heartbeat = control.Heartbeat(
                 context.metrics.take(), dict(self._busy), cpu - self._cpu_reported, done

@@ -145,11 +145,17 @@ class RunSetup:
             "devices": {
                 k.name: [s.device for s in layout.instances if s.role == k.name] for k in self._app.roles
             },
+            "gpus": {name: self._describe_gpu(identity) for identity, name in layout.gpu_names.items()},
             "versions": versions(with_mpi=len(layout.hardware) > 1),
             "changed": self._changes,
             "slurm_job": os.environ.get("SLURM_JOB_ID"),
             "wandb_id": dashboards.wandb_id(self._directory) if self._config.run.wandb_project else None,
         }
+
+    def _describe_gpu(self, identity: str) -> dict[str, Any]:
+        users = self._layout.users_of(identity)
+        roles = list(dict.fromkeys(user.role for user in users))
+        return {"host": self._layout.hardware[users[0].rank].host, "roles": roles}
 
 
 def versions(*, with_mpi: bool) -> dict[str, str]:

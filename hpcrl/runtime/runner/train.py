@@ -6,13 +6,15 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from hpcrl.runtime import memory
 from hpcrl.runtime.application import Application, import_code
 from hpcrl.runtime.comm import hardware, placement
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Group, connect, finish, on_every_rank, on_one_rank
-from hpcrl.runtime.errors import EXIT_FINISHED, say
+from hpcrl.runtime.errors import EXIT_FINISHED, UsageError, say
 from hpcrl.runtime.job import Job, RankContext
 from hpcrl.runtime.runner.leader import Leader
 from hpcrl.runtime.runner.rank import HeldRole, Rank
@@ -43,13 +45,7 @@ def _train(
     config = on_one_rank(world, 0, read_config, doing="reading the settings")
     run = config.run
     watchdog.set_limit(max(START_UP_SECONDS, run.hang_minutes * 60))
-    ranks = hardware.survey(world, look_for_gpus=placement.wants_gpus(run))
-    planned = placement.as_planned(ranks, run)
-    layout = on_every_rank(
-        world,
-        lambda: placement.place(app.roles, app.plan(config, planned), ranks, run),
-        doing="placing roles",
-    )
+    layout = _lay_out(app, config, world)
     leads = world.rank == layout.leader
     claim = Claim(RunDirectory(user_path(run.dir)))
     afterwards.callback(claim.release)
@@ -79,10 +75,26 @@ def _train(
     if leader:
         watchdog.on_hang = leader.fail
         afterwards.callback(leader.close)
-    if ranks[world.rank].cores < CROWDED_CORES and all(held.kind.background for held in roles):
+    only_fills_time = all(held.kind.background and not held.job.server for held in roles)
+    if layout.hardware[world.rank].cores < CROWDED_CORES and only_fills_time:
         rank.give_way()
     watchdog.set_limit(run.hang_minutes * 60)
     return rank.run(leader, watchdog)
+
+
+def _lay_out(app: Application, config: Config, world: Group) -> placement.Layout:
+    ranks = hardware.survey(world, look_for_gpus=placement.wants_gpus(config.run))
+    may_choose = config.run.device == "auto" and any(rank.gpus for rank in ranks)
+    if may_choose and on_one_rank(world, 0, lambda: app.is_tiny(config), doing="sizing the network"):
+        config = config.model_copy(update={"run": config.run.model_copy(update={"device": "cpu"})})
+        if world.rank == 0:
+            say("This network is too small to gain from a GPU. run.device=cuda uses one anyway.")
+    planned = placement.as_planned(ranks, config.run)
+    return on_every_rank(
+        world,
+        lambda: placement.place(app.roles, app.plan(config, planned), ranks, config.run),
+        doing="placing roles",
+    )
 
 
 def _build_roles(app: Application, world: Group, context: RankContext) -> list[HeldRole]:
@@ -117,7 +129,25 @@ def _build_roles(app: Application, world: Group, context: RankContext) -> list[H
         roles = on_every_rank(world, build, doing=doing)
     everyones = finish(world.gather(needs))
     on_one_rank(world, 0, lambda: memory.require_memory_together(everyones), doing="adding up the memory")
+    if any(instance.server for instance in layout.instances):
+        on_every_rank(world, lambda: _share_memory(world, layout, roles), doing="sharing memory")
     return roles
+
+
+def _share_memory(world: Group, layout: placement.Layout, roles: list[HeldRole]) -> None:
+    """Give each server and its workers the memory that it has reserved."""
+    for job in (held.job for held in roles):
+        if not job.server:
+            continue
+        group = world.subgroup([job.server.rank, *(worker.rank for worker in layout.served_by(job.server))])
+        if finish(group.on_this_node()).size < group.size:
+            host = layout.hardware[world.rank].host
+            raise UsageError(f"the ranks on {host} cannot share memory. Set run.inference=local.")
+        job.shared_memory = finish(
+            group.shared_array((finish(group.broadcast(job.reserved_bytes)),), np.uint8)
+        )
+        if group.rank == 0:
+            job.shared_memory[:] = 0
 
 
 def _already_spent(counters: Counters, run: RunSettings) -> str:

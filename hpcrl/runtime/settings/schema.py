@@ -50,9 +50,19 @@ class RunSettings(Section):
     checkpoint_minutes: float = setting(5.0, "Time between checkpoints.", gt=0)
     keep_checkpoints: int = setting(3, "How many checkpoints stay on disk.", ge=2)
     init_from: str | None = setting(None, "Start a new run from the weights of this run or .h5 file.")
-    device: DeviceChoice = setting("auto", "auto uses the GPUs that are there; cuda insists on one.")
+    device: DeviceChoice = setting(
+        "auto", "auto uses any GPUs, unless the network is tiny; cuda insists on one."
+    )
     role_devices: dict[str, DeviceChoice] = setting({}, "run.device for single roles: {evaluator: cpu}.")
-    workers_per_gpu: int = setting(4, "Most workers that share one GPU; the rest use CPUs.", ge=0)
+    inference: Literal["auto", "local", "served"] = setting(
+        "auto", "auto has one rank serve each GPU to a node's workers; served does so on CPUs too."
+    )
+    workers_per_gpu: int = setting(
+        4, "Most workers that open a GPU that is not served; 0 keeps all workers off GPUs.", ge=0
+    )
+    all_reduce: Literal["auto", "mpi", "gloo"] = setting(
+        "auto", "What sums gradients; auto is NCCL where each trainer has a GPU of its own, else MPI."
+    )
     cores: int | None = setting(
         None, "Cores to plan roles and sizes for; null is those of the job.", ge=1, le=10**6
     )

@@ -4,8 +4,7 @@ At these sizes torch spends most of its time between operations. The torch model
 the results, and the tests hold this package to it.
 """
 
-import torch
-
+from hpcrl.nn import devices
 from hpcrl.unizero.network.model import TaskModel
 
 WIDEST = 128  # Beyond it the products are all that counts, and torch has threads for them.
@@ -14,7 +13,7 @@ WIDEST = 128  # Beyond it the products are all that counts, and torch has thread
 def can_search(model: TaskModel) -> bool:
     settings = model.settings
     plain = not settings.experts and settings.task_embedding == "none"
-    return plain and model.device == torch.device("cpu") and settings.width <= WIDEST
+    return plain and devices.on_cpu(model.device) and settings.width <= WIDEST
 
 
 def can_train(model: TaskModel) -> bool:

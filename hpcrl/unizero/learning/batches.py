@@ -38,8 +38,12 @@ def cut_batch(
     return_steps: int,
     discount: float,
     part: slice = slice(None),
+    by_slot: bool = False,
 ) -> Batch:
-    """Return a `part` of the windows that begin at `starts`, weighted as a part of them all."""
+    """Return a `part` of the windows that begin at `starts`, weighted as a part of them all.
+
+    With `by_slot`, `observations` and `later` are only their slots in the replay.
+    """
     chains = replay.chains(starts, window + return_steps + 1)
     happened = chains[:, 1:] != chains[:, :-1]
     valid_steps = int(np.count_nonzero(happened[:, :window]))
@@ -51,7 +55,7 @@ def cut_batch(
     places = places.reshape(2, len(chains), window)
     bootstraps = ~replay["terminated"].take(shifted)
     return Batch(
-        observations=replay["observation"].take(chains[:, :window], 0),
+        observations=chains[:, :window] if by_slot else replay["observation"].take(chains[:, :window], 0),
         actions=replay["action"].take(after, 0),
         rewards=np.ascontiguousarray(rewards[:, :window]),
         continues=(~replay["terminated"].take(after)).astype(np.float32),
@@ -60,7 +64,7 @@ def cut_batch(
         weights=happened[:, :window] * (importance[part, None] / np.float32(valid_steps)),
         returns=rewards @ _discounting(window, return_steps, discount),
         discounts=(discount ** np.clip(left - steps, 0, return_steps) * bootstraps).astype(np.float32),
-        later=replay["observation"].take(needed, 0),
+        later=needed if by_slot else replay["observation"].take(needed, 0),
         next_places=places[0],
         shifted_places=places[1],
         shifted_actions=replay["action"].take(chains[:, return_steps + 1 :], 0),

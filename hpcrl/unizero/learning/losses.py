@@ -34,7 +34,7 @@ def term_weights(settings: LossSettings, task: Task, entropy_bonus: float | None
 def targets(target: TaskModel, batch: Batch) -> tuple[Tensor, Tensor]:
     """Return the target network's next latents [B, H, d], and the value targets [B, H]."""
     tensor = target.tensor
-    later = target.encoder(tensor(batch.later))
+    later = target.encode_rows(tensor(batch.later))
     at_latents, _ = target.read(later[tensor(batch.shifted_places)], tensor(batch.shifted_actions))
     values = target.bins.decode(target.value(at_latents)).gather(1, tensor(batch.bootstrap_places))
     return later[tensor(batch.next_places)], tensor(batch.returns) + tensor(batch.discounts) * values

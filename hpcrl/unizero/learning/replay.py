@@ -64,9 +64,6 @@ class Replay(ReplayBuffer):
         self._reanalysed = np.zeros(self.capacity, np.bool_)
         self._tails: dict[int, Integers] = {}
 
-    def __getitem__(self, column: str) -> NDArray[Any]:
-        return self._columns[column]
-
     def add_segments(self, segments: Mapping[str, NDArray[Any]], source: int) -> None:
         """Add the next rows [E, T, ...] of a source's E environments, one environment after another.
 

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hpcrl.nn import devices
 from hpcrl.unizero.config import ModelSettings
 from hpcrl.unizero.network.encoders import (
     ContinuousActions,
@@ -69,6 +70,7 @@ class TaskModel(nn.Module):
         self.reward: Head = parts["reward"]
         self.continuation: Head = parts["continuation"]
         self.latent: Head = parts["latent"]
+        self.device_dynamics: Any = None  # Planners share it, since its CUDA graphs take long to make.
 
     @property
     def device(self) -> torch.device:
@@ -78,18 +80,28 @@ class TaskModel(nn.Module):
     def policy_width(self) -> int:
         return self.task.choices or 2 * self.task.action_width
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def tensor(self, array: NDArray[Any] | Tensor) -> Tensor:
+        return array if isinstance(array, Tensor) else torch.from_numpy(array).to(self.device)
+
+    def encode_rows(self, observations: Tensor) -> Tensor:
+        """Return latents [N, d] for observations [N, ...]. Vectors would lose too much in bfloat16."""
+        if self.task.is_image:
+            return devices.in_bfloat16(self.bins.centres, self.encoder, observations)
+        return self.encoder(observations)
 
     def encode(self, observations: Tensor) -> Tensor:
         """Return latents [B, T, d] for observations [B, T, ...]."""
-        latents = self.encoder(observations.flatten(0, 1))
+        latents = self.encode_rows(observations.flatten(0, 1))
         return latents.view(observations.shape[0], observations.shape[1], -1)
+
+    def tokens(self, latents: Tensor, actions: Tensor) -> Tensor:
+        """Return the transformer's inputs: latents [B, T, d] and actions [B, T, D] in turn, with the task."""
+        tokens = torch.stack([latents, self.actions(actions)], 2).flatten(1, 2)
+        return self.embedding(tokens) if self.embedding else tokens
 
     def read(self, latents: Tensor, actions: Tensor, drop: Drop = no_dropout) -> tuple[Tensor, Tensor]:
         """Return the transformer's outputs [B, T, d] at each latent, and at the action [B, T, D] after it."""
-        tokens = torch.stack([latents, self.actions(actions)], 2).flatten(1, 2)
-        outputs = self.backbone(self.embedding(tokens) if self.embedding else tokens, drop)
+        outputs = devices.in_bfloat16(self.bins.centres, self.backbone, self.tokens(latents, actions), drop)
         if self.settings.task_embedding == "tokens":
             outputs = outputs[:, TASK_TOKENS:]
         at_latents, at_actions = outputs.reshape(outputs.shape[0], -1, 2, self.settings.width).unbind(2)

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hpcrl.nn import devices
 from hpcrl.unizero.config import ModelSettings
 from hpcrl.unizero.tasks import Floats
 
 TASK_TOKENS = 4
 
 Drop = Callable[[Tensor], Tensor]
+Recall = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # From new keys and values to all that are seen.
 
 
 def no_dropout(x: Tensor) -> Tensor:
@@ -23,22 +26,38 @@ def no_dropout(x: Tensor) -> Tensor:
 class Dropout:
     """Dropout whose masks are drawn for a task's whole batch and cut to a rank's `part`."""
 
-    def __init__(self, rate: float, seed: int, windows: int, part: slice, device: torch.device) -> None:
-        self._rate, self._windows, self._part = rate, windows, part
+    def __init__(self, rate: float, seed: int, windows: int, part: slice) -> None:
+        self._rate, self._seed, self._windows, self._part = rate, seed, windows, part
         self._host = np.random.PCG64(seed)
-        self._gpu = torch.Generator(device).manual_seed(seed) if device.type == "cuda" else None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not self._gpu:
-            return x * torch.from_numpy(self.factors(x.shape))
-        draws = torch.rand((self._windows, *x.shape[1:]), generator=self._gpu, device=x.device)
-        return x * (draws[self._part] >= self._rate) / (1 - self._rate)
+        return x * torch.from_numpy(self.factors(x.shape))
+
+    def on_device(self) -> "DeviceDropout":
+        """Seed the GPU's own generator, which is the one that CUDA graphs draw from."""
+        torch.cuda.manual_seed(self._seed)
+        return DeviceDropout(self._rate, self._windows, *self._part.indices(self._windows))
 
     def factors(self, shape: Sequence[int]) -> Floats:
         """Return the scaled mask. Sixteen bits a draw are several times faster than torch's own."""
         size = self._windows * math.prod(shape[1:])
         draws = self._host.random_raw(size // 4 + 1).view(np.uint16)[:size].reshape(-1, *shape[1:])
         return (draws[self._part] >= round(self._rate * 2**16)) * np.float32(1 / (1 - self._rate))
+
+
+@dataclass(frozen=True)
+class DeviceDropout:
+    """The same on a GPU. Equal ones share a CUDA graph."""
+
+    rate: float
+    windows: int
+    start: int
+    stop: int
+    step: int
+
+    def __call__(self, x: Tensor) -> Tensor:
+        draws = torch.rand((self.windows, *x.shape[1:]), device=x.device)
+        return x * (draws[self.start : self.stop : self.step] >= self.rate) / (1 - self.rate)
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -70,7 +89,8 @@ class Experts(nn.Module):
         share, chosen = self.gate(tokens).softmax(-1).max(-1, keepdim=True)
         routed = torch.zeros_like(tokens)
         for number, expert in enumerate(self.experts):
-            if torch.jit.is_tracing():  # An exported graph cannot depend on the example's routes.
+            # Neither an exported graph nor a CUDA graph can depend on the routes.
+            if torch.jit.is_tracing() or not devices.on_cpu(x.device):
                 routed = routed + expert(tokens) * (chosen == number)
             elif len(rows := (chosen[:, 0] == number).nonzero()[:, 0]):
                 routed.index_add_(0, rows, expert(tokens[rows]))
@@ -86,7 +106,12 @@ class Block(nn.Module):
         self.feed = Experts(width, experts) if experts else mlp(width, 4 * width, width)
 
     def forward(
-        self, x: Tensor, mask: Tensor | None = None, rotations: Tensor | None = None, drop: Drop = no_dropout
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        rotations: Tensor | None = None,
+        drop: Drop = no_dropout,
+        recall: Recall | None = None,
     ) -> Tensor:
         """Transform x [B, T, d]. mask [T, T] is added to the scores; rotations [2, T, d/heads] are RoPE's."""
         projected = self.project(self.attention_norm(x)).view(x.shape[0], x.shape[1], 3, self.heads, -1)
@@ -95,6 +120,8 @@ class Block(nn.Module):
             query, key = (
                 v * rotations[0] + v.roll(self._head_width // 2, -1) * rotations[1] for v in (query, key)
             )
+        if recall:
+            key, value = recall(key, value)
         if mask is None:
             seen = functional.scaled_dot_product_attention(query, key, value)
         else:
@@ -121,15 +148,17 @@ class Backbone(nn.Module):
         rotations = _rotations(longest, width // settings.heads) if rotary else None
         self.register_buffer("rotations", rotations, persistent=False)
 
-    def forward(self, tokens: Tensor, drop: Drop = no_dropout) -> Tensor:
-        count = tokens.shape[1]
-        x = drop(tokens if self.positions is None else tokens + self.positions[:count])
+    def with_positions(self, tokens: Tensor) -> Tensor:
+        return tokens if self.positions is None else tokens + self.positions[: tokens.shape[1]]
+
+    def forward(self, tokens: Tensor, drop: Drop = no_dropout, recall: Recall | None = None) -> Tensor:
+        count, x = tokens.shape[1], drop(self.with_positions(tokens))
         mask, rotations = (
             self.mask[:count, :count],
             None if self.rotations is None else self.rotations[:, :count],
         )
         for block in self.blocks:
-            x = block(x, mask, rotations, drop)
+            x = block(x, mask, rotations, drop, recall)
         return self.norm(x)
 
 

@@ -9,7 +9,7 @@ from hpcrl.unizero.tasks import Floats, Integers
 
 
 class RecomputedDynamics:
-    """For any model on any device. A node keeps the last C latents on its path, and the actions between."""
+    """For any model. A node keeps the last C latents on its path, and the actions between."""
 
     def __init__(self, model: TaskModel) -> None:
         self._model = model

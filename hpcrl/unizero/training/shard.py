@@ -8,7 +8,10 @@ import itertools
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hpcrl.rl.device_replay import DeviceReplay
+from hpcrl.rl.replay import Rows
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.job import Job
@@ -20,7 +23,7 @@ from hpcrl.unizero.learning.batches import cut_batch
 from hpcrl.unizero.learning.replay import ReanalysedTargets, Replay
 from hpcrl.unizero.network.transformer import Dropout
 from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import Floats, Integers
+from hpcrl.unizero.tasks import Integers
 from hpcrl.unizero.training.collector import Collector, Rollout
 
 REANALYSED_TOGETHER = 128
@@ -28,6 +31,11 @@ REANALYSED_TOGETHER = 128
 
 def env_count(config: UniZeroConfig, place: int, members: int) -> int:
     return max(1, len(balance.blocks(config.collect.games, members)[place]))
+
+
+def _observations(rows: Rows) -> Rows:
+    """Return what a GPU keeps of the replay. The rest is small, and reanalysis changes some of it."""
+    return {"observation": rows["observation"]}
 
 
 class TaskShard:
@@ -39,8 +47,10 @@ class TaskShard:
         self.replay = Replay(self.task, config.replay, config.search.samples)
         self.mean_priority: float | None = None
         self._learner, self._config = learner, config
+        device = learner.model.views[number].device
+        self._stored = DeviceReplay.if_it_fits(self.replay, _observations, device)
         self._collector = Collector(self.task, env_count(config, self.place, len(ranks)), config)
-        self._errors: list[tuple[Integers, Floats]] = []
+        self._errors: list[tuple[Integers, ArrayLike]] = []
         self._reanalysed: list[ReanalysedTargets] = []
 
     def begin_round(self, round_number: int) -> None:
@@ -95,10 +105,12 @@ class TaskShard:
             return_steps=config.learning.return_steps,
             discount=config.learning.discount,
             part=self.part,
+            by_slot=self._stored is not None,
         )
-        rate, device = config.model.dropout, self._learner.model.views[self.number].device
-        drop = Dropout(rate, dropout_seed, size, self.part, device) if rate else None
-        errors = self._learner.add_gradient(self.number, batch, weight, drop)
+        if self._stored:
+            self._stored.refresh()
+        drop = Dropout(rate, dropout_seed, size, self.part) if (rate := config.model.dropout) else None
+        errors = self._learner.add_gradient(self.number, batch, weight, drop, self._stored)
         if replay.prioritised:
             self._errors.append((starts[self.part], errors))
 
@@ -114,7 +126,7 @@ class TaskShard:
             yield from self._share_targets()
         if not self.replay.prioritised:
             return
-        mine, self._errors = self._errors, []
+        mine, self._errors = [(slots, np.asarray(errors)) for slots, errors in self._errors], []
         everyones = yield from self.group.gather(mine)
         # In the order of the updates, so that the newest error stands.
         parts = [part for update in itertools.zip_longest(*everyones) for part in update if part]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcrl.nn.distributed import data_parallel
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.errors import say
@@ -50,6 +51,9 @@ class Trainer:
             self._report = pretrained.start_from(config.run.init_from, self._learner, config)
 
     def run(self) -> Loop:
+        return data_parallel(self._job, self._config.run, self._train())
+
+    def _train(self) -> Loop:
         job = self._job
         for shard in self._shards:
             shard.group = job.group.subgroup(shard.ranks)

@@ -1,4 +1,4 @@
-"""The line network in torch. A CPU hands its work to the kernels, which are many times as fast."""
+"""The line network in plain torch. A CPU hands its work to the kernels, and a GPU its blocks to `sparse`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,15 +8,19 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpcrl.alphazero.learning import Batch
+from hpcrl.alphazero.batches import Batch
 from hpcrl.gomoku.board.lines import SHAPES
 from hpcrl.gomoku.board.shapes import DIRECTIONS
-from hpcrl.gomoku.network.linenet import definition
+from hpcrl.gomoku.network.linenet import definition, sparse
 from hpcrl.gomoku.network.linenet.backward import Targets
 from hpcrl.gomoku.network.linenet.compiled import NAMES, LineInference
 from hpcrl.gomoku.network.linenet.definition import REACH, STEPS, STRENGTH_UNIT
 from hpcrl.gomoku.network.planes import LINE_PLANES, OTHER_STONE, OWN_STONE, stone_planes
+from hpcrl.nn import devices
+from hpcrl.nn.graphs import padded_size
 from hpcrl.nn.optim import load_weights
+
+SHORTEST_LIST = 2048  # Of chosen points. A GPU takes as long for fewer.
 
 
 class LineNetwork(nn.Module):
@@ -46,19 +50,37 @@ class LineNetwork(nn.Module):
     def hidden_matrices(self) -> list[Tensor]:
         return [*(self.lines[name] for name in definition.MATRICES), self.value_hidden.weight]
 
-    def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return logits [B, A] and values [B] for planes [B, C, height, width]."""
+    def static_sizes(self, planes: Tensor) -> tuple[int]:
+        """Return the `room` that `forward` needs for these planes, which may still be on the host."""
+        if not self._points:
+            count = planes[:, -1].numel()
+        elif planes.is_cpu:
+            count = sparse.count_chosen(planes[:, -1].flatten(1).contiguous().numpy(), self._points)
+        else:
+            count = int(self._chosen(planes[:, -1:].float()).count_nonzero())
+        return (padded_size(count, SHORTEST_LIST),)
+
+    def forward(self, planes: Tensor, room: int = 0) -> tuple[Tensor, Tensor]:
+        """Return logits [B, A] and values [B] for planes [B, C, height, width].
+
+        With `room` for so many points, only the chosen ones are worked on.
+        """
         dtype = self.stem.weight.dtype
-        if planes.is_cpu and dtype == torch.float32 and not torch.is_grad_enabled():
+        if not room and planes.is_cpu and dtype == torch.float32 and not torch.is_grad_enabled():
             logits, values = self._kernels().submit(planes.numpy()).result()
             return torch.from_numpy(logits), torch.from_numpy(values)
-        planes = planes.to(dtype)
-        chosen = self._chosen(planes[:, -1:]) if self._points else torch.ones_like(planes[:, :1])
-        trunk = self._trunk(planes, chosen) * chosen
+        strengths = planes[:, -1:].to(dtype)
+        chosen = self._chosen(strengths) if self._points else torch.ones_like(strengths)
+        patterns = planes[:, -LINE_PLANES:-1] if self._points else self._patterns(planes)
+        if room:
+            given = self.stem, self.lines, planes, patterns, chosen.flatten(1) > 0, room
+            trunk = devices.in_bfloat16(self.stem.weight, sparse.trunk_of_chosen, *given)
+        else:
+            trunk = self._trunk(planes.to(dtype), patterns.long().permute(0, 2, 3, 1), chosen) * chosen
         logits = self.policy(trunk)
         if self._points:
             level, slope = self.other_points
-            logits = logits + (1 - chosen) * (level + slope * planes[:, -1:] / STRENGTH_UNIT)
+            logits = logits + (1 - chosen) * (level + slope * strengths / STRENGTH_UNIT)
         means = trunk.sum((2, 3)) / chosen.sum((2, 3)).clamp(min=1)
         hidden = self.value_hidden(torch.cat([means, trunk.amax((2, 3))], dim=1))
         return logits.flatten(1), self.value(functional.leaky_relu(hidden, self._leak)).squeeze(1).tanh()
@@ -83,10 +105,7 @@ class LineNetwork(nn.Module):
         least = flat.topk(min(self._points, flat.shape[1])).values[:, -1].clamp(min=1)
         return (strengths >= least[:, None, None, None]).to(strengths.dtype)
 
-    def _trunk(self, planes: Tensor, chosen: Tensor) -> Tensor:
-        patterns = (
-            planes[:, -LINE_PLANES:-1].long().permute(0, 2, 3, 1) if self._points else self._patterns(planes)
-        )
+    def _trunk(self, planes: Tensor, patterns: Tensor, chosen: Tensor) -> Tensor:
         trunk = self.stem(planes[:, : self.stem.in_channels]).relu().permute(0, 2, 3, 1)
         for number in range(len(self.lines["mix"])):
             block = {name: stacked[number] for name, stacked in self.lines.items()}
@@ -104,7 +123,7 @@ class LineNetwork(nn.Module):
         return trunk.permute(0, 3, 1, 2)
 
     def _patterns(self, planes: Tensor) -> Tensor:
-        """Return freestyle's [B, height, width, 4], by sums: a GPU's convolutions would round the codes."""
+        """Return freestyle's [B, 4, height, width], by sums: a GPU's convolutions would round the codes."""
         history, (height, width) = stone_planes(planes.shape[1]) // 2 - 1, planes.shape[2:]
         stones = (planes[:, : history + 1 : history] > 0).int()
         digits = (planes[:, 2 * history + 1, None] > 0) + stones - stones.flip(1)
@@ -116,4 +135,4 @@ class LineNetwork(nn.Module):
                 code.add_(shifted, alpha=3**place)
         ours, theirs = self.shape_by_code[codes].unbind(2)
         found = torch.where(stones[:, 1] > 0, OTHER_STONE + theirs, ours * SHAPES + theirs)
-        return torch.where(stones[:, 0] > 0, OWN_STONE + ours, found).permute(1, 2, 3, 0)
+        return torch.where(stones[:, 0] > 0, OWN_STONE + ours, found).transpose(0, 1)

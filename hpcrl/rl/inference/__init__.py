@@ -15,11 +15,17 @@ Outputs = tuple[NDArray[Any], ...]
 class Future:
     """A network's outputs, which a GPU or another rank may still be working on.
 
-    `wait` blocks until they are there. Whoever works them out elsewhere sets `outputs`.
+    `wait` blocks until they are there, and `is_done` tells if they are. Whoever works them out elsewhere sets
+    `outputs`.
     """
 
-    def __init__(self, outputs: Outputs = (), wait: Callable[[], object] | None = None) -> None:
-        self.outputs, self._wait = outputs, wait
+    def __init__(
+        self,
+        outputs: Outputs = (),
+        wait: Callable[[], object] | None = None,
+        is_done: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.outputs, self._wait, self.is_done = outputs, wait, is_done
 
     def result(self) -> Outputs:
         if self._wait:
@@ -35,34 +41,27 @@ class Inference(Protocol):
         """Use these weights from now on. They have the shapes of the last."""
 
 
+def have_same_shapes(weights: Weights, others: Weights) -> bool:
+    """Tell whether one network can load both."""
+    return all(array.shape == others[name].shape for name, array in weights.items())
+
+
 class TorchInference:
-    """A torch network that returns a tuple of tensors, on its own device and in its own precision.
+    """A torch network on the CPU that returns a tuple of tensors."""
 
-    On a GPU `submit` returns at once, so the caller can prepare another batch meanwhile.
-    `input_type` is what inputs are converted to on the device, if anything.
-    """
-
-    def __init__(
-        self, network: "torch.nn.Module", device: "torch.device", input_type: "torch.dtype | None" = None
-    ) -> None:
-        self._network, self._device, self._input_type = network, device, input_type
+    def __init__(self, network: "torch.nn.Module") -> None:
+        self._network = network
         self._tensors = network.state_dict(keep_vars=True)
 
     def submit(self, inputs: NDArray[Any]) -> Future:
         import torch
 
-        on_gpu = self._device.type == "cuda"
-        batch = torch.from_numpy(inputs)
-        if on_gpu:
-            batch = batch.pin_memory().to(self._device, non_blocking=True)
         with torch.inference_mode():
-            outputs = self._network(batch.to(self._input_type) if self._input_type else batch)
-            outputs = [output.float().contiguous().to("cpu", non_blocking=True) for output in outputs]
-        wait = torch.cuda.current_stream(self._device).record_event().synchronize if on_gpu else None
-        return Future(tuple(output.numpy() for output in outputs), wait)
+            outputs = self._network(torch.from_numpy(inputs))
+            return Future(tuple(output.float().contiguous().numpy() for output in outputs))
 
     def load(self, weights: Weights) -> None:
-        """Copy the weights in place, so that views of them, such as an optimiser's, stay valid."""
+        """Copy the weights in place, so that views of them, an optimiser's or a graph's, stay valid."""
         import torch
 
         with torch.no_grad():

@@ -1,0 +1,89 @@
+"""The line blocks for a GPU: they work on a list of a batch's chosen points, and not on whole boards.
+
+A point reads 8 neighbours along each line, where a 9x9 convolution would read 81.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpcrl.gomoku.board.shapes import DIRECTIONS
+from hpcrl.gomoku.network.linenet.definition import REACH, STEPS
+from hpcrl.runtime.kernels import kernel
+
+
+@kernel
+def count_chosen(strengths: NDArray[Any], points: int) -> int:
+    """Return how many points of [B, A] are among their board's strongest `points`, or tie with those."""
+    total, histogram = 0, np.zeros(256, np.int32)
+    for board in strengths:
+        histogram[:] = 0
+        for strength in board:
+            histogram[strength] += 1
+        chosen, strength = 0, 255
+        while strength > 0 and chosen < points:
+            chosen += histogram[strength]
+            strength -= 1
+        total += chosen
+    return total
+
+
+def trunk_of_chosen(
+    stem: nn.Conv2d, lines: Mapping[str, Tensor], planes: Tensor, patterns: Tensor, chosen: Tensor, room: int
+) -> Tensor:
+    """Return the last block's channels [B, C, height, width], which are zero at the other points.
+
+    planes: [B, planes, height, width]. patterns: [B, 4, height, width]. chosen: [B, A] of bools.
+    room: the length of the list. Chosen points beyond it are left out.
+    """
+    count, _, height, width = planes.shape
+    area, device = height * width, planes.device
+    # Each point's row in the list, and each row's point. One further row and point stand for none.
+    rows = torch.where(chosen, chosen.flatten().cumsum(0).view_as(chosen) - 1, room).clamp(max=room)
+    places = rows.new_full((room + 1,), count * area)
+    places.scatter_(0, rows.flatten(), torch.arange(count * area, device=device))
+    places[room:].fill_(count * area)
+    readable = places.clamp(max=count * area - 1)
+    boards, points = readable // area, readable % area
+
+    neighbours, offsets = _neighbours(height, width, device)
+    near = functional.pad(rows, (0, 1), value=room)[boards[:, None, None], neighbours[points]]
+    nobody = room * len(DIRECTIONS) * REACH
+    senders = (near * (len(DIRECTIONS) * REACH) + offsets).clamp(max=nobody).flatten(0, 1)
+
+    own_patterns = patterns.flatten(2)[boards, :, points].long()
+    features = planes.flatten(2)[boards, : stem.in_channels, points].to(stem.weight.dtype)
+    trunk = functional.linear(features, stem.weight.flatten(1), stem.bias).relu()
+    for number in range(len(lines["mix"])):
+        block = {name: stacked[number] for name, stacked in lines.items()}
+        sent = functional.embedding(own_patterns, block["sent"])
+        messages = ((trunk @ block["send"]).unsqueeze(1) + sent).relu()  # [rows, 4, units]
+        by_distance = (messages.unsqueeze(2) * block["loudness"]).flatten(0, 2)
+        carried = functional.embedding_bag(senders, by_distance, mode="sum", padding_idx=nobody)
+        listening = functional.embedding(own_patterns, block["listening"])
+        aggregated = (carried.view_as(listening) + listening).relu().sum(1)
+        inner = (trunk + aggregated @ block["receive"] + block["receive_bias"]).relu()
+        trunk = (trunk + inner @ block["mix"] + block["mix_bias"]).relu()
+    whole = trunk.new_zeros((count * area + 1, trunk.shape[1])).index_copy(0, places, trunk)
+    return whole[:-1].view(count, height, width, -1).permute(0, 3, 1, 2)
+
+
+@functools.cache
+def _neighbours(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the points [A, 4, 8] along each line, with A for off the board.
+
+    Also returns [4, 8]: where each one's message lies among its 4 * REACH, by direction and distance.
+    """
+    row, column = np.divmod(np.arange(height * width)[:, None, None], width)
+    across, down = np.array(DIRECTIONS).T[:, :, None] * np.array(STEPS)
+    row, column = row + down, column + across
+    is_on_board = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    neighbours = np.where(is_on_board, row * width + column, height * width)
+    offsets = REACH * np.arange(len(DIRECTIONS))[:, None] + np.abs(STEPS) - 1
+    return torch.from_numpy(neighbours).to(device), torch.from_numpy(offsets).to(device)

@@ -1,0 +1,221 @@
+"""Each piece of work that a GPU does, on any device, for the tests and for benchmarks/gpu.py.
+
+A case yields once when the device has been given all of its work, and then yields its results by name.
+"""
+
+import functools
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from hpcrl.actor_critic import learner as actor_critic
+from hpcrl.actor_critic.model import Model
+from hpcrl.actor_critic.rollouts import Rollout
+from hpcrl.alphazero import learning as alphazero
+from hpcrl.alphazero.batches import Batch
+from hpcrl.envs.spaces import Spaces
+from hpcrl.gomoku import config as gomoku
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.linenet.compiled import LineInference
+from hpcrl.gomoku.network.model import HalfInference
+from hpcrl.gomoku.training import Gomoku
+from hpcrl.nn import devices
+from hpcrl.nn.optim import FlatAdamW
+from hpcrl.robot.autoencoder import config as autoencoder
+from hpcrl.robot.autoencoder.gradient import Gradient
+from hpcrl.robot.autoencoder.model import Autoencoder
+from hpcrl.robot.config import RobotConfig
+from hpcrl.robot.learning import sac
+from hpcrl.robot.learning.networks import Backend
+from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.unizero import learner as unizero
+from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.search.history import History
+from hpcrl.unizero.training.shard import TaskShard
+from tests.actor_critic.helpers import configure
+from tests.gomoku.networks import crowded_planes, lively_weights
+from tests.unizero import helpers
+from tests.unizero.helpers import CHOOSING, LOOKING, STEERING
+
+CALLS = 5  # Two eager ones, the capture, and two replays.
+RULES = Rules(7, 9)
+LINES, ALL_POINTS = gomoku.Network(blocks=2, channels=16, points=20), gomoku.Network(blocks=1, points=0)
+CONVOLUTIONS = gomoku.Network(lines=False, blocks=1, channels=8)
+# Of the CPU's result's length. bfloat16 keeps 8 bits, and Adam makes small gradients' errors as large as any.
+TOLERANCES = {"outputs": 0.05, "losses": 0.05, "gradients": 0.15, "steps": 0.4}
+FLOAT32_TOLERANCES = {"outputs": 0.002, "losses": 0.001, "gradients": 0.002, "steps": 0.04}
+
+
+def errors(found, expected):
+    """Return each result's distance from the CPU's, as a share of that one's length."""
+    assert found.keys() == expected.keys()
+    return {n: np.linalg.norm(found[n] - expected[n]) / np.linalg.norm(expected[n]) for n in expected}
+
+
+def results(case, device):
+    torch.manual_seed(0)
+    return list(case(torch.device(device)))[-1]
+
+
+def _joined(arrays):
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def _learnt(optimiser, before, losses):
+    """Return the results of updates. A GPU gives each one's losses with the next."""
+    losses = losses[:-1] if devices.on_cpu(before.device) else losses[1:]
+    steps = (optimiser.parameters - before).cpu().numpy()
+    return {"losses": _joined(losses), "gradients": optimiser.state()["mean"], "steps": steps}
+
+
+def gomoku_inference(network, device):
+    weights, planes = lively_weights(network), crowded_planes(RULES, network, 60)
+    if not devices.on_cpu(device):
+        runner = HalfInference(weights, str(device), 1)
+    else:
+        runner = LineInference(weights, exact=True) if network.lines else inference_for(weights)
+    futures = []
+    for call in range(CALLS + 1):
+        if call == CALLS:
+            runner.load({name: w if name == "points" else 0.5 * w for name, w in weights.items()})
+        futures.append(runner.submit(planes[5 * call : 20 + 3 * call]))
+    yield
+    yield {"outputs": _joined(output for future in futures for output in future.result())}
+
+
+def gomoku_update(network, device):
+    game, rng = Gomoku(gomoku.GomokuConfig(network=network)), np.random.default_rng(0)
+    learner = alphazero.Learner(game, lively_weights(network), gomoku.Trainer(warmup_updates=3), device)
+    before, losses = learner.optimiser.parameters.clone(), []
+    for planes in torch.from_numpy(crowded_planes(RULES, network, 16 * CALLS)).split(16):
+        illegal = (planes[:, 0] + planes[:, network.history]).flatten(1).float()
+        policies = (3 * torch.tensor(rng.normal(size=illegal.shape)) - 1e4 * illegal).softmax(1).float()
+        batch = Batch(planes, policies, illegal, torch.tensor(rng.uniform(-1, 1, 16)).float())
+        losses.append(list(finish(learner.update(batch, 16, Group())).values()))
+    yield
+    yield _learnt(learner.optimiser, before, losses)
+
+
+def _actor_critic(name, shape, device):
+    space = Box(0, 255, shape, np.uint8) if len(shape) == 3 else Box(-5, 5, shape)
+    space.seed(0)
+    model = Model(name, Spaces(space, Discrete(3), flatten=False), device)
+    return model, lambda *sizes: np.reshape([space.sample() for _ in np.ndindex(sizes)], (*sizes, *shape))
+
+
+def actor_critic_inference(name, shape, device):
+    model, observations = _actor_critic(name, shape, device)
+    futures = [model.inference.submit(observations(7 - call)) for call in range(CALLS)]
+    yield
+    yield {"outputs": _joined(future.result()[0] for future in futures)}
+
+
+def actor_critic_update(name, shape, method, device):
+    (model, observations), rng = _actor_critic(name, shape, device), np.random.default_rng(0)
+    words = f"learning.method={method}", "learning.rho_cap=1.5", "learning.ratio_cap=2", "learning.rate=1e-4"
+    learner = actor_critic.Learner(model, configure(*words, "learning.max_gradient_norm=2"))
+    before, losses, size = learner.optimiser.parameters.clone(), [], (4, 3)
+    for call in range(CALLS):
+        behaviour, rewards = (rng.uniform(*bounds, size).astype(np.float32) for bounds in ((0.1, 1), (-1, 3)))
+        terminated, valid = rng.random(size) < 0.2, rng.random(size) < 0.8
+        steps = observations(5, 3), rng.integers(3, size=size), behaviour, rewards, terminated, valid
+        statistics = learner.add_gradient([Rollout(0, 0, *steps)], 0.5)
+        losses.append([*statistics.values(), learner.step(call / CALLS)["gradient_norm"]])
+    yield
+    yield _learnt(learner.optimiser, before, losses)
+
+
+def _unizero(words, tasks, device):
+    small = "collect.games=1", "replay.capacity=64", "learning.batch=4", "learning.rate=1e-4"
+    config = helpers.settings(*small, "learning.clip_rewards=false", *words.split())
+    learner = unizero.Learner(config, tasks, device)
+    helpers.shaken(learner.model), helpers.shaken(learner.target, 1)
+    return config, learner
+
+
+def unizero_update(words, tasks, device):
+    (config, learner), rng = _unizero(words, tasks, device), np.random.default_rng(0)
+    shards = [TaskShard(number, range(1), 0, learner, config) for number in range(len(tasks))]
+    before, losses = learner.optimiser.parameters.clone(), []
+    for call in range(CALLS + 2):  # Batches differ in their number of distinct observations.
+        for shard in shards:
+            shard.replay.add_segments(helpers.segments(shard.task, 2, 9, rng), call)
+            shard.begin_round(call)
+            finish(shard.add_gradient(4, 1 + call))
+        losses.append(finish(learner.update(Group()))[0])
+    yield
+    yield _learnt(learner.optimiser, before, losses)
+
+
+def unizero_search(words, task, device):
+    (config, learner), rng = _unizero(words, [task], device), np.random.default_rng(0)
+    history, outputs = History.empty(task, 3, config.model.context), []
+    for call in range(CALLS):
+        history.push(*helpers.random_steps(task, (3,), rng), np.arange(3) == call - 1 if call else True)
+        planner = Planner(helpers.shaken(learner.model, call).views[0], config)
+        outputs += planner._dynamics.start(planner.context(history), 4)
+        for leaf in range(1, 4):
+            outputs += planner._dynamics.step(leaf, rng.integers(leaf, size=3), task.random_actions(3, rng))
+    yield
+    yield {"outputs": np.arcsinh(_joined(outputs))}  # Values can be in the hundreds.
+
+
+def sac_update(device):
+    rng, settings = np.random.default_rng(0), RobotConfig().with_task_defaults(goals_from_state=False).sac
+    weights = sac.initial_weights(5, 2, [16, 16], rng)
+    learner = sac.Sac(weights, settings, Backend(None if devices.on_cpu(device) else str(device)))
+    metrics = []
+    for _ in range(CALLS):
+        now, later, noise = (rng.standard_normal(shape, np.float32) for shape in ((5, 8), (5, 8), (2, 2, 8)))
+        batch = sac.Batch(now, np.tanh(later[:2]), now[0], later, rng.random(8) < 0.3)
+        metrics += learner.update(batch, noise).values()
+    yield
+    yield {
+        "losses": np.array([float(value) for value in metrics]),
+        "gradients": _joined(state["mean"] for state in learner.state()["optimisers"].values()),
+        "steps": _joined(learner.weights()[name] - first for name, first in weights.items()),
+    }
+
+
+def autoencoder_update(name, device):
+    config = autoencoder.AutoencoderConfig(
+        model=autoencoder.ModelSettings(name=name, width=0.125, points=4, background="zero"),
+        learning=autoencoder.LearningSettings(batch=4, velocity_weight=0.1, noise=0),
+    )
+    network, rng = Autoencoder(config.model, {"width": 32, "height": 32}).to(device), np.random.default_rng(0)
+    optimiser = FlatAdamW(network)
+    images = rng.integers(256, size=(5, 4, 3, 4, 4), dtype=np.uint8).repeat(8, 3).repeat(8, 4)
+    gradient, before, losses = Gradient(network, images, config, device), optimiser.parameters.clone(), []
+    for _ in range(CALLS):
+        found = gradient.add(rng.integers(5, size=(2, 1)), rng.integers(2, size=(2, 1)) + np.arange(3))
+        losses.append([*found.values(), optimiser.step(1e-5)])
+    yield
+    yield _learnt(optimiser, before, losses)
+
+
+ADDED = "model.task_embedding=add model.context=3"
+TOKENS = "model.task_embedding=tokens model.positions=rotary model.image_encoder=vit"
+CASES = {
+    name: functools.partial(*call)
+    for name, call in {
+        "gomoku inference": (gomoku_inference, LINES),
+        "gomoku inference on all points": (gomoku_inference, ALL_POINTS),
+        "gomoku inference by convolutions": (gomoku_inference, CONVOLUTIONS),
+        "gomoku update": (gomoku_update, LINES),
+        "gomoku update on all points": (gomoku_update, ALL_POINTS),
+        "gomoku update by convolutions": (gomoku_update, CONVOLUTIONS),
+        "actor-critic inference": (actor_critic_inference, "atari", (4, 36, 36)),
+        "actor-critic update, dense": (actor_critic_update, "dense", (4,), "vtrace"),
+        "actor-critic update, capped": (actor_critic_update, "elf_rts", (4, 8, 8), "capped"),
+        "actor-critic update, atari": (actor_critic_update, "atari", (4, 36, 36), "vtrace"),
+        "unizero update": (unizero_update, ADDED, [CHOOSING, STEERING]),
+        "unizero update from images": (unizero_update, TOKENS, [LOOKING]),
+        "unizero search": (unizero_search, ADDED, STEERING),
+        "unizero search from images": (unizero_search, "model.context=2", LOOKING),
+        "sac update": (sac_update,),
+        "autoencoder update": (autoencoder_update, "basic"),
+        "autoencoder update, dsae": (autoencoder_update, "dsae"),
+    }.items()
+}

@@ -46,11 +46,15 @@ class Node:
         except Exception:
             self.failed.append(name)
             outcome = f"FAILED\n{traceback.format_exc()}"
-        print(f"[{time.monotonic() - self._began:3.0f} s] {name}: {outcome}", flush=True)
+        print(f"[{time.monotonic() - self._began:3.0f} s] {name}: {outcome or 'done'}", flush=True)
 
-    def run(self, app, *words, ranks=1, tree=launch.ROOT):
+    def start(self, app, *words, ranks=1, tree=launch.ROOT):
         path = os.pathsep.join([str(tree), *filter(None, [os.environ.get("PYTHONPATH")])])
-        return launch.run(f"hpcrl.{app}", *words, ranks=ranks, cwd=tree, env={"PYTHONPATH": path})
+        return launch.Started(f"hpcrl.{app}", *words, ranks=ranks, cwd=tree, env={"PYTHONPATH": path})
+
+    def run(self, app, *words, **options):
+        with self.start(app, *words, **options) as job:
+            return job.finish()
 
 
 def agreement(node, name):
@@ -86,7 +90,7 @@ def life_cycle(node, app, ranks, *settings):
     assert status(run)["updates"] > report["updates"]
     node.run(app, "export", run, run / "model.onnx")
     size = (run / "model.onnx").stat().st_size
-    return f"trained on {ranks} ranks, resumed on a CPU, and exported {size:,} bytes"
+    return f"trained, resumed on a CPU, and exported {size:,} bytes"
 
 
 def life_cycles(node):
@@ -113,7 +117,6 @@ def life_cycles(node):
 def compile_release(node, app):
     run = tempfile.mkdtemp(dir=node.scratch)
     node.run(app, f"tests/{app}/tiny.yaml", f"run.dir={run}", "run.device=cpu", tree=node.release)
-    return "done"
 
 
 def main():
@@ -139,6 +142,7 @@ def main():
             for name in cases.CASES if options.only != "rates" else ():
                 node.step(name, agreement, node, name)
         for name, measure in gpu_rates.MEASUREMENTS.items() if options.only != "checks" else ():
+            print(f"Measuring {name}:", flush=True)
             node.step(name, measure, node)
         node.step("a failed capture", failed_capture, node)  # Last, in case it leaves CUDA unusable.
     print(f"Failed: {', '.join(node.failed)}" if node.failed else "Nothing failed.")

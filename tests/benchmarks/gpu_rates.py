@@ -1,4 +1,4 @@
-"""The rates that gpu.py measures. Each is of a whole run, over the second half of its time."""
+"""The rates that gpu.py measures. Each is of a whole job, once it has settled."""
 
 import multiprocessing
 import tempfile
@@ -26,36 +26,39 @@ GOMOKU = (
     "search.simulations=32",
     "replay.start=2000",
 )
-NARROW = "model.width=16", "model.image_layers=1", "learning.batch=4"  # For a rehearsal.
+NARROW = "model.width=16", "model.image_layers=1", "learning.batch=4", "run.threads=1"  # For a rehearsal.
 
 
-def timed_run(node, app, seconds, *words, ranks=1, tree=launch.ROOT):
-    """Return the run's directory, and a function that gives a rising metric's rate."""
-    run = tempfile.mkdtemp(dir=node.scratch)
-    ranks, seconds = (min(ranks, 5), 6) if node.rehearses else (ranks, seconds)
-    budget = "run.steps=null", f"run.minutes={seconds / 60}", "run.log_seconds=0.5"
-    log = node.run(app, *words, *budget, f"run.dir={run}", ranks=ranks, tree=tree).stderr
-    assert "CUDA graph" not in log, log
+def job_rate(node, app, counter, seconds, *words, ranks=1, tree=launch.ROOT):
+    """Return a counter's rate over `seconds`, from half as long after its first rise, and the status."""
+    run = RunDirectory(tempfile.mkdtemp(dir=node.scratch))
+    ranks, seconds = (min(ranks, 5), 3) if node.rehearses else (ranks, seconds)
+    endless = "run.steps=1e12", "run.log_seconds=0.5", f"run.dir={run.path}"
+    with node.start(app, *words, *endless, ranks=ranks, tree=tree) as job:
+        job.wait_until(lambda: run.status().get(counter), timeout=90)
+        time.sleep(seconds / 2)
+        first = run.status()
+        job.wait_until(lambda: run.status()["seconds"] >= first["seconds"] + seconds, timeout=60)
+        last, report = run.status(), status(run.path)
+        assert "CUDA graph" not in job.output(2), job.output(2)
+    report["rows"] = [row for row in run.metrics() if row["seconds"] >= first["seconds"]]
+    return _rate(first, last, counter), report
 
-    def rate(metric):
-        rows = [row for row in RunDirectory(run).metrics() if metric in row]
-        first, *_, last = (row for row in rows if seconds / 2 <= row["seconds"] <= seconds)
-        return (last[metric] - first[metric]) / (last["seconds"] - first["seconds"])
 
-    return run, rate
+def _rate(first, last, name):
+    return (last[name] - first[name]) / (last["seconds"] - first["seconds"])
 
 
-def load_of(run):
-    report = status(run)
+def print_load(rate, unit, report):
     busy = {name: part["busy"] or 0 for name, part in (report["roles"] | report["gpus"]).items()}
     shares = ", ".join(f"{name} {share:.0%}" for name, share in busy.items())
-    return f"busy: {shares}; limit: {report['limited_by']}"
+    print(f"  {rate:,.1f} {unit} a second. Busy: {shares}. The limit: {report['limited_by']}.", flush=True)
 
 
-def compared(ours, theirs, unit, whose, target=None):
-    aim = f", where the target is {target}" if target else ""
+def compare(ours, theirs, unit, whose, target=None):
+    aim = f" The target is {target}." if target else ""
     ratio = ours / theirs if theirs else np.inf
-    return f"\n  {theirs:,.1f} {unit} a second by {whose}: {ratio:.2f} times that{aim}"
+    print(f"  {ratio:.2f} times the {theirs:,.1f} {unit} a second of {whose}.{aim}", flush=True)
 
 
 def bare_network(node):
@@ -83,22 +86,21 @@ def bare_network(node):
 
 
 def gomoku(node):
-    brief = "gate.last_seconds=0", "replay.start=2000"
     games = ["selfplay.games=8"] if node.rehearses else []
-    words = "configs/gomoku/gpu.yaml", *brief, *games, *node.on_gpu
-    run, rate = timed_run(node, "gomoku", 24, *words, ranks=CORES)
-    moves, positions = rate("steps"), rate("inference0/positions" if node.rehearses else "gpu0/positions")
-    report = f"{moves:,.0f} moves and {positions:,.0f} positions a second; {load_of(run)}"
-    report += compared(positions, bare_network(node), "positions", "the bare network", 0.7)
-    # Few games at once, as a long run would have for its length, or none would end in time.
-    words = *GOMOKU, *brief, "selfplay.games=32", "run.device=cpu"
-    _, rate = timed_run(node, "gomoku", 20, *words, ranks=CORES)
-    report += compared(moves, rate("steps"), "moves", "the cores alone", 5)
+    words = "configs/gomoku/gpu.yaml", "replay.start=2000", *games, *node.on_gpu
+    moves, report = job_rate(node, "gomoku", "steps", 12, *words, ranks=CORES)
+    print_load(moves, "moves", report)
+    served = "inference0/positions" if node.rehearses else "gpu0/positions"
+    first, *_, last = (row for row in report["rows"] if served in row)
+    compare(_rate(first, last, served), bare_network(node), "positions", "the bare network", 0.7)
+    # A move counts when its game ends, so slower jobs have fewer games at once.
+    words = *GOMOKU, *(games or ["selfplay.games=32"]), "run.device=cpu"
+    alone, _ = job_rate(node, "gomoku", "steps", 10, *words, ranks=CORES)
+    compare(moves, alone, "moves", "the cores alone", 5)
     if node.release:
-        words = *GOMOKU, "selfplay.games=64"
-        _, rate = timed_run(node, "gomoku", 24, *words, ranks=CORES, tree=node.release)
-        report += compared(moves, rate("steps"), "moves", "the release")
-    return report
+        words = *GOMOKU, *(games or ["selfplay.games=128"])
+        release, _ = job_rate(node, "gomoku", "steps", 12, *words, ranks=CORES, tree=node.release)
+        compare(moves, release, "moves", "the release")
 
 
 def emulator_steps(seconds):
@@ -112,42 +114,35 @@ def emulator_steps(seconds):
 
 
 def pong(node):
-    words = f"env.id={PONG}", "actor.games=8", "eval.last_seconds=0"
-    run, rate = timed_run(node, "actor_critic", 12, *words, *node.on_gpu, ranks=CORES)
-    steps = rate("steps")
-    cores = 2 if node.rehearses else CORES
+    words, cores = (f"env.id={PONG}", "actor.games=8"), 2 if node.rehearses else CORES
+    steps, report = job_rate(node, "actor_critic", "steps", 6, *words, *node.on_gpu, ranks=CORES)
+    print_load(steps, "steps", report)
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        bare = sum(pool.map(emulator_steps, [4] * cores, chunksize=1))
-    report = f"{steps:,.0f} steps a second; {load_of(run)}" + compared(
-        steps, bare, "steps", "the emulators", 0.6
-    )
-    _, rate = timed_run(node, "actor_critic", 8, *words, "run.device=cpu", ranks=CORES)
-    report += compared(steps, rate("steps"), "steps", "the cores alone")
+        compare(steps, sum(pool.map(emulator_steps, [3] * cores, chunksize=1)), "steps", "the emulators", 0.6)
+    alone, _ = job_rate(node, "actor_critic", "steps", 4, *words, "run.device=cpu", ranks=CORES)
+    compare(steps, alone, "steps", "the cores alone")
     if node.release:
-        _, rate = timed_run(node, "actor_critic", 8, *words, ranks=CORES, tree=node.release)
-        report += compared(steps, rate("steps"), "steps", "the release")
-    return report
+        release, _ = job_rate(node, "actor_critic", "steps", 4, *words, ranks=CORES, tree=node.release)
+        compare(steps, release, "steps", "the release")
 
 
 def unizero_rates(node, tree):
-    """Return updates and simulations a second on one game, each from a run that does little else."""
+    """Return updates and simulations a second on one game, each from a job that does little else."""
     words = "configs/unizero/atari.yaml", f"env.ids=[{PONG}]", "replay.capacity=20000", "run.threads=4"
-    words += "eval.seconds=0.01", "eval.episodes=1", *(NARROW if node.rehearses else ["run.device=cuda"])
-    updating_only = "learning.updates_per_round=1e6", *([] if node.rehearses else ["collect.games=64"])
-    _, updating = timed_run(node, "unizero", 12, *words, *updating_only, tree=tree)
-    searching_only = "learning.updates_per_round=null", "learning.updates_per_step=1e-9", "collect.steps=2"
-    _, searching = timed_run(node, "unizero", 6, *words, *searching_only, tree=tree)
-    return updating("updates"), SIMULATIONS * searching("steps")
+    words += NARROW if node.rehearses else ("run.device=cuda", "collect.steps=60")
+    updates, _ = job_rate(node, "unizero", "updates", 6, *words, "learning.updates_per_round=1e6", tree=tree)
+    searching = "learning.updates_per_round=null", "learning.updates_per_step=1e-9", "collect.steps=2"
+    steps, _ = job_rate(node, "unizero", "steps", 4, *words, *searching, tree=tree)
+    return updates, SIMULATIONS * steps
 
 
 def unizero(node):
     updates, simulations = unizero_rates(node, launch.ROOT)
-    report = f"{updates:,.1f} updates, or {simulations:,.0f} simulations, a second"
+    print(f"  {updates:,.1f} updates, or {simulations:,.0f} simulations, a second.", flush=True)
     if node.release:
         theirs = unizero_rates(node, node.release)
-        report += compared(updates, theirs[0], "updates", "the release", 3)
-        report += compared(simulations, theirs[1], "simulations", "the release", 5)
-    return report
+        compare(updates, theirs[0], "updates", "the release", 3)
+        compare(simulations, theirs[1], "simulations", "the release", 5)
 
 
 MEASUREMENTS = {"gomoku's rates": gomoku, "pong's rates": pong, "unizero's rates": unizero}

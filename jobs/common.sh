@@ -39,6 +39,12 @@ train_one_seed() {
     train "$@" "run.seed=$SLURM_ARRAY_TASK_ID" "run.dir=$parent/seed-$SLURM_ARRAY_TASK_ID"
 }
 
+# sweep APP [FILE.yaml ...] [key=value ...] --vary ...
+sweep() {
+    directory=$("$HPCRL_PYTHON" -m hpcrl sweep "$@" --dry-run 2>/dev/null | sed -n 1p)
+    supervise "$HPCRL_PYTHON" -m hpcrl sweep "$@"
+}
+
 # with_app FUNCTION [APP] ...: the application is gomoku unless one is named.
 with_app() {
     if [[ ${2:-} =~ ^(gomoku|unizero|ncnes|actor_critic|robot|robot\.autoencoder)$ ]]; then "$@"; else "$1" gomoku "${@:2}"; fi
@@ -79,6 +85,8 @@ conclude() {
     [[ ! -s $ledger ]] || failures=$(<"$ledger")
     rm -f "$ledger"
     [[ $status != 0 && $status != 2 ]] || exit "$status" # Finished, or bad settings.
+    # A study that has ended exits 1 if some trials failed.
+    ! grep -sqF "\"state\": \"finished\", \"slurm_job\": \"$SLURM_JOB_ID\"" "${directory:-}/status.json" || exit "$status"
     # A job whose state cannot be had counts as running: a cancelled one would have been ended by TERM.
     if [[ $1 != slow ]] && state=$(retry 3 squeue -h -j "$job" -o %T) && [[ $state != RUNNING* ]]; then
         exit "$status" # Already cancelled or requeued.

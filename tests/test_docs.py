@@ -4,6 +4,7 @@ import argparse
 import configparser
 import pkgutil
 import re
+import shutil
 
 import pytest
 
@@ -13,6 +14,7 @@ from hpcrl.runtime import catalogue, errors
 from hpcrl.runtime.store.models import Agent
 from hpcrl.tools import cli
 from hpcrl.tools.status import status
+from hpcrl.tools.study.report import make_report
 from tests import format1, launch, settings_reference
 
 PAGES = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*/*.md"))]
@@ -57,6 +59,12 @@ def test_help_leads_from_each_problem_to_its_method_as_the_readme_does():
 
 def test_the_fields_of_status():
     assert listed("Fields of `status --json`") == status(format1.RUNS / "ncnes").keys()
+
+
+def test_the_fields_of_a_report(tmp_path):
+    report, _ = make_report([str(shutil.copytree(format1.RUNS / "ncnes", tmp_path / "run"))])
+    assert listed("Fields of `report --json`") == report.keys()
+    assert listed("Fields of `report --json`", 1) == report["groups"][0].keys()
 
 
 def test_the_exit_statuses():

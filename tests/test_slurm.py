@@ -226,3 +226,10 @@ def test_a_run_under_srun_with_a_terminal_has_the_ranks_that_were_meant(cluster,
     plugin = "--mpi=pmi2" if ranks == 3 else ""
     output = slurm("script", "-qec", f"srun {plugin} --nodes=1 --ntasks=3 --pty {command}", "/dev/null")
     assert [attempt["ranks"] for attempt in RunDirectory(run).attempts()] == [ranks], output
+
+
+def test_a_study_with_a_failed_trial_is_not_requeued(cluster):
+    grid = "--vary", "toy.trouble=nobody:raise,learner:raise", "--vary", "run.seed=0,1"
+    cluster.submit(["--ntasks=2"], "sweep", "tests.runtime.toy.app:APP", *grid)
+    restarts, log = cluster.finish()
+    assert restarts == 0 and "2 finished" in log and "2 failed" in log, log

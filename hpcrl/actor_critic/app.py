@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.roles.protocol import most_trainers
+from hpcrl.rl.settings import check_tasks
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
@@ -56,6 +57,7 @@ APP = Application(
         ),
     ),
     plan=plan,
+    check=check_tasks,
     is_tiny=is_tiny,
     commands=(
         Command(

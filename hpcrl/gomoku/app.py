@@ -57,6 +57,7 @@ APP = Application(
     config=GomokuConfig,
     roles=placement.ROLES,
     plan=plan,
+    score="monitor/elo",
     is_tiny=is_tiny,
     commands=COMMANDS,
     shown={

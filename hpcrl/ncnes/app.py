@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hpcrl.ncnes.config import EvalConfig, NcnesConfig
+from hpcrl.rl.settings import check_tasks
 from hpcrl.runtime.application import Application, Command, RoleKind
 
 
@@ -20,6 +21,7 @@ APP = Application(
         RoleKind("evaluator", "hpcrl.ncnes.evaluator:Evaluator", collective=True),
     ),
     plan=plan,
+    check=check_tasks,
     commands=(
         Command(
             "eval",

@@ -34,6 +34,14 @@ class GifSettings(Section):
     gif: str | None = setting(None, "Also save a video of one episode, as this .gif file.", min_length=1)
 
 
+def check_tasks(config: Any) -> None:
+    """Refuse a config whose `env.id`, or any of whose `env.tasks`, gymnasium does not know."""
+    from hpcrl.envs.construction import find_spec
+
+    for name in getattr(config.env, "tasks", None) or [config.env.id]:
+        find_spec(name)
+
+
 def eval_command(config: type[Config]) -> Command:
     """Return a ready `eval` command, for an application whose agent is an `rl.policy.Agent`.
 

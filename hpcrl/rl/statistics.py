@@ -1,5 +1,6 @@
 """Intervals for scores."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -26,11 +27,12 @@ def t_interval(scores: Sequence[float]) -> tuple[float, float]:
     """Return the 95% interval of the mean of two or more scores, by Student's t."""
     mean, error = float(np.mean(scores)), standard_error(scores)
     assert error is not None
-    half = _t_quantile(len(scores) - 1) * error
+    half = t_quantile(len(scores) - 1) * error
     return mean - half, mean + half
 
 
-def _t_quantile(degrees: int) -> float:
+@functools.cache
+def t_quantile(degrees: int) -> float:
     """Return the 97.5% point of Student's t. With t = sqrt(n) tan(a), a's density is cos(a) ** (n - 1)."""
     edges = np.linspace(0, math.pi / 2, 100_001)
     mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))

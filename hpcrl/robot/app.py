@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from hpcrl.rl.settings import check_tasks
 from hpcrl.robot.config import TASK_DEFAULTS, EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
@@ -19,6 +20,13 @@ def plan(config: RobotConfig, hardware: Sequence[Hardware]) -> dict[str, Sequenc
     ranks = gpu_ranks_first(hardware)
     collectors = ranks[1:-1] if len(ranks) >= RANKS_FOR_OWN_ROLES else ranks
     return {"trainer": ranks[:1], "collector": collectors, "evaluator": ranks[-1:]}
+
+
+def check(config: RobotConfig) -> None:
+    from hpcrl.robot.tasks import panda
+
+    if not panda.is_panda_id(config.env.id):  # Those are registered only as a simulation starts.
+        check_tasks(config)
 
 
 def is_tiny(config: RobotConfig) -> bool:
@@ -50,6 +58,7 @@ APP = Application(
         RoleKind("evaluator", "hpcrl.robot.roles.evaluator:make_evaluator", expendable=True, observer=True),
     ),
     plan=plan,
+    check=check,
     is_tiny=is_tiny,
     commands=(
         Command(

@@ -83,6 +83,9 @@ class Application:
     former_messages: Mapping[str, str | None] = field(default_factory=dict)
     # Tells from the config whether the network is so small that run.device=auto leaves it on CPUs.
     is_tiny: Callable[[Any], bool] = lambda config: False
+    # Raises UsageError for a config that names what is not there. A study calls it for each trial.
+    check: Callable[[Any], None] = lambda config: None
+    score: str = "eval/score"  # The metric that shows how good the run is so far. Higher is better.
 
     def __post_init__(self) -> None:
         catalogue.register(self)

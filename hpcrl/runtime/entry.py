@@ -62,10 +62,10 @@ def _call_as_named_rank(command: Callable[[], int]) -> int:
 
 def _abort_after(error: BaseException) -> NoReturn:
     """End the job. An ordinary exit would wait in MPI for the other ranks, or pass on a status of 0."""
-    from hpcrl.runtime.comm.world import connect, describe_failure
+    from hpcrl.runtime.comm.world import describe_failure, whole_job
     from hpcrl.runtime.runner.watchdog import abort
 
     say(f"error: {describe_failure(error, f'rank {launcher.rank()}')}")
-    if connect.cache_info().currsize and connect().size > 1:
-        abort(connect())
+    if whole_job.cache_info().currsize and whole_job().size > 1:
+        abort(whole_job())
     sys.exit(EXIT_FAULT)

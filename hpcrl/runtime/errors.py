@@ -1,14 +1,16 @@
 """Exit statuses, and the errors that are reported without a traceback."""
 
+import contextlib
 import difflib
 import errno
 import functools
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
 EXIT_FINISHED = 0
 EXIT_FAULT = 1
@@ -31,6 +33,9 @@ _PATH_ERRORS = {
 }
 
 
+_log: ContextVar[TextIO | None] = ContextVar("log", default=None)
+
+
 class UsageError(ValueError):
     """Bad settings or input. The message names the cause and the fix."""
 
@@ -51,14 +56,25 @@ def file_error(doing: str, error: OSError) -> UsageError | Fault:
 
 def say(text: str) -> None:
     """Write to standard error in one piece, so that ranks do not interleave."""
+    stream = _log.get() or sys.stderr
     try:
-        sys.stderr.write(text + "\n")
-        sys.stderr.flush()
+        stream.write(text + "\n")
+        stream.flush()
     except OSError:
         pass  # A full disk or a closed pipe under the log must not hide the exit status.
 
 
 say_once = functools.cache(say)
+
+
+@contextlib.contextmanager
+def say_to(log: TextIO) -> Iterator[None]:
+    """Have this thread say things in a log, for the length of a block. Other threads are left as they are."""
+    token = _log.set(log)
+    try:
+        yield
+    finally:
+        _log.reset(token)
 
 
 def close_or_warn(env: Any) -> None:

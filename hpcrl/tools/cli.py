@@ -3,12 +3,12 @@
 import argparse
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import hpcrl
 from hpcrl.runtime import entry
 from hpcrl.runtime.catalogue import APPLICATIONS
-from hpcrl.runtime.comm import launcher
+from hpcrl.runtime.comm import launcher, signals
 
 AXES = ("steps", "time", "cpu-hours")
 USES = {
@@ -27,7 +27,15 @@ def main() -> NoReturn:
         del sys.argv[1]
         sys.path.append(os.getcwd())  # `python -m` finds env.id=my_module:MyEnv-v0 there too.
         entry.main(f"hpcrl.{name}.app:APP")
-    arguments = parser().parse_args()
+    if name == "sweep":
+        signals.catch()
+    if name in ("sweep", "report"):
+        sys.path.append(os.getcwd())
+    arguments, further = parser().parse_known_args()
+    if further and (name != "sweep" or any(word.startswith("-") for word in further)):
+        parser().error(f"unrecognized arguments: {' '.join(further)}")
+    if further:  # Settings that follow a flag.
+        arguments.settings += further
     entry.run_and_exit(lambda: _run(arguments))
 
 
@@ -59,12 +67,41 @@ def parser() -> argparse.ArgumentParser:
         help="a metric, or a pattern such as 'busy/*'; repeat it for more (the application's main ones)",
     )
 
+    _add_study_commands(commands)
     doctor = commands.add_parser("doctor", help="check MPI, GPUs and the disk, alone or under a launcher")
     doctor.add_argument("directory", nargs="?", default=".", help="where to try a write (here)")
     return top
 
 
+def _add_study_commands(commands: Any) -> None:
+    sweep = commands.add_parser(
+        "sweep",
+        help="run a grid of settings, or tune some, in one job",
+        description="Run a study in the folder run.dir, on any number of ranks. The same line resumes.",
+    )
+    sweep.add_argument("app", metavar="APP", help="an application, or your own as my_module:APP")
+    sweep.add_argument(
+        "settings", metavar="SETTING", nargs="*", help="FILE.yaml or key=value, for all trials"
+    )
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    sweep.add_argument("--vary", metavar="KEY=A,B,C", help="try each value; repeat it for a grid", **repeated)
+    sweep.add_argument("--tune", metavar="KEY=LOW:HIGH[:log]", help="search a range; repeat it", **repeated)
+    sweep.add_argument("--trials", metavar="T", type=int, help="how many trials --tune has")
+    sweep.add_argument("--no-pruning", dest="prune", action="store_false", help="let poor trials finish too")
+    sweep.add_argument("--ranks-per-trial", metavar="K", type=int, default=1, help="(%(default)s)")
+    sweep.add_argument("--dry-run", action="store_true", help="check, and list the folder and its trials")
+
+    report = commands.add_parser("report", help="compare groups of runs, with intervals over their seeds")
+    report.add_argument("runs", metavar="DIRECTORY", nargs="+", help="a study, a run, or a folder of them")
+    report.add_argument("--out", metavar="FILE.html", help="also write a page with the learning curves")
+    report.add_argument("--json", action="store_true", help="print one object in place of the tables")
+
+
 def _run(arguments: argparse.Namespace) -> int:
+    if arguments.command == "sweep":
+        from hpcrl.tools.study.sweep import sweep
+
+        return sweep(arguments)
     if arguments.command == "doctor":
         from hpcrl.tools.doctor import examine
 
@@ -75,6 +112,10 @@ def _run(arguments: argparse.Namespace) -> int:
         from hpcrl.tools.status import print_status
 
         print_status(arguments.runs, as_json=arguments.json)
+    elif arguments.command == "report":
+        from hpcrl.tools.study.report import print_report
+
+        print_report(arguments.runs, arguments.out, as_json=arguments.json)
     else:
         from hpcrl.tools.plot import plot
 

@@ -15,8 +15,10 @@ from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.bottleneck import busy_shares, gpu_loads, is_full, limiting_role, role_on_full_gpu
 from hpcrl.tools.runs import find_runs, one_run
+from hpcrl.tools.study.scoring import kept_score
+from hpcrl.tools.study.trial import Trial
 
-_HEADLINE = ("app", "state", "steps", "updates", "minutes", "cpu_hours", "attempts", "ranks")
+_HEADLINE = ("app", "state", "steps", "updates", "minutes", "cpu_hours", "attempts", "ranks", "score")
 
 
 def status(run: str | Path) -> dict[str, Any]:
@@ -27,6 +29,8 @@ def status(run: str | Path) -> dict[str, Any]:
     attempts = directory.attempts()
     name, roles = attempts[0]["app"], attempts[-1]["roles"]
     state, counters, error = _standing(directory, name)
+    if (trial := Trial.read(directory.path)) and trial.state in ("pruned", "failed") and state != "running":
+        state, error = trial.state, trial.error
     rows = directory.metrics()
     since = attempts[-1]["resumed_from"]["seconds"]
     busy, gpus = busy_shares(rows, since=since), gpu_loads(rows, attempts[-1].get("gpus", {}), since=since)
@@ -44,6 +48,7 @@ def status(run: str | Path) -> dict[str, Any]:
         "attempts": len(attempts),
         "ranks": attempts[-1]["ranks"],
         "error": error,
+        "score": kept_score(directory),
         "roles": {role: {"ranks": ranks, "busy": busy.get(role)} for role, ranks in roles.items() if ranks},
         "gpus": gpus,
         "limited_by": role_on_full_gpu(busy, gpus, observers) or limiting_role(busy, roles, observers),
@@ -53,12 +58,13 @@ def status(run: str | Path) -> dict[str, Any]:
 
 def print_status(places: Sequence[str], *, as_json: bool) -> None:
     """Print all figures of one run that is named, or a line for each of several."""
-    reports = [status(run.path) for run in find_runs(places)]
+    runs = find_runs(places, with_trials=True)
+    reports = [status(run.path) for run in runs if run.app()]
     alone = len(places) == 1 and one_run(places[0])
     if as_json:
         print(json.dumps(reports[0] if alone else reports))
     else:
-        print(_in_full(reports[0]) if alone else _line_each(reports))
+        print(_in_full(reports[0]) if alone else _line_each(reports, [r for r in runs if not r.app()]))
 
 
 def _standing(directory: RunDirectory, app: str) -> tuple[str, Counters, str | None]:
@@ -108,15 +114,19 @@ def _gpu_table(report: dict[str, Any]) -> list[list[Any]]:
     return [["GPU", "host", "roles", "busy", "MiB", "mean batch", ""], *rows] if rows else []
 
 
-def _line_each(reports: Sequence[dict[str, Any]]) -> str:
+def _line_each(reports: Sequence[dict[str, Any]], unbegun: Sequence[RunDirectory]) -> str:
     rows = [["run", *_HEADLINE, "busy (* limits the job)"]]
     for report in reports:
         busy = ", ".join(
             f"{name} {_percent(role['busy'])}{'*' * (name == report['limited_by'])}"
             for name, role in report["roles"].items()
         )
-        rows.append([report["run"], *(report[name] for name in _HEADLINE), busy])
+        rows.append(
+            [report["run"], *("-" if report[name] is None else report[name] for name in _HEADLINE), busy]
+        )
     errors = [f"{report['run']}: {report['error']}" for report in reports if report["error"]]
+    for trial in filter(None, (Trial.read(run.path) for run in unbegun)):
+        errors.append(f"{trial.path}: {trial.error or 'it has not begun to train'}")
     return "\n".join([plain_table(rows), *([""] if errors else []), *errors])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hpcrl.rl.settings import check_tasks
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.unizero.config import EvalConfig, ExportConfig, ModelSettings, UniZeroConfig
@@ -27,6 +28,7 @@ APP = Application(
     config=UniZeroConfig,
     roles=(RoleKind("trainer", "hpcrl.unizero.training.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
+    check=check_tasks,
     is_tiny=is_tiny,
     commands=(
         Command(

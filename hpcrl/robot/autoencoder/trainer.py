@@ -167,6 +167,7 @@ class Trainer:
         metrics |= {
             f"{kind}_error/{name}": errors[kind][j] for kind in errors for j, name in enumerate(names)
         }
+        metrics["eval/score"] = -metrics["eval/loss"]
         metrics["eval/tracked"] = sum(tracking.tracked(errors["affine"], names).values())
         job.metrics.record(**metrics)
         job.metrics.end_row()

@@ -19,13 +19,20 @@ class Hardware:
     cores: float  # Its share of the cores that it may run on: below 1 where ranks outnumber them.
     gpus: tuple[str, ...] = ()  # Identities, in this rank's CUDA order. Ranks may see the same GPU.
     unusable_gpus: bool = False  # It is offered some, and torch cannot use them.
+    gpu_numbers: tuple[int, ...] = ()  # CUDA's numbers for `gpus`, if those are only some that it sees.
+
+    def device_of(self, gpu: str) -> str:
+        place = self.gpus.index(gpu)
+        return f"cuda:{self.gpu_numbers[place] if self.gpu_numbers else place}"
 
 
 def survey(world: Group, *, look_for_gpus: bool = True) -> list[Hardware]:
     """Return every rank's hardware."""
+    if world.hardware:
+        return list(world.hardware)
     gpus = visible_gpus() if look_for_gpus else ()
     mine = Hardware(launcher.host(), 0.0, gpus, look_for_gpus and not gpus and _is_offered_gpus())
-    everyone = finish(world.gather((mine, machine_id(), _allowed_cpus(), _cpu_quota())))
+    everyone = finish(world.gather((mine, machine_id(), allowed_cpus(), _cpu_quota())))
     users = Counter((machine, cpu) for _, machine, cpus, _ in everyone for cpu in cpus)
     neighbours = Counter(machine for _, machine, _, _ in everyone)
     return [
@@ -63,7 +70,7 @@ def _is_offered_gpus() -> bool:
     return os.path.exists("/dev/nvidia0") if offer is None else offer not in ("", "-1", "NoDevFiles")
 
 
-def _allowed_cpus() -> frozenset[int]:
+def allowed_cpus() -> frozenset[int]:
     if hasattr(os, "sched_getaffinity"):
         return frozenset(os.sched_getaffinity(0))
     return frozenset(range(os.cpu_count() or 1))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import mpi4py
 from numpy.typing import NDArray
 
-from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.errors import Fault, UsageError
 
 mpi4py.rc(initialize=False, finalize=True)  # The library's name is checked before `world` starts it.
 from mpi4py import MPI  # noqa: E402
@@ -25,6 +25,7 @@ class Communicator:
     def __init__(self, comm: Any) -> None:
         self._comm = comm
         self._status = MPI.Status()
+        self._subsets: list[Communicator] = []
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
 
@@ -53,7 +54,15 @@ class Communicator:
         return self._comm.Iallgatherv([mine, MPI.BYTE], [joined, lengths, MPI.BYTE])
 
     def subset(self, ranks: Sequence[int]) -> "Communicator":
-        return Communicator(self._comm.Create_group(self._comm.Get_group().Incl(list(ranks))))
+        self._subsets.append(Communicator(self._comm.Create_group(self._comm.Get_group().Incl(list(ranks)))))
+        return self._subsets[-1]
+
+    def free_subsets(self) -> None:
+        """Free those that were made from this one. A library may have only 2,000 communicators to give."""
+        while self._subsets:
+            subset = self._subsets.pop()
+            subset.free_subsets()
+            subset._comm.Free()
 
     def sharing_memory(self) -> "Communicator":
         return Communicator(self._comm.Split_type(MPI.COMM_TYPE_SHARED))
@@ -71,10 +80,16 @@ class Communicator:
 _windows: list[MPI.Win] = []  # Shared memory lasts as long as the job.
 
 
-def world() -> Communicator:
+def world(threads: str = "FUNNELED") -> Communicator:
+    """`threads` is the level of thread support. Above FUNNELED, Open MPI may refuse its fastest transport."""
+    level = getattr(MPI, f"THREAD_{threads}")
     if not MPI.Is_initialized():
         with warnings.catch_warnings(action="ignore"):  # Each would warn of a launcher that we refuse anyway.
-            MPI.Init_thread(MPI.THREAD_FUNNELED)  # Above that, Open MPI may refuse its fastest transport.
+            MPI.Init_thread(level)
+    if level > max(MPI.THREAD_FUNNELED, MPI.Query_thread()):
+        raise UsageError(
+            f"{library()} was built without MPI_THREAD_{threads}, which this needs. Load another."
+        )
     return Communicator(MPI.COMM_WORLD)
 
 

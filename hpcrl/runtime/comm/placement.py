@@ -164,7 +164,7 @@ def place(
                 users[gpu] += 1
                 if kind.gpu == "shared":
                     workers[gpu] += 1
-                instance = replace(instance, device=f"cuda:{gpus.index(gpu)}", gpu=gpu)
+                instance = replace(instance, device=hardware[rank].device_of(gpu), gpu=gpu)
             instances.append(instance)
     return Layout(instances, hardware)
 

@@ -63,7 +63,7 @@ def poll() -> str | None:
     global received
     with contextlib.suppress(BlockingIOError):
         for number in os.read(_wakeup_pipe()[0], 256):
-            if number in STOP_SIGNALS:
+            if number in STOP_SIGNALS and not _request:
                 received = received or signal.Signals(number).name
     return received
 
@@ -75,9 +75,18 @@ def call_on_main_thread(action: Callable[[], object]) -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
 
+def forget_request() -> None:
+    """Undo a `call_on_main_thread`, whose signal would otherwise be taken for a stop."""
+    global _request
+    if _request:
+        _request = None
+        with contextlib.suppress(BlockingIOError):
+            os.read(_wakeup_pipe()[0], 256)
+
+
 def ignore() -> None:
     """Call before a deliberate exit: srun answers the first non-zero status with SIGTERM to the rest."""
-    for number in STOP_SIGNALS:
+    for number in () if is_borrowed else STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

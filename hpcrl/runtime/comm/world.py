@@ -1,11 +1,12 @@
 """The ranks of a job, and collectives among them that wait without spinning."""
 
+import contextlib
 import enum
 import functools
 import pickle
 import time
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from hpcrl.runtime.comm import launcher, signals
 from hpcrl.runtime.errors import Fault, UsageError, install_line, say
 
 if TYPE_CHECKING:
+    from hpcrl.runtime.comm.hardware import Hardware
     from hpcrl.runtime.comm.mpi import Communicator, Request
 
 T = TypeVar("T")
@@ -67,6 +69,8 @@ class Group:
         self.communicator = communicator
         self.rank = communicator.rank if communicator else 0
         self.size = communicator.size if communicator else 1
+        # A group of a study has its share of the job's hardware, and its faults end only its own trial.
+        self.hardware: Sequence[Hardware] = ()
 
     def sum(self, array: NDArray[Any]) -> Steps[NDArray[Any]]:
         """Replace a contiguous array by its sum over the members, and return it."""
@@ -123,13 +127,43 @@ class Group:
 
 
 def _completion(request: "Request") -> Loop:
-    while not (request.Test() or request.Test()):  # Open MPI reports completion a call late.
-        yield Pause.TRANSFER
+    try:
+        while not (request.Test() or request.Test()):  # Open MPI reports completion a call late.
+            yield Pause.TRANSFER
+    except GeneratorExit:
+        _abandoned.append(request)
+        raise
+
+
+_abandoned: list["Request"] = []  # A collective cannot be cancelled, so its buffers must live on.
+_narrowed: Group | None = None
+_threads = "FUNNELED"
+
+
+def connect() -> Group:
+    """Return all ranks of the job, or those that it is `narrowed` to. One process alone starts no MPI."""
+    return _narrowed or whole_job()
+
+
+@contextlib.contextmanager
+def narrowed(group: Group) -> Iterator[None]:
+    """Let a group stand for the whole job, for the length of a block."""
+    global _narrowed
+    outer, _narrowed = _narrowed, group
+    try:
+        yield
+    finally:
+        _narrowed = outer
+
+
+def use_threads(*, at_once: bool) -> None:
+    """Before `connect`: let a second thread call MPI, in turn with the main one or at the same time."""
+    global _threads
+    _threads = "MULTIPLE" if at_once else "SERIALIZED"
 
 
 @functools.cache
-def connect() -> Group:
-    """Return all ranks of the job. One process alone starts no MPI."""
+def whole_job() -> Group:
     launched = launcher.size()
     if launched == 1:
         return Group()
@@ -141,7 +175,7 @@ def connect() -> Group:
             f"or on a laptop install one. {install_line('mpich')}"
         ) from error
     # MPICH would abort in its start-up under Open MPI's launcher. Other pairs start one-rank jobs.
-    world = None if launcher.is_open_mpi() and mpi.library().startswith("MPICH") else mpi.world()
+    world = None if launcher.is_open_mpi() and mpi.library().startswith("MPICH") else mpi.world(_threads)
     if not world or (world.size == 1 and launcher.has_company()):
         mismatch = (
             f"the launcher started {launched or 'several'} processes, but it does not match the library, "

@@ -66,7 +66,7 @@ class Leader:
         elif isinstance(packet, control.Failed):
             self.fail(packet.message)
             if not packet.others_can_save:
-                abort(self._world)
+                self.end_unsaved()
             self._deadline = min(self._deadline, now + control.SAVE_AFTER_FAULT_SECONDS)
 
     def fail(self, message: str) -> None:
@@ -75,6 +75,13 @@ class Leader:
             self._failure = message
             self._reporter.fail(message)
 
+    def end_unsaved(self) -> None:
+        """End the job at once. The ranks of a study's trial are told to leave it instead, and live on."""
+        if len(self._world.hardware) < 2:
+            abort(self._world)
+        if not self._ended:
+            self._dismiss(EXIT_FAULT)
+
     def tick(self, now: float) -> None:
         if self._ended:
             return
@@ -82,6 +89,8 @@ class Leader:
         context.counters.seconds = now - self._zero
         if self._claim.lost_to:
             self._claim.require_held()
+        if self._reporter.is_pruned:
+            self._signal = self._signal or "pruning"
         self._stop_if_due(now)
         if self._collected is None and (not self._working or now >= self._save_at):
             self._serial += 1
@@ -144,6 +153,9 @@ class Leader:
     def _end(self) -> None:
         status = self._exit_status()
         self._reporter.finish(status, self._signal)
+        self._dismiss(status)
+
+    def _dismiss(self, status: int) -> None:
         self._ended = True
         for rank in range(self._world.size):
             self._transport.send(rank, control.Exit(status))

@@ -41,7 +41,7 @@ def train_and_return(
         given = overlay(app.config, given, resolve.file_values(app.config, user_path(file)))
     given = overlay(app.config, given, read_mapping(app.config, settings))
     directory = user_path(config_from(app, given).run.dir).absolute()
-    with _restoring_the_process(), signals.borrowed():
+    with restoring_the_process(), signals.borrowed():
         try:
             status = train(app, lambda: config_from(app, given))
         except Aborted as aborted:
@@ -55,7 +55,7 @@ def train_and_return(
 
 
 @contextlib.contextmanager
-def _restoring_the_process() -> Iterator[None]:
+def restoring_the_process() -> Iterator[None]:
     """Undo what roles set for the whole process, so that the caller's own work goes on as before."""
     with contextlib.ExitStack() as undo:
         undo.callback(gc.unfreeze)

@@ -13,11 +13,11 @@ from hpcrl.runtime.application import Role, RoleKind
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Backoff, Group, Loop, Pause, describe_failure
-from hpcrl.runtime.errors import say
+from hpcrl.runtime.errors import EXIT_FAULT, say
 from hpcrl.runtime.job import Job, RankContext
 from hpcrl.runtime.report.gpus import GpuMonitor
 from hpcrl.runtime.runner import control
-from hpcrl.runtime.runner.watchdog import BACKSTOP_SECONDS, Watchdog, abort, hang_advice
+from hpcrl.runtime.runner.watchdog import BACKSTOP_SECONDS, Aborted, Watchdog, abort, hang_advice
 from hpcrl.runtime.store.storage import Tree
 
 if TYPE_CHECKING:
@@ -183,11 +183,17 @@ class Rank:
         """End the job unsaved. The leader speaks for all, so that a common fault is printed once."""
         if self._leader:
             self._leader.fail(message)
+            self._leader.end_unsaved()
         else:
             self._transport.send(self._leader_rank, control.Failed(message, others_can_save=False))
-            deadline = clock.now() + control.SAVE_AFTER_FAULT_SECONDS
-            while clock.now() < deadline:
-                list(self._transport.arrivals())
-                time.sleep(0.01)
-            say(f"error: {message}")
+        # A study's other trials would die with an abort, so a busy leader gets as long as a hung one.
+        in_study = self._context.config.run.hang_minutes * 60 if self._world.hardware else 0
+        deadline = clock.now() + max(control.SAVE_AFTER_FAULT_SECONDS, in_study)
+        while clock.now() < deadline:
+            is_dismissed = any([isinstance(packet, control.Exit) for _, packet in self._transport.arrivals()])
+            if self._world.hardware and (is_dismissed or self._status is not None):
+                self._transport.close()
+                raise Aborted(EXIT_FAULT)
+            time.sleep(0.01)
+        say(f"error: {message}")
         abort(self._world)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -16,9 +17,15 @@ from hpcrl.runtime.schedule import Schedule
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.claim import Claim
 
+# Tells from the share of the budget that is spent, and a row of metrics, whether to stop early.
+StopRule = Callable[[float, Mapping[str, Any]], bool]
+
 
 class Reporter:
-    def __init__(self, app: Application, context: RankContext, claim: Claim) -> None:
+    def __init__(
+        self, app: Application, context: RankContext, claim: Claim, wants_stop: StopRule | None
+    ) -> None:
+        self._wants_stop, self.is_pruned = wants_stop, False
         self._app, self._context, self._run = app, context, context.config.run
         self._log = MetricsLog(context.directory, context.counters, context.config)
         self._progress = Progress(f"{app.name}: {self._run.dir}", app.shown, self._run, context.counters)
@@ -58,6 +65,8 @@ class Reporter:
                     values[f"busy/{role.name}"] = self._busy.pop(role.name, 0.0) / elapsed / instances
             self._at_last_row = replace(counters)
         self._log.write(counters, values)
+        if self._wants_stop and self._wants_stop(counters.progress(self._run), values):
+            self.is_pruned = True
 
     def note_checkpoint(self, counters: Counters) -> None:
         self._checkpoint_steps = counters.steps

@@ -18,7 +18,7 @@ from hpcrl.runtime.errors import EXIT_FINISHED, UsageError, say
 from hpcrl.runtime.job import Job, RankContext
 from hpcrl.runtime.runner.leader import Leader
 from hpcrl.runtime.runner.rank import HeldRole, Rank
-from hpcrl.runtime.runner.reporter import Reporter
+from hpcrl.runtime.runner.reporter import Reporter, StopRule
 from hpcrl.runtime.runner.run_setup import RunSetup
 from hpcrl.runtime.runner.watchdog import Watchdog
 from hpcrl.runtime.settings import Config, RunSettings
@@ -32,14 +32,18 @@ CROWDED_CORES = 0.25  # With less for each rank, roles that only fill time give 
 START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and reading a large replay.
 
 
-def train(app: Application, read_config: Callable[[], Config]) -> int:
+def train(app: Application, read_config: Callable[[], Config], wants_stop: StopRule | None = None) -> int:
     """Run the job, and return its exit status. The first rank reads the config for all."""
     with contextlib.ExitStack() as afterwards, Watchdog(START_UP_SECONDS) as watchdog:
-        return _train(app, read_config, watchdog, afterwards)
+        return _train(app, read_config, wants_stop, watchdog, afterwards)
 
 
 def _train(
-    app: Application, read_config: Callable[[], Config], watchdog: Watchdog, afterwards: contextlib.ExitStack
+    app: Application,
+    read_config: Callable[[], Config],
+    wants_stop: StopRule | None,
+    watchdog: Watchdog,
+    afterwards: contextlib.ExitStack,
 ) -> int:
     world = watchdog.world = connect()
     config = on_one_rank(world, 0, read_config, doing="reading the settings")
@@ -69,7 +73,9 @@ def _train(
         if not leads:
             return None
         setup.commit()
-        return Leader(world, transport, context, Reporter(app, context, claim), claim, rank.states)
+        return Leader(
+            world, transport, context, Reporter(app, context, claim, wants_stop), claim, rank.states
+        )
 
     leader = on_every_rank(world, begin, doing="starting the run")
     if leader:

@@ -94,7 +94,8 @@ class Watchdog:
                 self._abort(EXIT_FAULT)
 
     def _abandon_start_if_signalled(self) -> None:
-        if not (name := signals.poll()):
+        # Several ranks could only abort the job, while a study's other trials are saving.
+        if not (name := signals.poll()) or len(self.world.hardware) > 1:
             return
         self._abandon_at = min(self._abandon_at, clock.now() + START_UP_GRACE_SECONDS)
         if clock.now() >= self._abandon_at:

@@ -1,0 +1,67 @@
+"""The trials of `--vary`: every combination of the values."""
+
+import itertools
+from collections import deque
+
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.runner import resolve
+from hpcrl.tools.study.request import Request
+from hpcrl.tools.study.trial import BUDGETS, Trial, trials_in, unused_path
+
+
+class Grid:
+    """Checks every trial's settings, and finds those that the folder already has. It writes nothing."""
+
+    def __init__(self, request: Request) -> None:
+        varied = list(request.choices)
+        earlier = {request.identity(trial.values, varied): trial for trial in earlier_trials(request)}
+        taken = {path.name.lower() for path in request.folder.glob("*")}
+        # A run whose record was deleted, to have it tried again, keeps its directory.
+        taken -= {path.parent.name.lower() for path in request.folder.glob("*/log.txt")}
+        taken |= {trial.path.name.lower() for trial in trials_in(request.folder)}
+        # Seeds change slowest, so that an unfinished study has every setting with a few.
+        keys = sorted(varied, key=lambda key: key != "run.seed")
+        trials: dict[str, Trial] = {}
+        for combination in itertools.product(*(request.choices[key] for key in keys)):
+            own = {key: combination[keys.index(key)] for key in varied}
+            request.checked(own)
+            values = request.values(own)
+            if (identity := request.identity(values, varied)) in trials:
+                continue
+            trial = earlier.get(identity) or Trial(
+                unused_path(request.folder, own, taken), request.app.name, values, varied
+            )
+            trial.varied = varied
+            continue_with(request, trial, values)
+            trials[identity] = trial
+        self.trials, self.size = list(trials.values()), len(trials)
+        self._new = deque(trial for trial in self.trials if trial.state == "waiting")
+
+    def new_trial(self) -> Trial | None:
+        return self._new.popleft() if self._new else None
+
+    def should_prune(self, trial: Trial, stage: int, score: float) -> bool:
+        return False
+
+    def note_end(self, trial: Trial) -> None:
+        pass
+
+    def conclude(self) -> str:
+        return ""
+
+
+def earlier_trials(request: Request) -> list[Trial]:
+    trials = trials_in(request.folder)
+    for trial in trials:
+        if trial.app != request.app.name:
+            raise UsageError(f"{request.folder} holds a study of {trial.app}. Use another run.dir.")
+    return trials
+
+
+def continue_with(request: Request, trial: Trial, values: dict[str, object]) -> None:
+    """Give a trial today's settings. A finished one goes on if its budget has changed."""
+    if trial.values != values and trial.state == "finished":
+        old, new = (resolve.build(request.app.config, given).run for given in (trial.values, values))
+        if any(getattr(old, key[4:]) != getattr(new, key[4:]) for key in BUDGETS):
+            trial.state, trial.score = "stopped", None
+    trial.values = values

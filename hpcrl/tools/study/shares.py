@@ -1,0 +1,48 @@
+"""Dealing a job's ranks, cores and GPUs out among the groups that run its trials."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hpcrl.runtime.comm.hardware import Hardware
+
+
+def groups_of(hardware: Sequence[Hardware], size: int) -> list[list[int]]:
+    """Return groups of `size` ranks, on as few hosts as may be. Ranks that are left over are in none."""
+    hosts: dict[str, list[int]] = defaultdict(list)
+    for number, rank in enumerate(hardware):
+        hosts[rank.host].append(number)
+    whole = [number for ranks in hosts.values() for number in ranks[: len(ranks) - len(ranks) % size]]
+    rest = [number for ranks in hosts.values() for number in ranks[len(ranks) - len(ranks) % size :]]
+    order = whole + rest
+    return [sorted(order[start : start + size]) for start in range(0, len(order) - size + 1, size)]
+
+
+def deal_gpus(hardware: Sequence[Hardware], groups: Sequence[Sequence[int]]) -> list[list[Hardware]]:
+    """Return each group's hardware with its own GPUs alone. Groups share one only where there are too few."""
+    seen = [list(dict.fromkeys(gpu for rank in group for gpu in hardware[rank].gpus)) for group in groups]
+    users: Counter[str] = Counter()
+    dealt: list[set[str]] = [set() for _ in groups]
+    for visible, own in zip(seen, dealt, strict=True):
+        if visible:
+            own.add(gpu := min(visible, key=users.__getitem__))
+            users[gpu] += 1
+    for gpu in dict.fromkeys(gpu for visible in seen for gpu in visible if not users[gpu]):
+        min((own for visible, own in zip(seen, dealt, strict=True) if gpu in visible), key=len).add(gpu)
+    return [
+        [_with_only(hardware[rank], own) for rank in group] for group, own in zip(groups, dealt, strict=True)
+    ]
+
+
+def deal_cpus(allowed: Sequence[tuple[str, frozenset[int]]], rank: int) -> list[int]:
+    """Return a rank's own CPUs, given each rank's machine and CPUs. Ranks that outnumber theirs keep all."""
+    rivals = [number for number, same in enumerate(allowed) if same == allowed[rank]]
+    cpus, place = sorted(allowed[rank][1]), rivals.index(rank)
+    if len(rivals) > len(cpus):
+        return cpus
+    return cpus[place * len(cpus) // len(rivals) : (place + 1) * len(cpus) // len(rivals)]
+
+
+def _with_only(rank: Hardware, gpus: set[str]) -> Hardware:
+    kept = [gpu for gpu in rank.gpus if gpu in gpus]
+    return replace(rank, gpus=tuple(kept), gpu_numbers=tuple(map(rank.gpus.index, kept)))

@@ -252,6 +252,13 @@ def test_values_may_hold_commas_and_any_text_and_stay_inside_the_study(tmp_path)
     assert len({trial.path.name.lower() for trial in grid.trials}) == 6
 
 
+def test_long_trials_go_first_and_otherwise_seeds_change_slowest(tmp_path):
+    vary = ["learning.rate=1,2", "run.seed=0,1", "run.steps=10,20"]
+    grid = Grid(read_request("ncnes", [f"run.dir={tmp_path}"], vary, [], None, True))
+    order = [[trial.values[key] for key in trial.varied] for trial in iter(grid.new_trial, None)]
+    assert order == [[rate, seed, steps] for steps in (20, 10) for seed in (0, 1) for rate in (1, 2)]
+
+
 def test_a_dry_run_names_the_folder_first_and_a_finished_study_tells_its_job_so(tmp_path):
     line = command(TOY, tmp_path / "study", "run.steps=5", "--vary", "run.seed=1,2")
     listed = launch.run(*line, "--dry-run").stdout.splitlines()

@@ -84,10 +84,9 @@ def caution(rows: Sequence[Mapping[str, Any]], where: str) -> str | None:
     alike = sum(best["low"] is None or row["high"] is None or row["high"] >= best["low"] for row in others)
     if not alike:
         return None
-    reason = (
-        "one seed gives no interval" if best["low"] is None else "their 95% intervals overlap, or are missing"
-    )
-    rest = "the other group" if len(others) == 1 else f"{alike} of the {len(others)} other groups"
+    has_gaps = any(row["low"] is None for row in rows)
+    reason = "a group of one seed has no interval" if has_gaps else "their 95% intervals overlap"
+    rest = "any other" if alike == len(others) else f"{alike} of the {len(others)} others"
     return f"The seeds are too few to tell the best group{where} from {rest}: {reason}."
 
 

@@ -1,7 +1,9 @@
 """The trials of `--vary`: every combination of the values."""
 
 import itertools
+import math
 from collections import deque
+from pathlib import Path
 
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
@@ -22,9 +24,10 @@ class Grid:
         # Seeds change slowest, so that an unfinished study has every setting with a few.
         keys = sorted(varied, key=lambda key: key != "run.seed")
         trials: dict[str, Trial] = {}
+        lengths: dict[Path, list[float]] = {}
         for combination in itertools.product(*(request.choices[key] for key in keys)):
             own = {key: combination[keys.index(key)] for key in varied}
-            request.checked(own)
+            run = request.checked(own).run
             values = request.values(own)
             if (identity := request.identity(values, varied)) in trials:
                 continue
@@ -34,8 +37,11 @@ class Grid:
             trial.varied = varied
             continue_with(request, trial, values)
             trials[identity] = trial
+            lengths[trial.path] = [budget or math.inf for budget in (run.minutes, run.steps, run.updates)]
         self.trials, self.size = list(trials.values()), len(trials)
-        self._new = deque(trial for trial in self.trials if trial.state == "waiting")
+        # The longest go first, or one of them might run alone at the end.
+        waiting = [trial for trial in self.trials if trial.state == "waiting"]
+        self._new = deque(sorted(waiting, key=lambda trial: lengths[trial.path], reverse=True))
 
     def new_trial(self) -> Trial | None:
         return self._new.popleft() if self._new else None

@@ -20,6 +20,7 @@ from hpcrl.tools.study import comparison
 from hpcrl.tools.study.intervals import performance_profile
 
 MOST_CURVES, MOST_TASKS = 10, 60  # More curves would not be told apart.
+MOST_ROWS_ON_TOP = 40  # Longer tables come after the pictures.
 AXES = ("steps", 1, "steps"), ("cpu_seconds", 3600, "CPU-hours")
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #222 }
@@ -44,15 +45,9 @@ def page(
 ) -> str:
     title = f"Report on {', '.join(places)}"
     parts = [_element("h1", title), *(_element("p", note, "note") for note in notes)]
-    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
-        if methods := comparison.across_tasks(groups):
-            parts += _picture("Performance profile", _profile(methods[:MOST_CURVES]), len(methods))
-        for task, members in list(comparison.by_task(groups).items())[:MOST_TASKS]:
-            heading = f"Learning curves{' of ' * bool(task)}{task}"
-            parts += _picture(heading, _curves(members[:MOST_CURVES]), len(members))
-    for heading, (first, *rows) in tables.items():
-        lines = [_row("th", first), *(_row("td", row) for row in rows)]
-        parts += [_element("h2", heading), "<div><table>", *lines, "</table></div>"]
+    sections = [_table(heading, rows) for heading, rows in tables.items()]
+    is_long = sum(map(len, tables.values())) > MOST_ROWS_ON_TOP
+    parts += [*_pictures(groups), *sections] if is_long else [*sections, *_pictures(groups)]
     head = (
         f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{_element("title", title)}'
     )
@@ -72,7 +67,30 @@ def confidence_band(curves: Sequence[Curve]) -> Curve:
     return np.array([grid, middle - half, middle, middle + half])
 
 
-def _curves(groups: Sequence[comparison.Group]) -> Figure:
+def _table(heading: str, rows: Sequence[Sequence[Any]]) -> str:
+    lines = [_row("th", rows[0]), *(_row("td", row) for row in rows[1:])]
+    return "\n".join([_element("h2", heading), "<div><table>", *lines, "</table></div>"])
+
+
+def _pictures(groups: Sequence[comparison.Group]) -> list[str]:
+    """Settings keep their colour from picture to picture, as long as there are enough colours."""
+    labels = list(dict.fromkeys(comparison.label(group.method) for group in groups))
+    palette = labels if len(labels) <= MOST_CURVES else []
+    parts = []
+    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
+        if methods := comparison.across_tasks(groups):
+            parts += _picture("Performance profile", _profile(methods[:MOST_CURVES], palette), len(methods))
+        for task, members in list(comparison.by_task(groups).items())[:MOST_TASKS]:
+            heading = f"Learning curves of {task}" if task else "Learning curves"
+            parts += _picture(heading, _curves(members[:MOST_CURVES], palette), len(members))
+    return parts
+
+
+def _colour(settings: Mapping[str, Any], palette: Sequence[str], place: int) -> str:
+    return f"C{palette.index(comparison.label(settings)) if palette else place}"
+
+
+def _curves(groups: Sequence[comparison.Group], palette: Sequence[str]) -> Figure:
     figure = Figure(figsize=(10, 3.4 + 0.22 * len(groups)), layout="constrained")
     panels = figure.subplots(1, len(AXES), sharey=True)
     seen: list[float] = []
@@ -83,32 +101,35 @@ def _curves(groups: Sequence[comparison.Group]) -> Figure:
             axes.set(xlabel=name)
             if curves := [points for rows in seeds if (points := curve(rows, column, metric)).size]:
                 x, *band = confidence_band(curves)
-                _draw(axes, x / unit, band, number, group.method if axes is panels[0] else None)
+                colour = _colour(group.method, palette, number)
+                _draw(axes, x / unit, band, colour, group.method if axes is panels[0] else None)
                 seen += [bound(y) for _, y in curves for bound in (np.min, np.max)]
         panels[0].set(ylabel=metric)
     if seen and (margin := 0.1 * np.ptp(seen)):  # A band of two seeds would flatten the curves.
         panels[0].set_ylim(min(seen) - margin, max(seen) + margin)
+    for axes in panels:
+        axes.set_xlim(left=0)
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[1].locator_params(axis="x", nbins=5)
     return figure
 
 
-def _profile(methods: Sequence[tuple[dict[str, Any], Any]]) -> Figure:
+def _profile(methods: Sequence[tuple[dict[str, Any], Any]], palette: Sequence[str]) -> Figure:
     figure = Figure(figsize=(10, 3.4 + 0.22 * len(methods)), layout="constrained")
     axes = figure.add_subplot(xlabel="scaled score", ylabel="share of runs above it")
     thresholds = np.linspace(0, 1, 101)
     for number, (settings, tasks) in enumerate(methods):
         shares, low, high = performance_profile(tasks, thresholds)
-        _draw(axes, thresholds, [low, shares, high], number, settings)
+        _draw(axes, thresholds, [low, shares, high], _colour(settings, palette, number), settings)
     return figure
 
 
 def _draw(
-    axes: Axes, x: Curve, band: Sequence[Curve], number: int, settings: Mapping[str, Any] | None
+    axes: Axes, x: Curve, band: Sequence[Curve], colour: str, settings: Mapping[str, Any] | None
 ) -> None:
     label = None if settings is None else f" {comparison.label(settings) or 'all runs'}"[:160]
-    axes.fill_between(x, band[0], band[2], color=f"C{number}", alpha=0.15, linewidth=0)
-    axes.plot(x, band[1], color=f"C{number}", label=label, marker="o" if len(x) == 1 else "")
+    axes.fill_between(x, band[0], band[2], color=colour, alpha=0.15, linewidth=0)
+    axes.plot(x, band[1], color=colour, label=label, marker="o" if len(x) == 1 else "")
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
 

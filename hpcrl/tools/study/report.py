@@ -32,7 +32,7 @@ def print_report(places: Sequence[str], out: str | None, *, as_json: bool) -> No
         print(json.dumps(report))
     else:
         parts = [f"{title}\n{plain_table(rows)}" for title, rows in tables(report).items()]
-        print("\n\n".join([*parts, *report["notes"]]))
+        print("\n\n".join([*parts, "\n".join(report["notes"])]).rstrip())
 
 
 def make_report(places: Sequence[str]) -> tuple[dict[str, Any], list[comparison.Group]]:

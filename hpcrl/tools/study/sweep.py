@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from hpcrl.runtime.application import Application
+from hpcrl.runtime.application import Application, import_code
 from hpcrl.runtime.comm import hardware, signals
 from hpcrl.runtime.comm.world import Group, connect, finish, on_every_rank, on_one_rank, use_threads
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_FINISHED, EXIT_STOPPED, UsageError, say
@@ -95,6 +95,8 @@ def sweep(options: argparse.Namespace) -> int:
             _list(study)
         return EXIT_FINISHED
     app = on_every_rank(world, lambda: find_app(options.app), doing="finding the application")
+    if options.ranks_per_trial == 1:  # Every rank needs all roles, and is idle while another compiles.
+        on_every_rank(world, lambda: [import_code(kind.build) for kind in app.roles], doing="importing")
     group = _own_group(world, min(options.ranks_per_trial, world.size))
     _compile(world, app, on_one_rank(world, 0, lambda: _first_values(studies[0]), doing="compiling"))
     schedulers: list[Scheduler] = []

@@ -123,6 +123,7 @@ def test_one_process_resumes_the_strategy_game_exactly(tmp_path):
 )
 def test_the_plan(gpus, setting, trainers, actors, evaluator):
     planned = plan(configure(setting), [Hardware("host", 1, seen) for seen in gpus])
+    assert planned.pop("inference", None) == ([] if len(actors) < 2 * len(trainers) else None)
     assert planned == {"trainer": trainers, "actor": actors, "evaluator": [evaluator]}
 
 

@@ -79,12 +79,13 @@ def blocks(weights):
 
 def test_a_run_that_stops_while_its_network_grows_equals_the_unbroken_one(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    launch.run(*EARLY, f"run.dir={whole}", "run.steps=7000")
-    launch.run(*EARLY, f"run.dir={broken}", "run.steps=4000")
+    command = *EARLY, "gate.effort=0.02"  # So that the first match is still under way at the stop.
+    launch.run(*command, f"run.dir={whole}", "run.steps=7000")
+    launch.run(*command, f"run.dir={broken}", "run.steps=4000")
     waiting = trainer_state(broken)
     assert (blocks(waiting["model"]["weights"]), blocks(waiting["larger"]["model"]["weights"])) == (6, 8)
     assert blocks(read_model(broken).model["weights"]) == 6
-    launch.run(*EARLY, f"run.dir={broken}", "run.steps=7000")
+    launch.run(*command, f"run.dir={broken}", "run.steps=7000")
     np.testing.assert_equal(learned_state(broken), learned_state(whole))
     metrics = status(whole)["metrics"]
     assert metrics["simulations"] > 16 and metrics["batch_size"] > 64 and metrics["window"] > 1000
@@ -102,7 +103,7 @@ def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
         job.wait_until(lambda: any(row.get("parameters", 0) > first for row in launch.metrics(tmp_path)))
         job.process.send_signal(signal.SIGUSR1)
         job.finish(expect=75)
-    assert max(row.get("gate/larger_score", 0) for row in launch.metrics(tmp_path)) >= 0.5
+    assert max(row.get("gate/passing_score", 0) for row in launch.metrics(tmp_path)) >= 0.5
     assert trainer_state(tmp_path)["model"]["updates"] > before["model"]["updates"]
     assert blocks(trainer_state(tmp_path)["model"]["weights"]) >= 8
 

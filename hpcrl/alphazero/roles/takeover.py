@@ -49,6 +49,7 @@ class TakeoverTest:
             score = Tally.of(results).score
             job.metrics.record(**{"gate/larger_score": score})
             if score >= 0.5:
+                job.metrics.record(**{"gate/passing_score": score})  # The next match may end in the same row.
                 job.publish(Takeover(challenger.updates), to=["trainer"])
             self._drop_challenger()
 

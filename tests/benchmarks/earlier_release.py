@@ -50,6 +50,8 @@ for task in json.loads(sys.argv[2]):
     for seed in range(3):
         observation, _ = env.reset(seed=seed)
         agent.reset()
+        for action in json.loads(sys.argv[3]):
+            observation = env.step(action)[0]
         for _ in range(20):
             action = agent.act(observation)
             actions += numpy.ravel(action).tolist()
@@ -62,7 +64,9 @@ print(json.dumps(actions))
 
 def actions(app, run, env):
     tasks = ["CartPole-v1", "Pendulum-v1"] if app == "unizero" else [None]
-    command = [sys.executable, "-c", PLAY, run, json.dumps(tasks)]
+    # On a symmetric board several moves are exactly as good, and rounding chooses among them.
+    opening = [8] if app == "gomoku" else []
+    command = [sys.executable, "-c", PLAY, run, json.dumps(tasks), json.dumps(opening)]
     result = subprocess.run(command, env=launch.environment(**env), cwd=run, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return np.array(launch.last_json(result))

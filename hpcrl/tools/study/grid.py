@@ -8,7 +8,7 @@ from pathlib import Path
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
 from hpcrl.tools.study.request import Request
-from hpcrl.tools.study.trial import BUDGETS, Trial, trials_in, unused_path
+from hpcrl.tools.study.trial import BUDGETS, LOG, Trial, trials_in, unused_path
 
 
 class Grid:
@@ -16,11 +16,12 @@ class Grid:
 
     def __init__(self, request: Request) -> None:
         varied = list(request.choices)
-        earlier = {request.identity(trial.values, varied): trial for trial in earlier_trials(request)}
+        recorded = earlier_trials(request)
+        earlier = {request.identity(trial.values, varied): trial for trial in recorded}
         taken = {path.name.lower() for path in request.folder.glob("*")}
         # A run whose record was deleted, to have it tried again, keeps its directory.
-        taken -= {path.parent.name.lower() for path in request.folder.glob("*/log.txt")}
-        taken |= {trial.path.name.lower() for trial in trials_in(request.folder)}
+        taken -= {path.parent.name.lower() for path in request.folder.glob(f"*/{LOG}")}
+        taken |= {trial.path.name.lower() for trial in recorded}
         # Seeds change slowest, so that an unfinished study has every setting with a few.
         keys = sorted(varied, key=lambda key: key != "run.seed")
         trials: dict[str, Trial] = {}

@@ -8,9 +8,10 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from hpcrl.rl.scores import interval_text
 from hpcrl.runtime.comm.world import Group, narrowed
 from hpcrl.runtime.errors import Fault, UsageError, say
-from hpcrl.runtime.report.progress import plain_table, readable
+from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.rundir import RunDirectory
@@ -77,15 +78,12 @@ def tables(report: Mapping[str, Any]) -> dict[str, list[list[Any]]]:
 
 
 def _scores_table(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-    def interval(low: float | None, high: float | None) -> str:
-        return "-" if low is None else f"{readable(low)} to {readable(high)}"
-
     keys = list(dict.fromkeys(key for row in rows for key in row["settings"]))
     table: list[list[Any]] = [[*keys, "runs", "mean", "95% interval", "IQM", "95% interval"]]
     for row in rows:
         settings = [show(row["settings"].get(key, "-")) for key in keys]
-        average, middle = interval(row["low"], row["high"]), interval(row["iqm_low"], row["iqm_high"])
-        table.append([*settings, row["runs"], row["mean"], average, row["iqm"], middle])
+        of_iqm = interval_text({"low": row["iqm_low"], "high": row["iqm_high"]})
+        table.append([*settings, row["runs"], row["mean"], interval_text(row), row["iqm"], of_iqm])
     return table
 
 

@@ -7,6 +7,8 @@ run:
 env:
   id: PandaPush-v3
   max_steps: 100
+algorithm:
+  recipe: reference
 observation:
   standardise: false
 camera:

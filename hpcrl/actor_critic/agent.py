@@ -8,7 +8,7 @@ import torch
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import make_env
-from hpcrl.actor_critic.model import Model, spaces_from_tree
+from hpcrl.actor_critic.model import Model, saved_architecture, spaces_from_tree
 from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.rl.policy import Agent
 from hpcrl.runtime.runner.resolve import over_saved
@@ -21,11 +21,17 @@ def load(saved: SavedModel, task: str | None) -> Agent:
     config = over_saved(ActorCriticConfig, saved.settings, {})
     saved.require_task(task)
     with torch.random.fork_rng(devices=[]):  # Building a network draws from the caller's stream.
-        return make_agent(config, load_model(saved, config, {}, CPU))
+        return make_agent(saved, config, load_model(saved, config, {}, CPU))
 
 
-def make_agent(config: ActorCriticConfig, model: Model) -> Agent:
-    return Agent(CategoricalPolicy(model.inference), model.spaces, functools.partial(make_env, config.env))
+def make_agent(saved: SavedModel, config: ActorCriticConfig, model: Model) -> Agent:
+    return Agent(
+        CategoricalPolicy(model.inference),
+        model.spaces,
+        functools.partial(make_env, config.env),
+        unflattened=saved.model.get("unflattened"),
+        masked=config.env.masks,
+    )
 
 
 def load_model(
@@ -33,6 +39,7 @@ def load_model(
 ) -> Model:
     """Rebuild a saved model. A user's own class is imported only if `given` names it again."""
     spaces = spaces_from_tree(saved.model["spaces"])
-    model = Model(config.model.name, spaces, device, may_import="model.name" in given)
+    architecture = saved_architecture(saved.model, config.model.name)
+    model = Model(architecture, spaces, device, may_import="model.name" in given)
     model.restore(saved.model, source=str(saved.path), fix="Has the class changed since it was trained?")
     return model

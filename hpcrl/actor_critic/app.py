@@ -1,16 +1,18 @@
 """The actor-critic's roles, the ranks that hold them, and its commands."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import Any
 
-from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
+from hpcrl.actor_critic.config import ONE_STEP_DEFAULTS, ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.roles.protocol import most_trainers
-from hpcrl.rl.settings import check_tasks
+from hpcrl.rl.settings import check_tasks, default_budget
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
 from hpcrl.runtime.errors import UsageError
 
 RANKS_FOR_OWN_EVALUATOR = 4
+TINY_WIDTH = 128
 
 
 def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
@@ -31,22 +33,39 @@ def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, S
     actors = ranks[trainers:] if 2 * trainers <= len(ranks) else ranks
     roles: dict[str, Sequence[int]] = {"trainer": ranks[:trainers], "actor": actors, "evaluator": [evaluator]}
     # A server holds one model, and may take half of the actors' ranks. Each trainer needs an actor.
-    if (config.trainer.combine == "average" and trainers > 1) or len(actors) < 2 * trainers:
+    # It also keeps no memory of their episodes.
+    has_many_models = config.trainer.combine == "average" and trainers > 1
+    if has_many_models or len(actors) < 2 * trainers or config.model.memory != "none":
         roles["inference"] = []
     return roles
 
 
 def is_tiny(config: ActorCriticConfig) -> bool:
     """Tell whether the network is the small dense one."""
+    from hpcrl.actor_critic.architecture import Architecture
     from hpcrl.actor_critic.envs import spaces_of
 
-    name = config.model.name
-    return name == "dense" or (name == "auto" and len(spaces_of(config.env).input_shape) != 3)
+    architecture = Architecture.of(config.model, spaces_of(config.env))
+    return architecture.name == "dense" and architecture.width <= TINY_WIDTH
+
+
+def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
+    """Return the defaults that follow from the method and the budget."""
+    values: dict[str, Any] = default_budget(config, given, lambda: config.run.steps)
+    if config.learning.method != "ppo":
+        values |= ONE_STEP_DEFAULTS
+    else:
+        values["actor.max_lag"] = max(1, config.actor.refresh - 1)
+    if "learning.reward_scale" in given:
+        values["learning.normalise_returns"] = False
+    if not config.has_built_in_method:  # Its loss may know nothing of them.
+        values["env.masks"] = False
+    return values
 
 
 APP = Application(
     name="actor_critic",
-    summary="IMPALA-style actor-critic (V-trace) for discrete actions and Atari.",
+    summary="Batched actor-critic (PPO, V-trace) for discrete actions and Atari.",
     config=ActorCriticConfig,
     roles=(
         RoleKind("trainer", "hpcrl.actor_critic.roles.trainer:Trainer", gpu="first", collective=True),
@@ -59,6 +78,7 @@ APP = Application(
     plan=plan,
     check=check_tasks,
     is_tiny=is_tiny,
+    defaults=defaults,
     commands=(
         Command(
             "eval",

@@ -4,15 +4,17 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
 from hpcrl.actor_critic.agent import CPU, load_model, make_agent
 from hpcrl.actor_critic.config import ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.envs import eval_episodes, make_eval_envs, spaces_of
-from hpcrl.actor_critic.model import require_same_spaces, spaces_text
+from hpcrl.actor_critic.model import Model, require_same_spaces, spaces_text
 from hpcrl.nn.optim import torch_device
 from hpcrl.nn.torch_export import to_onnx
 from hpcrl.rl import commands
 from hpcrl.rl.episodes import episode_seeds
-from hpcrl.rl.export import write_onnx
+from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.policy import Agent
@@ -30,9 +32,30 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "actor_critic")
     config = over_saved(ActorCriticConfig, saved.settings, given)
     model = load_model(saved, config, given, CPU)
-    inputs, outputs = {"observations": model.example_batch()}, ["logits", "values"]
+    inputs, outputs = model.example_inputs(), ["logits", "values"]
     description = f"from a batch of {spaces_text(model.spaces)} to logits and values."
-    write_onnx(out, lambda: to_onnx(model.network, inputs, outputs), description)
+    if model.architecture.memory:
+        outputs.append("next_memory")
+        description += " Its memory is zeros as an episode begins, and then the last call's next_memory."
+
+    def as_onnx() -> bytes:
+        graph = to_onnx(_InTaskUnits(model).eval(), inputs, outputs)
+        return with_action_mask(graph, "logits", (model.spaces.outputs,)) if masked else graph
+
+    masked = saved.model.get("masked")
+    write_onnx(out, as_onnx, description + (MASK_NOTE if masked else ""))
+
+
+class _InTaskUnits(torch.nn.Module):
+    """A model whose values are freed of the normalisation of returns."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.network, self._reward_scale = model.network, model.reward_scale.item()
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        logits, values, *memory = self.network(*inputs)
+        return logits, values / self._reward_scale, *memory
 
 
 def _evaluate_model(
@@ -44,7 +67,7 @@ def _evaluate_model(
         model = load_model(saved, config, given, torch_device(ranks.instance.device, threads))
         spaces = spaces_of(config.env)
         require_same_spaces(model.spaces, spaces, source=str(saved.path), fix="Check env.options.")
-        return make_agent(config, model)
+        return make_agent(saved, config, model)
 
     agent = on_every_rank(ranks.world, load_agent, doing="loading the model")
     seeds = episode_seeds(config.run.seed, "eval", eval_episodes(config))

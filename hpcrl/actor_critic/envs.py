@@ -1,26 +1,36 @@
 """The actor-critic's environments: one array for an observation, and Discrete actions."""
 
+import contextlib
+import functools
 import math
 from typing import Any
 
-import gymnasium
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers.vector import FlattenObservation
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings
 from hpcrl.envs import construction
-from hpcrl.envs.batch import VectorEnvs
-from hpcrl.envs.spaces import Spaces
+from hpcrl.envs.batch import Env, EnvList, VectorEnvs
+from hpcrl.envs.masks import has_masks
+from hpcrl.envs.spaces import Spaces, has_planes_last
 from hpcrl.envs.strategy import STRATEGY_ID
-from hpcrl.runtime.errors import UsageError
+from hpcrl.envs.wrappers import FrameStack, as_array, is_array, unflattened_space
+from hpcrl.runtime.errors import UsageError, close_or_warn
+from hpcrl.runtime.store.storage import Tree
+
+Envs = VectorEnvs | EnvList
 
 
 def is_strategy(env: EnvSettings) -> bool:
     return construction.find_spec(env.id).id == STRATEGY_ID
 
 
-def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool = False) -> VectorEnvs:
+def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool = False) -> Envs:
     """Return `count` environments with true rewards. Only those for `training` have the curriculum."""
     options = dict(env.options)
+    if env.frames > 1 and (construction.is_atari(env.id) or is_strategy(env)):
+        raise UsageError(f"{env.id} already shows all that its agent needs. Leave env.frames out.")
     if construction.is_atari(env.id):
         options.setdefault("threads", threads)
     elif is_strategy(env):
@@ -28,49 +38,67 @@ def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool 
             raise UsageError("env.options would give evaluations the curriculum too. Set env.curriculum.")
         options["curriculum"] = env.curriculum if training else 0
     with construction.blame_options(env.id, env.options):
-        vector = construction.make_vector_env(env.id, count, **options)
-    if not isinstance(vector.single_action_space, Discrete):
-        raise UsageError(
-            f"env.id={env.id} has the actions {vector.single_action_space}, and the actor-critic needs "
-            "Discrete ones. For continuous actions, use hpcrl.robot."
-        )
-    if _needs_flattening(env, vector.single_observation_space):
-        vector = gymnasium.wrappers.vector.FlattenObservation(vector)
-    return VectorEnvs(env.id, vector)
+        if env.frames == 1 and (vector := construction.make_vector_env(env.id, count, **options)):
+            _require_discrete(env, vector.single_action_space)
+            return VectorEnvs(env.id, _with_arrays(vector), masked=env.masks)
+        first = make_env(env)
+    _require_discrete(env, first.action_space)
+    spaces = Spaces.of(first, flatten=False)
+    envs = EnvList(env.id, functools.partial(make_env, env), count, spaces, masked=env.masks)
+    envs.envs.append(first)
+    return envs
 
 
-def make_eval_envs(config: ActorCriticConfig, episodes: int, threads: int) -> VectorEnvs:
+def make_eval_envs(config: ActorCriticConfig, episodes: int, threads: int) -> Envs:
     """Return at most a lone actor's environments, so many that the rounds of episodes are about equal."""
     rounds = math.ceil(episodes / config.actor.first_games)
     return make_envs(config.env, math.ceil(episodes / rounds), threads=threads)
 
 
-def make_env(env: EnvSettings, **options: Any) -> gymnasium.Env[Any, Any]:
+def make_env(env: EnvSettings, **options: Any) -> Env:
     """Return one environment without the curriculum. `options` are laid over `env.options`."""
-    single = construction.make_env(env.id, **(env.options | options))
-    if _needs_flattening(env, single.observation_space):
-        return gymnasium.wrappers.FlattenObservation(single)
-    return single
+    single = as_array(construction.make_task(env.id, **(env.options | options)))
+    if env.frames == 1:
+        return single
+    shape = single.observation_space.shape or ()
+    return FrameStack(single, env.frames, 0 if len(shape) == 3 and not has_planes_last(shape) else -1)
 
 
 def spaces_of(env: EnvSettings) -> Spaces:
-    envs = make_envs(env, 1)
-    envs.close()
-    return envs.spaces
+    with contextlib.closing(make_envs(env, 1)) as envs:
+        assert isinstance(envs.spaces, Spaces)
+        return envs.spaces
 
 
-def eval_episodes(config: ActorCriticConfig) -> int:
+def describe_observations(env: EnvSettings) -> Tree:
+    """Return whether observations come with action masks, and their space before flattening."""
+    has_only_a_vector_form = construction.find_spec(env.id).entry_point is None
+    if has_only_a_vector_form or construction.is_atari(env.id) or is_strategy(env):
+        return {"masked": False, "unflattened": None}
+    single = make_env(env)
+    description = {"masked": env.masks and has_masks(single), "unflattened": unflattened_space(single)}
+    close_or_warn(single)
+    return description
+
+
+def eval_episodes(config: ActorCriticConfig, *, in_training: bool = False) -> int:
     """Return `eval.episodes`, or its default for the environment."""
     if config.eval.episodes:
         return config.eval.episodes
     if is_strategy(config.env):
         return 500
-    return 10 if construction.is_atari(config.env.id) else 100
+    if construction.is_atari(config.env.id):
+        return 10
+    return 32 if in_training else 100
 
 
-def _needs_flattening(env: EnvSettings, space: gymnasium.Space[Any]) -> bool:
-    if not space.is_np_flattenable:
+def _with_arrays(vector: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:
+    return vector if is_array(vector.single_observation_space) else FlattenObservation(vector)
+
+
+def _require_discrete(env: EnvSettings, actions: Any) -> None:
+    if not isinstance(actions, Discrete):
         raise UsageError(
-            f"env.id={env.id} observes {space}, which has no fixed size. Wrap it so that it has."
+            f"env.id={env.id} has the actions {actions}, and the actor-critic needs Discrete ones. For "
+            "continuous actions, use hpcrl.robot."
         )
-    return not isinstance(space, Box) or not space.shape

@@ -8,12 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.actor_critic.config import ActorSettings
+from hpcrl.actor_critic.envs import Envs
+from hpcrl.actor_critic.networks.memory import RecurrentInference
 from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.envs.atari import SEED_LIMIT, LostLives
 from hpcrl.envs.batch import VectorEnvs
+from hpcrl.envs.masks import Masks
 from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.episodes import Episode
 from hpcrl.rl.inference import Inference
+from hpcrl.rl.learning.normalisation import DiscountedReturns
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.storage import Tree
@@ -31,55 +35,88 @@ class Rollout:
     rewards: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     valid: NDArray[np.bool_]  # False where the step only reset its environment.
+    masks: Masks | None = None  # [T, B, A]
+    memory: NDArray[np.float32] | None = None  # [B, width] before the first step
+    return_moments: NDArray[np.float64] | None = None  # For `reward_scale`.
 
 
 class RolloutCollector:
-    """Collects consecutive rollouts. With `episodic_life`, a lost Atari life counts as `terminated`."""
+    """Collects consecutive rollouts.
+
+    episodic_life: a lost Atari life counts as `terminated`.
+    clip_rewards: rewards are clipped to +-1.
+    discount: that of the returns whose moments a rollout carries. None leaves them out.
+    """
 
     def __init__(
         self,
-        envs: VectorEnvs,
+        envs: Envs,
         inference: Inference,
         settings: ActorSettings,
         rng: np.random.Generator,
         *,
         episodic_life: bool = False,
+        clip_rewards: bool = False,
+        discount: float | None = None,
     ) -> None:
-        self._envs, self._rng = envs, rng
+        self._envs, self._rng, self._clips_rewards = envs, rng, clip_rewards
         self._policy = CategoricalPolicy(inference, settings.epsilon, settings.greedy)
         first_seed = int(rng.integers(SEED_LIMIT - len(envs)))
         self._runner = EnvRunner(envs, range(first_seed, first_seed + len(envs)))
-        self._lost_lives = LostLives(envs.infos) if episodic_life else None
-        shape = (settings.rollout + 1, len(envs), *envs.spaces.input_shape)
-        self._observations = np.empty(shape, envs.spaces.input_type)
+        self._lost_lives = LostLives(envs.infos) if episodic_life and isinstance(envs, VectorEnvs) else None
+        self._returns = None if discount is None else DiscountedReturns(len(envs), discount)
+        self._memory = (
+            inference.blank_memory(len(envs)) if isinstance(inference, RecurrentInference) else None
+        )
+        first = self._runner.observations
+        self._observations = np.empty((settings.rollout + 1, *first.shape), first.dtype)
 
     def collect(self, number: int, version: int) -> tuple[Rollout, list[Episode]]:
         """Return a rollout, which the next call overwrites, and the episodes that ended in it."""
-        observations = self._observations
-        shape = len(observations) - 1, len(self._envs)
+        envs: Any = self._envs
+        observations, first_memory = self._observations, self._memory
+        shape = len(observations) - 1, len(envs)
         actions, log_probs = np.empty(shape, np.int64), np.empty(shape)
         rewards = np.empty(shape, np.float32)
         terminated, first = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
-        episodes = []
+        episodes, masks = [], []
         observations[0] = self._runner.observations
         for t in range(len(actions)):
-            actions[t], log_probs[t], _ = self._policy.act(observations[t], None, self._rng)
+            masks.append(envs.masks())
+            actions[t], log_probs[t], memory = self._policy.act(
+                observations[t], self._memory, self._rng, masks[t]
+            )
             observations[t + 1], rewards[t], terminated[t], _, first[t], ended = self._runner.step(actions[t])
+            if memory is not None:
+                self._memory = memory * ~first[t, :, None]
             if self._lost_lives:
-                terminated[t] |= self._lost_lives.after_step(self._envs.infos)
+                terminated[t] |= self._lost_lives.after_step(envs.infos)
             episodes += ended
-        behaviour_probs = np.exp(log_probs).astype(np.float32)
-        rollout = Rollout(
-            number, version, observations, actions, behaviour_probs, rewards, terminated, ~first
-        )
-        return rollout, episodes
+        if self._clips_rewards:
+            rewards = rewards.clip(-1, 1)
+        steps = observations, actions, np.exp(log_probs).astype(np.float32), rewards, terminated, ~first
+        moments = self._returns.moments(rewards, terminated | self._ends(first)) if self._returns else None
+        return Rollout(number, version, *steps, _stacked(masks), first_memory, moments), episodes
+
+    def _ends(self, first: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return where episodes ended: one step before those that only began the next."""
+        return np.vstack([first[1:], self._runner.ended])
 
     def state(self) -> Tree:
-        return self._runner.state() | {"rng": self._rng.bit_generator.state}
+        carried = {"memory": self._memory, "discounted": self._returns.returns if self._returns else None}
+        return self._runner.state() | carried | {"rng": self._rng.bit_generator.state}
 
     def restore(self, state: Tree) -> None:
         self._runner.restore(state)
         self._rng.bit_generator.state = state["rng"]
+        self._memory = state.get("memory")
+        if self._returns:
+            self._returns.returns = state["discounted"]
+
+
+def _stacked(masks: list[Masks | None]) -> Masks | None:
+    some = next((mask for mask in masks if mask is not None), None)
+    return None if some is None else np.stack([np.ones_like(some) if m is None else m for m in masks])
 
 
 def require_memory_for(rollouts: int, envs: int, spaces: Spaces, settings: ActorSettings) -> None:

@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from hpcrl.envs.checks import require_finite
+from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Codec, Spaces
 from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.world import Steps
@@ -43,16 +44,23 @@ class EnvBatch(Protocol):
     def info(self, row: int) -> Mapping[str, Any]:
         """Return the latest `info` of one environment."""
 
+    def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
+        """Return the actions that are allowed next in `rows`, or else in all. None allows all of them."""
+
     def close(self) -> None: ...
 
 
 class EnvList:
     """Up to `count` separate environments, each made when it is first reset.
 
-    An episode depends on its own seed alone. `name` is the id that an error blames.
+    An episode depends on its own seed alone. `name` is the id that an error blames. Without `masked`, action
+    masks are ignored.
     """
 
-    def __init__(self, name: str, make_env: Callable[[], Env], count: int, spaces: Codec) -> None:
+    def __init__(
+        self, name: str, make_env: Callable[[], Env], count: int, spaces: Codec, *, masked: bool = True
+    ) -> None:
+        self._masked = masked and takes_masks(spaces.action)
         self._name, self._make_env, self._count, self.spaces = name, make_env, count, spaces
         self.envs: list[Env] = []
         self._infos: dict[int, Mapping[str, Any]] = {}
@@ -91,6 +99,15 @@ class EnvList:
     def info(self, row: int) -> Mapping[str, Any]:
         return self._infos[row]
 
+    def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
+        if not self._masked:
+            return None
+        rows = range(self._count) if rows is None else rows
+        given = [None if row in self._ended else self._infos[row].get(MASK_KEY) for row in rows]
+        if all(mask is None for mask in given):
+            return None
+        return as_masks(given, self.spaces.action, self._name)
+
     def close(self) -> None:
         """Close and forget the environments. A later `reset` makes new ones."""
         while self.envs:  # An emulator that is still alive at exit complains of a leak.
@@ -119,8 +136,9 @@ class VectorEnvs:
     chooses whose results are returned.
     """
 
-    def __init__(self, name: str, vector: VectorEnv[Any, Any, Any]) -> None:
-        self._name, self.vector = name, vector
+    def __init__(self, name: str, vector: VectorEnv[Any, Any, Any], *, masked: bool = True) -> None:
+        self._name, self.vector, self._masked = name, vector, masked
+        self._ended = np.zeros(vector.num_envs, np.bool_)
         self.spaces = Spaces.of(vector, flatten=False)
         self.infos: dict[str, Any] = {}  # The latest, with an array [B] for each key.
         assert isinstance(vector.single_action_space, gymnasium.spaces.Discrete)
@@ -132,6 +150,7 @@ class VectorEnvs:
     def reset(self, seeds: Sequence[int], rows: Sequence[int] | None = None) -> Steps[NDArray[Any]]:
         assert rows is None
         observations, self.infos = self.vector.reset(seed=seeds[0])
+        self._ended = np.zeros(len(self), np.bool_)
         yield None
         batch = self.spaces.encode(observations[: len(seeds)])
         require_finite(self._name, observations=batch)
@@ -143,6 +162,8 @@ class VectorEnvs:
             chosen, actions = actions, np.zeros(len(self), np.int64)
             actions[rows] = chosen
         *columns, self.infos = self.vector.step(actions + self._first_action)
+        if MASK_KEY in self.infos:
+            self._ended = columns[2] | columns[3]
         yield None
         if is_partial:
             columns = [column[rows] for column in columns]
@@ -156,6 +177,14 @@ class VectorEnvs:
         infos = self.infos
         names = [name for name in infos if not name.startswith("_") and isinstance(infos[name], np.ndarray)]
         return {name: infos[name][row] for name in names if f"_{name}" not in infos or infos[f"_{name}"][row]}
+
+    def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
+        if not (self._masked and MASK_KEY in self.infos):
+            return None
+        is_given = self.infos.get(f"_{MASK_KEY}", True) & ~self._ended
+        rows = range(len(self)) if rows is None else rows
+        given = [self.infos[MASK_KEY][row] if is_given[row] else None for row in rows]
+        return as_masks(given, self.spaces.action, self._name)
 
     def close(self) -> None:
         close_or_warn(self.vector)

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import importlib.util
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from hpcrl.envs import atari
+from hpcrl.envs import adapter, atari, suites
 from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
 from hpcrl.runtime.settings.yaml_text import show
 
@@ -30,8 +29,8 @@ def find_spec(env_id: str) -> EnvSpec:
                 "directory to PYTHONPATH."
             ) from error
     spec = _registered(name)
-    if spec is None and name.startswith("dm_control/"):
-        _register_control_suite()
+    if spec is None:
+        suites.register(name)
         spec = _registered(name)
     if spec is None and (atari.looks_like_atari(name) or importlib.util.find_spec("ale_py")):
         import_extra("ale_py", "atari")  # This registers its games.
@@ -61,11 +60,16 @@ def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
     if game := atari_game(env_id):
         return atari.AtariGame(game, **options)
     with _explained(env_id):
-        return gymnasium.make(find_spec(env_id), **options)
+        return adapter.adapt(env_id, gymnasium.make(find_spec(env_id), **options))
 
 
-def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, Any, Any]:
-    """Return `count` environments, in their native vector form if they have one, and otherwise in a loop.
+def make_task(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
+    """Return `make_env`'s environment, with observations that a network can take."""
+    return adapter.for_networks(env_id, suites.wrap(find_spec(env_id), make_env(env_id, **options)))
+
+
+def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, Any, Any] | None:
+    """Return `count` environments in their native vector form, or None if they have none that suits.
 
     One whose episode has ended starts again on the next step, which ignores its action. `options` go to the
     environment, or for Atari to `atari.make_emulators`.
@@ -73,14 +77,22 @@ def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, A
     if game := atari_game(env_id):
         return atari.make_emulators(game, count, **options)
     spec = find_spec(env_id)
+    if not spec.vector_entry_point or spec.additional_wrappers:
+        return None
     with _explained(env_id):
-        if spec.vector_entry_point and not spec.additional_wrappers:
-            vector = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
-            mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-            if AutoresetMode(mode) is AutoresetMode.NEXT_STEP:
-                return vector
-            close_or_warn(vector)
-        return gymnasium.make_vec(spec, count, "sync", **options)
+        vector = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
+    mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    if AutoresetMode(mode) is AutoresetMode.NEXT_STEP:
+        return vector
+    close_or_warn(vector)
+    return None
+
+
+def time_limit(env_id: str) -> int | None:
+    """Return the steps at which gymnasium cuts an episode, or None if it does not or the id is unknown."""
+    with contextlib.suppress(UsageError):
+        return find_spec(env_id).max_episode_steps
+    return None
 
 
 @contextlib.contextmanager
@@ -93,13 +105,6 @@ def blame_options(env_id: str, options: Mapping[str, Any]) -> Iterator[None]:
             raise
         reason = str(error).partition(" was raised from")[0]
         raise UsageError(f"env.options={show(options)} does not suit {env_id}: {reason}.") from error
-
-
-def _register_control_suite() -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Every rank would say that it has no display, and states need none.
-        import_extra("dm_control.suite", "dmc")
-        import_extra("shimmy", "dmc")
 
 
 def _registered(name: str) -> EnvSpec | None:
@@ -116,6 +121,11 @@ def _explained(env_id: str) -> Iterator[None]:
     try:
         yield
     except (gymnasium.error.Error, ImportError) as error:
-        if "gymnasium[mujoco]" in str(error):
-            raise UsageError(f"env.id={env_id} needs MuJoCo. {install_line('mujoco')}") from error
+        for extra, simulator in (("mujoco", "MuJoCo"), ("box2d", "Box2D")):
+            if f"gymnasium[{extra}]" in str(error):
+                raise UsageError(f"env.id={env_id} needs {simulator}. {install_line(extra)}") from error
+        raise UsageError(f"env.id={env_id} cannot be made: {error}") from error
+    except TypeError as error:
+        if "gymnasium.Env" not in str(error):
+            raise
         raise UsageError(f"env.id={env_id} cannot be made: {error}") from error

@@ -20,6 +20,9 @@ Decoder = Callable[[NDArray[np.float32]], list[Any]]
 class Codec(Protocol):
     """Translates between B observations or actions of an environment, and a network's batch."""
 
+    @property
+    def action(self) -> Space: ...
+
     def encode(self, observations: Sequence[Any]) -> NDArray[Any]: ...
 
     def decode(self, actions: NDArray[Any]) -> list[Any]: ...
@@ -142,6 +145,12 @@ def rebuild(description: list[Any]) -> Space:
         case ["Dict", parts]:
             return spaces.Dict([(key, rebuild(part)) for key, part in parts])
     raise UsageError(f"the model names a space that this hpcrl does not know: {description}. Upgrade hpcrl.")
+
+
+def has_planes_last(shape: Sequence[int]) -> bool:
+    """Tell whether a picture or a board is [height, width, planes], and not [planes, height, width]."""
+    first, second, third = shape
+    return first == second != third or third <= 4 < first
 
 
 def box_scaling(space: spaces.Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -18,4 +18,6 @@ def load(saved: SavedModel, task: str | None) -> Agent:
 def make_agent(saved: SavedModel, config: NcnesConfig) -> Agent:
     architecture, individual = unpack_model(saved.model)
     policy = make_policy(architecture, [individual])
-    return Agent(policy, architecture.spaces, functools.partial(make_env, config.env))
+    return Agent(
+        policy, architecture.spaces, functools.partial(make_env, config.env), masked=config.env.masks
+    )

@@ -1,15 +1,20 @@
 """NCNES as the runtime sees it: its roles, their ranks, and its commands."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import Any
 
 from hpcrl.ncnes.config import EvalConfig, NcnesConfig
-from hpcrl.rl.settings import check_tasks
+from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
 
 
 def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int]]:
     """Put an evaluator on every rank, so that rank 0 holds all that a checkpoint needs."""
     return {"coordinator": [0], "evaluator": range(len(ranks))}
+
+
+def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
+    return default_budget(config, given, lambda: steps_of_episodes([config.env.id], 2000, least=1_000_000))
 
 
 APP = Application(
@@ -22,6 +27,7 @@ APP = Application(
     ),
     plan=plan,
     check=check_tasks,
+    defaults=defaults,
     commands=(
         Command(
             "eval",

@@ -16,6 +16,7 @@ class EnvSettings(shared.EnvSettings):
     max_steps: int | None = setting(
         None, "Steps at which an episode is cut; null is its own limit, or 27,000.", ge=1, le=LONGEST_EPISODE
     )
+    masks: bool = shared.masks_setting()
 
 
 class PolicySettings(Section):
@@ -23,7 +24,7 @@ class PolicySettings(Section):
         (16,), "Widths of the tanh layers; [] is a linear policy. Atari has its own network.", fixed=True
     )
     normalise_observations: bool = setting(
-        False, "Standardise inputs by all that training has seen. Not used on Atari.", fixed=True
+        True, "Standardise inputs by all that training has seen. Not used on Atari.", fixed=True
     )
     reference_batch: int = setting(
         128, "Atari observations that virtual batch normalisation measures.", fixed=True, ge=2, le=1024
@@ -32,7 +33,10 @@ class PolicySettings(Section):
 
 class EvolutionSettings(Section):
     processes: int = setting(5, "Gaussian search processes (lambda).", fixed=True, ge=1, le=1000)
-    samples: int = setting(15, "Samples that each process draws in a generation (mu).", ge=2, le=10_000)
+    samples: int = setting(16, "Samples that each process draws in a generation (mu).", ge=2, le=10_000)
+    mirrored: bool = setting(
+        True, "Samples come in pairs, with opposite noise and the same starts.", fixed=True, formerly=False
+    )
     update: Literal["recommended", "reference"] = setting(
         "recommended", "recommended has the exact Fisher terms; reference follows the authors' code."
     )
@@ -61,6 +65,7 @@ class TestSettings(Section):
     every: int = setting(3, "Generations between tests of the mean policy, and rows of curve.csv.", ge=1)
     every_seconds: float | None = setting(None, "Time between those tests, in place of test.every.", gt=0)
     every_steps: int | None = setting(None, "Steps between those tests, in place of both others.", ge=1)
+    share: float | None = shared.share_setting("test.every_steps")
 
 
 class ParallelSettings(Section):

@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 from hpcrl.ncnes import learning, rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
+from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
 from hpcrl.ncnes.model import Array
 from hpcrl.ncnes.rounds import Round, WorkQueue
 from hpcrl.ncnes.selection import ModelSelection
+from hpcrl.rl.learning.stagnation import StagnationWarning
+from hpcrl.rl.settings import is_within_share
 from hpcrl.rl.turns import last_chance
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
@@ -45,6 +47,7 @@ class Coordinator:
             self._selection.forget_scores()
         if self._round and (scoring_changed or saved["samples"] != config.evolution.samples):
             self._retire(self._round)  # Its episodes are of another kind, or its ids name other samples.
+        self._stagnation = StagnationWarning(job, config, config.env.id, saved.get("stagnation"))
         start = self._selection.steps_at_last_test
         self._test_schedule = Schedule.either(config.test.every_steps, config.test.every_seconds, start)
 
@@ -60,6 +63,7 @@ class Coordinator:
         while not job.stopping and not self._budget_is_spent():
             yield from self._run_generation()
         if self._budget_is_spent() or job.progress >= 1:
+            self._stagnation.end()
             yield from self._run_final_tests()
         while not job.stopping:
             yield IDLE
@@ -74,6 +78,7 @@ class Coordinator:
             "samples": self._config.evolution.samples,
             "round": self._round.state() if self._round else {},
             "last_episodes": self._last_episodes,
+            "stagnation": self._stagnation.state(),
         }
 
     def _run_generation(self) -> Loop:
@@ -87,7 +92,8 @@ class Coordinator:
         if BEST in tests:
             self._add_curve_row(tests[new_best or BEST], tests.get(MEAN_POLICY, tests[BEST]))
             self._test_schedule.restart(self._totals["steps"])
-        challenger = self._selection.find_challenger(fitness)
+        challenger = self._selection.find_challenger(fitness, was_tested=CHALLENGER in tests)
+        self._stagnation.add(fitness.ravel())
         moments = training.moments.sum(axis=0)
         began = time.monotonic()
         yield from self._update(
@@ -115,8 +121,14 @@ class Coordinator:
         config = self._config
         spent = Counters(self._totals["steps"], self._generation, self._job.counters.seconds)
         self._progress = spent.progress(config.run)
-        due = self._test_is_due() or self._selection.best_is_untested
-        tested = self._selection.candidates(self._generation, with_mean=due)
+        share = None if config.test.every_steps else config.test.share
+        may_test = is_within_share(share, self._totals["test_frames"], self._totals["frames"])
+        due = (may_test and self._test_is_due()) or self._selection.best_is_untested
+        # Challengers come far more often, and would use up the share that the mean policy needs.
+        may_challenge = is_within_share(
+            share and share / 2, self._totals["test_frames"], self._totals["frames"]
+        )
+        tested = self._selection.candidates(self._generation, with_mean=due) if due or may_challenge else []
         if due:
             tested.append(BEST)
         samples = range(config.evolution.processes * config.evolution.samples)

@@ -11,12 +11,13 @@ import numpy as np
 from hpcrl.envs import atari, construction
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.checks import require_finite
+from hpcrl.envs.masks import has_masks
 from hpcrl.ncnes.atari.env import SeededAtari, reference_batch
 from hpcrl.ncnes.config import LONGEST_EPISODE, EnvSettings, NcnesConfig
 from hpcrl.ncnes.mlp import MlpPolicy
 from hpcrl.ncnes.model import Architecture, Array, Individual
 from hpcrl.rl.episodes import run_episodes
-from hpcrl.rl.normalisation import RunningMeanStd
+from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.turns import in_turns
 from hpcrl.runtime import seeds
@@ -38,7 +39,7 @@ def make_env(settings: EnvSettings, **options: Any) -> Env:
     own_limit = options.get("max_episode_steps") or construction.find_spec(settings.id).max_episode_steps
     options["max_episode_steps"] = settings.max_steps or own_limit or DEFAULT_MAX_STEPS
     with construction.blame_options(settings.id, settings.options):
-        return construction.make_env(settings.id, **options)
+        return construction.make_task(settings.id, **options)
 
 
 def episode_seed(run_seed: int, *address: int | str) -> int:
@@ -76,10 +77,16 @@ class EpisodeRunner:
         count = min(config.parallel.batch, MAX_BATCH_WEIGHTS // self.architecture.size)
         count = 1 if self.architecture.atari else max(1, count)
         make_another = functools.partial(make_env, config.env)
-        self.envs = EnvList(config.env.id, make_another, count, self.architecture.spaces)
+        self.envs = EnvList(
+            config.env.id, make_another, count, self.architecture.spaces, masked=config.env.masks
+        )
         self.envs.envs.append(self._env)
         self._individuals: Sequence[Individual] = ()
         self._policy: Policy
+
+    def has_masks(self) -> bool:
+        with blame_environment(self._config.env.id):
+            return self._config.env.masks and not self.architecture.atari and has_masks(self._env)
 
     def initial_calibration(self) -> Array:
         """Return a new run's `Individual.calibration`."""

@@ -28,6 +28,7 @@ class Evaluator:
         self._node = finish(job.group.on_this_node())  # First: a rank that had failed would never come.
         self._runner = EpisodeRunner(config)
         self._architecture = self._runner.architecture
+        self._is_masked = job.index == 0 and self._runner.has_masks()
         self._individuals: dict[tuple[int, int], Individual] = {}
         if self._node.rank == 0:
             self._population = Population(config, self._starting_arrays())
@@ -142,7 +143,9 @@ class Evaluator:
         if task.ids[row] < 0:
             return episode_seed(run_seed, task.seed_stream, task.generation, repeat)
         process, number = divmod(task.ids[row], self._config.evolution.samples)
-        return episode_seed(run_seed, "training", task.generation, process, number, repeat)
+        original = learning.original_of(self._config.evolution, number)
+        return episode_seed(run_seed, "training", task.generation, process, original, repeat)
 
     def _model(self, individual_id: int) -> Tree:
-        return pack_model(self._architecture, self._population.individual(individual_id))
+        model = pack_model(self._architecture, self._population.individual(individual_id))
+        return model | {"masked": self._is_masked}

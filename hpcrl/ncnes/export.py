@@ -13,8 +13,8 @@ from hpcrl.ncnes.atari.network import STRIDES, AtariPolicy
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.model import Architecture, Individual, unpack_model
 from hpcrl.nn.onnx_graph import Graph
-from hpcrl.rl.export import write_onnx
-from hpcrl.rl.normalisation import RunningMeanStd
+from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
+from hpcrl.rl.learning.normalisation import INPUT_LIMIT, RunningMeanStd
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import read_model
 
@@ -23,7 +23,13 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
     over_saved(NcnesConfig, saved.settings, given)
     architecture, individual = unpack_model(saved.model)
-    write_onnx(out, lambda: to_onnx(architecture, individual), f"{architecture}.")
+    masked = saved.model.get("masked")
+
+    def as_onnx() -> bytes:
+        graph = to_onnx(architecture, individual)
+        return with_action_mask(graph, "scores", (architecture.spaces.outputs,)) if masked else graph
+
+    write_onnx(out, as_onnx, f"{architecture}.{MASK_NOTE if masked else ''}")
 
 
 def to_onnx(architecture: Architecture, individual: Individual) -> bytes:
@@ -45,7 +51,7 @@ def _add_mlp(graph: Graph, architecture: Architecture, individual: Individual) -
     signal = graph.input("observation", ["batch", *architecture.spaces.input_shape])
     if architecture.normalised:
         shift, scale = RunningMeanStd(individual.calibration).shift_and_scale(mlp.MIN_VARIANCE)
-        limit = np.array(mlp.INPUT_LIMIT, np.float32)
+        limit = np.array(INPUT_LIMIT, np.float32)
         signal = graph.add("Mul", graph.add("Sub", signal, shift), scale)
         signal = graph.add("Clip", signal, np.array(-limit), limit)
     *hidden, last = architecture.layers(individual.weights)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcrl.envs.masks import Masks
 from hpcrl.ncnes.model import Architecture, Array, Individual
-from hpcrl.rl.normalisation import RunningMeanStd
-from hpcrl.rl.policy import PolicyOutput
+from hpcrl.rl.learning.normalisation import INPUT_LIMIT, RunningMeanStd
+from hpcrl.rl.policy import MaskedPolicy, PolicyOutput
 
-INPUT_LIMIT = 10.0  # Standard deviations. An input that has hardly varied yet must not swamp the rest.
 MIN_VARIANCE = 1e-8
 
 
@@ -26,7 +26,7 @@ class MlpBatch:
         return MlpBatch(self.episodes[rows], layers, self.scaling.take(rows, axis=1))
 
 
-class MlpPolicy:
+class MlpPolicy(MaskedPolicy):
     """Individual i plays episode i, or a lone individual plays them all.
 
     Each row is a matrix product of its own, so its bits do not depend on which others share the batch.
@@ -39,7 +39,9 @@ class MlpPolicy:
         self._networks = MlpBatch(np.arange(len(individuals)), layers, np.stack(scalings, axis=1))
         self.moments: Array  # [episodes, 3, normalised inputs]: a RunningMeanStd's, for each latest episode
 
-    def act(self, observations: Array, state: MlpBatch | None, rng: object) -> PolicyOutput:
+    def act(
+        self, observations: Array, state: MlpBatch | None, rng: object, masks: Masks | None = None
+    ) -> PolicyOutput:
         """Return the outputs [B, outputs] for float32 observations [B, inputs]."""
         if state is None:
             state = self._begin(len(observations))
@@ -53,6 +55,8 @@ class MlpPolicy:
             if depth > 0:
                 signal = np.tanh(signal)
             signal = (weights @ signal[:, :, None])[:, :, 0] + bias
+        if masks is not None:
+            signal = np.where(masks, signal, np.float32(-np.inf))
         return PolicyOutput(signal, state=state)
 
     def _begin(self, count: int) -> MlpBatch:

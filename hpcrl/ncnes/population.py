@@ -13,7 +13,7 @@ from hpcrl.ncnes import learning
 from hpcrl.ncnes.config import PARAMETER_LIMIT, NcnesConfig
 from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY, Update
 from hpcrl.ncnes.model import Architecture, Array, Individual
-from hpcrl.rl.normalisation import RunningMeanStd
+from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.runtime import seeds
 
 BLOCK = 16_384  # Coordinates. Changing this changes every run's noise.
@@ -106,8 +106,10 @@ class Population:
             yield np.stack([self._noise(generation, process, number, block) for number in numbers])
 
     def _noise(self, generation: int, process: int, number: int, block: int) -> Array:
-        rng = seeds.stream(self._seed, "noise", generation, process, number, block)
-        return rng.standard_normal(min(BLOCK, self.mean.shape[1] - block * BLOCK), np.float32)
+        original = learning.original_of(self._settings, number)
+        rng = seeds.stream(self._seed, "noise", generation, process, original, block)
+        noise = rng.standard_normal(min(BLOCK, self.mean.shape[1] - block * BLOCK), np.float32)
+        return noise if original == number else -noise
 
 
 def _span(block: int) -> slice:

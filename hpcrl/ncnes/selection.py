@@ -53,11 +53,12 @@ class ModelSelection:
                 winner, self.best_score = candidate, float(tests[candidate].mean())
         return winner
 
-    def find_challenger(self, fitness: Array) -> int | None:
-        """Return the sample whose fitness is the highest yet, if there is one. The next round tests it."""
-        self.has_challenger = bool(fitness.max() > self.record)
+    def find_challenger(self, fitness: Array, *, was_tested: bool = True) -> int | None:
+        """Return the sample whose fitness is the highest yet, if there is one. It waits for its test."""
+        is_record = bool(fitness.max() > self.record)
+        self.has_challenger = is_record or (self.has_challenger and not was_tested)
         self.record = max(self.record, float(fitness.max()))
-        return int(fitness.argmax()) if self.has_challenger else None
+        return int(fitness.argmax()) if is_record else None
 
     def add_row(self, best: Array, mean: Array, **others: float) -> dict[str, float]:
         """Extend the curve by the best model's and the mean policy's test returns, and return the row."""

@@ -10,7 +10,7 @@ from hpcrl.envs import construction
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.envs.batch import EnvBatch, EnvList
 from hpcrl.envs.spaces import Spaces
-from hpcrl.rl.policy import Policy
+from hpcrl.rl.policy import MaskedPolicy, Policy
 from hpcrl.rl.settings import EnvSettings
 from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.seeds import stream
@@ -40,7 +40,7 @@ class Episode(NamedTuple):
 
 def env_list(env: EnvSettings, count: int = 1) -> EnvList:
     """Return `count` environments as the settings describe them, whose observations come out flat."""
-    make_env = functools.partial(construction.make_env, env.id, **env.options)
+    make_env = functools.partial(construction.make_task, env.id, **env.options)
     with construction.blame_options(env.id, env.options):
         sample = make_env()
     spaces = Spaces.of(sample)
@@ -75,7 +75,10 @@ def _run_round(policy: Policy, envs: EnvBatch, seeds: Sequence[int], max_steps: 
     rows, totals, state = list(range(len(seeds))), np.zeros(len(seeds)), None
     episodes: dict[int, Episode] = {}
     for step in range(1, max_steps + 1):
-        actions, _, state = policy.act(observations, state, None)
+        if isinstance(policy, MaskedPolicy):
+            actions, _, state = policy.act(observations, state, None, envs.masks(rows))
+        else:
+            actions, _, state = policy.act(observations, state, None)
         observations, rewards, terminated, truncated = yield from envs.step(actions, rows)
         totals += rewards
         done = terminated | truncated

@@ -11,7 +11,7 @@ from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import ENVS_PER_RANK, env_list, episode_seeds, run_episodes
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.scores import Summary, record_summary, summarise
-from hpcrl.rl.settings import EvalSettings
+from hpcrl.rl.settings import EvalSettings, is_within_share
 from hpcrl.rl.turns import last_chance, until
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
@@ -93,6 +93,8 @@ class Evaluator:
         self._job, self._config, self._model, self._score, self._close = job, config, model, score, close
         untrained = self._model_of(EvalRequest(0, 0, {})) | {"score": None}
         self._best = BestModel(job, untrained, conditions=conditions, replace_ties=replace_ties)
+        self._share = None if config.eval.every_steps else getattr(config.eval, "share", None)
+        self._first_step, self._played = job.counters.steps, 0  # The share is kept in each attempt.
 
     @classmethod
     def of_policy(
@@ -117,7 +119,7 @@ class Evaluator:
             request = job.newest(EvalRequest)
             if request and request.last:
                 break
-            if request:
+            if request and is_within_share(self._share, self._played, request.steps - self._first_step):
                 yield from self._consider(request, give_up=lambda: job.stopping)
             if request and request.reply_to:
                 job.publish(EvalReply(request.steps), to=[request.reply_to])
@@ -142,6 +144,7 @@ class Evaluator:
         model = self._model_of(request)
         summary = yield from until(self._score(model["weights"]), give_up)
         if summary is not None:
+            self._played += round(summary.get("episodes", 0) * summary.get("mean_length", 0))
             self._best.offer(model, summary["score"])
             origin = {"version": request.updates, "steps": request.steps, "best": self._best.score}
             record_summary(self._job.metrics, summary | origin)

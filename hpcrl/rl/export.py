@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from hpcrl.runtime.comm import launcher
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.store.files import output_path, write_output
@@ -13,3 +15,26 @@ def write_onnx(out: str, to_onnx: Callable[[], bytes], description: str) -> None
     if launcher.rank() == 0:
         write_output(path, to_onnx())
         say(f"Wrote {path}: {description}")
+
+
+MASK_NOTE = " Give it the optional input action_mask, or it may choose an action that is not allowed."
+
+
+def with_action_mask(model: bytes, output: str, shape: tuple[int, ...]) -> bytes:
+    """Return an ONNX model with an optional input `action_mask` [batch, *shape], of booleans.
+
+    Where that is false, `output` becomes the lowest float32.
+    """
+    import onnx
+    from onnx import helper, numpy_helper
+
+    proto = onnx.load_from_string(model)
+    graph, unmasked = proto.graph, f"unmasked_{output}"
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [unmasked if name == output else name for name in names]
+    graph.node.append(helper.make_node("Where", ["action_mask", unmasked, "lowest"], [output]))
+    graph.input.append(helper.make_tensor_value_info("action_mask", onnx.TensorProto.BOOL, ["batch", *shape]))
+    graph.initializer.append(numpy_helper.from_array(np.ones((1, *shape), np.bool_), "action_mask"))
+    graph.initializer.append(numpy_helper.from_array(np.array(np.finfo(np.float32).min), "lowest"))
+    return proto.SerializeToString()

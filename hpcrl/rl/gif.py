@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from hpcrl.runtime.comm.world import Group, on_one_rank
 from hpcrl.runtime.errors import UsageError, close_or_warn, say
 from hpcrl.runtime.store.files import output_path, write_output
-from hpcrl.runtime.store.models import Agent
 
 if TYPE_CHECKING:
     import gymnasium
@@ -38,7 +37,7 @@ def save_gif(world: Group, name: str | None, make_video: Callable[[], Video]) ->
         on_one_rank(world, 0, lambda: _write(output_path(name, ".gif"), make_video), doing="saving the GIF")
 
 
-def record_episode(agent: Agent, seed: int, max_steps: int | None = None) -> Video:
+def record_episode(agent: Any, seed: int, max_steps: int | None = None) -> Video:
     """Return one episode at its natural speed. The agent's `make_env` is given render_mode='rgb_array'."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # It would go to standard output.
     for device in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
@@ -50,15 +49,16 @@ def record_episode(agent: Agent, seed: int, max_steps: int | None = None) -> Vid
     except TypeError as error:
         raise _cannot_draw(error) from error
     fps = env.metadata.get("render_fps") or MAX_FPS
-    stride = math.ceil(fps / MAX_FPS)
+    stride, masked = math.ceil(fps / MAX_FPS), getattr(agent, "masked", False)
 
     def frames() -> Iterator[NDArray[np.uint8]]:
         try:
-            observation, _ = env.reset(seed=seed)
+            observation, info = env.reset(seed=seed)
             agent.reset()
             yield _render(env)
             for step in itertools.count(1):
-                observation, _, terminated, truncated, _ = env.step(agent.act(observation))
+                action = agent.act(observation, info.get("action_mask")) if masked else agent.act(observation)
+                observation, _, terminated, truncated, info = env.step(action)
                 over = terminated or truncated or step == max_steps
                 if over or step % stride == 0:
                     yield _render(env)

@@ -1,7 +1,8 @@
 """What every application's way of choosing actions has in common, and the agent that users are given."""
 
 import functools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
-from hpcrl.envs.spaces import Codec, Spaces
+from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
+from hpcrl.envs.spaces import Codec, Spaces, rebuild
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import SavedModel
 
@@ -32,6 +34,19 @@ class Policy(Protocol):
         """
 
 
+class MaskedPolicy:
+    """The base of a `Policy` that can keep to action masks."""
+
+    def act(
+        self,
+        observations: NDArray[Any],
+        state: Any,
+        rng: np.random.Generator | None,
+        masks: Masks | None = None,
+    ) -> PolicyOutput:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class FunctionPolicy:
     """A deterministic policy with no memory: `function` maps observations [B, ...] to actions [B, ...]."""
@@ -43,19 +58,31 @@ class FunctionPolicy:
 
 
 class Agent:
-    """A policy that plays one episode at a time, on an environment's own observations and actions."""
+    """A policy that plays one episode at a time, on an environment's own observations and actions.
+
+    unflattened: the `envs.wrappers.unflattened_space` of the model, whose observations it takes too.
+    masked: it keeps to a mask that it finds in an observation.
+    """
 
     def __init__(
-        self, policy: Policy, spaces: Codec, make_env: Callable[..., gymnasium.Env[Any, Any]]
+        self,
+        policy: Policy,
+        spaces: Codec,
+        make_env: Callable[..., gymnasium.Env[Any, Any]],
+        *,
+        unflattened: str | None = None,
+        masked: bool = False,
     ) -> None:
         self.policy, self.spaces, self._make_env = policy, spaces, make_env
+        self.masked = masked and takes_masks(spaces.action)
+        self._unflattened = rebuild(json.loads(unflattened)) if unflattened else None
         self._state: Any = None
 
     @classmethod
     def of_model(cls, saved: SavedModel, make_policy: Callable[[Any], Policy]) -> "Agent":
         """Return the agent of a model with `weights` and `spaces`, whose settings are like `EnvSettings`."""
         env = saved.settings["env"]
-        make_env = functools.partial(construction.make_env, env["id"], **env["options"])
+        make_env = functools.partial(construction.make_task, env["id"], **env["options"])
         return cls(make_policy(saved.model["weights"]), Spaces.from_tree(saved.model["spaces"]), make_env)
 
     def make_env(self, **options: Any) -> gymnasium.Env[Any, Any]:
@@ -69,13 +96,35 @@ class Agent:
         """Forget the last episode. Call this before each."""
         self._state = None
 
-    def act(self, observation: Any) -> Any:
-        """Return the greedy action."""
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """Return the greedy action, among those for which `mask` is true."""
         try:
+            observation, own_mask = self._unpacked(observation)
             batch = self.spaces.encode([observation])
         except (KeyError, IndexError, TypeError, ValueError, AssertionError) as error:
             raise UsageError(
                 f"the observation does not fit the model ({error}). Play in agent.make_env()."
             ) from error
-        actions, _, self._state = self.policy.act(batch, self._state, None)
+        if mask is None and self.masked:
+            mask = own_mask
+        if mask is None:
+            actions, _, self._state = self.policy.act(batch, self._state, None)
+        elif isinstance(self.policy, MaskedPolicy):
+            masks = as_masks([mask], self.spaces.action, "the caller")
+            actions, _, self._state = self.policy.act(batch, self._state, None, masks)
+        else:
+            raise UsageError("this agent takes no action mask. Leave it out.")
         return self.spaces.decode(actions)[0]
+
+    def _unpacked(self, observation: Any) -> tuple[Any, Any]:
+        """Return the observation as the model takes it, and the mask in it or None."""
+        parts, space = observation, self._unflattened
+        if space is not None:
+            if isinstance(observation, np.ndarray) and observation.shape == (
+                gymnasium.spaces.flatdim(space),
+            ):
+                has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
+                parts = gymnasium.spaces.unflatten(space, observation) if has_mask else None
+            else:
+                observation = gymnasium.spaces.flatten(space, observation)
+        return observation, parts.get(MASK_KEY) if isinstance(parts, Mapping) else None

@@ -1,11 +1,33 @@
 """Sections of settings that the applications share. Each overrides the defaults that it wants otherwise."""
 
+from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 from pydantic import create_model
 
 from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import Config, Section, setting
+
+LONGEST_LIMIT = 2000  # A longer time limit says little about a task's episodes.
+FREE_EVAL_STEPS = 20_000  # Beyond the share, so that a short run is evaluated often.
+
+
+def share_setting(by_steps: str) -> Any:
+    meaning = (
+        f"Evaluation skips turns to stay within this share of training's steps, unless {by_steps} is set."
+    )
+    return setting(0.15, meaning, formerly=None, gt=0)
+
+
+def masks_setting(*, fixed: bool = False) -> Any:
+    return setting(
+        True, "Keep to the environment's action masks, if it has any.", fixed=fixed, formerly=False
+    )
+
+
+def is_within_share(share: float | None, eval_steps: int, training_steps: int) -> bool:
+    """Tell whether another evaluation may begin. Steps decide, and not time, so that a seed repeats."""
+    return share is None or eval_steps <= FREE_EVAL_STEPS + share * training_steps
 
 
 class EnvSettings(Section):
@@ -25,6 +47,7 @@ class EvalSettings(Section):
     wait: bool = setting(
         True, "With eval.every_steps, training waits for each evaluation, so none is skipped."
     )
+    share: float | None = share_setting("eval.every_steps")
     last_seconds: float = setting(120.0, "Most time for evaluating a finished run's last weights.", ge=0)
 
 
@@ -40,6 +63,20 @@ def check_tasks(config: Any) -> None:
 
     for name in getattr(config.env, "tasks", None) or [config.env.id]:
         find_spec(name)
+
+
+def default_budget(config: Any, given: Set[str], steps: Callable[[], int | None]) -> dict[str, int | None]:
+    """Return a new run's `run.steps`: what suits its task, or no limit if it was given its minutes."""
+    if "run.steps" in given:
+        return {}
+    return {"run.steps": None if config.run.minutes else steps()}
+
+
+def steps_of_episodes(tasks: Iterable[str], episodes: int, *, least: int) -> int:
+    """Return the steps of so many episodes of each task at its time limit, and at least `least`."""
+    from hpcrl.envs.construction import time_limit
+
+    return max(least, episodes * sum(min(time_limit(name) or 0, LONGEST_LIMIT) for name in tasks))
 
 
 def eval_command(config: type[Config]) -> Command:

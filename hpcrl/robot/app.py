@@ -1,10 +1,11 @@
 """The robot application's roles, the ranks that hold them, and its commands."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import Any
 
-from hpcrl.rl.settings import check_tasks
-from hpcrl.robot.config import TASK_DEFAULTS, EvalConfig, ExportConfig, RobotConfig
+from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
+from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first
@@ -45,7 +46,20 @@ def _default_hidden(config: RobotConfig) -> list[int]:
     if config.observation.is_state:
         with contextlib.closing(make_env(config, None)) as env:
             has_goals = goals_of(env, config) is not None
-    return TASK_DEFAULTS[has_goals]["sac"]["hidden"]
+    return config.with_task_defaults(goals_from_state=has_goals).sac.hidden or []
+
+
+def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
+    """Return the budget that suits the task. A given replay ratio stays as it is."""
+    from hpcrl.robot.tasks import panda
+
+    tasks = [] if panda.is_panda_id(config.env.id) else [config.env.id]
+    values: dict[str, Any] = default_budget(
+        config, given, lambda: steps_of_episodes(tasks, 500, least=50_000)
+    )
+    if "sac.updates_per_step" in given:
+        values["sac.final_updates_per_step"] = config.sac.updates_per_step
+    return values
 
 
 APP = Application(
@@ -60,6 +74,7 @@ APP = Application(
     plan=plan,
     check=check,
     is_tiny=is_tiny,
+    defaults=defaults,
     commands=(
         Command(
             "eval",

@@ -7,26 +7,33 @@ from pydantic import Field, model_validator
 from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
-# By whether the task has goals and is seen as state. The others get Stable-Baselines3's defaults.
-TASK_DEFAULTS: dict[bool, dict[str, dict[str, Any]]] = {
-    True: {
-        "observation": {"standardise": True},
-        "sac": {"hindsight": True, "hidden": [64, 64], "rate": 1e-3, "discount": 0.95, "alpha": 0.2},
-        "eval": {"every_steps": 1000, "selection_episodes": 20},
-    },
-    False: {
-        "observation": {"standardise": False},
-        "sac": {"hindsight": False, "hidden": [256, 256], "rate": 3e-4, "discount": 0.99, "alpha": 1.0},
-        "eval": {"every_steps": 10_000, "selection_episodes": 5},
-    },
+# For tasks that have goals and are seen as state, for the others, and for those under the reference recipe,
+# which is Stable-Baselines3's.
+TASK_DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
+    "observation.standardise": (True, True, False),
+    "sac.hindsight": (True, False, False),
+    "sac.hidden": ([64, 64], [128, 128], [256, 256]),
+    "sac.residual_width": (0, 64, 0),
+    "sac.rate": (1e-3, 1e-3, 3e-4),
+    "sac.discount": (0.95, 0.99, 0.99),
+    "sac.alpha": (0.2, 0.1, 1.0),
+    "sac.tau": (0.005, 0.01, 0.005),
+    "sac.policy_every": (1, 2, 1),
+    "sac.final_updates_per_step": (1.0, 0.25, 1.0),
+    "eval.every_steps": (1000, 10_000, 10_000),
+    "eval.selection_episodes": (20, 5, 5),
 }
+MANY_INPUTS = 64  # With more, the recommended recipe's networks are twice as wide.
 
 Width = Annotated[int, Field(ge=1, le=2**14)]
 
 
 def _by_task(section: str, name: str, meaning: str, **limits: Any) -> Any:
-    goal, other = (str(TASK_DEFAULTS[kind][section][name]).lower() for kind in (True, False))
-    return setting(None, f"{meaning} null is {goal} for goal tasks from state, else {other}.", **limits)
+    goal, other, reference = (str(value).lower() for value in TASK_DEFAULTS[f"{section}.{name}"])
+    in_reference = "" if other == reference else f", or {reference} in the reference recipe"
+    return setting(
+        None, f"{meaning} null is {goal} for goal tasks from state, else {other}{in_reference}.", **limits
+    )
 
 
 class EnvSettings(shared.EnvSettings):
@@ -51,7 +58,7 @@ class ObservationSettings(Section):
     standardise: bool | None = _by_task(
         "observation",
         "standardise",
-        "Shift and scale the inputs by their statistics before the first update.",
+        "Shift and scale the inputs by their statistics.",
     )
 
     @model_validator(mode="after")
@@ -102,23 +109,45 @@ class CameraSettings(Section):
 
 class AlgorithmSettings(Section):
     name: Literal["sac", "ppo"] = setting("sac", "The learning method.", fixed=True)
+    recipe: Literal["recommended", "reference"] = setting(
+        "recommended",
+        "reference has the papers' defaults, scales no rewards, and standardises inputs only once.",
+        fixed=True,
+        formerly="reference",
+    )
 
 
 class SacSettings(Section):
     hindsight: bool | None = _by_task("sac", "hindsight", "Relabel goals with ones achieved later.")
     relabelled: int = setting(4, "Relabelled goals in a batch for each real one.", ge=1, le=1000)
     hidden: list[Width] | None = _by_task(
-        "sac", "hidden", "Layers of the policy and each critic.", fixed=True, min_length=1, max_length=16
+        "sac", "hidden", "Layers of the policy and of plain critics.", fixed=True, min_length=1, max_length=16
+    )
+    residual_width: int | None = _by_task(
+        "sac",
+        "residual_width",
+        "Of residual critics. 0, or giving sac.hidden alone, has plain ones.",
+        fixed=True,
+        ge=0,
+        le=2**13,
     )
     rate: float | None = _by_task("sac", "rate", "Adam's step size.", ge=0)
     discount: float | None = _by_task("sac", "discount", "The discount factor, gamma.", ge=0, le=1)
     alpha: float | None = _by_task("sac", "alpha", "The entropy coefficient at the start.", gt=0)
     target_entropy: float | None = setting(None, "What alpha steers to; null is minus the action's size.")
-    tau: float = setting(0.005, "The step of the target critics' Polyak average.", gt=0, le=1)
+    tau: float | None = _by_task("sac", "tau", "The step of the target critics' Polyak average.", gt=0, le=1)
+    policy_every: int | None = _by_task("sac", "policy_every", "Updates for each step of the policy.", ge=1)
     batch: int = setting(256, "Transitions in an update.", ge=1, le=2**20)
     buffer: int = setting(1_000_000, "Transitions kept for replay.", ge=1, le=2**40)
     warm_up: int = setting(500, "Steps with uniform actions before the first update.", ge=0)
     updates_per_step: float = setting(1.0, "After the warm-up. Collectors wait for them.", gt=0, le=1000)
+    final_updates_per_step: float | None = _by_task(
+        "sac",
+        "final_updates_per_step",
+        "That falls to this as the replay fills, unless it is given alone.",
+        gt=0,
+        le=1000,
+    )
 
 
 class PpoSettings(Section):
@@ -210,16 +239,30 @@ class RobotConfig(Config):
             )
         return self
 
-    def with_task_defaults(self, *, goals_from_state: bool) -> Self:
+    @property
+    def normalises(self) -> bool:
+        """Whether rewards are scaled, and the inputs' statistics go on following the run."""
+        return self.algorithm.recipe == "recommended"
+
+    def with_task_defaults(self, *, goals_from_state: bool, inputs: int = 0) -> Self:
         """Return these settings with the task's defaults in the place of each null that has one."""
-        sections = {}
-        for name, defaults in TASK_DEFAULTS[goals_from_state].items():
-            section = getattr(self, name)
-            unset = {key: value for key, value in defaults.items() if getattr(section, key) is None}
-            if self.eval.every_seconds:
-                unset.pop("every_steps", None)
-            sections[name] = section.model_copy(update=unset)
-        return self.model_copy(update=sections)
+        column = 0 if goals_from_state else 1 if self.normalises else 2
+        defaults = {key: values[column] for key, values in TASK_DEFAULTS.items()}
+        if self.normalises and inputs > MANY_INPUTS:
+            defaults["sac.hidden"] = [2 * width for width in defaults["sac.hidden"]]
+            defaults["sac.residual_width"] *= 2
+        if self.sac.hidden:
+            defaults["sac.residual_width"] = 0
+        if column != 1:
+            defaults["sac.final_updates_per_step"] = self.sac.updates_per_step
+        if self.eval.every_seconds:
+            del defaults["eval.every_steps"]
+        config = self
+        for key, value in defaults.items():
+            name, _, field = key.partition(".")
+            if getattr(section := getattr(config, name), field) is None:
+                config = config.model_copy(update={name: section.model_copy(update={field: value})})
+        return config
 
 
 class EvalCommandSettings(EvalSettings, shared.GifSettings):

@@ -38,6 +38,8 @@ def policy_graph(model: Model) -> bytes:
     assert isinstance(space, Box)
     values = graph.input("observations", ["batch", model.spaces.input_shape[0]])
     values = graph.add("Mul", graph.add("Sub", values, weights["input.shift"]), weights["input.scale"])
+    if (limit := weights.get("input.limit")) is not None:
+        values = graph.add("Min", graph.add("Max", values, -limit), limit)
     *hidden, last = (layer[0] for layer in layers_of(weights, "policy"))
     for layer in hidden:
         values = graph.add("Gemm", values, layer[:, :-1], layer[:, -1], transB=1)

@@ -7,13 +7,14 @@ import numpy as np
 from hpcrl.envs.batch import Env
 from hpcrl.envs.spaces import Spaces
 from hpcrl.robot.config import RobotConfig
-from hpcrl.robot.learning import ppo, sac
+from hpcrl.robot.learning import normaliser, ppo, sac
 from hpcrl.robot.learning.networks import Weights
-from hpcrl.robot.policy import standardisation
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.storage import Tree
+
+OPTIONAL = "log_alpha", "input.limit"
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,16 @@ class Model:
         inputs, name = spaces.input_shape[0], config.algorithm.name
         settings = getattr(config, name)
         hidden, batch = settings.hidden, settings.batch
-        floats = np.dot([inputs, *hidden[:-1]], hidden) * 24 + (inputs + sum(hidden)) * batch * 12
+        width = (config.sac.residual_width or 0) if name == "sac" else 0
+        floats = np.dot([inputs, *hidden[:-1]], hidden) + (inputs + 4 * width) * width
+        floats = floats * 24 + (inputs + sum(hidden) + 4 * width) * batch * 12
         require_memory(4 * float(floats), f"{name}.hidden={hidden} with {name}.batch={batch}", shared=True)
-        initial_weights = sac.initial_weights if name == "sac" else ppo.initial_weights
-        weights = initial_weights(inputs, spaces.outputs, hidden, seeds.stream(config.run.seed, "weights"))
-        return cls(spaces, weights | standardisation(np.empty((0, inputs), np.float32)), encoder)
+        rng = seeds.stream(config.run.seed, "weights")
+        if name == "sac":
+            weights = sac.initial_weights(inputs, spaces.outputs, hidden, rng, width)
+        else:
+            weights = ppo.initial_weights(inputs, spaces.outputs, hidden, rng)
+        return cls(spaces, weights | normaliser.initial_weights(inputs, config), encoder)
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Model":
@@ -46,7 +52,9 @@ class Model:
         """Refuse to use this model, which is from `source`, in the place of one with other shapes."""
         self.spaces.require_same(other.spaces, source=source, fix=fix)
         if self._shapes() != other._shapes():
-            raise UsageError(f"{source} has another algorithm.name or other hidden layers. {fix}")
+            raise UsageError(
+                f"{source} has another algorithm.name, algorithm.recipe or other hidden layers. {fix}"
+            )
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: array.shape for name, array in self.weights.items() if name != "log_alpha"}
+        return {name: array.shape for name, array in self.weights.items() if name not in OPTIONAL}

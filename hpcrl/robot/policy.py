@@ -1,4 +1,4 @@
-"""The policies that act, and the standardisation of their inputs.
+"""The policies that act, and the inputs of their networks.
 
 Observations are flat, [B, inputs]. Actions [B, actions] are in units where the bounds are -1 and 1.
 """
@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcrl.rl.normalisation import RunningMeanStd
 from hpcrl.rl.policy import PolicyOutput
 from hpcrl.robot.learning.networks import Backend, Floats, Mlp, Parameters, Weights, with_prefix
 from hpcrl.robot.learning.sac import squashed_sample
-
-MIN_STD = 0.05  # An input that hardly moved before the first update may do so later.
 
 
 class GaussianPolicy:
@@ -50,14 +47,9 @@ def is_ppo(weights: Weights) -> bool:
     return "log_std" in weights
 
 
-def standardisation(observations: Floats) -> Weights:
-    """Return the weights that give these observations mean 0 and deviation 1. With none, they do nothing."""
-    statistics = RunningMeanStd.empty(observations.shape[1])
-    statistics.update(observations)
-    shift, scale = statistics.shift_and_scale(MIN_STD**2)
-    return {"input.shift": shift, "input.scale": scale}
-
-
 def network_inputs(observations: Floats, weights: Weights) -> Floats:
     """Standardise observations [..., B, inputs], and return them as columns [..., inputs, B]."""
-    return np.ascontiguousarray(((observations - weights["input.shift"]) * weights["input.scale"]).mT)
+    inputs = (observations - weights["input.shift"]) * weights["input.scale"]
+    if "input.limit" in weights:
+        inputs = np.minimum(np.maximum(inputs, -weights["input.limit"]), weights["input.limit"])
+    return np.ascontiguousarray(inputs.mT)

@@ -5,7 +5,7 @@ Code is named as 'module:attribute', so that a rank imports only what its own ro
 
 import gc
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import InitVar, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -86,6 +86,9 @@ class Application:
     # Raises UsageError for a config that names what is not there. A study calls it for each trial.
     check: Callable[[Any], None] = lambda config: None
     score: str = "eval/score"  # The metric that shows how good the run is so far. Higher is better.
+    # Returns by dotted key a new run's defaults that follow from its config and from the keys that were
+    # given. They are saved like given ones, so a later release does not change them.
+    defaults: Callable[[Any, Set[str]], Mapping[str, Any]] = lambda config, given: {}
 
     def __post_init__(self) -> None:
         catalogue.register(self)

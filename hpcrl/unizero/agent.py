@@ -22,7 +22,8 @@ def load(saved: SavedModel, task: str | None) -> Agent:
 
 def make_agent(model: TaskModel, config: UniZeroConfig) -> Agent:
     """Return an agent that remembers its episode, and takes it that its own actions were played."""
-    return Agent(Planner(model, config), model.task, functools.partial(make_env, config.env, model.task.id))
+    task, make = model.task, functools.partial(make_env, config.env, model.task.id)
+    return Agent(Planner(model, config), task, make, unflattened=task.unflattened, masked=config.env.masks)
 
 
 def saved_model(saved: SavedModel, config: UniZeroConfig, device: torch.device) -> WorldModel:

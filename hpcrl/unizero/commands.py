@@ -12,7 +12,7 @@ from hpcrl.nn.optim import torch_device
 from hpcrl.nn.torch_export import to_onnx
 from hpcrl.rl import commands
 from hpcrl.rl.episodes import Episode, run_episodes
-from hpcrl.rl.export import write_onnx
+from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.scores import interval_text, summarise
@@ -97,17 +97,19 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     model = saved_model(saved, config, torch.device("cpu"))
     view = view_of(model, config.export.task)
     description = f"the network of {view.task.id}, for windows of {config.model.window} steps."
+    description += MASK_NOTE if view.task.masked else ""
     if len(model.views) > 1 and not config.export.task:
         description += f"\nFor another task, add export.task=, with one of {', '.join(config.env.tasks[1:])}."
-    write_onnx(out, lambda: as_onnx(view), description)
+    scales = saved.model.get("reward_scales", [1.0] * len(model.views))
+    write_onnx(out, lambda: as_onnx(view, float(scales[model.views.index(view)])), description)
 
 
 class _Windows(torch.nn.Module):
     """Maps observations [B, H, ...] and the actions after them to every head's output at each step."""
 
-    def __init__(self, model: TaskModel) -> None:
+    def __init__(self, model: TaskModel, reward_scale: float) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._reward_scale = model, reward_scale
         policy = ["logits"] if model.task.choices else ["means", "deviations"]
         self.outputs = [*policy, "values", "rewards", "continuations", "latents", "next_latents"]
 
@@ -118,16 +120,16 @@ class _Windows(torch.nn.Module):
         policies = model.policy(at_latents)
         return (
             *((policies,) if discrete else gaussian(policies)),
-            model.bins.decode(model.value(at_latents)),
-            model.bins.decode(model.reward(at_actions)),
+            model.bins.decode(model.value(at_latents)) / self._reward_scale,
+            model.bins.decode(model.reward(at_actions)) / self._reward_scale,
             model.continuation(at_actions)[..., 0].sigmoid(),
             latents,
             model.next_latent(at_actions, latents),
         )
 
 
-def as_onnx(model: TaskModel) -> bytes:
-    task, network, steps = model.task, _Windows(model), (2, model.settings.window)
+def as_onnx(model: TaskModel, reward_scale: float = 1.0) -> bytes:
+    task, network, steps = model.task, _Windows(model, reward_scale), (2, model.settings.window)
     kind = torch.uint8 if task.is_image else torch.float32
     observations = torch.zeros(*steps, *task.observation_shape, dtype=kind)
     actions = (
@@ -135,7 +137,8 @@ def as_onnx(model: TaskModel) -> bytes:
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torch.nn.functional")  # GroupNorm's check of its input.
-        return to_onnx(network, {"observations": observations, "actions": actions}, network.outputs)
+        graph = to_onnx(network, {"observations": observations, "actions": actions}, network.outputs)
+    return with_action_mask(graph, "logits", (steps[1], task.choices)) if task.masked else graph
 
 
 def _table(tasks: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcrl.rl.settings import GifSettings
+from hpcrl.rl.settings import GifSettings, masks_setting, share_setting
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 DEFAULT_TASKS = ["CartPole-v1", "Acrobot-v1"]
@@ -29,6 +29,7 @@ class EnvSettings(Section):
         {}, "Keywords for all tasks, {g: 9.8}, or one: {Pendulum-v1: {g: 9.8}}."
     )
     action_repeat: dict[str, Count] = setting({}, "How often a task repeats each action: {Pendulum-v1: 2}.")
+    masks: bool = masks_setting(fixed=True)
 
     @property
     def tasks(self) -> list[str]:
@@ -52,7 +53,14 @@ class EnvSettings(Section):
 
 
 class ModelSettings(Section):
-    width: int = setting(32, "Channels of a token.", fixed=True, ge=GROUP, le=2**16, multiple_of=GROUP)
+    width: int = setting(
+        32,
+        "Channels of a token. Tasks with more inputs get 64 or 128.",
+        fixed=True,
+        ge=GROUP,
+        le=2**16,
+        multiple_of=GROUP,
+    )
     layers: int = setting(2, "Layers of the transformer.", fixed=True, ge=1, le=1024)
     heads: int = setting(2, "Attention heads.", fixed=True, ge=1)
     window: int = setting(2, "H: steps in a training window.", fixed=True, ge=1, le=1024)
@@ -153,11 +161,22 @@ class LearningSettings(Section):
     discount: float = setting(0.99, "The discount factor, gamma.", ge=0, le=1)
     return_steps: int = setting(10, "Rewards in a value target, before it bootstraps.", ge=1, le=1024)
     clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
+    normalise_observations: bool = setting(
+        True, "Standardise vectors by all that training has seen.", fixed=True, formerly=False
+    )
+    normalise_rewards: bool = setting(
+        True, "Scale each task's rewards to a mean size of 1.", fixed=True, formerly=False
+    )
     freeze: list[Part] = setting([], "Parts that keep their first weights.", fixed=True)
 
 
 class LossSettings(Section):
     latent: float = setting(10.0, "The weight of the next latent's squared error.", ge=0)
+    skip_gradient: bool = setting(
+        False,
+        "That error also moves the latent that model.predict_change adds. Latents may collapse.",
+        formerly=True,
+    )
     reward: float | None = setting(None, "null is 1, or 0.1 for continuous actions.", ge=0)
     value: float | None = setting(None, "null is 0.5, or 0.1 for continuous actions.", ge=0)
     policy: float | None = setting(None, "null is 1, or 0.1 for continuous actions.", ge=0)
@@ -192,6 +211,7 @@ class EvalSettings(Section):
     every_updates: int = setting(1000, "Updates between evaluations.", ge=1)
     every_seconds: float | None = setting(None, "Time between evaluations, in place of the updates.", gt=0)
     every_steps: int | None = setting(None, "Steps between evaluations, in place of both others.", ge=1)
+    share: float | None = share_setting("eval.every_steps")
     seconds: float = setting(12_000.0, "An evaluation that takes longer is given up.", gt=0)
     baselines: dict[str, tuple[float, float]] = setting(
         {}, "The returns that score 0 and 1, random and human: {MyEnv-v0: [0, 100]}."

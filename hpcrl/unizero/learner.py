@@ -77,6 +77,7 @@ class Learner:
             (gradient.Network(own), gradient.Network(target_weight)) if cpu.can_train(own) else None
             for own, target_weight in zip(self.model.views, self.target.views, strict=True)
         ]
+        self.reward_scales = np.ones(len(tasks))  # The model's rewards and values are the task's times this.
         self.bonuses = EntropyBonuses(len(tasks))
         self._terms = np.zeros((len(tasks), len(TERMS)), np.float32)
         self._graphed = None if devices.on_cpu(device) else Graphed(self._add_on_device, device, "the update")
@@ -107,7 +108,7 @@ class Learner:
         factors = [share * f for f in term_weights(settings, self._tasks[number], self.entropy_bonus(number))]
         if networks := self._cpu_networks[number]:
             self._terms[number], value_errors = gradient.add_gradient(
-                *networks, batch, factors, drop, settings.label_smoothing
+                *networks, batch, factors, drop, settings.label_smoothing, settings.skip_gradient
             )
             return value_errors
         if not self._graphed:
@@ -150,14 +151,18 @@ class Learner:
     def _backward(self, number: int, batch: Batch, drop: Drop, factors: torch.Tensor) -> Outputs:
         """Add the gradient of the terms times `factors`, and return the terms and the value errors."""
         views = self.model.views[number], self.target.views[number]
-        terms, errors = losses(*views, batch, drop=drop, smoothing=self._config.loss.label_smoothing)
+        settings = self._config.loss
+        terms, errors = losses(
+            *views, batch, drop=drop, smoothing=settings.label_smoothing, skip_gradient=settings.skip_gradient
+        )
         if terms.requires_grad:  # All that this task uses may be frozen.
             terms.backward(factors)
         return terms.detach(), errors
 
     def tree(self) -> Tree:
         """Return what acting needs."""
-        return {"tasks": [task.tree() for task in self._tasks], "weights": weights_of(self.model)}
+        tasks = [task.tree() for task in self._tasks]
+        return {"tasks": tasks, "weights": weights_of(self.model), "reward_scales": self.reward_scales.copy()}
 
     def state(self) -> Tree:
         model = self.tree() | {"target": weights_of(self.target)}
@@ -166,5 +171,6 @@ class Learner:
     def restore(self, state: Tree) -> None:
         load_weights(self.model, state["model"]["weights"])
         load_weights(self.target, state["model"]["target"])
+        self.reward_scales[:] = state["model"].get("reward_scales", 1)
         self.optimiser.restore(state["optimiser"])
         self.bonuses.restore(state["entropy_bonuses"])

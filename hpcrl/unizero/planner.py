@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hpcrl.envs.masks import Masks
 from hpcrl.nn import devices
-from hpcrl.rl.policy import PolicyOutput
+from hpcrl.rl.policy import MaskedPolicy, PolicyOutput
 from hpcrl.unizero import cpu
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.cpu.dynamics import CachedDynamics
@@ -19,8 +20,8 @@ from hpcrl.unizero.search.mcts import Context, Dynamics, SearchResult, search
 from hpcrl.unizero.tasks import Floats
 
 
-class Planner:
-    """An `rl.policy.Policy` that searches with one task's model. Build a new one when the weights change."""
+class Planner(MaskedPolicy):
+    """A policy that searches with one task's model. Build a new one when the weights change."""
 
     def __init__(self, model: TaskModel, config: UniZeroConfig) -> None:
         self._model, self._config, self.task = model, config, model.task
@@ -35,10 +36,12 @@ class Planner:
         """Search as in training, with noise at the root."""
         return self._search(history, self._config.search.simulations, rng)
 
-    def act(self, observations: NDArray[Any], state: History | None, rng: object) -> PolicyOutput:
+    def act(
+        self, observations: NDArray[Any], state: History | None, rng: object, masks: Masks | None = None
+    ) -> PolicyOutput:
         """Return the greedy actions [B, D]. Training explores through `search` instead."""
         history = state or History.empty(self.task, len(observations), self._config.model.context)
-        history.push(observations, history.next_actions, state is None)
+        history.push(observations, history.next_actions, state is None, masks)
         result = self._search(history, self._config.eval_simulations, None)
         history.next_actions = result.actions(result.best)
         return PolicyOutput(history.next_actions, state=history)
@@ -59,7 +62,7 @@ class Planner:
     def _search(self, history: History, simulations: int, rng: np.random.Generator | None) -> SearchResult:
         config, context = self._config, self.context(history)
         options: Any = {"simulations": simulations, "discount": config.learning.discount, "rng": rng}
-        return search(self._dynamics, context, self.task, config.search, **options)
+        return search(self._dynamics, context, self.task, config.search, masks=history.masks, **options)
 
     @torch.no_grad()
     def _encode(self, observations: NDArray[Any]) -> Floats:

@@ -6,18 +6,20 @@ The model takes any action as D float32s: the number of a discrete one, or a con
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, SupportsFloat
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from gymnasium.wrappers import FlattenObservation, ReshapeObservation
+from gymnasium.wrappers import ReshapeObservation
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
 from hpcrl.envs.batch import Env, EnvList
-from hpcrl.envs.spaces import Spaces
+from hpcrl.envs.masks import MASK_KEY, has_masks
+from hpcrl.envs.spaces import Space, Spaces, has_planes_last
+from hpcrl.envs.wrappers import as_array, unflattened_space
 from hpcrl.rl.episodes import episode_seeds
 from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.store.storage import Tree
@@ -45,6 +47,11 @@ class Task:
     action_shape: tuple[int, ...] = ()
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
+    # Files of format 1 may lack these four.
+    planes_last: bool | None = field(default=None, compare=False)  # None takes the shorter end for them.
+    action_type: str = field(default="float32", compare=False)
+    masked: bool = field(default=False, compare=False)
+    unflattened: str | None = field(default=None, compare=False)  # See `envs.wrappers.unflattened_space`.
     # These only set up a new encoder, whose weights then hold them.
     centre: Floats | None = field(default=None, compare=False)
     scale: Floats | None = field(default=None, compare=False)
@@ -54,12 +61,24 @@ class Task:
         seen, actions = env.observation_space, env.action_space
         assert isinstance(seen, Box)
         is_image = seen.dtype == np.uint8 and len(seen.shape) == 3 and sorted(seen.shape)[1] >= SMALLEST_IMAGE
-        scaling = {} if is_image else _scaling(seen)
+        others: Tree = {"planes_last": has_planes_last(seen.shape)} if is_image else _scaling(seen)
+        others["unflattened"] = unflattened_space(env)
         if isinstance(actions, Discrete):
-            return cls(name, seen.shape, is_image, int(actions.n), int(actions.start), **scaling)
+            return cls(name, seen.shape, is_image, int(actions.n), int(actions.start), **others)
         if isinstance(actions, Box) and actions.is_bounded() and np.issubdtype(actions.dtype, np.floating):
             low, high = (tuple(bound.ravel().tolist()) for bound in (actions.low, actions.high))
-            return cls(name, seen.shape, is_image, 0, 0, actions.shape, low, high, **scaling)
+            return cls(
+                name,
+                seen.shape,
+                is_image,
+                0,
+                0,
+                actions.shape,
+                low,
+                high,
+                action_type=str(actions.dtype),
+                **others,
+            )
         raise UsageError(
             f"{name} has the actions {actions}, and UniZero takes Discrete ones or a bounded Box of floats. "
             "Wrap it, or choose other env.ids."
@@ -85,6 +104,10 @@ class Task:
         return np.uint8 if self.is_image else np.float32
 
     @property
+    def action(self) -> Space:
+        return self._spaces.action
+
+    @property
     def action_width(self) -> int:
         return len(self.action_low) or 1
 
@@ -102,6 +125,12 @@ class Task:
             return rng.integers(self.choices, size=(count, 1)).astype(np.float32)
         return rng.uniform(-1, 1, (count, self.action_width)).astype(np.float32)
 
+    def as_saved(self, tree: Tree, *, source: str) -> "Task":
+        """Return the task as a saved model saw it, which must be the same one."""
+        saved = Task.from_tree(tree)
+        saved.require_same(self, source=source)
+        return replace(self, planes_last=saved.planes_last, masked=saved.masked)
+
     def require_same(self, other: "Task", *, source: str) -> None:
         if self != other:
             raise UsageError(
@@ -114,12 +143,14 @@ class Task:
         observations = Box(0, 255, self.shown_shape, np.uint8 if self.is_image else np.float32)
         if self.choices:
             return Spaces(observations, Discrete(self.choices, start=self.first_choice), not self.is_image)
-        low, high = np.array([self.action_low, self.action_high], np.float32).reshape(2, *self.action_shape)
-        return Spaces(observations, Box(low, high, self.action_shape), not self.is_image)
+        low, high = np.array([self.action_low, self.action_high], self.action_type).reshape(
+            2, *self.action_shape
+        )
+        return Spaces(observations, Box(low, high, self.action_shape, low.dtype), not self.is_image)
 
     @property
     def _channels_last(self) -> bool:
-        return self.shown_shape[2] < self.shown_shape[0]
+        return self.shown_shape[2] < self.shown_shape[0] if self.planes_last is None else self.planes_last
 
 
 class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -128,11 +159,13 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._times = times
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
+        total, space = 0.0, self.action_space
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
-            if terminated or truncated:
+            mask = info.get(MASK_KEY)
+            is_forbidden = mask is not None and isinstance(space, Discrete) and not mask[action - space.start]
+            if terminated or truncated or is_forbidden:
                 break
         return observation, total, terminated, truncated, info
 
@@ -144,18 +177,18 @@ def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
     if is_atari:
         options = {"colour_size": ATARI_SIZE, "all_actions": True} | options
     with construction.blame_options(name, settings.options_of(name)):
-        env = construction.make_env(name, **options)
+        env = construction.make_task(name, **options)
     if is_atari and len(shape := env.observation_space.shape or ()) == 4:
         env = ReshapeObservation(env, shape[1:])
-    elif not isinstance(env.observation_space, Box):
-        if not env.observation_space.is_np_flattenable:
-            raise UsageError(f"the observations of {name} have no fixed size. Choose other env.ids.")
-        env = FlattenObservation(env)
-    return ActionRepeat(env, times) if (times := settings.action_repeat.get(name, 1)) > 1 else env
+    if (times := settings.action_repeat.get(name, 1)) > 1:
+        env = ActionRepeat(env, times)
+    return env if isinstance(env.observation_space, Box) else as_array(env)
 
 
 def env_list(settings: EnvSettings, task: Task, count: int) -> EnvList:
-    return EnvList(task.id, functools.partial(make_env, settings, task.id), count, task)
+    return EnvList(
+        task.id, functools.partial(make_env, settings, task.id), count, task, masked=settings.masks
+    )
 
 
 def eval_seeds(config: UniZeroConfig, purpose: str) -> range:
@@ -167,7 +200,8 @@ def eval_seeds(config: UniZeroConfig, purpose: str) -> range:
 def describe_task(settings: EnvSettings, name: str) -> Task:
     env = make_env(settings, name)
     try:
-        return Task.of(name, env)
+        task = Task.of(name, env)
+        return replace(task, masked=settings.masks and not construction.is_atari(name) and has_masks(env))
     finally:
         close_or_warn(env)
 

@@ -6,10 +6,12 @@ import gymnasium
 import numpy as np
 import torch
 
-from hpcrl.actor_critic.config import ActorCriticConfig
+from hpcrl.actor_critic.app import APP
+from hpcrl.actor_critic.architecture import Architecture
+from hpcrl.actor_critic.config import ActorCriticConfig, ModelSettings
 from hpcrl.actor_critic.envs import make_envs
-from hpcrl.actor_critic.learner import Learner
 from hpcrl.actor_critic.learning import vtrace
+from hpcrl.actor_critic.learning.learner import Learner
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.rollouts import RolloutCollector
 from hpcrl.runtime.runner import resolve
@@ -65,7 +67,11 @@ def slow_vtrace(network, batch, settings):
 
 
 def configure(*words):
-    return resolve.build(ActorCriticConfig, resolve.given_values(ActorCriticConfig, words))
+    return resolve.new_config(APP, resolve.given_values(ActorCriticConfig, words))
+
+
+def new_model(name, spaces, device="cpu", **settings):
+    return Model(Architecture.of(ModelSettings(name=name, **settings), spaces), spaces, torch.device(device))
 
 
 def assemble(*words, **options):
@@ -74,7 +80,7 @@ def assemble(*words, **options):
     envs = make_envs(config.env, config.actor.first_games, training=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    model = Model(config.model.name, envs.spaces, torch.device("cpu"))
+    model = Model(Architecture.of(config.model, envs.spaces), envs.spaces, torch.device("cpu"))
     return (
         RolloutCollector(envs, model.inference, config.actor, np.random.default_rng(0), **options),
         Learner(model, config),

@@ -8,7 +8,7 @@ import torch
 
 from hpcrl.actor_critic.app import plan
 from hpcrl.actor_critic.envs import make_envs, spaces_of
-from hpcrl.actor_critic.learner import Learner
+from hpcrl.actor_critic.learning.learner import Learner
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.roles.protocol import ActorAssignment
 from hpcrl.actor_critic.rollouts import RolloutCollector

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from hpcrl.actor_critic import learner as actor_critic
+from hpcrl.actor_critic.learning import learner as actor_critic
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.rollouts import Rollout
 from hpcrl.alphazero import learning as alphazero

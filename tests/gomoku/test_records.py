@@ -164,7 +164,8 @@ def test_forms_found_in_the_wild():
         ("a.psq", "", "line 1: expected a header"),
         ("a.sgf", SGF + SGF.replace("W[ii]", "B[ii]"), "line 9: move 2 has the wrong colour"),
         ("a.sgf", SGF.replace("[ao])", "[ao"), "line 5: a value has no closing"),
-        ("a.sgf", SGF.replace("GM[4]", "GM[1]"), r"line 1: GM\[1\] is another game"),
+        ("a.sgf", SGF.replace("GM[4]", "GM[1]KM[6.5]"), r"line 1: GM\[1\] is another game"),
+        ("a.sgf", SGF.replace("GM[4]", "GM[3]"), r"line 1: GM\[3\] is another game"),
         ("a.pos", "h8i9\na1b1a2b2a3b3a4b4a5b5", "line 2: move 10 comes after the end"),
     ],
 )
@@ -185,3 +186,22 @@ def test_records_never_replace_a_file(tmp_path):
     ):
         with pytest.raises(UsageError):
             check_destination(place, games)
+
+
+@pytest.mark.parametrize("root", ["GM[1]KM[0.0]RU[4]", "GM[5]RU[Taraguchi-10]", "GM[4]RU[RIF]5A[kk][gi]"])
+def test_renju_as_editors_and_servers_write_it(root):
+    assert sgf.parse(SGF.replace("RU[4]", "").replace("GM[4]", root), "") == sgf.parse(SGF, "")
+
+
+def test_an_unknown_rule_gets_a_warning(capsys):
+    assert sgf.parse(SGF.replace("RU[4]", "RU[House rules]"), "")[0].rule is None
+    assert "'house rules' of a record is unknown" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "declared, actual, name", [("GB2312", "gbk", "高強"), ("Shift_JIS", "cp932", "髙橋")]
+)
+def test_text_beyond_the_declared_encoding_is_read_in_its_superset(tmp_path, declared, actual, name):
+    text = SGF.replace("FF[4]", f"FF[4]CA[{declared}]").replace("Björn", name)
+    (tmp_path / "a.sgf").write_bytes(text.encode(actual))
+    assert read_records(tmp_path / "a.sgf", 15)[0].white == name

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hpcrl.rl.normalisation import RunningMeanStd
+from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.rl.statistics import t_interval, wilson_interval
 
 

@@ -1,12 +1,16 @@
 """Converting observations to a network's input. Bytes stay bytes up to here, which keeps rollouts small."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hpcrl.envs.spaces import has_planes_last
 from hpcrl.nn import devices
+from hpcrl.rl.learning.normalisation import INPUT_LIMIT
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.kernels import kernel
 
@@ -25,16 +29,40 @@ def may_use_kernels(observations: Tensor) -> bool:
 
 
 def planes_first(space: Box) -> tuple[int, ...]:
-    return (space.shape[2], *space.shape[:2]) if _has_planes_last(space) else space.shape
+    return (space.shape[2], *space.shape[:2]) if has_planes_last(space.shape) else space.shape
+
+
+class Standardise(nn.Module):
+    """Shifts, scales and clips inputs [N, F] or [N, F, height, width]. The learner sets its buffers."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, features: int, *, planes_first: bool = False) -> None:
+        super().__init__()
+        self._planes_first = planes_first  # In the environment's observations.
+        self.register_buffer("shift", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        shape = -1, *[1] * (inputs.ndim - 2)
+        return ((inputs - self.shift.view(shape)) * self.scale.view(shape)).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+
+    def samples(self, observations: NDArray[Any]) -> NDArray[Any]:
+        """Return the samples [M, F] that some observations [T, B, ...] add to the statistics."""
+        if self._planes_first:
+            observations = np.moveaxis(observations, 2, -1)
+        return observations.reshape(-1, len(self.shift))
 
 
 class Planes(nn.Module):
     """Converts [N, planes, height, width] or [N, height, width, colours] to floats of the former shape.
 
-    In memory the planes come last, where convolutions are fastest.
+    In memory the planes come last, where convolutions are fastest. Bytes are divided by their bound, and
+    other numbers are standardised if `normalised`.
     """
 
-    def __init__(self, space: Box, *, smallest: int) -> None:
+    def __init__(self, space: Box, *, smallest: int, normalised: bool = False) -> None:
         super().__init__()
         if len(space.shape) != 3 or min(planes_first(space)[1:]) < smallest:
             raise UsageError(
@@ -42,10 +70,17 @@ class Planes(nn.Module):
                 f"environment's are {list(space.shape)}. Use model.name=auto."
             )
         self.shape = planes_first(space)
-        self.planes_last = _has_planes_last(space)
+        self.planes_last = has_planes_last(space.shape)
         self.scale = byte_scale(space)
+        self.standardise = None
+        if normalised and not self.scale:
+            self.standardise = Standardise(self.shape[0], planes_first=not self.planes_last)
 
     def forward(self, observations: Tensor) -> Tensor:
+        floats = self._floats(observations)
+        return self.standardise(floats) if self.standardise else floats
+
+    def _floats(self, observations: Tensor) -> Tensor:
         if self.planes_last:
             return as_floats(observations.permute(0, 3, 1, 2), self.scale)
         if self.scale and self.shape[0] % 4 == 0 and may_use_kernels(observations):
@@ -62,11 +97,6 @@ class FlattenPlanes(nn.Module):
 
     def forward(self, planes: Tensor) -> Tensor:
         return planes.permute(0, 2, 3, 1).flatten(1)
-
-
-def _has_planes_last(space: Box) -> bool:
-    first, second, third = space.shape
-    return first == second != third or third <= 4 < first
 
 
 @kernel

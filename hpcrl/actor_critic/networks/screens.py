@@ -13,10 +13,10 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hpcrl.actor_critic.architecture import SMALLEST_SCREEN
 from hpcrl.actor_critic.networks.inputs import Planes, may_use_kernels
 from hpcrl.runtime.kernels import kernel
 
-SMALLEST_SCREEN = 36  # Pixels. The convolutions leave nothing of a smaller one.
 TILE = 4  # Pixels: the first layer's stride, and the bytes in a word.
 WINDOWS = (2, 1), (4, 2), (3, 1)  # Each layer's size and stride; the first layer's are in tiles.
 BREAK_EVEN = 0.7  # Above this share of the plain arithmetic, gathering patches eats up the saving.
@@ -27,9 +27,9 @@ Labels = NDArray[np.uint32]
 class ScreenConvolutions(nn.Module):
     """The Nature CNN's three convolutions (Mnih et al. 2015), from screens to flat features [N, F]."""
 
-    def __init__(self, space: Box) -> None:
+    def __init__(self, space: Box, *, normalised: bool = False) -> None:
         super().__init__()
-        self.planes = Planes(space, smallest=SMALLEST_SCREEN)
+        self.planes = Planes(space, smallest=SMALLEST_SCREEN, normalised=normalised)
         count, height, width = self.planes.shape
         self.layers = nn.ModuleList(
             [nn.Conv2d(count, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]

@@ -11,6 +11,7 @@ from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
 from hpcrl.actor_critic.rollouts import Rollout, RolloutCollector, require_memory_for
 from hpcrl.envs.construction import is_atari
 from hpcrl.rl.inference.client import InferenceClient
+from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
@@ -32,17 +33,25 @@ class Actor:
             self._model = starting_model(job, config, spaces)
         self._envs = make_envs(config.env, assignment.games, threads=job.threads, training=True)
         # Only the strategy game can be saved. Other environments start new episodes after a resume.
-        vector: Any = self._envs.vector
-        self._strategy = vector if is_strategy(config.env) else None
+        envs: Any = self._envs
+        self._strategy = envs.vector if is_strategy(config.env) else None
         saved = job.saved()
         state = saved[job.index % len(saved)] if saved else {}
         if self._strategy and "games" in state and config.env.curriculum:
             self._strategy.restore_games(state["games"])  # Their curriculum outlasts the collector's reset.
         episodic_life = is_atari(config.env.id) and bool(config.env.options.get("episodic_life"))
         inference = self._client or self._model.inference
+        learning = config.learning
         self._collector = RolloutCollector(
-            self._envs, inference, config.actor, job.random_stream(), episodic_life=episodic_life
+            self._envs,
+            inference,
+            config.actor,
+            job.random_stream(),
+            episodic_life=episodic_life,
+            clip_rewards=is_atari(config.env.id) if learning.clip_rewards is None else learning.clip_rewards,
+            discount=learning.discount if learning.normalise_returns else None,
         )
+        self._stagnation = StagnationWarning(job, config, config.env.id, state.get("stagnation"))
         if job.resumes_exactly:
             self._number = state["number"]
             self._load(PolicyUpdate(state["version"], state["weights"]))
@@ -53,6 +62,7 @@ class Actor:
     def run(self) -> Loop:
         with contextlib.closing(self._client) if self._client else contextlib.nullcontext():
             yield from self._act()
+        self._stagnation.end()
         self._envs.close()
 
     def _act(self) -> Loop:
@@ -70,10 +80,12 @@ class Actor:
             self._number += self._number_stride
             for episode in episodes:
                 job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
+            self._stagnation.add(episode.total_reward for episode in episodes)
             yield None
 
     def state(self) -> Tree:
         state: Tree = {"games": self._strategy.save_games()} if self._strategy else {}
+        state["stagnation"] = self._stagnation.state()
         if self._job.alone:
             state |= {"version": self._version, "number": self._number, "weights": self._model.weights()}
             if self._strategy:

@@ -3,9 +3,10 @@
 import math
 
 from hpcrl.actor_critic.config import ActorCriticConfig
-from hpcrl.actor_critic.envs import eval_episodes, make_eval_envs
-from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.envs import eval_episodes, make_eval_envs, spaces_of
+from hpcrl.actor_critic.model import model_tree, starting_model
 from hpcrl.actor_critic.policy import CategoricalPolicy
+from hpcrl.envs.batch import EnvList
 from hpcrl.rl.episodes import episode_seeds, run_episodes
 from hpcrl.rl.evaluator import Evaluator, Weights
 from hpcrl.rl.scores import Summary, summarise
@@ -15,10 +16,11 @@ from hpcrl.runtime.world import Steps
 
 
 def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
-    seeds = episode_seeds(config.run.seed, "evaluator", eval_episodes(config))
+    seeds = episode_seeds(config.run.seed, "evaluator", eval_episodes(config, in_training=True))
     envs = make_eval_envs(config, len(seeds), job.threads)
-    model = starting_model(job, config, envs.spaces)
-    steps_per_turn = math.ceil(config.actor.rollout / 4)  # An actor on the same rank hardly waits for it.
+    model = starting_model(job, config, spaces_of(config.env))
+    # An actor on the same rank hardly waits for it. Separate environments yield after each one's step.
+    steps_per_turn = math.ceil(config.actor.rollout / 4) * (len(envs) if isinstance(envs, EnvList) else 1)
 
     def score(weights: Weights) -> Steps[Summary]:
         model.inference.load(weights)
@@ -28,5 +30,11 @@ def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
 
     conditions = repr((config.env.options, seeds, config.eval.max_steps))
     return Evaluator(
-        job, config, model.tree(), score, conditions=conditions, replace_ties=True, close=envs.close
+        job,
+        config,
+        model_tree(model, config),
+        score,
+        conditions=conditions,
+        replace_ties=True,
+        close=envs.close,
     )

@@ -1,17 +1,22 @@
-"""The trainer role: one optimiser step for each batch of rollouts, alone or with other trainers."""
+"""The trainer role: an update for each batch of rollouts, alone or with other trainers."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import spaces_of
-from hpcrl.actor_critic.learner import Learner
-from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.learning.learner import Learner
+from hpcrl.actor_critic.learning.normaliser import Normaliser
+from hpcrl.actor_critic.model import model_tree, starting_model
 from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
 from hpcrl.actor_critic.rollouts import Rollout, require_memory_for
 from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
 from hpcrl.rl.evaluator import EvalRequests
+from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
@@ -38,7 +43,14 @@ class Trainer:
         self._waiting: dict[int, Rollout] = {}  # By number.
         self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
         self._largest_lag = 0
-        if saved := job.saved():
+        self._described = model_tree(self._model, config) if job.index == 0 else {}
+        saved = job.saved()
+        self._normaliser = Normaliser(
+            self._model,
+            saved[0].get("normaliser") if saved else None,
+            is_pretrained=bool(config.run.init_from),
+        )
+        if saved:
             state = saved[job.index % len(saved) if self._averages else 0]
             self._learner.optimiser.restore(state["optimiser"])
             if job.resumes_exactly:
@@ -51,7 +63,9 @@ class Trainer:
             self._eval_requests.send_last()
 
     def state(self) -> Tree:
-        state: Tree = {"model": self._model.tree()} if self._job.index == 0 else {}
+        state: Tree = {}
+        if self._job.index == 0:
+            state = {"model": self._described | self._model.tree(), "normaliser": self._normaliser.state()}
         if self._job.index == 0 or self._averages:
             state["optimiser"] = self._learner.optimiser.state()
         if self._job.alone:
@@ -60,18 +74,19 @@ class Trainer:
 
     def _train_by_all_reduce(self) -> Loop:
         """Sum the gradients, so that the trainers step like one with all of their batches."""
-        job, learner = self._job, self._learner
+        job = self._job
         while True:
             rollouts = yield from self._next_batch()
-            steps = self._add_gradient(rollouts, self._share) if rollouts else 0
             # The rate follows the first trainer's progress, or the models would drift apart.
-            own = [not rollouts, steps, job.progress if job.index == 0 else 0]
-            stop, total_steps, progress = yield from all_reduce_gradients(job.group, learner.optimiser, own)
-            if stop:
-                return
-            yield from all_reduce_mean(job.group, learner.float_buffers)
-            self._step(progress)
-            job.advance(steps=total_steps)
+            own = [not rollouts, _valid_steps(rollouts), job.progress if job.index == 0 else 0]
+            with job.unsaved() if job.alone else contextlib.nullcontext():  # There a resume is exact.
+                stop, total_steps, progress = yield from job.group.sum(np.array(own, np.float64))
+                if stop:
+                    return
+                self._normaliser.add(rollouts)
+                yield from self._normaliser.merge(job.group)
+                yield from self._update(rollouts, job.group, self._share, progress)
+                job.advance(steps=total_steps)
             yield from self._share_weights()
             yield None
 
@@ -82,11 +97,14 @@ class Trainer:
         while not stop:
             rollouts = yield from self._next_batch()
             if rollouts:
-                steps += self._add_gradient(rollouts, 1.0)
-                self._step(job.progress)
+                steps += _valid_steps(rollouts)
+                self._normaliser.add(rollouts)
+                yield from self._update(rollouts, Group(), 1.0, job.progress)
             if not rollouts or self._version % self._config.trainer.average_every == 0:
                 stop, total_steps = yield from job.group.sum(np.array([not rollouts, steps], np.int64))
                 yield from all_reduce_mean(job.group, [learner.optimiser.parameters, *learner.float_buffers])
+                yield from self._normaliser.merge(job.group)
+                self._normaliser.apply(scales_rewards=self._config.learning.normalise_returns)
                 job.advance(steps=total_steps)
                 steps = 0
             yield from self._share_weights()
@@ -104,20 +122,25 @@ class Trainer:
             yield IDLE
         return []
 
-    def _add_gradient(self, rollouts: Sequence[Rollout], share: float) -> int:
-        """Accumulate the rollouts' gradient and log their statistics. Return the number of valid steps."""
+    def _update(self, rollouts: Sequence[Rollout], group: Group, share: float, progress: float) -> Loop:
+        """Take the method's optimiser steps on a batch, together with `group`, and log their statistics."""
+        job, learner = self._job, self._learner
+        self._normaliser.apply(scales_rewards=self._config.learning.normalise_returns)
+        rng = functools.partial(seeds.stream, self._config.run.seed, "minibatches", job.index, self._version)
+        for number, statistics in enumerate(learner.gradients(rollouts, share, rng)):
+            if number:
+                yield None
+            yield from all_reduce_gradients(group, learner.optimiser)
+            job.metrics.average(**statistics)
+            job.metrics.average(**learner.step(progress))
+        yield from all_reduce_mean(group, learner.float_buffers)
         lags = [self._version - rollout.version for rollout in rollouts]
         self._largest_lag = max(self._largest_lag, *lags)
-        statistics = self._learner.add_gradient(rollouts, share)
-        self._job.metrics.average(**statistics, lag=sum(lags) / len(lags))
-        if self._job.index == 0:
-            self._job.metrics.record(largest_lag=self._largest_lag)
-        return sum(int(np.count_nonzero(rollout.valid)) for rollout in rollouts)
-
-    def _step(self, progress: float) -> None:
-        self._job.metrics.average(**self._learner.step(progress))
+        job.metrics.average(lag=sum(lags) / len(lags))
+        if job.index == 0:
+            job.metrics.record(largest_lag=self._largest_lag, reward_scale=self._model.reward_scale.item())
         self._version += 1
-        self._job.advance(updates=1)
+        job.advance(updates=1)
 
     def _share_weights(self) -> Loop:
         """Send the weights to the actors and to the evaluator, whichever is due."""
@@ -136,3 +159,7 @@ class Trainer:
             if self._job.has_room(PolicyUpdate, "actor", actor):
                 self._job.send(PolicyUpdate(self._version, self._model.weights()), "actor", actor)
                 self._pending_actors.remove(actor)
+
+
+def _valid_steps(rollouts: Sequence[Rollout]) -> int:
+    return sum(int(np.count_nonzero(rollout.valid)) for rollout in rollouts)

@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hpcrl.gomoku.records.record import InvalidRecord, Point, Record, check_size
+from hpcrl.runtime.errors import say_once
 
 CHARSET = rb"CA\[\s*([\w-]{1,30})\s*\]"
 
-_TOKEN = re.compile(r"\s*(?:([();])|([A-Za-z]+)|\[((?:[^\\\]]|\\.)*+)\])", re.DOTALL)
+_TOKEN = re.compile(r"\s*(?:([();])|([A-Za-z0-9]+)|\[((?:[^\\\]]|\\.)*+)\])", re.DOTALL)
 _GAME_START = re.compile(r"\(\s*;")
 _RULES = {"0": "freestyle", "1": "standard", "4": "renju", "8": "caro", "9": "caro"}
+# The opening rules of tournaments, which servers write in place of the game's.
+_RENJU_OPENINGS = re.compile("renju|rif|sakata|soosyrv|taraguchi|tarannikov|yamaguchi")
+_GOMOKU_OPENINGS = re.compile("gomoku|swap|pro")  # They are played with and without overlines.
+_GO_RULES = ("aga", "chinese", "goe", "ing", "japanese", "korean", "nz")
+_GAME_NUMBERS = ("4", "1", "5")  # Gomoku's own, and two that renju editors and servers write.
 _RESULTS = {1: "B+1", 0: "0", -1: "W+1"}
 _DEFAULT_SIZE = "15"
 
@@ -89,7 +95,9 @@ def _record(properties: list[_Property], source: str) -> Record:
     def value(name: str, default: str = "") -> str:
         return first[name].value if name in first else default
 
-    if value("GM", "4").strip() != "4":
+    number, rule = value("GM", "4").strip(), value("RU").strip().lower()
+    is_go = number == "1" and (rule in _GO_RULES or re.search("[1-9]", value("KM") + value("HA")))
+    if is_go or number not in _GAME_NUMBERS:
         raise InvalidRecord(
             source, first["GM"].line, f"GM[{value('GM')[:9]}] is another game; Gomoku is GM[4]"
         )
@@ -100,7 +108,6 @@ def _record(properties: list[_Property], source: str) -> Record:
         raise InvalidRecord(source, size_line, f"SZ[{value('SZ')[:20]}] is not a board size")
     width, height = int(sides[1]), int(sides[2] or sides[1])
     check_size(width, height, source, size_line)
-    rule = value("RU").strip().lower()
     result = value("RE").strip().upper()
     outcome = 0 if result in ("0", "DRAW", "D") else {"B": 1, "W": -1}.get(result.partition("+")[0])
     moves = list(_moves(properties, source))
@@ -108,7 +115,7 @@ def _record(properties: list[_Property], source: str) -> Record:
         width,
         height,
         tuple(point for point, _ in moves),
-        rule if rule in _RULES.values() else _RULES.get(rule),
+        _rule(rule),
         value("PB"),
         value("PW"),
         outcome,
@@ -116,6 +123,16 @@ def _record(properties: list[_Property], source: str) -> Record:
         source,
         tuple(line for _, line in moves),
     )
+
+
+def _rule(name: str) -> str | None:
+    if name in _RULES.values() or name in _RULES:
+        return _RULES.get(name, name)
+    if _RENJU_OPENINGS.search(name):
+        return "renju"
+    if name and not _GOMOKU_OPENINGS.search(name):
+        say_once(f"warning: the rule {name[:40]!r} of a record is unknown, so the model's own is assumed.")
+    return None
 
 
 def _moves(properties: list[_Property], source: str) -> Iterator[tuple[Point, int]]:

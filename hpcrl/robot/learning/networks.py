@@ -14,6 +14,8 @@ Array = Any  # Of numpy or of torch.
 Floats = NDArray[np.float32]
 Weights = dict[str, Floats]
 
+NORM_EPSILON = 1e-6
+
 
 class Backend:
     """Makes arrays in numpy, or in torch on the given device. `xp` is that library."""
@@ -135,3 +137,72 @@ class Mlp:
         self._hidden = [layer_input[:, :-1] for layer_input in self._inputs[1:]]
         self._hidden_grads = [full(hidden.shape, 0) for hidden in self._hidden]
         self._zeros = full((max(hidden.shape[1] for hidden in self._hidden), batch), 0)
+
+
+class ResidualMlp:
+    """An ensemble with SimBa's layout (Lee et al. 2025, arXiv:2410.09754), and the interface of `Mlp`.
+
+    Its four layers embed the inputs, widen and narrow a residual branch, and give the outputs. The branch and
+    the last layer see the features divided by their root mean square.
+    """
+
+    def __init__(self, parameters: Parameters, name: str) -> None:
+        self._backend, self._xp = parameters.backend, parameters.backend.xp
+        self._layers = layers_of(parameters.values, name)
+        self._gradients = layers_of(parameters.gradients, name)
+        self._batch = 0
+
+    def forward(self, *inputs: Array) -> Array:
+        xp, row, (embed, widen, narrow, head) = self._xp, 0, self._layers
+        if inputs[0].shape[1] != self._batch:
+            self._allocate(inputs[0].shape[1])
+        for part in inputs:
+            self._inputs[0][0, row : row + len(part)] = part
+            row += len(part)
+        features, hidden = embed @ self._inputs[0], self._inputs[2][:, :-1]
+        self._normalise(features, 1)
+        xp.matmul(widen, self._inputs[1], out=hidden)
+        xp.maximum(hidden, self._zeros, out=hidden)
+        features += narrow @ self._inputs[2]
+        self._normalise(features, 3)
+        return head @ self._inputs[3]
+
+    def backward(self, grad: Array) -> None:
+        for layer_grad, layer_input, out in zip(
+            self._grads(grad), self._inputs, self._gradients, strict=True
+        ):
+            self._xp.matmul(layer_grad, layer_input.mT, out=out)
+
+    def input_grad(self, grad: Array, count: int) -> Array:
+        return (self._layers[0][:, :, -count - 1 : -1].mT @ self._grads(grad)[0]).sum(0)
+
+    def _grads(self, grad: Array) -> tuple[Array, ...]:
+        """Return the gradient of each layer's outputs, given that of the last."""
+        _, widen, narrow, head = (layer[:, :, :-1].mT for layer in self._layers)
+        sum_grad = self._through_norm(head * grad if grad.shape[1] == 1 else head @ grad, 3)
+        hidden_grad = narrow @ sum_grad
+        hidden_grad *= self._inputs[2][:, :-1] > 0
+        return sum_grad + self._through_norm(widen @ hidden_grad, 1), hidden_grad, sum_grad, grad
+
+    def _normalise(self, features: Array, index: int) -> None:
+        """Make the normalised features the input of a layer."""
+        self._factors[index] = (self._column_means(features, features) + NORM_EPSILON) ** -0.5
+        self._xp.multiply(features, self._factors[index], out=self._inputs[index][:, :-1])
+
+    def _through_norm(self, grad: Array, index: int) -> Array:
+        normalised = self._inputs[index][:, :-1]
+        grad -= normalised * self._column_means(grad, normalised)
+        grad *= self._factors[index]
+        return grad
+
+    def _column_means(self, first: Array, second: Array) -> Array:
+        """Return the mean product of two arrays [members, features, B] as [members, 1, B]."""
+        return self._xp.einsum("mfb,mfb->mb", first, second)[:, None] / first.shape[1]
+
+    def _allocate(self, batch: int) -> None:
+        full, members = self._backend.full, len(self._layers[0])
+        self._batch, self._factors = batch, dict[int, Array]()
+        self._inputs = [
+            full((members if n else 1, layer.shape[2], batch), 1) for n, layer in enumerate(self._layers)
+        ]
+        self._zeros = full((self._layers[1].shape[1], batch), 0)

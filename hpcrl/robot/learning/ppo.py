@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.nn.adam import Adam
+from hpcrl.rl.learning.ppo import clipped_objective, standardised
 from hpcrl.robot.config import PpoSettings
 from hpcrl.robot.learning.networks import Array, Backend, Floats, Mlp, Parameters, Weights, with_prefix
 from hpcrl.runtime.store.storage import Tree
@@ -33,27 +34,6 @@ def initial_weights(inputs: int, actions: int, hidden: Sequence[int], rng: np.ra
             layer = weights[f"{name}.{index}"] = np.zeros((1, fan_out, fan_in + 1), np.float32)
             layer[0, :, :-1] = _orthogonal(fan_out, fan_in, rng) * gain
     return weights
-
-
-def gae(
-    rewards: Floats,
-    values: Floats,
-    next_values: Floats,
-    terminated: NDArray[np.bool_],
-    truncated: NDArray[np.bool_],
-    *,
-    discount: float,
-    lam: float,
-) -> NDArray[np.floating]:
-    """Return generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438). All are [T, B].
-
-    `next_values` are of the true next observations, so a time limit bootstraps from its final one.
-    """
-    advantages = rewards + np.where(terminated, 0, discount * next_values) - values
-    decay = np.where(terminated | truncated, 0, discount * lam)
-    for t in reversed(range(len(rewards) - 1)):
-        advantages[t] += decay[t] * advantages[t + 1]
-    return advantages
 
 
 def minibatches(batch: Batch, settings: PpoSettings, rng: np.random.Generator) -> Iterator[Batch]:
@@ -87,15 +67,11 @@ class Ppo:
         """Take one step on the clipped objective and the value loss, and return its metrics."""
         xp, settings = self._xp, self._settings
         batch = Batch(*map(self._backend.array, batch))
-        advantages, count = batch.advantages, len(batch.advantages)
-        if count > 1:
-            advantages = advantages - advantages.sum() / count
-            advantages = advantages / (xp.sqrt((advantages * advantages).sum() / (count - 1)) + 1e-8)
+        count = len(batch.advantages)
         log_probs, z_scores = self._evaluate_actions(batch.observations, batch.actions)
-        ratios = xp.exp(log_probs - batch.log_probs)
-        unclipped = advantages * ratios
-        clipped = advantages * ratios.clip(1 - settings.clip, 1 + settings.clip)
-        log_prob_grad = xp.where(unclipped <= clipped, unclipped, 0) / -count
+        advantages = standardised(xp, batch.advantages)
+        objective = clipped_objective(xp, log_probs - batch.log_probs, advantages, settings.clip)
+        log_prob_grad = objective.gradients / -count
         self._policy.backward((log_prob_grad * z_scores / xp.exp(self._log_std))[None])
         log_std_grad = (log_prob_grad * (z_scores * z_scores - 1)).sum(1) - settings.entropy_weight
         self._parameters.gradients["log_std"][:, 0] = log_std_grad
@@ -107,9 +83,9 @@ class Ppo:
         gradient *= min(1.0, settings.max_gradient_norm / (norm + 1e-6))
         self._optimiser.step(gradient, settings.rate)
         return {
-            "policy_loss": -float(xp.minimum(unclipped, clipped).sum()) / count,
+            "policy_loss": -float(objective.values.sum()) / count,
             "value_loss": float((errors * errors).sum()) / count,
-            "clipped_share": float((unclipped > clipped).sum()) / count,
+            "clipped_share": float(objective.is_clipped.sum()) / count,
             "entropy": float(self._log_std.sum()) + 0.5 * len(self._log_std) * math.log(2 * math.pi * math.e),
             "gradient_norm": norm,
         }

@@ -1,4 +1,4 @@
-"""Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905), in Stable-Baselines3's order of steps."""
+"""Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
 import itertools
 import math
@@ -9,7 +9,16 @@ import numpy as np
 
 from hpcrl.nn.adam import Adam
 from hpcrl.robot.config import SacSettings
-from hpcrl.robot.learning.networks import Array, Backend, Floats, Mlp, Parameters, Weights, with_prefix
+from hpcrl.robot.learning.networks import (
+    Array,
+    Backend,
+    Floats,
+    Mlp,
+    Parameters,
+    ResidualMlp,
+    Weights,
+    with_prefix,
+)
 from hpcrl.runtime.store.storage import Tree
 
 MIN_LOG_STD, MAX_LOG_STD = -20.0, 2.0
@@ -31,9 +40,12 @@ class Sample(NamedTuple):
     scaled_noise: Array  # [actions, B]: the standard deviation times the noise
 
 
-def initial_weights(inputs: int, actions: int, hidden: Sequence[int], rng: np.random.Generator) -> Weights:
+def initial_weights(
+    inputs: int, actions: int, hidden: Sequence[int], rng: np.random.Generator, residual_width: int = 0
+) -> Weights:
     """Return a policy and two critics, uniform within 1 / sqrt(fan-in) like torch's linear layers."""
-    networks = {"policy": (1, [inputs, *hidden, 2 * actions]), "critics": (2, [inputs + actions, *hidden, 1])}
+    critic = [residual_width, 2 * residual_width, residual_width] if residual_width else hidden
+    networks = {"policy": (1, [inputs, *hidden, 2 * actions]), "critics": (2, [inputs + actions, *critic, 1])}
     weights = {}
     for name, (members, sizes) in networks.items():
         for index, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
@@ -64,6 +76,8 @@ class Sac:
 
     def __init__(self, weights: Weights, settings: SacSettings, backend: Backend) -> None:
         assert settings.rate is not None and settings.discount is not None and settings.alpha
+        assert settings.tau and settings.policy_every
+        self._tau, self._policy_every = settings.tau, settings.policy_every
         self._settings, self._rate, self._discount = settings, settings.rate, settings.discount
         self._backend, self._xp = backend, backend.xp
         self._parameters = {
@@ -74,39 +88,48 @@ class Sac:
         self._optimisers = {name: Adam(p.vector, xp=p.backend.xp) for name, p in self._parameters.items()}
         self._target_parameters = Parameters(backend, with_prefix(weights, "critics."))
         self._policy = Mlp(self._parameters["policy"], "policy", "relu")
-        self._critics = Mlp(self._parameters["critics"], "critics", "relu")
-        self._targets = Mlp(self._target_parameters, "critics", "relu")
+        self._critics, self._targets = (
+            ResidualMlp(own, "critics") if settings.residual_width else Mlp(own, "critics", "relu")
+            for own in (self._parameters["critics"], self._target_parameters)
+        )
         self._graphed = None
         if backend.device:
             from hpcrl.nn.graphs import Graphed
 
             self._graphed = Graphed(self._update_on_device, self._xp.device(backend.device), "the update")
 
-    def update(self, batch: Batch, noise: Floats) -> dict[str, Array]:
-        """Step alpha, the critics, the policy and the targets, and return the metrics.
+    def update(self, batch: Batch, noise: Floats, number: int = 0) -> dict[str, Array]:
+        """Step the critics and the targets, and in some updates the policy and alpha. Return the metrics.
 
         noise: [2, actions, B], standard normal, for the observations and for the next ones.
+        number: the updates before this one.
         On a GPU the metrics are tensors, and reading one waits for the update.
         """
+        steps_policy = number % self._policy_every == 0
         if self._graphed:
-            metrics = self._graphed(noise, *batch)[0].clone().unbind()
+            metrics = self._graphed(steps_policy, noise, *batch)[0].clone().unbind()
         else:
-            metrics = self._update(Batch(*map(self._backend.array, batch)), self._backend.array(noise))
-        return dict(zip(METRICS, metrics, strict=True))
+            batch = Batch(*map(self._backend.array, batch))
+            metrics = self._update(batch, self._backend.array(noise), steps_policy)
+        return dict(zip(METRICS, metrics, strict=False))
 
-    def _update_on_device(self, noise: Array, *fields: Array) -> tuple[Array]:
-        return (self._xp.stack(self._update(Batch(*(field.float() for field in fields)), noise)),)
+    def _update_on_device(self, steps_policy: bool, noise: Array, *fields: Array) -> tuple[Array]:
+        batch = Batch(*(field.float() for field in fields))
+        return (self._xp.stack(self._update(batch, noise, steps_policy)),)
 
-    def _update(self, batch: Batch, noise: Array) -> tuple[Array, ...]:
+    def _update(self, batch: Batch, noise: Array, steps_policy: bool) -> tuple[Array, ...]:
         next_sample = squashed_sample(self._xp, self._policy.forward(batch.next_observations)[0], noise[1])
+        alpha = self._backend.scalar(self._xp.exp(self._parameters["alpha"].vector[0]))
+        critic_loss = self._step_critics(batch, next_sample, alpha)
+        self._target_parameters.vector *= 1 - self._tau
+        self._target_parameters.vector += self._tau * self._parameters["critics"].vector
+        if not steps_policy:
+            return (critic_loss,)
         outputs = self._policy.forward(batch.observations)[0]
         sample = squashed_sample(self._xp, outputs, noise[0])
         entropy = -self._backend.scalar(sample.log_probs.sum()) / len(batch.rewards)
-        alpha = self._step_alpha(entropy, len(sample.actions))
-        critic_loss = self._step_critics(batch, next_sample, alpha)
+        self._step_alpha(entropy, len(sample.actions))
         policy_loss = -alpha * entropy - self._step_policy(batch, outputs, sample, alpha)
-        self._target_parameters.vector *= 1 - self._settings.tau
-        self._target_parameters.vector += self._settings.tau * self._parameters["critics"].vector
         return critic_loss, policy_loss, alpha, entropy
 
     def policy_weights(self) -> Weights:
@@ -125,13 +148,11 @@ class Sac:
         for name, optimiser in self._optimisers.items():
             optimiser.restore(state["optimisers"][name])
 
-    def _step_alpha(self, entropy: Array, actions: int) -> Array:
-        """Move alpha towards the target entropy, and return it as it was before."""
+    def _step_alpha(self, entropy: Array, actions: int) -> None:
+        """Move alpha towards the target entropy."""
         log_alpha, target = self._parameters["alpha"], self._settings.target_entropy
-        alpha = self._backend.scalar(self._xp.exp(log_alpha.vector[0]))
         log_alpha.gradient[0] = entropy - (-actions if target is None else target)
         self._optimisers["alpha"].step(log_alpha.gradient, self._rate)
-        return alpha
 
     def _step_critics(self, batch: Batch, next_sample: Sample, alpha: Array) -> Array:
         """Move both critics towards the soft targets, and return their loss."""

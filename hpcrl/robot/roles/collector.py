@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs.checks import require_finite
+from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.robot.config import RobotConfig
@@ -25,7 +26,7 @@ FIRST_MESSAGES, STEPS_PER_STEP_IN_FLIGHT = 8, 50
 
 
 class Collector:
-    """It saves nothing: after a resume, it begins new episodes."""
+    """After a resume, it begins new episodes."""
 
     def __init__(self, job: Job, config: RobotConfig) -> None:
         setup = set_up(job, config)
@@ -38,6 +39,8 @@ class Collector:
         self._envs = setup.env_list(count, job.threads)
         self._uniform = UniformPolicy(setup.model.spaces.outputs)
         self._has_goals = setup.goals is not None
+        saved = next(iter(job.saved()), {})
+        self._stagnation = StagnationWarning(job, config, config.env.id, saved.get("stagnation"))
 
     def run(self) -> Loop:
         job, steps_allowed = self._job, 0.0
@@ -57,10 +60,11 @@ class Collector:
             if not job.stopping:
                 self._send(steps)
                 steps_allowed -= len(steps)
+        self._stagnation.end()
         self._envs.close()
 
     def state(self) -> Tree:
-        return {}
+        return {"stagnation": self._stagnation.state()}
 
     def _most_unread(self) -> int:
         """Return how many messages may wait for the trainer. SAC's grow stale there, and PPO's cannot."""
@@ -98,6 +102,7 @@ class Collector:
             if episode.success is not None:
                 self._job.metrics.average(episode_success=episode.success)
         if step.episodes:
+            self._stagnation.add(episode.total_reward for episode in step.episodes)
             runner.reset(self._new_seeds(len(step.episodes)), np.flatnonzero(runner.ended).tolist())
         return transition
 

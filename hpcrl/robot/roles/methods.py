@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.rl.learning.ppo import gae
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning import ppo, sac
-from hpcrl.robot.learning.networks import Array, Backend, Weights, with_prefix
+from hpcrl.robot.learning.networks import Array, Backend, Weights
+from hpcrl.robot.learning.normaliser import Normaliser
 from hpcrl.robot.learning.replay import HindsightReplay
-from hpcrl.robot.policy import network_inputs, standardisation
+from hpcrl.robot.policy import network_inputs
 from hpcrl.robot.protocol import PolicyUpdate, Transitions
 from hpcrl.robot.roles.setup import Setup
 from hpcrl.runtime.errors import Fault
@@ -26,16 +28,19 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
 ROWS_PER_TURN = 4096  # Sampled together, and learnt from between two yields.
+REFRESH_UPDATES = 50  # Between changes of SAC's normalisation.
+SAC_RETURN_SIZE = 10.0  # Large enough that the first entropy bonus does not drown the rewards.
+RATIO_HALF_LIFE = 5000  # Steps.
 FIRST_ROUND, SHORTEST_ROLLOUT = 2048, 32  # In steps. A shorter rollout cuts off too much of each advantage.
 
 
 class OffPolicy:
-    """SAC at a fixed replay ratio. No message is read while an update is pending, so collectors wait."""
+    """SAC at a set replay ratio. No message is read while an update is pending, so collectors wait."""
 
     def __init__(self, job: Job, setup: Setup) -> None:
         config, model = setup.config, setup.model
         self._job, self._config, self._rng = job, config, job.random_stream()
-        self._standardisation = with_prefix(model.weights, "input.")
+        self._normaliser = _normaliser(job, setup, config.sac.discount or 0, SAC_RETURN_SIZE)
         self._backend = Backend.of(job.device, job.threads)
         self._learner = sac.Sac(model.weights, config.sac, self._backend)
         inputs, actions = model.spaces.input_shape[0], model.spaces.outputs
@@ -51,7 +56,7 @@ class OffPolicy:
     def policy_update(self) -> PolicyUpdate:
         if _is_untrained(self._job, self._config):
             return PolicyUpdate(None)
-        return PolicyUpdate(self._learner.policy_weights() | self._standardisation)
+        return PolicyUpdate(self._learner.policy_weights() | self._normaliser.weights)
 
     def learn(self) -> Loop:
         job, settings = self._job, self._config.sac
@@ -63,40 +68,44 @@ class OffPolicy:
                     return
             elif message := next(job.received(Transitions), None):
                 self._replay.add(message)
+                self._normaliser.add(message)
                 job.advance(steps=message.rewards.size)
                 warm_up = 0 if job.counters.updates else settings.warm_up
                 steps_after_warm_up = min(message.rewards.size, max(0, job.counters.steps - warm_up))
-                self._pending_updates += steps_after_warm_up * settings.updates_per_step
+                self._pending_updates += steps_after_warm_up * self._updates_per_step()
                 yield None
             else:
                 yield IDLE
 
     def weights(self) -> Weights:
-        return self._learner.weights() | self._standardisation
+        return self._learner.weights() | self._normaliser.weights
 
     def state(self) -> Tree:
         replay = self._replay.state(self._job.chunks)
-        return {"learner": self._learner.state(), "updates_owed": self._pending_updates, **replay}
+        own = {"learner": self._learner.state(), "normaliser": self._normaliser.state()}
+        return own | {"updates_owed": self._pending_updates, **replay}
 
     def _update(self, count: int) -> None:
         """Make `count` updates, whose batches are sampled in one call."""
         job, size = self._job, self._config.sac.batch
-        if self._config.observation.standardise and _is_untrained(job, self._config):
-            self._standardisation = standardisation(self._replay.observations())
+        if _is_untrained(job, self._config):
+            self._normaliser.begin(self._replay.observations())
+        elif job.counters.updates % REFRESH_UPDATES < count:
+            self._normaliser.refresh()
         sampled = self._replay.sample(count, size, self._relabelled_rows, self._rng)
         rows = {name: column.reshape(count, size, *column.shape[1:]) for name, column in sampled.items()}
         batches = zip(
             self._inputs(rows["observations"]),
             rows["actions"].mT,
-            rows["rewards"],
+            rows["rewards"] * self._normaliser.reward_scale,
             self._inputs(rows["next_observations"]),
             rows["terminated"],
             strict=True,
         )
         noises = self._rng.standard_normal((count, 2, rows["actions"].shape[2], size), np.float32)
         with np.errstate(all="ignore"):
-            pairs = zip(batches, noises, strict=True)
-            updates = [self._learner.update(sac.Batch(*batch), noise) for batch, noise in pairs]
+            pairs = enumerate(zip(batches, noises, strict=True), job.counters.updates)
+            updates = [self._learner.update(sac.Batch(*batch), noise, n) for n, (batch, noise) in pairs]
         for metrics in updates:  # Only now, so that a GPU never waits for the next update.
             _count_update(job, "sac", {name: float(value) for name, value in metrics.items()})
         self._pending_updates -= count
@@ -104,9 +113,17 @@ class OffPolicy:
 
     def _inputs(self, observations: Array) -> Array:
         if not self._replay.on_device:
-            return network_inputs(observations, self._standardisation)
-        shift, scale = (self._backend.array(self._standardisation[f"input.{n}"]) for n in ("shift", "scale"))
-        return ((observations - shift) * scale).mT
+            return network_inputs(observations, self._normaliser.weights)
+        weights = self._normaliser.weights
+        shift, scale = (self._backend.array(weights[f"input.{name}"]) for name in ("shift", "scale"))
+        limit = weights["input.limit"].item() if "input.limit" in weights else math.inf
+        return ((observations - shift) * scale).clip(-limit, limit).mT
+
+    def _updates_per_step(self) -> float:
+        """Return the replay ratio. A young run has few steps to learn from, and an older needs new ones."""
+        settings, steps = self._config.sac, self._job.counters.steps
+        first, final = settings.updates_per_step, settings.final_updates_per_step or 0
+        return final + (first - final) * 0.5 ** (steps / RATIO_HALF_LIFE)
 
 
 class OnPolicy:
@@ -115,7 +132,7 @@ class OnPolicy:
     def __init__(self, job: Job, setup: Setup) -> None:
         config, model = setup.config, setup.model
         self._job, self._config, self._rng = job, config, job.random_stream()
-        self._standardisation = with_prefix(model.weights, "input.")
+        self._normaliser = _normaliser(job, setup, config.ppo.discount, 1.0)
         self._learner = ppo.Ppo(model.weights, config.ppo, Backend.of(job.device, job.threads))
         self._plan_round()
         floats = 6 * model.spaces.input_shape[0] + 4 * model.spaces.outputs + 4 * sum(config.ppo.hidden)
@@ -129,7 +146,7 @@ class OnPolicy:
     def policy_update(self) -> PolicyUpdate:
         self._plan_round()
         return PolicyUpdate(
-            self._learner.policy_weights() | self._standardisation, self._rollout, self._collectors
+            self._learner.policy_weights() | self._normaliser.weights, self._rollout, self._collectors
         )
 
     def learn(self) -> Loop:
@@ -142,6 +159,9 @@ class OnPolicy:
                 messages[message.collector].append(message)
                 steps += message.rewards.size
             yield None if message else IDLE
+        for collector in sorted(messages):  # In one order, whichever came first.
+            for message in messages[collector]:
+                self._normaliser.add(message)
         for minibatch in ppo.minibatches(self._whole_batch(messages), self._config.ppo, self._rng):
             with np.errstate(all="ignore"):
                 metrics = self._learner.update(minibatch)
@@ -149,13 +169,14 @@ class OnPolicy:
             yield None
             if job.stopping:
                 break
+        self._normaliser.refresh()  # Only now, since the round was played with the last one.
         job.advance(steps=steps)  # Any sooner, and the budget could end the run before these updates.
 
     def weights(self) -> Weights:
-        return self._learner.weights() | self._standardisation
+        return self._learner.weights() | self._normaliser.weights
 
     def state(self) -> Tree:
-        return {"learner": self._learner.state()}
+        return {"learner": self._learner.state(), "normaliser": self._normaliser.state()}
 
     def _plan_round(self) -> None:
         """Share the round's steps out. Collectors that would make the rollouts too short sit it out."""
@@ -180,14 +201,14 @@ class OnPolicy:
         def flat(name: str) -> NDArray[np.float32]:
             return column(name).reshape(self._steps, -1)
 
-        if self._config.observation.standardise and _is_untrained(self._job, self._config):
-            self._standardisation = standardisation(flat("observations"))
+        if _is_untrained(self._job, self._config):
+            self._normaliser.begin(flat("observations"))
         learner, rewards, actions = self._learner, column("rewards"), flat("actions").T
-        observations = network_inputs(flat("observations"), self._standardisation)
+        observations = network_inputs(flat("observations"), self._normaliser.weights)
         values = learner.values(observations)
-        next_values = learner.values(network_inputs(flat("next_observations"), self._standardisation))
-        advantages = ppo.gae(
-            rewards,
+        next_values = learner.values(network_inputs(flat("next_observations"), self._normaliser.weights))
+        advantages = gae(
+            rewards * self._normaliser.reward_scale,
             values.reshape(rewards.shape),
             next_values.reshape(rewards.shape),
             column("terminated"),
@@ -197,6 +218,11 @@ class OnPolicy:
         ).ravel()
         log_probs = learner.log_probs(observations, actions)
         return ppo.Batch(observations, actions, log_probs, advantages, advantages + values)
+
+
+def _normaliser(job: Job, setup: Setup, discount: float, return_size: float) -> Normaliser:
+    saved = next(iter(job.saved()), {}).get("normaliser")
+    return Normaliser(setup.model.weights, setup.config, saved, discount=discount, return_size=return_size)
 
 
 def _is_untrained(job: Job, config: RobotConfig) -> bool:

@@ -4,12 +4,14 @@ import functools
 import json
 from dataclasses import dataclass
 
+from gymnasium.spaces import flatdim
+
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.robot.autoencoder.config import APP_NAME as AUTOENCODER
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Model
 from hpcrl.robot.tasks.construction import make_env
-from hpcrl.robot.tasks.goals import Goals, goals_of
+from hpcrl.robot.tasks.goals import Goals, goals_of, require_unchanged_goals
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.settings.yaml_text import show
@@ -44,8 +46,11 @@ def set_up(job: Job, config: RobotConfig) -> Setup:
     encoder = earlier.encoder if earlier and saved else _chosen_encoder(config, earlier)
     env = make_env(config, encoder, threads=job.threads)
     goals = goals_of(env, config)
-    config = config.with_task_defaults(goals_from_state=goals is not None)
+    config = config.with_task_defaults(
+        goals_from_state=goals is not None, inputs=flatdim(env.observation_space)
+    )
     if goals and config.sac.hindsight and config.algorithm.name == "sac":
+        require_unchanged_goals(env, config.env.id)
         goals.require_batches(config.env.id)
     model = Model.new(env, config, encoder)
     if earlier:

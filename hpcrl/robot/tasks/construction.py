@@ -7,10 +7,11 @@ from gymnasium.spaces import Box
 
 from hpcrl.envs import construction
 from hpcrl.envs.batch import Env
+from hpcrl.envs.wrappers import FrameStack
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.goals import has_goals
-from hpcrl.robot.tasks.wrappers import AchievedGoal, FrameStack, UnsolvedStart
+from hpcrl.robot.tasks.wrappers import AchievedGoal, UnsolvedStart
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.storage import Tree
 
@@ -35,7 +36,7 @@ def _bare_env(config: RobotConfig, options: dict[str, Any]) -> Env:
     """Return the environment without our wrappers, if the algorithm can take its actions."""
     settings = config.env
     limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-    make = panda.make if panda.is_panda_id(settings.id) else construction.make_env
+    make = panda.make if panda.is_panda_id(settings.id) else construction.make_task
     with construction.blame_options(settings.id, settings.options):
         env = make(settings.id, **{"disable_env_checker": True, **settings.options, **limit, **options})
     actions = env.action_space

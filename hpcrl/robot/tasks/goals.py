@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import RewardWrapper, Wrapper
 from gymnasium.spaces import Box, Dict, flatdim
 from numpy.typing import NDArray
 
 from hpcrl.envs.batch import Env
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.tasks import panda
+from hpcrl.robot.tasks.wrappers import AchievedGoal
 from hpcrl.runtime.errors import UsageError
+
+GOAL_KEYS = "achieved_goal", "desired_goal"
 
 GoalFunction = Callable[[NDArray[np.float32], NDArray[np.float32]], Any]  # Of achieved and desired [N, size].
 
@@ -23,7 +27,7 @@ class Goals:
     terminated: GoalFunction | None  # None if episodes end whatever the goal is.
 
     def require_batches(self, env_id: str) -> None:
-        """Refuse functions that take one goal at a time, which might answer a batch with one number."""
+        """Refuse a reward that takes one goal at a time, which might answer a batch with one number."""
         achieved, desired = np.random.default_rng(0).random((2, 3, self.columns.shape[1]), np.float32)
         try:
             shape = np.shape(self.reward(achieved, desired))
@@ -40,35 +44,77 @@ class Goals:
 
 
 def has_goals(env: Env) -> bool:
-    space = env.unwrapped.observation_space
-    if not (isinstance(space, Dict) and hasattr(env.unwrapped, "compute_reward")):
+    """Tell whether a task has goals, which its wrappers still show by name."""
+    space = env.observation_space
+    if not (isinstance(space, Dict) and env.has_wrapper_attr("compute_reward")):
         return False
     achieved, desired = space.get("achieved_goal"), space.get("desired_goal")
     return isinstance(achieved, Box) and isinstance(desired, Box) and achieved.shape == (flatdim(desired),)
 
 
+def require_unchanged_goals(env: Env, env_id: str) -> None:
+    """Refuse hindsight if a wrapper that can change goals or rewards lies above `compute_reward`."""
+    wrapper: Any = _under_our_wrappers(env)
+    while not hasattr(wrapper, "compute_reward"):
+        inner = wrapper.env
+        spaces = wrapper.observation_space, inner.observation_space
+        has_same_goals = isinstance(spaces[1], Dict) and all(
+            spaces[0][k] == spaces[1].get(k) for k in GOAL_KEYS
+        )
+        if not has_same_goals or isinstance(wrapper, RewardWrapper):
+            raise UsageError(
+                f"the wrapper {type(wrapper).__name__} changes the goals or rewards of {env_id}, so "
+                "hindsight cannot use its compute_reward. Give the wrapper one, or set sac.hindsight=false."
+            )
+        wrapper = inner
+
+
 def goals_of(env: Env, config: RobotConfig) -> Goals | None:
     """Return the goals of a wrapped environment, or None unless it has goals and is seen as state."""
-    if not (has_goals(env) and config.observation.is_state):
+    task: Any = _under_our_wrappers(env)
+    if not (task and config.observation.is_state):
         if config.sac.hindsight:
             raise UsageError(
                 f"sac.hindsight=true needs compute_reward, and vectors achieved_goal and desired_goal in the "
                 f"observation, which {config.env.id} lacks. Set sac.hindsight=false."
             )
         return None
-    inner: Any = env.unwrapped
     parts: Any = env.observation_space
     names, frames = list(parts.keys()), config.observation.frames
     goal_part = "immeasurable" if panda.is_panda(env) else "desired_goal"  # The goal ends each of its frames.
     start = sum(flatdim(parts[name]) for name in names[: names.index(goal_part)])
     ends = start + flatdim(parts[goal_part]) // frames * np.arange(1, frames + 1)
-    columns = ends[:, None] + np.arange(-flatdim(inner.observation_space["desired_goal"]), 0)
+    columns = ends[:, None] + np.arange(-flatdim(task.observation_space["desired_goal"]), 0)
     terminated = None
     if panda.is_panda(env):
-        terminated = inner.task.is_success
-    elif getattr(inner, "compute_terminated", None):
-        terminated = _with_empty_infos(inner.compute_terminated)
-    return Goals(columns, _with_empty_infos(inner.compute_reward), terminated)
+        terminated = task.unwrapped.task.is_success
+    elif task.has_wrapper_attr("compute_terminated") and (
+        method := task.get_wrapper_attr("compute_terminated")
+    ):
+        terminated = _for_each_goal(method)
+    return Goals(columns, _with_empty_infos(task.get_wrapper_attr("compute_reward")), terminated)
+
+
+def _under_our_wrappers(env: Env) -> Env | None:
+    """Return the task as its author's wrappers show it, or None if it has no goals."""
+    while isinstance(env, Wrapper) and not isinstance(env, AchievedGoal):
+        env = env.env
+    return env.env if isinstance(env, AchievedGoal) else None
+
+
+def _for_each_goal(method: Callable[..., Any]) -> GoalFunction:
+    """Return `method` for batches. One that gives a batch a single answer is asked about each goal."""
+    for_batch = _with_empty_infos(method)
+
+    def answers(achieved: NDArray[np.float32], desired: NDArray[np.float32]) -> Any:
+        answer = for_batch(achieved, desired)
+        return (
+            answer
+            if np.ndim(answer)
+            else [method(*goals, {}) for goals in zip(achieved, desired, strict=True)]
+        )
+
+    return answers
 
 
 def _with_empty_infos(method: Callable[..., Any]) -> GoalFunction:

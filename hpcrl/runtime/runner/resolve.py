@@ -7,8 +7,17 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from hpcrl.runtime.application import Application
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.settings.schema import flatten, former_values, is_fixed, leaves, overlay, saved_values
+from hpcrl.runtime.settings.schema import (
+    Config,
+    flatten,
+    former_values,
+    is_fixed,
+    leaves,
+    overlay,
+    saved_values,
+)
 from hpcrl.runtime.settings.yaml_text import read_file, read_words, show
 from hpcrl.runtime.store.rundir import RunDirectory
 
@@ -51,6 +60,14 @@ def build(model: type[Model], values: Mapping[str, Any]) -> Model:
         if isinstance(problem["input"], dict) and problem["type"] == "value_error":
             raise UsageError(f"{reason}.") from error  # A rule over several keys names them itself.
         raise UsageError(f"{key}={show(problem['input'])}: {reason[0].lower()}{reason[1:]}.") from error
+
+
+def new_config(app: Application, values: Mapping[str, Any]) -> Config:
+    """Return the config of a new run: `values`, over the defaults that follow from them."""
+    values = overlay(app.config, {}, values)
+    config = build(app.config, values)
+    defaults = app.defaults(config, values.keys())
+    return build(app.config, {**defaults, **values}) if defaults else config
 
 
 def changes(config: BaseModel, saved: Mapping[str, Any]) -> dict[str, list[Any]]:

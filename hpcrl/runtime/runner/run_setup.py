@@ -41,8 +41,9 @@ def config_from(app: Application, values: Mapping[str, Any]) -> Config:
     owner = directory.app()
     if owner and owner != app.name:
         raise UsageError(f"{directory.path} holds a run of {owner}, not of {app.name}. Use another run.dir.")
-    saved = _run_settings(app, directory) or _inherited(app, given.get("run.init_from"))
-    return resolve.build(app.config, overlay(app.config, saved, given))
+    if saved := _run_settings(app, directory):
+        return resolve.build(app.config, overlay(app.config, saved, given))
+    return resolve.new_config(app, overlay(app.config, _inherited(app, given.get("run.init_from")), given))
 
 
 def _run_settings(app: Application, directory: RunDirectory) -> dict[str, Any]:

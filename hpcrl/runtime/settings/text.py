@@ -6,6 +6,9 @@ from pathlib import Path
 
 from hpcrl.runtime.errors import UsageError, file_error
 
+# Programs that declare the first write the second, which has more characters.
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "shift_jis": "cp932", "euc-kr": "cp949"}
+
 
 def read_text(path: Path, *, limit: int, declaration: bytes = b"") -> str:
     """Return the file's text with plain newlines. Takes UTF-8, UTF-16, UTF-32 and Windows-1252.
@@ -34,7 +37,8 @@ def _decode(data: bytes, declaration: bytes) -> str | None:
         encodings = ["utf-16-le" if data[0] else "utf-16-be"]
     else:
         declared = re.findall(declaration, data)[:1] if declaration else []
-        encodings = ["utf-8", *(name.decode() for name in declared), "cp1252"]
+        names = [name.decode().lower() for name in declared]
+        encodings = ["utf-8", *(_SUPERSETS.get(name, name) for name in names), "cp1252"]
     for encoding in encodings:
         try:
             return data.decode(encoding)

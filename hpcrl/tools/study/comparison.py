@@ -36,8 +36,7 @@ def label(settings: Mapping[str, Any]) -> str:
 
 def grouped(scored: Sequence[tuple[RunDirectory, dict[str, Any], float]]) -> list[Group]:
     """Return the groups of runs, given with their settings and scores: by task, and then the best first."""
-    keys = dict.fromkeys(key for _, settings, _ in scored for key in settings if key != "run.seed")
-    differing = [key for key in keys if len({_text(settings.get(key)) for _, settings, _ in scored}) > 1]
+    differing = [key for key in _differing([settings for _, settings, _ in scored]) if key != "run.seed"]
     # Settings that only some applications have say no more than the application does.
     shown = [key for key in differing if len({_text(s[key]) for _, s, _ in scored if key in s}) > 1]
     groups: dict[str, Group] = {}
@@ -68,12 +67,15 @@ def across_tasks(groups: Sequence[Group]) -> list[tuple[dict[str, Any], list[Sco
     A task's scores are scaled so that its worst run has 0 and its best has 1.
     """
     tasks = by_task(groups)
+    # A setting that is the same for all of a task's groups, such as its budget, belongs to the task.
+    varied = {key for members in tasks.values() for key in _differing([g.method for g in members])}
     methods: dict[str, tuple[dict[str, Any], list[Scores]]] = {}
     for members in tasks.values() if len(tasks) > 1 else ():
         everyones = np.concatenate([group.scores for group in members])
         for group in members:
             scaled = (np.array(group.scores) - everyones.min()) / (np.ptp(everyones) or 1)
-            methods.setdefault(_text(group.method), (group.method, []))[1].append(scaled)
+            method = {key: value for key, value in group.method.items() if key in varied}
+            methods.setdefault(_text(method), (method, []))[1].append(scaled)
     complete = [method for method in methods.values() if len(method[1]) == len(tasks)]
     return sorted(complete, key=lambda method: -interquartile_mean(method[1]))
 
@@ -88,6 +90,11 @@ def caution(rows: Sequence[Mapping[str, Any]], where: str) -> str | None:
     reason = "a group of one seed has no interval" if has_gaps else "their 95% intervals overlap"
     rest = "any other" if alike == len(others) else f"{alike} of the {len(others)} others"
     return f"The seeds are too few to tell the best group{where} from {rest}: {reason}."
+
+
+def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for one in settings for key in one)
+    return [key for key in keys if len({_text(one.get(key)) for one in settings}) > 1]
 
 
 def _text(value: Any) -> str:

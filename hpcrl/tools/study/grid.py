@@ -68,7 +68,7 @@ def earlier_trials(request: Request) -> list[Trial]:
 def continue_with(request: Request, trial: Trial, values: dict[str, object]) -> None:
     """Give a trial today's settings. A finished one goes on if its budget has changed."""
     if trial.values != values and trial.state == "finished":
-        old, new = (resolve.build(request.app.config, given).run for given in (trial.values, values))
+        old, new = (resolve.new_config(request.app, given).run for given in (trial.values, values))
         if any(getattr(old, key[4:]) != getattr(new, key[4:]) for key in BUDGETS):
             trial.state, trial.score = "stopped", None
     trial.values = values

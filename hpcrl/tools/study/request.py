@@ -46,7 +46,7 @@ class Request:
     def checked(self, own: Mapping[str, Any]) -> Config:
         """Return a trial's config, or raise an error that names the trial."""
         try:
-            config = resolve.build(self.app.config, self.values(own))
+            config = resolve.new_config(self.app, self.values(own))
             self.app.check(config)
         except UsageError as error:
             if not own:
@@ -57,7 +57,7 @@ class Request:
 
     def identity(self, values: Mapping[str, Any], varied: Collection[str]) -> str:
         """Return what tells trials apart. A budget does not, unless it is varied, so it can be raised."""
-        config = resolve.build(self.app.config, values)
+        config = resolve.new_config(self.app, values)
         settings = what_matters(flatten(self.app.config, config.model_dump(mode="json")), varied)
         return json.dumps(
             {k: v for k, v in settings.items() if k in varied or k not in BUDGETS}, sort_keys=True

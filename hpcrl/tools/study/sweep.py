@@ -149,7 +149,7 @@ def _compile(world: Group, app: Application, values: dict[str, Any]) -> None:
     is_first = machines.index(machines[world.rank]) == world.rank
     if app.compile and is_first and machines.count(machines[world.rank]) > 1:
         with contextlib.suppress(Exception):  # The trials will report it, each for itself.
-            pkgutil.resolve_name(app.compile)(resolve.build(app.config, values))
+            pkgutil.resolve_name(app.compile)(resolve.new_config(app, values))
     finish(world.barrier())
 
 

@@ -83,7 +83,7 @@ class Tuning:
         best, request = finished[0], self._request
         values = request.values(self._tuned(best)) | {"run.dir": f"{request.folder}-best"}
         write_atomically(
-            request.folder / BEST_SETTINGS, to_yaml(resolve.build(request.app.config, values)).encode()
+            request.folder / BEST_SETTINGS, to_yaml(resolve.new_config(request.app, values)).encode()
         )
         words = " ".join(f"{key}={show(value)}" for key, value in self._tuned(best).items())
         return f"The best is {best.path.name}, with {words}.\nIts settings: {request.folder / BEST_SETTINGS}"

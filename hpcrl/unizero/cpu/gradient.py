@@ -57,6 +57,7 @@ def add_gradient(
     factors: Sequence[float],
     drop: Dropout | None,
     smoothing: float,
+    skip_gradient: bool = False,
 ) -> tuple[Floats, Floats]:
     """Add the gradient of the terms times their `factors`. Return the terms and the windows' value errors."""
     settings, steps = model.settings, batch.weights.shape[1]
@@ -100,7 +101,8 @@ def add_gradient(
     grads = np.concatenate([latent_grad, action_grad], 1).reshape(outputs.shape)
     grads = model.transformer.backward(grads).reshape(outputs.shape)
     model.actions.backward(grads[1::2])
-    model.encoder.backward(grads[0::2] + change_grad if settings.predict_change else grads[0::2].copy())
+    has_skip = settings.predict_change and skip_gradient
+    model.encoder.backward(grads[0::2] + change_grad if has_skip else grads[0::2].copy())
     terms = [
         (latent_errors * latent_errors).mean(1),
         reward_loss,

@@ -39,6 +39,7 @@ def cut_batch(
     discount: float,
     part: slice = slice(None),
     by_slot: bool = False,
+    reward_scale: float = 1.0,
 ) -> Batch:
     """Return a `part` of the windows that begin at `starts`, weighted as a part of them all.
 
@@ -49,7 +50,7 @@ def cut_batch(
     valid_steps = int(np.count_nonzero(happened[:, :window]))
     chains, happened = chains[part], happened[part]
     after, shifted = chains[:, 1 : window + 1], chains[:, return_steps:-1]
-    rewards = replay["reward"].take(chains[:, 1:]) * happened
+    rewards = replay["reward"].take(chains[:, 1:]) * happened * np.float32(reward_scale)
     left, steps = happened.sum(1, keepdims=True), np.arange(window)
     needed, places = np.unique(np.stack([after, shifted]), return_inverse=True)
     places = places.reshape(2, len(chains), window)

@@ -41,7 +41,13 @@ def targets(target: TaskModel, batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def losses(
-    model: TaskModel, target: TaskModel, batch: Batch, *, drop: Drop = no_dropout, smoothing: float = 0.0
+    model: TaskModel,
+    target: TaskModel,
+    batch: Batch,
+    *,
+    drop: Drop = no_dropout,
+    smoothing: float = 0.0,
+    skip_gradient: bool = False,
 ) -> Losses:
     tensor, bins = model.tensor, model.bins
     next_latents, values = targets(target, batch)
@@ -55,8 +61,10 @@ def losses(
             policies, tensor(batch.sampled_actions), tensor(batch.policies)
         )
     continuation_logits = model.continuation(at_actions).squeeze(-1)
+    # Through the skip connection, the error would pull each latent towards the next, until all were one.
+    skipped = latents if skip_gradient else latents.detach()
     steps = [
-        (model.next_latent(at_actions, latents) - next_latents).square().mean(-1),
+        (model.next_latent(at_actions, skipped) - next_latents).square().mean(-1),
         _cross_entropy(model.reward(at_actions), bins.two_hot(tensor(batch.rewards)), smoothing),
         _cross_entropy(value_logits, bins.two_hot(values), smoothing),
         policy_loss,

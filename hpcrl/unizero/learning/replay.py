@@ -36,14 +36,19 @@ class ReanalysedTargets(NamedTuple):
 
 def columns_of(task: Task, samples: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
     """Return the stored columns. `policy` and `offers`, the sampled actions, are of `action`'s search."""
-    return {
+    columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
         "back": ((), np.int32),  # How many rows back the one before is; 0 where an episode begins.
         "observation": (task.observation_shape, task.observation_type),
         "action": ((task.action_width,), np.float32),
         "reward": ((), np.float32),
         "terminated": ((), np.bool_),
         "policy": ((task.choices or samples,), np.float32),
-    } | ({} if task.choices else {"offers": ((samples, task.action_width), np.float32)})
+    }
+    if task.masked:
+        columns["mask"] = (task.choices,), np.bool_
+    if not task.choices:
+        columns["offers"] = (samples, task.action_width), np.float32
+    return columns
 
 
 def bytes_per_row(task: Task, samples: int) -> int:
@@ -129,7 +134,8 @@ class Replay(ReplayBuffer):
             found = (back > 0) & (back <= (later - self._oldest) % self.capacity)
             rows[:, place] = np.where(found, later - back, later) % self.capacity
             lengths += found
-        return History(self["observation"][rows], self["action"][rows], lengths)
+        masks = self["mask"][slots] if "mask" in self._columns else None
+        return History(self["observation"][rows], self["action"][rows], lengths, masks)
 
     def replace_targets(self, targets: ReanalysedTargets) -> None:
         rows = self._next[targets.slots]

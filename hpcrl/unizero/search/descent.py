@@ -33,7 +33,8 @@ class TreeBatch(NamedTuple):
     priors: Floats  # [B, N, A]
     bounds: Doubles  # [B, 2]: the least and the greatest Q that a tree's backups have seen.
     noise: Floats  # [B, A]: the root's Gumbel sample.
-    candidates: Integers  # [B, considered]
+    candidates: Integers  # [B, most considered]
+    considered: Integers  # [B]: how many of them each root has.
     parents: Integers  # [B]: where the last walk left the tree, or 0 if it met a terminal node.
     actions: Integers  # [B]: and by which action.
     waiting: NDArray[np.bool_]  # [B]: whether the walk needs the model's answer.
@@ -56,6 +57,8 @@ def puct_scores(
     bonus = np.sqrt(visits) * (C_FIRST + np.log((visits + C_BASE + 1) / C_BASE))
     for action in range(len(scores)):
         scores[action] = _normalised(mean, bounds) + bonus * priors[index, action]
+        if priors[index, action] == 0:  # Forbidden.
+            scores[action] = -np.inf
     child = nodes[index].first_child
     while child != NONE:
         node = nodes[child]
@@ -123,27 +126,38 @@ def _back_up(nodes: Nodes, bounds: Doubles, leaf: int, value: float) -> None:
 
 @kernel
 def init_root(
-    trees: TreeBatch, logits: Floats, values: Floats, alpha: float, weight: float, rng: np.random.Generator
+    trees: TreeBatch,
+    logits: Floats,
+    allowed: NDArray[np.bool_],
+    values: Floats,
+    alpha: float,
+    weight: float,
+    rng: np.random.Generator,
 ) -> None:
     """Start each tree. A `weight` above zero mixes Dirichlet noise into the root's priors."""
     for number in range(len(values)):
         nodes, priors = trees.nodes[number], trees.priors[number]
         tree.clear_node(nodes, ROOT)
-        _set_priors(nodes, priors, ROOT, logits[number])
+        for action in range(logits.shape[1]):
+            priors[ROOT, action] = allowed[number, action]
+        tree.set_priors(nodes, priors, ROOT, logits[number])
         if weight > 0:
             tree.add_dirichlet_noise(nodes, priors, ROOT, alpha, weight, rng)
         tree.back_up(nodes, ROOT, np.float64(values[number]))
         trees.bounds[number, 0], trees.bounds[number, 1] = np.inf, -np.inf
-        gumbel.rank_root_actions(priors, trees.noise[number], trees.candidates[number])
+        trees.considered[number] = gumbel.rank_root_actions(
+            priors, trees.noise[number], trees.candidates[number]
+        )
 
 
 @kernel
 def simulate(params: SearchParams, trees: TreeBatch, done: int, uniforms: Doubles) -> None:
     """Walk each tree down to an action that has no child, after `done` simulations."""
-    scores, considered = np.empty(trees.priors.shape[2]), trees.candidates.shape[1]
+    scores = np.empty(trees.priors.shape[2])
     for number in range(len(uniforms)):
         nodes, priors, bounds = trees.nodes[number], trees.priors[number], trees.bounds[number]
         index, mean, scale = ROOT, 0.0, _gumbel_scale(params, bounds)
+        considered = trees.considered[number]
         while True:
             if not params.gumbel:
                 mean = puct_scores(nodes, priors, index, bounds, mean, scores)

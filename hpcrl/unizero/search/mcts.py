@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from hpcrl.envs.masks import Masks
 from hpcrl.runtime.errors import Fault
 from hpcrl.search.tree import NODE
 from hpcrl.unizero.config import SearchSettings
@@ -56,16 +57,22 @@ def search(
     simulations: int,
     discount: float,
     rng: np.random.Generator | None,
+    masks: Masks | None = None,
 ) -> SearchResult:
-    """Search from each root. Without an `rng` there is no noise, and no root's result depends on another."""
+    """Search from each root. Without an `rng` there is no noise, and no root's result depends on another.
+
+    `masks` hold only at the roots. Below them the policy head stands in, as its targets are zero for
+    forbidden actions.
+    """
     roots, width, explores = len(context.lengths), task.choices or settings.samples, rng is not None
     rng, rows = rng or np.random.default_rng(0), np.arange(roots)
     node_actions = _NodeActions(task, (simulations + 1, roots, width), rng, explores=explores)
     policies, predicted = dynamics.start(context, simulations + 1)
     _require(np.isfinite(policies).all() and np.isfinite(predicted).all())
     logits = node_actions.expand(0, policies)
+    allowed = np.ones((roots, width), np.bool_) if masks is None else np.ascontiguousarray(masks)
     if not simulations:
-        best = logits.argmax(1)
+        best = np.where(allowed, logits, -np.inf).argmax(1)
         return SearchResult(
             node_actions.actions[0], np.eye(width, dtype=np.float32)[best], best, predicted, predicted
         )
@@ -77,7 +84,7 @@ def search(
     if explores and params.gumbel:
         trees.noise[:] = rng.gumbel(size=(roots, width))
     weight = float(settings.dirichlet_weight) if explores and not params.gumbel else 0.0
-    descent.init_root(trees, logits, predicted, float(settings.dirichlet_alpha), weight, rng)
+    descent.init_root(trees, logits, allowed, predicted, float(settings.dirichlet_alpha), weight, rng)
     chances = rng.random((simulations, roots)) if explores else rng.random((simulations, 1)).repeat(roots, 1)
     for done in range(simulations):
         descent.simulate(params, trees, done, chances[done])
@@ -127,6 +134,7 @@ def _new_trees(roots: int, nodes: int, width: int, considered: int) -> descent.T
         bounds=np.empty((roots, 2)),
         noise=np.zeros((roots, width), np.float32),
         candidates=np.empty((roots, considered), np.int64),
+        considered=np.empty(roots, np.int64),
         parents=np.empty(roots, np.int64),
         actions=np.empty(roots, np.int64),
         waiting=np.empty(roots, np.bool_),

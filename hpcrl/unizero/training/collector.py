@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hpcrl.envs.atari import EpisodicLife
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.construction import is_atari
+from hpcrl.envs.masks import Masks
 from hpcrl.rl.rollouts import EnvRunner, TimeStep
 from hpcrl.runtime.world import Steps
 from hpcrl.unizero.config import UniZeroConfig
@@ -45,13 +46,19 @@ class RandomActions:
         self._actions = np.zeros((envs, task.action_width), np.float32)
         self._left = np.zeros(envs, np.int64)  # Steps for which each random action is still kept.
 
-    def mix(self, greedy: Floats, epsilon: float, rng: np.random.Generator) -> Floats:
-        """Replace actions so that in the long run `epsilon` of them are random."""
+    def mix(
+        self, greedy: Floats, epsilon: float, rng: np.random.Generator, masks: Masks | None = None
+    ) -> Floats:
+        """Replace actions so that in the long run `epsilon` of them are random, and all are allowed."""
         chance = epsilon / (epsilon + self._hold * (1 - epsilon))
         begin = np.flatnonzero((self._left <= 0) & (rng.random(len(greedy)) < chance))
         self._actions[begin] = self._task.random_actions(len(begin), rng)
         self._left[begin] = rng.geometric(1 / self._hold, len(begin))
         self._left -= 1
+        if masks is not None:
+            forbidden = ~masks[np.arange(len(masks)), self._actions[:, 0].astype(np.int64)]
+            draws = (1 + rng.random(masks.shape)) * masks
+            self._actions[forbidden, 0] = draws[forbidden].argmax(1)
         return np.where(self._left[:, None] >= 0, self._actions, greedy)
 
 
@@ -60,7 +67,7 @@ class Collector:
 
     def __init__(self, task: Task, count: int, config: UniZeroConfig) -> None:
         self._task, self._config = task, config
-        self._envs = EnvList(task.id, self._make_env, count, task)
+        self._envs = EnvList(task.id, self._make_env, count, task, masked=config.env.masks)
         self._runner: EnvRunner | None = None
         self._history = History.empty(task, count, config.model.context)
         self._random = RandomActions(task, count, config.collect.hold)
@@ -84,7 +91,7 @@ class Collector:
         for length in itertools.count(1):
             result = planner.search(self._history, rng)
             if epsilon is not None:
-                actions = self._random.mix(result.actions(result.best), epsilon, rng)
+                actions = self._random.mix(result.actions(result.best), epsilon, rng, self._history.masks)
             elif self._config.search.uses_gumbel(self._task.choices):
                 actions = result.actions(result.best)
             else:
@@ -121,7 +128,8 @@ class Collector:
 
     def _row(self, step: TimeStep, actions: Floats, result: SearchResult) -> Row:
         """Add a step to the history, and return it as the replay buffer takes it."""
-        self._history.push(step.observations, actions, step.first)
+        masks = self._envs.masks()
+        self._history.push(step.observations, actions, step.first, masks)
         row = {
             "begins": step.first,
             "observation": step.observations,
@@ -131,4 +139,6 @@ class Collector:
             "policy": result.policies,
             "error": np.abs(result.predicted - result.searched),
         }
+        if self._task.masked:
+            row["mask"] = np.ones(result.policies.shape, np.bool_) if masks is None else masks
         return row if self._task.choices else row | {"offers": result.sampled_actions}

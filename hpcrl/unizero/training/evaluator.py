@@ -9,6 +9,7 @@ from hpcrl.nn.optim import load_weights
 from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import run_episodes
 from hpcrl.rl.scores import record_summary
+from hpcrl.rl.settings import is_within_share
 from hpcrl.rl.turns import in_turns, until
 from hpcrl.runtime import clock
 from hpcrl.runtime.errors import say
@@ -35,6 +36,7 @@ class TaskResult(NamedTuple):
     returns: list[float]
     problem: str | None = None
     abandoned: bool = False  # Because the run is stopping.
+    steps: int = 0
 
 
 class Evaluator:
@@ -51,6 +53,7 @@ class Evaluator:
         )
         self._best = BestModel(job, {})
         self._evaluated_at = 0  # In updates.
+        self._played = 0  # Steps of all evaluations.
         self._schedule = Schedule.either(
             config.eval.every_steps, config.eval.every_seconds, job.counters.steps
         )
@@ -63,8 +66,10 @@ class Evaluator:
             self._keep_newest()
         yield from self._rescore(self._config.eval.seconds, lambda: self._job.stopping)
 
-    def evaluate_if_due(self) -> Loop:
+    def evaluate_if_due(self, training_steps: int) -> Loop:
         job, settings = self._job, self._config.eval
+        if not settings.every_steps and not is_within_share(settings.share, self._played, training_steps):
+            return
         if settings.every_steps or settings.every_seconds:
             is_due = yield from job.group.any(job.index == 0 and self._schedule.is_due(job.counters.steps))
         else:
@@ -86,11 +91,12 @@ class Evaluator:
             self._keep_newest()
 
     def state(self) -> Tree:
-        judged = {"updates": self._evaluated_at, "conditions": self._best_conditions}
+        judged = {"updates": self._evaluated_at, "conditions": self._best_conditions, "played": self._played}
         return {"best": self._best.model, "judged": judged, "standings": self.score_history.state()}
 
     def restore(self, state: Tree) -> None:
         self._evaluated_at, self._best_conditions = state["judged"]["updates"], state["judged"]["conditions"]
+        self._played = state["judged"].get("played", 0)
         self.score_history.restore(state["standings"])
 
     def _rescore(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
@@ -134,6 +140,7 @@ class Evaluator:
         results = [result for part in (yield from self._job.group.gather(own)) for result in part]
         if any(result.abandoned for result in results):
             return None
+        self._played += sum(result.steps for result in results)
         returns = {}
         for name in self._config.env.tasks:
             of_task = [result for result in results if result.task == name]
@@ -159,7 +166,8 @@ class Evaluator:
             return TaskResult(task.id, [], f"{type(error).__name__}: {error}")
         if episodes is None:
             return TaskResult(task.id, [], f"it took over {seconds:g} s", abandoned=abandon())
-        return TaskResult(task.id, [episode.total_reward for episode in episodes])
+        steps = sum(episode.steps for episode in episodes)
+        return TaskResult(task.id, [episode.total_reward for episode in episodes], steps=steps)
 
     def _keep_newest(self) -> None:
         """Make the current weights the best model. Until something has a score, they are the best guess."""

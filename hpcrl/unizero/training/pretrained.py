@@ -7,12 +7,16 @@ from hpcrl.runtime.runner.resolve import refuse_fixed_changes
 from hpcrl.runtime.store.models import read_model
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.tasks import Task
 
 SHARED_BY_ROW = ("actions.all discrete", "heads.all tasks")  # Other tasks may need more rows or fewer.
 
 
-def start_from(source: str, learner: Learner, config: UniZeroConfig) -> str:
-    """Load each part that the source has under the same name and shape, and return a report."""
+def start_from(source: str, learner: Learner, config: UniZeroConfig) -> tuple[str, list[int]]:
+    """Load each part that the source has under the same name and shape.
+
+    Returns a report, and the numbers of the tasks that the source was trained on.
+    """
     saved = read_model(source, "unizero")
     theirs = config.model_dump(mode="json") | {"model": saved.settings["model"]}
     refuse_fixed_changes(config, theirs, source=source, fix="Leave that setting out.")
@@ -31,7 +35,12 @@ def start_from(source: str, learner: Learner, config: UniZeroConfig) -> str:
     load_weights(learner.target, _laid_over(own, targets, names))
     lists = {"Loaded": loaded, "New": [part for part in parts if part not in loaded], "Frozen": frozen}
     listed = (f"{label}: {', '.join(items) or 'nothing'}." for label, items in lists.items())
-    return f"Starting from {saved.path}. {' '.join(listed)}"
+    scales, known = saved.model.get("reward_scales"), []
+    for theirs_number, tree in enumerate(saved.model["tasks"]):
+        if Task.from_tree(tree) in learner.model.tasks:
+            known.append(learner.model.tasks.index(Task.from_tree(tree)))
+            learner.reward_scales[known[-1]] = 1 if scales is None else scales[theirs_number]
+    return f"Starting from {saved.path}. {' '.join(listed)}", known
 
 
 def _fits(part: str, names: list[str], own: Weights, given: Weights) -> bool:

@@ -106,6 +106,7 @@ class TaskShard:
             discount=config.learning.discount,
             part=self.part,
             by_slot=self._stored is not None,
+            reward_scale=self._learner.reward_scales[self.number],
         )
         if self._stored:
             self._stored.refresh()

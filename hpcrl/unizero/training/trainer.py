@@ -7,6 +7,7 @@ import numpy as np
 from hpcrl.nn.distributed import data_parallel
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import torch_device
+from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
@@ -16,9 +17,10 @@ from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.learning import balance, schedules
 from hpcrl.unizero.learning.losses import TERMS
-from hpcrl.unizero.tasks import Floats, Task, describe_task
+from hpcrl.unizero.tasks import Floats, describe_task
 from hpcrl.unizero.training import pretrained
 from hpcrl.unizero.training.evaluator import Evaluator
+from hpcrl.unizero.training.normaliser import Normaliser
 from hpcrl.unizero.training.shard import TaskShard
 
 
@@ -28,6 +30,11 @@ class Trainer:
     def __init__(self, job: Job, config: UniZeroConfig) -> None:
         self._job, self._config = job, config
         tasks = [describe_task(config.env, name) for name in config.env.tasks]
+        if saved := job.saved():
+            trees = saved[0]["model"]["tasks"]
+            tasks = [
+                task.as_saved(tree, source=config.run.dir) for task, tree in zip(tasks, trees, strict=True)
+            ]
         all_ranks = balance.ranks_of_tasks(len(tasks), job.group.size)
         own = {number: ranks for number, ranks in enumerate(all_ranks) if job.index in ranks}
         sharing = len(next(iter(own.values())))
@@ -44,11 +51,25 @@ class Trainer:
         self._played = np.zeros((len(tasks), 2), np.int64)  # Each task's steps and ended episodes.
         self._rounds, self._pending_updates = 0, 0.0
         self._spent = replace(job.counters, seconds=0.0)  # The runtime's own are late on most ranks.
-        self._report = ""
-        if saved := job.saved():
-            self._restore(saved)
-        elif config.run.init_from:
-            self._report = pretrained.start_from(config.run.init_from, self._learner, config)
+        self._report, pretrained_tasks = "", list[int]()
+        if config.run.init_from and not saved:
+            self._report, pretrained_tasks = pretrained.start_from(
+                config.run.init_from, self._learner, config
+            )
+        self._normaliser = Normaliser(self._learner, config.learning, pretrained_tasks)
+        replays = {int(number): replay for state in saved for number, replay in state["replays"].items()}
+        self._stagnation = {
+            shard.number: StagnationWarning(
+                job,
+                config,
+                shard.task.id,
+                replays.get(shard.number, {}).get("stagnation"),
+                speaks=shard.place == 0,
+            )
+            for shard in self._shards
+        }
+        if saved:
+            self._restore(saved[0], replays)
 
     def run(self) -> Loop:
         return data_parallel(self._job, self._config.run, self._train())
@@ -61,15 +82,17 @@ class Trainer:
             say(self._report)
         yield from self._evaluator.begin()
         while not (yield from self._round()):
-            yield from self._evaluator.evaluate_if_due()
+            yield from self._evaluator.evaluate_if_due(self._spent.steps)
         finished = yield from job.group.any(job.index == 0 and job.progress >= 1)
         yield from self._evaluator.end(finished=finished)
         for shard in self._shards:
+            self._stagnation[shard.number].end()
             shard.close()
 
     def state(self) -> Tree:
         replays: Tree = {
-            str(shard.number): shard.replay.state(self._job.chunks) | {"mean_priority": shard.mean_priority}
+            str(shard.number): shard.replay.state(self._job.chunks)
+            | {"mean_priority": shard.mean_priority, "stagnation": self._stagnation[shard.number].state()}
             for shard in self._shards
             if shard.place == 0
         }
@@ -80,18 +103,17 @@ class Trainer:
         if self._job.index == 0:
             state |= self._learner.state() | self._evaluator.state() | {"task_weights": self._weights.state()}
             state |= {"played": self._played, "rounds": self._rounds, "updates_owed": self._pending_updates}
+            state["normaliser"] = self._normaliser.state()
         return state
 
-    def _restore(self, saved: list[Tree]) -> None:
-        first = saved[0]
-        for tree, task in zip(first["model"]["tasks"], self._learner.model.tasks, strict=True):
-            Task.from_tree(tree).require_same(task, source=self._config.run.dir)
+    def _restore(self, first: Tree, replays: dict[int, Tree]) -> None:
         self._learner.restore(first)
         self._evaluator.restore(first)
         self._weights.restore(first["task_weights"])
         self._played, self._rounds = first["played"], first["rounds"]
         self._pending_updates = first["updates_owed"]
-        replays = {int(number): replay for state in saved for number, replay in state["replays"].items()}
+        if "normaliser" in first:
+            self._normaliser.restore(first["normaliser"])
         for shard in self._shards:
             shard.replay.load(self._job.chunks, replays[shard.number])
             shard.mean_priority = replays[shard.number]["mean_priority"]
@@ -104,9 +126,12 @@ class Trainer:
         for shard in self._shards:
             shard.begin_round(number)
             rollout = yield from shard.collect(job, int(self._played[shard.number, 0]))
+            self._normaliser.add(shard.number, rollout)
+            self._stagnation[shard.number].add(rollout.returns)
             short = shard.replay.steps <= sizes[shard.number]
             tally[shard.number] = rollout.steps, len(rollout.returns), short, job.stopping
         yield from job.group.sum(tally)
+        yield from self._normaliser.merge(job.group)
         steps, _, short, stopping = tally.sum(0).tolist()
         if not short and not stopping:
             stopping = yield from self._learn(number, sizes, self._updates_due(steps / len(sizes)))
@@ -162,7 +187,11 @@ class Trainer:
         values = {"gradient_norm": norm, "learning_rate": rate}
         for number, name in enumerate(self._config.env.tasks):
             own = dict(zip(TERMS, terms[number].tolist(), strict=True))
-            own |= {"batch": sizes[number], "weight": weights[number]}
+            own |= {
+                "batch": sizes[number],
+                "weight": weights[number],
+                "reward_scale": self._learner.reward_scales[number],
+            }
             if bonus := self._learner.entropy_bonus(number):
                 own["entropy_bonus"] = bonus
             values |= {f"{name}/{key}": value for key, value in own.items()}

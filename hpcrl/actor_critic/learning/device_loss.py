@@ -6,13 +6,13 @@ from torch.nn import functional
 
 from hpcrl.actor_critic.config import LearningSettings
 from hpcrl.actor_critic.learning import Batch, forward
-from hpcrl.actor_critic.loss import MIN_PROBABILITY
+from hpcrl.actor_critic.learning.loss import MIN_PROBABILITY
 
 
 def device_loss(network: nn.Module, batch: Batch, settings: LearningSettings) -> tuple[Tensor, Tensor]:
     """Return the loss of `settings.method`, and the means of its `TERMS`. Nothing is read on the host."""
     steps, envs = batch.actions.shape
-    logits, values, with_bootstrap = forward(network, batch.observations)
+    logits, values, with_bootstrap = forward(network, batch)
     probs = logits.view(-1, envs, logits.shape[1])[:steps].softmax(2)
     log_probs, actions = (probs + MIN_PROBABILITY).log(), batch.actions.unsqueeze(2)
     with torch.no_grad():

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.actor_critic.returns import Floats
+from hpcrl.actor_critic.learning.returns import Floats
 from hpcrl.runtime.kernels import kernel
 
 MIN_PROBABILITY = 1e-6  # Added inside every logarithm.

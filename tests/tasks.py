@@ -1,0 +1,101 @@
+"""Small tasks with known answers, for every application. Name one as tests.tasks:Recall-v0."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Recall(gymnasium.Env):
+    """Shows one of two cues, then `delay` steps of nothing, and then pays 1 for naming it. Chance is 0.5."""
+
+    observation_space = spaces.Box(0, 1, (3,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay=20):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = int(self.np_random.integers(2)), 0
+        return np.eye(3, dtype=np.float32)[self.cue], {}
+
+    def step(self, action):
+        self.steps += 1
+        is_over = self.steps > self.delay
+        observation = np.array([0, 0, self.steps == self.delay], np.float32)
+        return observation, float(is_over and action == self.cue), is_over, False, {}
+
+
+class Cue(gymnasium.Env):
+    """Each of ten steps shows one of two cues, and the matching action pays 1. Chance is 5."""
+
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def __init__(self, continuous=False):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.draw(), {}
+
+    def step(self, action):
+        reward = float((np.ravel(action)[0] > 0) == self.cue)
+        return self.draw(), reward, False, False, {}
+
+    def draw(self):
+        self.cue = int(self.np_random.integers(2))
+        return np.eye(2, dtype=np.float32)[self.cue]
+
+
+class Shop(gymnasium.Env):
+    """Action n pays n, but only two of five are allowed, and any other raises. The best mean is 3 a step.
+
+    `source` is where the mask is given. Only as part of the observation can a network see it.
+    """
+
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, source="info"):
+        self.source, self.observation_space = source, spaces.Box(0, 1, (1,))
+        if source == "observation":
+            self.observation_space = spaces.Dict(
+                clock=self.observation_space, action_mask=spaces.MultiBinary(5)
+            )
+        if source == "method":
+            self.action_masks = lambda: self.mask.tolist()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.draw()
+
+    def step(self, action):
+        if not self.mask[action]:
+            raise RuntimeError(f"{action} is not allowed by {self.mask}")
+        self.steps += 1
+        observation, info = self.draw()
+        if is_over := self.steps == 10:
+            self.mask[:] = 0
+        return observation, float(action), is_over, False, info
+
+    def draw(self):
+        self.mask = self.np_random.permutation(np.array([1, 1, 0, 0, 0], np.int8))
+        clock = np.array([self.steps / 10], np.float32)
+        if self.source == "observation":
+            return {"clock": clock, "action_mask": self.mask}, {}
+        return clock, {"action_mask": self.mask} if self.source == "info" else {}
+
+
+def rescaled(task, rewards=1, observations=1, **options):
+    """Return a task in other units."""
+    env = gymnasium.make(task, disable_env_checker=True, **options)
+    space = env.observation_space
+    scaled = spaces.Box(space.low * observations, space.high * observations, dtype=space.dtype)
+    env = gymnasium.wrappers.TransformObservation(env, lambda seen: seen * observations, scaled)
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward * rewards)
+
+
+gymnasium.register("Recall-v0", Recall)
+gymnasium.register("Cue-v0", Cue, max_episode_steps=10)
+gymnasium.register("Shop-v0", Shop)
+gymnasium.register("Rescaled-v0", rescaled)

@@ -75,8 +75,8 @@ def new_model(name, spaces, device="cpu", **settings):
 
 
 def assemble(*words, **options):
-    """Return a collector and a learner around one new model."""
-    config = configure(*words)
+    """Return a collector and a learner around one new model. The method is V-trace unless one is named."""
+    config = configure("learning.method=vtrace", *words)
     envs = make_envs(config.env, config.actor.first_games, training=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)

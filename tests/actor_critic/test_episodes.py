@@ -69,8 +69,7 @@ def test_truncation_bootstraps_from_the_last_observation_and_termination_does_no
 
 def test_rewards_are_clipped_and_scaled_for_the_loss_and_never_for_the_score():
     words = f"env.id={COUNTER}", "actor.games=2", "actor.rollout=5"
-    words += "learning.clip_rewards=true", "learning.reward_scale=0.5"
-    collector, learner, _ = assemble(*words)
+    collector, learner, _ = assemble(*words, "learning.reward_scale=0.5", clip_rewards=True)
     rollout, episodes = collector.collect(0, 0)
     assert learner.batch([rollout]).rewards.max() == 0.5 and episodes == [Episode(15, 3)] * 2
     assert played(configure(*words), Always(0), 1) == [Episode(15, 3)]
@@ -78,9 +77,8 @@ def test_rewards_are_clipped_and_scaled_for_the_loss_and_never_for_the_score():
 
 def test_atari_scores_are_the_emulators():
     words = "env.id=ALE/SpaceInvaders-v5", "actor.games=1", "actor.rollout=120", "eval.max_steps=120"
-    collector, learner, _ = assemble(*words)
-    rollout, _ = collector.collect(0, 0)
-    assert rollout.rewards.max() >= 5 and learner.batch([rollout]).rewards.max() == 1
+    collector, _, _ = assemble(*words, clip_rewards=True)
+    assert collector.collect(0, 0)[0].rewards.max() == 1
     (episode,) = played(configure(*words), Always(1), 1)  # An invader is worth at least 5.
     assert episode.total_reward > 0 and episode.total_reward % 5 == 0 and episode.cut_short
 

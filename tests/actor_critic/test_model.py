@@ -6,14 +6,11 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.envs import make_env, spaces_of
-from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.networks.inputs import Planes
 from hpcrl.actor_critic.networks.screens import ScreenConvolutions
 from hpcrl.envs.spaces import Spaces
 from hpcrl.runtime.errors import Fault, UsageError
-from tests.actor_critic.helpers import assemble, configure
-
-CPU = torch.device("cpu")
+from tests.actor_critic.helpers import assemble, configure, new_model
 
 
 def spaces(shape, dtype=np.uint8):
@@ -59,8 +56,8 @@ def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make):
 
 
 def test_the_strategy_network_has_its_published_size():
-    model = Model("auto", spaces_of(configure().env), CPU)
-    assert sum(array.size for array in model.weights().values()) == 110_778
+    model = new_model("auto", spaces_of(configure().env))
+    assert sum(parameter.numel() for parameter in model.network.parameters()) == 110_778
 
 
 @pytest.mark.parametrize(
@@ -70,7 +67,8 @@ def test_the_strategy_network_has_its_published_size():
         ("auto", (6, 5), np.uint8),
         ("auto", (16, 20, 20), np.uint8),
         ("auto", (7, 7, 3), np.uint8),
-        ("auto", (3, 9, 9), np.float32),
+        ("grid", (7, 7, 3), np.uint8),
+        ("grid", (3, 9, 9), np.float32),
         ("auto", (4, 84, 84), np.uint8),
         ("elf_atari", (12, 105, 80), np.uint8),
         ("elf_rts", (13, 20, 20), np.uint8),
@@ -78,7 +76,9 @@ def test_the_strategy_network_has_its_published_size():
 )
 def test_an_observations_logits_are_the_networks_and_do_not_depend_on_its_batch(name, shape, dtype):
     given = spaces(shape, dtype)
-    model, observations = Model(name, given, CPU), np.stack([given.observation.sample() for _ in range(3)])
+    model, observations = new_model(name, given), np.stack([given.observation.sample() for _ in range(3)])
+    for buffer in (b for name, b in model.network.named_buffers() if "standardise" in name):
+        buffer.uniform_(0.01, 0.1)
     together = model.inference.submit(observations).result()[0]
     alone = model.network(torch.from_numpy(observations[1:2]))[0].detach()
     np.testing.assert_allclose(together[1:2], alone, rtol=1e-3, atol=1e-5)
@@ -114,7 +114,9 @@ def test_any_discrete_task_trains_and_is_wrapped_alike_for_play(env_id, inputs):
         ("model.name=os.path:join", "subclass of torch.nn.Module"),
         ("model.name=torch.nn:Tanh", "observation_space, action_space"),
         ("model.name=tests.actor_critic.test_model:ValuesInAColumn", r"returned \[\[2, 2\], \[2, 1\]\]"),
-        ("learning.method=ppo", "vtrace, capped"),
+        ("learning.method=dqn", "ppo, vtrace, capped"),
+        ("model.memory=gru model.name=torch.nn:Tanh", "built-in model.name"),
+        ("env.id=Strategy-v0 env.frames=2", "Leave env.frames out"),
         ("env.id=Pendulum-v1", "needs Discrete"),
         ("env.options={gravity: 1}", "gravity"),
         ("actor.refresh=9", "actor.max_lag=8"),
@@ -122,7 +124,7 @@ def test_any_discrete_task_trains_and_is_wrapped_alike_for_play(env_id, inputs):
 )
 def test_bad_settings_name_the_cause_and_the_fix(word, message):
     with pytest.raises(UsageError, match=message):
-        assemble("env.id=CartPole-v1", word)
+        assemble("env.id=CartPole-v1", *(word.split() if "{" not in word else [word]))
 
 
 def test_a_method_that_returns_the_wrong_thing_is_named():
@@ -134,11 +136,11 @@ def test_a_method_that_returns_the_wrong_thing_is_named():
 
 
 def test_weights_are_refused_by_another_environment_or_network():
-    tree = Model("grid", spaces((4, 9, 9)), CPU).tree()
+    tree = new_model("grid", spaces((4, 9, 9))).tree()
     with pytest.raises(UsageError, match=r"trained on uint8 observations \[4, 9, 9\]"):
-        Model("grid", spaces((4, 10, 10)), CPU).restore(tree, source="old", fix="")
+        new_model("grid", spaces((4, 10, 10))).restore(tree, source="old", fix="")
     with pytest.raises(UsageError, match=r"do not fit model\.name=dense"):
-        Model("dense", spaces((4, 9, 9)), CPU).restore(tree, source="old", fix="")
+        new_model("dense", spaces((4, 9, 9))).restore(tree, source="old", fix="")
 
 
 class TooLarge(torch.nn.Module):
@@ -152,4 +154,4 @@ class TooLarge(torch.nn.Module):
 def test_a_full_gpu_is_not_blamed_on_the_model(monkeypatch, error):
     monkeypatch.setattr(TooLarge, "error", error)
     with pytest.raises(type(error)):
-        Model(f"{__name__}:TooLarge", spaces((4,)), CPU)
+        new_model(f"{__name__}:TooLarge", spaces((4,)))

@@ -11,13 +11,12 @@ import torch
 import hpcrl
 from hpcrl.actor_critic import commands
 from hpcrl.actor_critic.envs import spaces_of
-from hpcrl.actor_critic.model import Model
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import read_model, write_best
 from tests import launch
-from tests.actor_critic.helpers import CATCH, configure
+from tests.actor_critic.helpers import CATCH, configure, new_model
 
 TOWERS = "examples.actor_critic.two_towers"
 OWN_MODEL = f"model.name={TOWERS}:TwoTowers"
@@ -50,7 +49,7 @@ def test_the_examples_learn_and_an_untrained_model_does_not(run, tmp_path):
     assert last["eval/version"] == 200 and best["score"] == last["eval/best"] >= last["eval/win_rate"] > 0.8
     config = configure(f"env.id={CATCH}", OWN_MODEL)
     torch.manual_seed(0)
-    untrained = Model(config.model.name, spaces_of(config.env), torch.device("cpu"))
+    untrained = new_model(config.model.name, spaces_of(config.env))
     write_best(tmp_path / "best.h5", "actor_critic", config, untrained.tree())
     assert (
         np.mean(outcomes(hpcrl.load(run), range(100)))
@@ -63,7 +62,7 @@ def test_the_examples_learn_and_an_untrained_model_does_not(run, tmp_path):
 def test_eval_on_two_ranks_scores_the_same_episodes_as_a_plain_loop(tmp_path):
     config = configure(f"env.id={CATCH}", OWN_MODEL)
     torch.manual_seed(0)  # Untrained, so that the results differ from seed to seed.
-    model = Model(config.model.name, spaces_of(config.env), torch.device("cpu"))
+    model = new_model(config.model.name, spaces_of(config.env))
     write_best(tmp_path / "best.h5", "actor_critic", config, model.tree())
     result = launch.run("hpcrl.actor_critic", "eval", tmp_path, OWN_MODEL, "eval.episodes=301", ranks=2)
     first = int(seeds.stream(0, "eval").integers(SEED_LIMIT // 2))
@@ -93,7 +92,7 @@ def test_a_model_file_imports_nothing(run, tmp_path, monkeypatch):
 )
 def test_onnxruntime_agrees_with_the_exported_network(tmp_path, words):
     config = configure(*words)
-    model = Model(config.model.name, spaces_of(config.env), torch.device("cpu"))
+    model = new_model(config.model.name, spaces_of(config.env))
     write_best(tmp_path / "best.h5", "actor_critic", config, model.tree())
     commands.export(str(tmp_path), str(tmp_path / "out.onnx"), {})
     observations = np.stack([model.spaces.observation.sample() for _ in range(5)])

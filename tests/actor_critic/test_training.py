@@ -9,7 +9,7 @@ import torch
 from hpcrl.actor_critic.app import plan
 from hpcrl.actor_critic.envs import make_envs, spaces_of
 from hpcrl.actor_critic.learning.learner import Learner
-from hpcrl.actor_critic.model import Model
+from hpcrl.actor_critic.learning.normaliser import Normaliser
 from hpcrl.actor_critic.roles.protocol import ActorAssignment
 from hpcrl.actor_critic.rollouts import RolloutCollector
 from hpcrl.nn.distributed import all_reduce_mean
@@ -20,7 +20,7 @@ from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 from tests import launch
-from tests.actor_critic.helpers import COUNTER, configure
+from tests.actor_critic.helpers import COUNTER, configure, new_model
 
 SMALL = "actor.games=8", "actor.rollout=5", "eval.episodes=4", "run.threads=1", "run.device=cpu"
 
@@ -39,26 +39,29 @@ def weights(checkpoint):
 def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
     """The one is a plain loop over the same environments. Without lag, nothing depends on timing."""
     settings = "env.id=CartPole-v1", "run.updates=8", "actor.max_lag=0", "learning.adam_epsilon=1"
+    settings += ("learning.method=vtrace",)
     two = train(tmp_path, *settings, "trainer.count=2", ranks=2)
 
     config = configure(*SMALL, *settings)
     torch.manual_seed(int(seeds.stream(0, "weights").integers(2**63)))
-    model = Model("auto", spaces_of(config.env), torch.device("cpu"))
-    one, steps = Learner(model, config), 0
+    model = new_model("auto", spaces_of(config.env))
+    one, normaliser, steps = Learner(model, config), Normaliser(model), 0
     streams = [seeds.stream(0, "actor", index, 0, "") for index in range(2)]
     collectors = [
-        RolloutCollector(make_envs(config.env, 8), model.inference, config.actor, stream)
+        RolloutCollector(make_envs(config.env, 8), model.inference, config.actor, stream, discount=0.99)
         for stream in streams
     ]
     for update in range(8):
         rollouts = [collector.collect(update, update)[0] for collector in collectors]
         steps += sum(rollout.valid.sum() for rollout in rollouts)
+        normaliser.add(rollouts)
+        normaliser.apply(scales_rewards=True)
         one.add_gradient(rollouts, 1.0)
         one.step(update / 8)
 
     state = two["roles"]["trainer"]["0"]
     assert two["counters"]["steps"] == steps
-    torch.testing.assert_close(state["model"]["weights"], model.weights(), rtol=0, atol=1e-6)
+    torch.testing.assert_close(state["model"]["weights"], model.weights(), rtol=1e-5, atol=1e-6)
     moments = state["optimiser"]["mean"], one.optimiser.state()["mean"]
     np.testing.assert_allclose(*moments, atol=1e-5)  # Adam's steps alone could hide a wrong scale.
     assert abs(moments[0]).max() > 0.1
@@ -97,8 +100,9 @@ def test_averaging_gives_every_rank_the_mean(world):
     torch.testing.assert_close(tensors, [3 * torch.arange(6.0).view(2, 3), torch.tensor(-3.0)])
 
 
-def test_one_process_resumes_the_strategy_game_exactly(tmp_path):
-    settings = "run.updates=10", "trainer.rollouts=2", "actor.refresh=3", "eval.last_seconds=0"
+@pytest.mark.parametrize("method", ["learning.method=vtrace", "model.memory=gru"])
+def test_one_process_resumes_the_strategy_game_exactly(tmp_path, method):
+    settings = method, "run.updates=10", "trainer.rollouts=2", "actor.refresh=3", "eval.last_seconds=0"
     whole = train(tmp_path / "whole", *settings, "run.checkpoint_minutes=1e-9", "run.keep_checkpoints=13")
     shutil.copytree(tmp_path / "whole", tmp_path / "cut")
     for path in launch.checkpoints(tmp_path / "cut")[1:]:

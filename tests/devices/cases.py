@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.learning import learner as actor_critic
-from hpcrl.actor_critic.model import Model
+from hpcrl.actor_critic.learning import ppo
 from hpcrl.actor_critic.rollouts import Rollout
 from hpcrl.alphazero import learning as alphazero
 from hpcrl.alphazero.batches import Batch
@@ -34,7 +34,7 @@ from hpcrl.unizero import learner as unizero
 from hpcrl.unizero.planner import Planner
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.training.shard import TaskShard
-from tests.actor_critic.helpers import configure
+from tests.actor_critic.helpers import configure, new_model
 from tests.gomoku.networks import crowded_planes, lively_weights
 from tests.unizero import helpers
 from tests.unizero.helpers import CHOOSING, LOOKING, STEERING
@@ -98,10 +98,10 @@ def gomoku_update(network, device):
     yield _learnt(learner.optimiser, before, losses)
 
 
-def _actor_critic(name, shape, device):
+def _actor_critic(name, shape, device, **settings):
     space = Box(0, 255, shape, np.uint8) if len(shape) == 3 else Box(-5, 5, shape)
     space.seed(0)
-    model = Model(name, Spaces(space, Discrete(3), flatten=False), device)
+    model = new_model(name, Spaces(space, Discrete(3), flatten=False), device, **settings)
     return model, lambda *sizes: np.reshape([space.sample() for _ in np.ndindex(sizes)], (*sizes, *shape))
 
 
@@ -122,6 +122,22 @@ def actor_critic_update(name, shape, method, device):
         terminated, valid = rng.random(size) < 0.2, rng.random(size) < 0.8
         steps = observations(5, 3), rng.integers(3, size=size), behaviour, rewards, terminated, valid
         statistics = learner.add_gradient([Rollout(0, 0, *steps)], 0.5)
+        losses.append([*statistics.values(), learner.step(call / CALLS)["gradient_norm"]])
+    yield
+    yield _learnt(learner.optimiser, before, losses)
+
+
+def ppo_update(name, shape, memory, device):
+    (model, observations), rng = _actor_critic(name, shape, device, memory=memory), np.random.default_rng(0)
+    learner = actor_critic.Learner(model, configure("learning.rate=1e-4"))
+    before, losses, size = learner.optimiser.parameters.clone(), [], (4, 3)
+    for call in range(CALLS):
+        log_probs, advantages, returns = rng.normal(-1, 0.3, (3, *size)).astype(np.float32)
+        masks = np.dstack([np.ones((*size, 2), np.bool_), rng.random(size) < 0.5])
+        arrays = observations(*size), rng.integers(2, size=size), log_probs, advantages + 1, returns
+        fields = [devices.to_device(array, device) for array in (*arrays, rng.random(size) < 0.8, masks)]
+        start = torch.zeros(1, 3, model.architecture.width, device=device) if memory == "gru" else None
+        statistics = learner.add_ppo_gradient(ppo.Steps(*fields, start), 0.5)
         losses.append([*statistics.values(), learner.step(call / CALLS)["gradient_norm"]])
     yield
     yield _learnt(learner.optimiser, before, losses)
@@ -162,15 +178,16 @@ def unizero_search(words, task, device):
     yield {"outputs": np.arcsinh(_joined(outputs))}  # Values can be in the hundreds.
 
 
-def sac_update(device):
-    rng, settings = np.random.default_rng(0), RobotConfig().with_task_defaults(goals_from_state=False).sac
-    weights = sac.initial_weights(5, 2, [16, 16], rng)
+def sac_update(recipe, device):
+    config, rng = RobotConfig(algorithm={"recipe": recipe}), np.random.default_rng(0)
+    settings = config.with_task_defaults(goals_from_state=False).sac
+    weights = sac.initial_weights(5, 2, [16, 16], rng, min(8, settings.residual_width))
     learner = sac.Sac(weights, settings, Backend(None if devices.on_cpu(device) else str(device)))
     metrics = []
-    for _ in range(CALLS):
+    for number in range(2 * CALLS):  # Updates with and without the policy have a graph each.
         now, later, noise = (rng.standard_normal(shape, np.float32) for shape in ((5, 8), (5, 8), (2, 2, 8)))
         batch = sac.Batch(now, np.tanh(later[:2]), now[0], later, rng.random(8) < 0.3)
-        metrics += learner.update(batch, noise).values()
+        metrics += learner.update(batch, noise, number).values()
     yield
     yield {
         "losses": np.array([float(value) for value in metrics]),
@@ -210,11 +227,14 @@ CASES = {
         "actor-critic update, dense": (actor_critic_update, "dense", (4,), "vtrace"),
         "actor-critic update, capped": (actor_critic_update, "elf_rts", (4, 8, 8), "capped"),
         "actor-critic update, atari": (actor_critic_update, "atari", (4, 36, 36), "vtrace"),
+        "ppo update, atari": (ppo_update, "atari", (4, 36, 36), "none"),
+        "ppo update with a memory": (ppo_update, "dense", (4,), "gru"),
         "unizero update": (unizero_update, ADDED, [CHOOSING, STEERING]),
         "unizero update from images": (unizero_update, TOKENS, [LOOKING]),
         "unizero search": (unizero_search, ADDED, STEERING),
         "unizero search from images": (unizero_search, "model.context=2", LOOKING),
-        "sac update": (sac_update,),
+        "sac update": (sac_update, "reference"),
+        "sac update, residual": (sac_update, "recommended"),
         "autoencoder update": (autoencoder_update, "basic"),
         "autoencoder update, dsae": (autoencoder_update, "dsae"),
     }.items()

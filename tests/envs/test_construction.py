@@ -4,7 +4,6 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import SyncVectorEnv
 
 from hpcrl.envs import construction
 from hpcrl.runtime.errors import UsageError
@@ -21,10 +20,9 @@ def test_an_id_without_a_version_means_the_newest():
     assert construction.find_spec("CartPole").id == "CartPole-v1"
 
 
-@pytest.mark.parametrize(("env_id", "native"), [("CartPole-v1", True), ("Acrobot-v1", False)])
-def test_vectors_are_native_where_possible_and_reset_on_the_next_step(env_id, native):
-    games = construction.make_vector_env(env_id, 3, max_episode_steps=2)
-    assert isinstance(games, SyncVectorEnv) != native
+def test_vectors_are_native_and_reset_on_the_next_step():
+    assert construction.make_vector_env("Acrobot-v1", 3) is None
+    games = construction.make_vector_env("CartPole-v1", 3, max_episode_steps=2)
     games.reset(seed=0)
     steps = [games.step(np.zeros(3, int)) for _ in range(3)]
     assert [step[3].tolist() for step in steps] == [[False] * 3, [True] * 3, [False] * 3]

@@ -8,8 +8,9 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples, RolloutBufferSamples
 
+from hpcrl.rl.learning.ppo import gae
 from hpcrl.robot.learning import ppo, sac
-from hpcrl.robot.learning.networks import Backend
+from hpcrl.robot.learning.networks import Backend, Parameters, ResidualMlp
 from tests.robot.tasks import POINT, configured
 
 INPUTS, ACTIONS, BATCH = 9, 3, 64
@@ -66,7 +67,7 @@ def test_sac_updates_match_stable_baselines3(monkeypatch, torch_device):
     model, rng = peer(sb3.SAC, buffer_size=10), np.random.default_rng(0)
     with torch.no_grad():
         model.actor.log_std.bias[0] = 2  # So that some rows are clamped.
-    settings = configured().with_task_defaults(goals_from_state=False).sac
+    settings = configured("algorithm.recipe=reference").with_task_defaults(goals_from_state=False).sac
     learner, before = sac.Sac(sac_weights(model), settings, Backend(torch_device)), sac_weights(model)
     for _ in range(3):
         now, later = rng.standard_normal((2, BATCH, INPUTS), np.float32)
@@ -129,7 +130,7 @@ def test_advantages_match_stable_baselines3_at_both_kinds_of_ending():
     buffer.values[:], buffer.episode_starts[1:] = values, ended[:-1]
     buffer.compute_returns_and_advantage(torch.tensor(finals[-1]), ended[-1])
 
-    ours = ppo.gae(rewards, values, next_values, terminated, truncated, discount=0.99, lam=0.95)
+    ours = gae(rewards, values, next_values, terminated, truncated, discount=0.99, lam=0.95)
 
     np.testing.assert_allclose(ours, buffer.advantages, atol=1e-5)
 
@@ -144,7 +145,7 @@ def test_a_worked_sample_and_its_target():
 def test_worked_advantages():
     rewards, values, next_values = np.array([[-1, -1, 0], [-2, -1, -0.5], [-1, -0.5, 77]])
     ends = np.array([False, False, True])
-    found = ppo.gae(rewards, values, next_values, ends, np.zeros(3, bool), discount=0.99, lam=0.95)
+    found = gae(rewards, values, next_values, ends, np.zeros(3, bool), discount=0.99, lam=0.95)
     assert found == pytest.approx([-0.01328, -0.02475, 0.5], abs=1e-5)
 
 
@@ -170,3 +171,34 @@ def test_a_restored_learner_goes_on_as_the_saved_one_does(method):
     restored.restore(saved.state())
 
     assert [restored.update(*arguments) for _ in range(2)] == [saved.update(*arguments) for _ in range(2)]
+
+
+@BACKENDS
+def test_the_residual_critics_gradients_are_autograds(torch_device):
+    rng, backend = np.random.default_rng(0), Backend(torch_device)
+    weights = sac.initial_weights(INPUTS, ACTIONS, [8], rng, residual_width=6)
+    parameters = Parameters(backend, {name: array for name, array in weights.items() if "critics" in name})
+    inputs, upstream = (
+        rng.standard_normal((INPUTS + ACTIONS, 5), np.float32),
+        rng.random((2, 1, 5), np.float32),
+    )
+    network = ResidualMlp(parameters, "critics")
+    outputs = network.forward(backend.array(inputs[:INPUTS]), backend.array(inputs[INPUTS:]))
+    network.backward(backend.array(upstream))
+    action_grad = network.input_grad(backend.array(upstream), ACTIONS)
+
+    own = [torch.tensor(weights[f"critics.{n}"], requires_grad=True) for n in range(4)]
+    rows = torch.tensor(inputs.T, requires_grad=True)
+
+    def linear(n, x):
+        return x @ own[n][:, :, :-1].mT + own[n][:, None, :, -1]
+
+    def norm(x):
+        return torch.nn.functional.rms_norm(x, [6], eps=1e-6)
+
+    features = linear(0, rows)
+    expected = linear(3, norm(features + linear(2, linear(1, norm(features)).relu()))).mT
+    expected.backward(torch.tensor(upstream))
+    found = [outputs, action_grad, *(parameters.gradients[f"critics.{n}"] for n in range(4))]
+    for ours, theirs in zip(found, [expected, rows.grad.T[INPUTS:], *(w.grad for w in own)], strict=True):
+        np.testing.assert_allclose(backend.to_numpy(ours), theirs.detach(), atol=1e-5)

@@ -8,6 +8,7 @@ actor:
   total_games: 16
   rollout: 5
 learning:
+  method: vtrace
   rate: 5.0e-4
   entropy_weight: 0.01
   value_weight: 0.5

@@ -1,4 +1,4 @@
-# The defaults: five processes of 15 samples, and a 4-16-2 network.
+# The defaults: three processes of 16 samples, and a 4-16-2 network.
 run:
   dir: runs/ncnes-cartpole
   steps: 1e6

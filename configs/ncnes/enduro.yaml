@@ -1,7 +1,14 @@
-# The paper's budget: 100 million frames, or 5,000 generations. Needs the atari extra.
+# The paper's population, tests and budget: 100 million frames, or 5,000 generations. Needs the atari extra.
 run:
   dir: runs/ncnes-enduro
   steps: 25e6
   updates: 5000
 env:
   id: ALE/Enduro-v5
+evolution:
+  processes: 5
+  samples: 15
+  mirrored: false
+  same_starts: false
+test:
+  share: null

@@ -1,4 +1,4 @@
-# A linear policy on normalised observations. Needs the mujoco extra.
+# A linear policy. Needs the mujoco extra.
 run:
   dir: runs/ncnes-swimmer
   steps: 1e6
@@ -6,4 +6,3 @@ env:
   id: Swimmer-v5
 policy:
   hidden: []
-  normalise_observations: true

@@ -68,7 +68,7 @@ class ActorSettings(Section):
         ge=1,
         le=2**20,
     )
-    rollout: int = _by_method("actor.rollout", 32, "Steps of each environment in a rollout.", ge=1, le=2**20)
+    rollout: int = _by_method("actor.rollout", 64, "Steps of each environment in a rollout.", ge=1, le=2**20)
     greedy: bool = setting(False, "Take the likeliest action instead of drawing one.")
     epsilon: float = setting(0.0, "The chance of a uniform action instead.", ge=0, le=1)
     refresh: int = setting(1, "Updates between the weights that actors are sent.", ge=1)
@@ -116,9 +116,9 @@ class LearningSettings(Section):
     entropy_weight: float = _by_method("learning.entropy_weight", 0.01, "Of the entropy bonus.", ge=0)
     value_weight: float = _by_method("learning.value_weight", 0.5, "The weight of the value loss.", ge=0)
     epochs: int = setting(4, "ppo: passes over each batch.", ge=1, le=1000)
-    minibatches: int = setting(4, "ppo: optimiser steps in each pass.", ge=1, le=2**16)
+    minibatches: int = setting(8, "ppo: optimiser steps in each pass.", ge=1, le=2**16)
     clip: float = setting(0.2, "ppo: how far a probability ratio may move from 1 and still gain.", gt=0)
-    gae_lambda: float = setting(0.95, "ppo: 0 is one-step TD, and 1 is Monte Carlo.", ge=0, le=1)
+    gae_lambda: float = setting(0.97, "ppo: 0 is one-step TD, and 1 is Monte Carlo.", ge=0, le=1)
     rho_cap: float = setting(1.0, "vtrace: rho-bar, the cap on the importance ratios of TD errors.", gt=0)
     trace_cap: float = setting(1.0, "vtrace: c-bar, the cap on the importance ratios of traces.", ge=0)
     ratio_cap: float = setting(10.0, "capped: the cap on the importance ratios of advantages.", gt=0)

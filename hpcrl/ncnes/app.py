@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Set
 from typing import Any
 
-from hpcrl.ncnes.config import EvalConfig, NcnesConfig
+from hpcrl.ncnes.config import EvalConfig, NcnesConfig, PolicySettings
 from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
 
@@ -28,6 +28,7 @@ APP = Application(
     plan=plan,
     check=check_tasks,
     defaults=defaults,
+    inherited=tuple(f"policy.{name}" for name in PolicySettings.model_fields),
     commands=(
         Command(
             "eval",

@@ -32,10 +32,14 @@ class PolicySettings(Section):
 
 
 class EvolutionSettings(Section):
-    processes: int = setting(5, "Gaussian search processes (lambda).", fixed=True, ge=1, le=1000)
+    processes: int = setting(3, "Gaussian search processes (lambda).", fixed=True, ge=1, le=1000)
     samples: int = setting(16, "Samples that each process draws in a generation (mu).", ge=2, le=10_000)
-    mirrored: bool = setting(
-        True, "Samples come in pairs, with opposite noise and the same starts.", fixed=True, formerly=False
+    mirrored: bool = setting(True, "Samples come in pairs with opposite noise.", fixed=True, formerly=False)
+    same_starts: bool = setting(
+        True,
+        "A process's samples play from the same seeds, so that luck does not rank them.",
+        fixed=True,
+        formerly=False,
     )
     update: Literal["recommended", "reference"] = setting(
         "recommended", "recommended has the exact Fisher terms; reference follows the authors' code."
@@ -47,10 +51,16 @@ class EvolutionSettings(Section):
     repeats: int = setting(1, "Episodes that a sample's fitness is the mean of.", ge=1, le=MAX_REPEATS)
     grow_repeats: bool = setting(False, "Begin with one episode, and reach evolution.repeats at the end.")
     initial_range: float | None = setting(
-        None, "Means start uniform within this; null is 10 on Atari, else 0.5.", ge=0, le=PARAMETER_LIMIT
+        None,
+        "Means start uniform within this; null is 10 on Atari, else by each layer's inputs.",
+        ge=0,
+        le=PARAMETER_LIMIT,
     )
     initial_deviation: float | None = setting(
-        None, "Where standard deviations start; null is 2 on Atari, else 0.5.", ge=1e-8, le=1e8
+        None,
+        "Where standard deviations start; null is 2 on Atari, else by each layer's inputs.",
+        ge=1e-8,
+        le=1e8,
     )
 
 

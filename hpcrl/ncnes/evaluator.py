@@ -143,8 +143,8 @@ class Evaluator:
         if task.ids[row] < 0:
             return episode_seed(run_seed, task.seed_stream, task.generation, repeat)
         process, number = divmod(task.ids[row], self._config.evolution.samples)
-        original = learning.original_of(self._config.evolution, number)
-        return episode_seed(run_seed, "training", task.generation, process, original, repeat)
+        start = 0 if self._config.evolution.same_starts else number
+        return episode_seed(run_seed, "training", task.generation, process, start, repeat)
 
     def _model(self, individual_id: int) -> Tree:
         model = pack_model(self._architecture, self._population.individual(individual_id))

@@ -40,11 +40,6 @@ def scheduled_repeats(settings: EvolutionSettings, progress: float) -> int:
     return max(1, math.ceil(settings.repeats * progress)) if settings.grow_repeats else settings.repeats
 
 
-def original_of(settings: EvolutionSettings, number: int) -> int:
-    """Return the sample that this one mirrors (Brockhoff et al. 2010), or its own number."""
-    return number - number % 2 if settings.mirrored else number
-
-
 def sample(mean: Floats, deviation: Floats, noise: Floats) -> Floats:
     return np.clip(mean + deviation * noise, -PARAMETER_LIMIT, PARAMETER_LIMIT)
 

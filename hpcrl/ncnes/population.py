@@ -17,6 +17,7 @@ from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.runtime import seeds
 
 BLOCK = 16_384  # Coordinates. Changing this changes every run's noise.
+OUTPUT_RANGE, OUTPUT_DEVIATION = 0.1, 0.8  # Of what a layer gives for standardised inputs.
 KEPT = {BEST: "best", CHALLENGER: "challenger"}
 
 
@@ -25,7 +26,7 @@ def initial_arrays(
 ) -> dict[str, Array]:
     """Return the arrays of a new population, whose means are all `weights` if there are any."""
     settings = config.evolution
-    spread, deviation = (PARAMETER_LIMIT, 2.0) if architecture.atari else (0.5, 0.5)
+    spread, deviation = (PARAMETER_LIMIT, 2.0) if architecture.atari else _by_layer(architecture)
     spread = spread if settings.initial_range is None else settings.initial_range
     mean = np.empty((settings.processes, architecture.size), np.float32)
     for process, row in enumerate(mean):
@@ -40,6 +41,21 @@ def initial_arrays(
     for name in KEPT.values():
         arrays |= {name: mean[0], f"{name}_calibration": calibration}
     return arrays
+
+
+def _by_layer(architecture: Architecture) -> tuple[Array, Array]:
+    """Return each weight's first range and deviation, such that no layer's outputs depend on its size.
+
+    Hidden units start as varied features, and the outputs near zero, as in augmented random search (Mania
+    et al. 2018, arXiv:1803.07055).
+    """
+    spread, deviation = [], []
+    for depth, (weights, _) in enumerate(shapes := architecture.shapes()):
+        outputs, inputs = weights[0], weights[1] + 1
+        size = np.full(outputs * inputs, inputs**-0.5)
+        spread.append(size * (math.sqrt(3) if depth < len(shapes) - 1 else OUTPUT_RANGE))
+        deviation.append(size * OUTPUT_DEVIATION)
+    return np.concatenate(spread), np.concatenate(deviation)
 
 
 class Population:
@@ -106,10 +122,12 @@ class Population:
             yield np.stack([self._noise(generation, process, number, block) for number in numbers])
 
     def _noise(self, generation: int, process: int, number: int, block: int) -> Array:
-        original = learning.original_of(self._settings, number)
-        rng = seeds.stream(self._seed, "noise", generation, process, original, block)
+        is_mirror = self._settings.mirrored and number % 2 == 1  # Brockhoff et al. 2010.
+        rng = seeds.stream(
+            self._seed, "noise", generation, process, number - 1 if is_mirror else number, block
+        )
         noise = rng.standard_normal(min(BLOCK, self.mean.shape[1] - block * BLOCK), np.float32)
-        return noise if original == number else -noise
+        return -noise if is_mirror else noise
 
 
 def _span(block: int) -> slice:

@@ -13,7 +13,7 @@ from hpcrl.runtime.comm import launcher, signals
 AXES = ("steps", "time", "cpu-hours")
 USES = {
     "robot": "SAC or PPO, for continuous actions: a robot, MuJoCo, a task with goals",
-    "actor_critic": "IMPALA or A2C, for discrete actions and a fast simulator, or Atari",
+    "actor_critic": "PPO or IMPALA, for discrete actions and a fast simulator, or Atari",
     "unizero": "MuZero-style planning (UniZero), for costly steps, or several tasks for one model",
     "ncnes": "evolution strategies (NCNES), for many CPUs, late rewards, or an unusual action space",
     "gomoku": "AlphaZero, for five in a row: freestyle, standard or renju",

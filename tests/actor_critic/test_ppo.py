@@ -30,7 +30,9 @@ def test_targets_are_stable_baselines3s_on_the_steps_that_are_not_resets(truncat
     steps, valid = ppo.with_targets(model.network, batch, settings), batch.valid[:, 0]
 
     values = model.network(batch.observations[:, 0])[1].detach()
-    peer = RolloutBuffer(8, model.spaces.observation, model.spaces.action, "cpu", 0.95, settings.discount)
+    peer = RolloutBuffer(
+        8, model.spaces.observation, model.spaces.action, "cpu", settings.gae_lambda, settings.discount
+    )
     counts = batch.observations[:-1, 0, 0][valid].numpy()
     peer.values[:, 0], peer.episode_starts[:, 0] = values[:-1][valid], counts == 0
     # The peer folds a time limit's bootstrap into its reward.

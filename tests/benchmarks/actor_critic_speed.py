@@ -12,7 +12,6 @@ import cv2
 import torch
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from hpcrl.envs.construction import find_spec
@@ -25,25 +24,10 @@ ROLLOUT = 5
 TASKS = {"cartpole": ("CartPole-v1", 32, 3.0), "pong": ("PongNoFrameskip-v4", 16, 1.5)}
 
 
-class SharedLayers(BaseFeaturesExtractor):
-    """Our dense network's hidden layers. By default, the peer's policy and value would not share them."""
-
-    def __init__(self, space):
-        super().__init__(space, 64)
-        layers = torch.nn.Linear(*space.shape, 64), torch.nn.Tanh(), torch.nn.Linear(64, 64), torch.nn.Tanh()
-        self.layers = torch.nn.Sequential(*layers)
-
-    def forward(self, observations):
-        return self.layers(observations)
-
-
 def make_peer(env_id, envs):
     find_spec(env_id)
     if env_id == "CartPole-v1":
-        network = {"features_extractor_class": SharedLayers, "net_arch": []}
-        return A2C(
-            "MlpPolicy", make_vec_env(env_id, envs), n_steps=ROLLOUT, policy_kwargs=network, device="cpu"
-        )
+        return A2C("MlpPolicy", make_vec_env(env_id, envs), n_steps=ROLLOUT, device="cpu")
     return A2C("CnnPolicy", VecFrameStack(make_atari_env(env_id, envs), 4), n_steps=ROLLOUT, device="cpu")
 
 
@@ -58,12 +42,14 @@ def peer_rate(peer, seconds):
 def our_rate(env_id, envs, ranks, seconds):
     """Return steps per CPU-second, summed over the ranks of the real command, and the network's size."""
     with tempfile.TemporaryDirectory() as directory:
-        work = f"env.id={env_id}", f"actor.games={envs}", f"actor.rollout={ROLLOUT}"
+        work = f"env.id={env_id}", f"actor.games={envs}", f"actor.rollout={ROLLOUT}", "learning.method=vtrace"
         run = f"run.dir={directory}", f"run.minutes={seconds / 60}", "run.steps=null", "run.threads=1"
         no_evaluation = "eval.every_seconds=1e6", "eval.last_seconds=0"
         launch.run("hpcrl.actor_critic", *work, *run, "run.device=cpu", *no_evaluation, ranks=ranks)
         last, weights = launch.metrics(directory)[-1], read_model(directory).model["weights"]
-    return last["steps"] / last["cpu_seconds"], sum(array.size for array in weights.values())
+    return last["steps"] / last["cpu_seconds"], sum(
+        a.size for n, a in weights.items() if n.endswith(("weight", "bias"))
+    )
 
 
 def main():

@@ -3,8 +3,11 @@ import pytest
 from scipy import integrate, stats
 
 from hpcrl.ncnes import learning
-from hpcrl.ncnes.config import EvolutionSettings
+from hpcrl.ncnes.config import EvolutionSettings, NcnesConfig
+from hpcrl.ncnes.episodes import EpisodeRunner
 from hpcrl.ncnes.learning import Rates
+from hpcrl.ncnes.mlp import MlpPolicy
+from hpcrl.ncnes.population import Population, initial_arrays
 
 # Two processes over one coordinate, which draw the same four samples and get the same fitness.
 MEAN, DEVIATION = np.array([[0.0], [2.0]]), np.array([[2.0], [1.0]])
@@ -88,3 +91,18 @@ def test_repeats_grow_only_when_asked():
     for grow, expected in [(True, [1, 1, 2, 3, 5]), (False, [5] * 5)]:
         settings = EvolutionSettings(repeats=5, grow_repeats=grow)
         assert [learning.scheduled_repeats(settings, p) for p in (0, 0.2, 0.21, 0.5, 1)] == expected
+
+
+def test_samples_come_in_mirrored_pairs_whose_outputs_vary_alike_at_any_width():
+    spreads = []
+    for width in (16, 256):
+        config = NcnesConfig(policy={"hidden": (width,)}, evolution={"samples": 200})
+        runner = EpisodeRunner(config)
+        population = Population(
+            config, initial_arrays(config, runner.architecture, runner.initial_calibration())
+        )
+        samples = [population.individual(number) for number in range(200)]
+        np.testing.assert_allclose(samples[2].weights + samples[3].weights, 2 * population.mean[0], atol=1e-6)
+        inputs = np.random.default_rng(0).standard_normal((200, 4), np.float32)
+        spreads.append(MlpPolicy(runner.architecture, samples).act(inputs, None, None).actions.std())
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.25)

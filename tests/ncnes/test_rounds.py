@@ -19,7 +19,7 @@ from hpcrl.runtime.runner.resolve import build
     ],
 )
 def test_a_mode_plays_each_episode_once_with_its_own_parallelism(mode, ranks, busy, barriers):
-    config = build(NcnesConfig, {"parallel.mode": mode})
+    config = build(NcnesConfig, {"parallel.mode": mode, "evolution.processes": 5, "evolution.samples": 15})
     planned = rounds.Round.of({BEST: 2} | dict.fromkeys(range(75), 1), normalised_inputs=0)
     evaluators = rounds.active_evaluators(config, ranks)
     queue = rounds.WorkQueue(rounds.stages(config, planned), evaluators, batch=1)

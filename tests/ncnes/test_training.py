@@ -90,7 +90,7 @@ def test_a_run_starts_from_saved_weights_that_fit(trained, tmp_path):
     assert "holds a 4-16-2 network" in refused.stderr and not (tmp_path / "run").exists()
     train(tmp_path / "run", *settings)
     means = last_states(tmp_path / "run")[1]["population"]["mean"]
-    np.testing.assert_array_equal(means, [read_model(trained).model["weights"]] * 5)
+    np.testing.assert_array_equal(means, [read_model(trained).model["weights"]] * 3)
 
 
 def test_the_best_model_is_tested_again_when_episodes_get_shorter(tmp_path):

@@ -1,0 +1,117 @@
+"""Measure the defaults: python -m tests.benchmarks.defaults DIRECTORY [NAME ...].
+
+Each name is a study by `hpcrl sweep`, scored by `hpcrl report`, which also leaves NAME.html in the directory.
+Its row in docs/results/defaults.md is replaced. The same line again resumes.
+"""
+
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from tests import launch
+from tests.benchmarks.harness import machine_to_ourselves
+
+PAGE = launch.ROOT / "docs/results/defaults.md"
+LONG = 4 * 3600
+RECALL = "tests.tasks:Recall-v0"
+
+
+class Study(NamedTuple):
+    app: str
+    task: str
+    target: str
+    minutes: float
+    seeds: int
+    settings: tuple[str, ...] = ()
+
+
+STUDIES = {
+    "lander": Study("actor_critic", "LunarLander-v3", "200", 1.5, 3),
+    "taxi": Study("actor_critic", "Taxi-v4", "7", 0.5, 3),
+    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 3, 2),
+    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 2, 2),
+    "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 1.25, 2),
+    "recall": Study("actor_critic", RECALL, "0.95", 0.35, 3, ("model.memory=gru",)),
+    "forget": Study("actor_critic", RECALL, "chance, 0.5", 0.35, 3),
+    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 3.5, 2),
+    "hopper": Study("robot", "Hopper-v5", "2,500", 3.5, 2),
+    "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 7, 2),
+    "planned-lander": Study("unizero", "LunarLander-v3", "200", 3, 2),
+}
+# The task and the steps with which each application is tried in other units.
+UNITS = {
+    "actor_critic": ("Acrobot-v1", 50_000),
+    "robot": ("Pendulum-v1", 5000),
+    "ncnes": ("Acrobot-v1", 200_000),
+    "unizero": ("CartPole-v1", 15_000),
+}
+SCALES = "rewards: 1", "rewards: 1000", "rewards: 0.001", "observations: 100"
+
+
+def groups(folder, app, seeds, *words):
+    seeds = ",".join(map(str, range(seeds)))
+    launch.run(
+        "hpcrl",
+        "sweep",
+        app,
+        f"run.dir={folder}",
+        *words,
+        "--vary",
+        f"run.seed={seeds}",
+        ranks=2,
+        timeout=LONG,
+    )
+    report = launch.run("hpcrl", "report", folder, "--json", "--out", f"{folder}.html", timeout=LONG)
+    return launch.last_json(report)["groups"]
+
+
+def figures(numbers):
+    texts = (f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}" for number in numbers)
+    return "; ".join(texts).replace("-", "\N{MINUS SIGN}")
+
+
+def learning_cells(folder, study):
+    words = f"env.id={study.task}", f"run.minutes={study.minutes}", *study.settings, "--ranks-per-trial", 2
+    (group,) = groups(folder, study.app, study.seeds, *words)
+    totals = [{k: v for row in launch.metrics(run) for k, v in row.items()} for run in group["directories"]]
+    steps = figures(total["steps"] for total in totals)
+    if study.app == "ncnes":
+        shares = (total["steps"] / (total["steps"] + total["test_frames"]) for total in totals)
+        steps += f", which are {' and '.join(f'{share:.0%}' for share in shares)} of all"
+    task = " ".join([study.task, *(f"`{word}`" for word in study.settings)])
+    return [f"`{study.app}`", task, study.minutes, study.target, figures(group["scores"]), steps]
+
+
+def units_cells(folder, app):
+    task, steps = UNITS[app]
+    options = ",".join(f"{{task: {task}, {scale}}}" for scale in SCALES)
+    words = "env.id=tests.tasks:Rescaled-v0", f"run.steps={steps}", "--vary", f"env.options={options}"
+    scores = {}
+    for group in groups(folder, app, 3, *words):
+        given = group["settings"]["env.options"]
+        name = next(f"{key}: {value}" for key, value in given.items() if key != "task")
+        scores[name] = figures(score / given.get("rewards", 1) for score in group["scores"])
+    return [f"{task}, {steps:,} steps", *(scores[scale] for scale in SCALES)]
+
+
+def write_row(name, cells):
+    row = f"| `{name}` | {' | '.join(map(str, cells))} |"
+    page, found = re.subn(rf"(?m)^\| `{name}` \|.*$", lambda _: row, PAGE.read_text())
+    assert found == 1, f"{PAGE} has no row for {name}"
+    PAGE.write_text(page)
+    print(row, flush=True)
+
+
+def main(directory, *names):
+    with machine_to_ourselves():
+        for name in names or [*STUDIES, *(f"units-{app}" for app in UNITS)]:
+            folder = Path(directory, name).absolute()
+            app = name.removeprefix("units-")
+            write_row(
+                name, learning_cells(folder, STUDIES[name]) if name in STUDIES else units_cells(folder, app)
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrl.actor_critic import learning, returns
+from hpcrl.actor_critic import learning
 from hpcrl.actor_critic.config import LearningSettings
+from hpcrl.actor_critic.learning import returns
 from hpcrl.actor_critic.policy import sample_actions
 
 ESTIMATES = {

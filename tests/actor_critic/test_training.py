@@ -55,7 +55,7 @@ def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
         rollouts = [collector.collect(update, update)[0] for collector in collectors]
         steps += sum(rollout.valid.sum() for rollout in rollouts)
         normaliser.add(rollouts)
-        normaliser.apply(scales_rewards=True)
+        normaliser.apply(config.learning)
         one.add_gradient(rollouts, 1.0)
         one.step(update / 8)
 

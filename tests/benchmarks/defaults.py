@@ -27,17 +27,17 @@ class Study(NamedTuple):
 
 
 STUDIES = {
-    "lander": Study("actor_critic", "LunarLander-v3", "200", 1.5, 3),
+    "lander": Study("actor_critic", "LunarLander-v3", "200", 1, 3),
     "taxi": Study("actor_critic", "Taxi-v4", "7", 0.5, 3),
-    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 3, 2),
-    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 2, 2),
-    "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 1.25, 2),
+    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 2, 2),
+    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 1.5, 2),
+    "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 1, 2),
     "recall": Study("actor_critic", RECALL, "0.95", 0.35, 3, ("model.memory=gru",)),
     "forget": Study("actor_critic", RECALL, "chance, 0.5", 0.35, 3),
-    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 3.5, 2),
+    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 3, 2),
     "hopper": Study("robot", "Hopper-v5", "2,500", 3.5, 2),
-    "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 7, 2),
-    "planned-lander": Study("unizero", "LunarLander-v3", "200", 3, 2),
+    "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 5, 2),
+    "planned-lander": Study("unizero", "LunarLander-v3", "200", 2.5, 2),
 }
 # The task and the steps with which each application is tried in other units.
 UNITS = {

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from hpcrl.envs.spaces import Spaces
+from hpcrl.envs.wrappers import FrameStack
 from hpcrl.robot.agent import make_agent
 from hpcrl.robot.model import Model
 from hpcrl.robot.tasks.camera import Camera
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.robot.tasks.panda import PandaObservation
-from hpcrl.robot.tasks.wrappers import FrameStack
 from hpcrl.runtime.errors import UsageError
 from tests.robot.tasks import configured
 

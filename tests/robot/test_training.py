@@ -157,7 +157,7 @@ def test_only_goal_tasks_from_state_get_the_small_networks():
         begin("env.id=Pendulum-v1").config.sac,
     )
     assert (goal.hindsight, goal.hidden, goal.discount) == (True, [64, 64], 0.5)
-    assert (other.hindsight, other.hidden, other.discount) == (False, [256, 256], 0.99)
+    assert (other.hindsight, other.hidden, other.discount) == (False, [128, 128], 0.99)
 
 
 @pytest.mark.parametrize(

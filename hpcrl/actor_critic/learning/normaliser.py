@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from hpcrl.actor_critic.config import LearningSettings
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.networks.inputs import Standardise
 from hpcrl.actor_critic.rollouts import Rollout
@@ -40,10 +41,12 @@ class Normaliser:
         self._merged = self._merged + (yield from group.sum(self._own.copy()))
         self._own[:] = 0
 
-    def apply(self, *, scales_rewards: bool) -> None:
-        """Bring the model's normalisation up to date."""
+    def apply(self, settings: LearningSettings) -> None:
+        """Bring the model's normalisation up to date, unless a rate of 0 freezes the model."""
+        if not settings.rate:
+            return
         moments = self._merged + self._own
-        self._model.reward_scale[:] = reward_scale(moments[:2]) if scales_rewards else 1
+        self._model.reward_scale[:] = reward_scale(moments[:2]) if settings.normalise_returns else 1
         if self._layer:
             shift, scale = RunningMeanStd(moments[2:].reshape(3, -1)).shift_and_scale()
             self._layer.shift.copy_(torch.from_numpy(shift))

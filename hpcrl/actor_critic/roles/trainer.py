@@ -104,7 +104,7 @@ class Trainer:
                 stop, total_steps = yield from job.group.sum(np.array([not rollouts, steps], np.int64))
                 yield from all_reduce_mean(job.group, [learner.optimiser.parameters, *learner.float_buffers])
                 yield from self._normaliser.merge(job.group)
-                self._normaliser.apply(scales_rewards=self._config.learning.normalise_returns)
+                self._normaliser.apply(self._config.learning)
                 job.advance(steps=total_steps)
                 steps = 0
             yield from self._share_weights()
@@ -125,7 +125,7 @@ class Trainer:
     def _update(self, rollouts: Sequence[Rollout], group: Group, share: float, progress: float) -> Loop:
         """Take the method's optimiser steps on a batch, together with `group`, and log their statistics."""
         job, learner = self._job, self._learner
-        self._normaliser.apply(scales_rewards=self._config.learning.normalise_returns)
+        self._normaliser.apply(self._config.learning)
         rng = functools.partial(seeds.stream, self._config.run.seed, "minibatches", job.index, self._version)
         for number, statistics in enumerate(learner.gradients(rollouts, share, rng)):
             if number:

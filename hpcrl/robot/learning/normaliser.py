@@ -22,7 +22,7 @@ def initial_weights(inputs: int, config: RobotConfig) -> Weights:
 
 
 class Normaliser:
-    """Follows all collectors' transitions. A pretrained model keeps the normalisation that it came with.
+    """Follows all collectors' transitions. A pretrained model keeps its normalisation, as does one at rate 0.
 
     `return_size` is the mean size that discounted returns are scaled to.
     """
@@ -38,7 +38,8 @@ class Normaliser:
     ) -> None:
         self.weights = with_prefix(weights, "input.")
         self._config, self._discount, self._return_size = config, discount, return_size
-        self._follows = config.normalises and not config.run.init_from
+        rate = getattr(config, config.algorithm.name).rate
+        self._follows = config.normalises and rate > 0 and not config.run.init_from
         self._inputs = RunningMeanStd(
             saved["inputs"] if saved else np.zeros((3, len(weights["input.shift"])))
         )

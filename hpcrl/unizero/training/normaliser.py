@@ -18,7 +18,8 @@ from hpcrl.unizero.training.collector import Rollout
 class Normaliser:
     """Holds a row for each task: its rewards' moments, and then its observations'.
 
-    The `fixed` tasks keep the normalisation that their pretrained weights were made for.
+    The `fixed` tasks keep the normalisation that their pretrained weights were made for. So do all at a
+    learning rate of 0.
     """
 
     def __init__(self, learner: Learner, settings: LearningSettings, fixed: Collection[int] = ()) -> None:
@@ -40,7 +41,7 @@ class Normaliser:
         self._merged = self._merged + (yield from group.sum(self._own.copy()))
         self._own[:] = 0
         for number, inputs in enumerate(self._inputs):
-            if number in self._fixed:
+            if number in self._fixed or not settings.rate:
                 continue
             if settings.normalise_rewards:
                 learner.reward_scales[number] = reward_scale(self._merged[number, :2])

@@ -100,5 +100,5 @@ def test_a_fault_or_a_signal_is_raised_and_the_next_call_goes_on(tmp_path, numbe
 def test_the_notebook_example_learns_on_two_ranks(tmp_path):
     printed = launch.run("examples.notebook", ranks=2, cwd=tmp_path).stdout
     returns = dict(re.findall(r"rate=(\S+): a return of (-\d+\.\d)", printed))
-    assert float(returns["0.003"]) > -6 and float(returns["1e-06"]) < -15
+    assert float(returns["0.003"]) > -3 and float(returns["1e-06"]) < -6
     assert status(tmp_path / "runs/thermostat-0.003")["ranks"] == 2

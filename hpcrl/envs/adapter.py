@@ -66,9 +66,10 @@ class _Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         answer = self.env.reset(seed=seed, options=options)
-        if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping)):
+        is_pair = isinstance(answer, tuple | list) and len(answer) == 2
+        if not (is_pair and isinstance(answer[1], Mapping | None)):
             raise UsageError(f"{self._id}'s reset must return an observation and an info. {_OLD_API_FIX}")
-        observation, info = answer
+        observation, info = answer[0], answer[1] or {}
         return observation, self._with_mask(observation, info) if self._moves_mask else info
 
     def step(self, action: Any) -> Step:

@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hpcrl.envs import adapter, atari, suites
+from hpcrl.envs.masks import MASK_KEY
 from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
 from hpcrl.runtime.settings.yaml_text import show
 
@@ -82,7 +83,10 @@ def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, A
     with _explained(env_id):
         vector = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
     mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    if AutoresetMode(mode) is AutoresetMode.NEXT_STEP:
+    # Only a single environment passes through the adapter, which finds masks outside `info`.
+    parts = getattr(vector.single_observation_space, "spaces", ())
+    needs_adapter = spec.entry_point and (MASK_KEY in parts or hasattr(vector, "action_masks"))
+    if AutoresetMode(mode) is AutoresetMode.NEXT_STEP and not needs_adapter:
         return vector
     close_or_warn(vector)
     return None

@@ -119,12 +119,11 @@ class Agent:
     def _unpacked(self, observation: Any) -> tuple[Any, Any]:
         """Return the observation as the model takes it, and the mask in it or None."""
         parts, space = observation, self._unflattened
-        if space is not None:
-            if isinstance(observation, np.ndarray) and observation.shape == (
-                gymnasium.spaces.flatdim(space),
-            ):
-                has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
-                parts = gymnasium.spaces.unflatten(space, observation) if has_mask else None
-            else:
-                observation = gymnasium.spaces.flatten(space, observation)
+        is_flat = (
+            space is not None and isinstance(observation, np.ndarray) and observation.shape != space.shape
+        )
+        if space is not None and not is_flat:
+            observation = gymnasium.spaces.flatten(space, observation)
+        elif isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces:
+            parts = gymnasium.spaces.unflatten(space, observation)
         return observation, parts.get(MASK_KEY) if isinstance(parts, Mapping) else None

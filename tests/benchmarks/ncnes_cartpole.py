@@ -1,6 +1,6 @@
 """Does a distribution's mean learn CartPole-v1 within a million steps, where a control with zero rates fails?
 
-Samples are never judged: in the control, too, one of them reaches 500 by luck. The final means of all five
+Samples are never judged: in the control, too, one of them reaches 500 by luck. The final means of all
 processes are scored outside the run, on 30 fixed starts of a plain gymnasium environment.
 """
 
@@ -26,8 +26,10 @@ FORMS = {"NCNES": (), "zero rates": ("evolution.mean_rate=0", "evolution.deviati
 
 def final_scores(directory):
     saved, env = read_model(directory), gymnasium.make("CartPole-v1")
-    for mean in last_states(directory)[1]["population"]["mean"]:
-        agent = load(dataclasses.replace(saved, model=saved.model | {"weights": mean}), None)
+    population = last_states(directory)[1]["population"]
+    for mean in population["mean"]:
+        model = saved.model | {"weights": mean, "calibration": population["calibration"]}
+        agent = load(dataclasses.replace(saved, model=model), None)
         yield float(np.mean(episode_scores(env, agent.act, range(30))))
 
 

@@ -48,7 +48,7 @@ def busy(folder):
 
 def tuning(folder, seed=0):
     words = "sweep", "actor_critic", "env.id=Acrobot-v1", f"run.steps={ACROBOT_STEPS}", f"run.seed={seed}"
-    words += ("eval.episodes=32",)
+    words += "eval.episodes=32", "learning.method=vtrace"
     ranges = [word for span in POOR_RANGES for word in ("--tune", span)]
     seconds, _ = timed(*words, f"run.dir={folder}/study", *ranges, "--trials", 30, ranks=2)
     trials = trials_in(folder / "study")

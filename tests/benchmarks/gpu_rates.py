@@ -114,7 +114,10 @@ def emulator_steps(seconds):
 
 
 def pong(node):
-    words, cores = (f"env.id={PONG}", "actor.games=8"), 2 if node.rehearses else CORES
+    words, cores = (
+        (f"env.id={PONG}", "actor.games=8", "learning.method=vtrace"),
+        2 if node.rehearses else CORES,
+    )
     steps, report = job_rate(node, "actor_critic", "steps", 6, *words, *node.on_gpu, ranks=CORES)
     print_load(steps, "steps", report)
     with multiprocessing.get_context("spawn").Pool(cores) as pool:

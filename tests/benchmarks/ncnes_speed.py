@@ -54,6 +54,7 @@ def peak_mebibytes(started):
 
 def measure(directory, game, ranks, samples):
     settings = f"env.id=ALE/{game}-v5", f"evolution.samples={samples}", "run.updates=1", "test.episodes=2"
+    settings += ("evolution.processes=5",)
     before = bare_frames_per_cpu_second(game)
     with launch.Started("hpcrl.ncnes", f"run.dir={directory}", *settings, ranks=ranks) as started:
         peaks = peak_mebibytes(started)

@@ -171,7 +171,7 @@ def test_evaluation_keeps_to_its_share(app, settings, tmp_path):
     ("app", "given", "expected"),
     [
         ("robot", {}, {"run.steps": 50_000}),
-        ("robot", {"env.id": "HalfCheetah-v5"}, {"run.steps": 500_000}),
+        ("robot", {"env.id": "HalfCheetah-v5"}, {"run.steps": 500_000, "sac.warm_up": 10_000}),
         ("robot", {"sac.updates_per_step": 1}, {"sac.final_updates_per_step": 1}),
         ("ncnes", {"run.minutes": 5}, {"run.steps": None}),
         ("ncnes", {"run.minutes": 5, "run.steps": 7}, {"run.steps": 7}),

@@ -1,6 +1,7 @@
 """The robot application's roles, the ranks that hold them, and its commands."""
 
 import contextlib
+import math
 from collections.abc import Sequence, Set
 from typing import Any
 
@@ -12,6 +13,7 @@ from hpcrl.runtime.comm.placement import gpu_ranks_first
 from hpcrl.runtime.settings.schema import is_fixed, leaves
 
 RANKS_FOR_OWN_ROLES = 5
+WARM_UP_EPISODES = 10
 # The batch times the width squared. PPO's update is not a CUDA graph, so it needs more to gain.
 TINY_SAC, TINY_PPO = 2**22, 2**26
 
@@ -50,13 +52,17 @@ def _default_hidden(config: RobotConfig) -> list[int]:
 
 
 def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
-    """Return the budget that suits the task. A given replay ratio stays as it is."""
+    """Return the budget and the warm-up that suit the task. A given replay ratio stays as it is."""
     from hpcrl.robot.tasks import panda
 
     tasks = [] if panda.is_panda_id(config.env.id) else [config.env.id]
     values: dict[str, Any] = default_budget(
         config, given, lambda: steps_of_episodes(tasks, 500, least=50_000)
     )
+    if config.normalises:  # A policy that learns from less than a few episodes settles on its first gait.
+        budget = values.get("run.steps", config.run.steps) or math.inf
+        warm_up = min(steps_of_episodes(tasks, WARM_UP_EPISODES, least=0), budget / 10)
+        values["sac.warm_up"] = max(config.sac.warm_up, int(warm_up))
     if "sac.updates_per_step" in given:
         values["sac.final_updates_per_step"] = config.sac.updates_per_step
     return values

@@ -139,7 +139,9 @@ class SacSettings(Section):
     policy_every: int | None = _by_task("sac", "policy_every", "Updates for each step of the policy.", ge=1)
     batch: int = setting(256, "Transitions in an update.", ge=1, le=2**20)
     buffer: int = setting(1_000_000, "Transitions kept for replay.", ge=1, le=2**40)
-    warm_up: int = setting(500, "Steps with uniform actions before the first update.", ge=0)
+    warm_up: int = setting(
+        500, "Steps with uniform actions before the first update. Long episodes get more.", ge=0
+    )
     updates_per_step: float = setting(1.0, "After the warm-up. Collectors wait for them.", gt=0, le=1000)
     final_updates_per_step: float | None = _by_task(
         "sac",

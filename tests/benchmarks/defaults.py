@@ -34,7 +34,7 @@ STUDIES = {
     "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 1, 2),
     "recall": Study("actor_critic", RECALL, "0.95", 0.35, 3, ("model.memory=gru",)),
     "forget": Study("actor_critic", RECALL, "chance, 0.5", 0.35, 3),
-    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 3, 2),
+    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 4, 2),
     "hopper": Study("robot", "Hopper-v5", "2,500", 3.5, 2),
     "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 5, 2),
     "planned-lander": Study("unizero", "LunarLander-v3", "200", 2.5, 2),

@@ -107,6 +107,11 @@ def test_the_units_do_not_change_what_is_learnt(app, settings, control, tmp_path
     assert not np.allclose(weights("large control", 1024, control), weights("control", 1, control), atol=1e-3)
 
 
+def test_the_actor_critic_goes_on_exploring_until_a_reward_comes(tmp_path):
+    run = train("actor_critic", tmp_path, "Rescaled", {"env.options": {"task": "CartPole-v1", "rewards": 0}})
+    assert [row["entropy"] for row in launch.metrics(run) if "entropy" in row][-1] > 0.9999 * np.log(2)
+
+
 def test_exported_values_are_in_the_tasks_units(tmp_path):
     values = []
     for rewards in (1, 1024):

@@ -71,7 +71,12 @@ def configure(*words):
 
 
 def new_model(name, spaces, device="cpu", **settings):
-    return Model(Architecture.of(ModelSettings(name=name, **settings), spaces), spaces, torch.device(device))
+    """Return a model whose values are not zero, so that tests can tell them apart."""
+    model = Model(Architecture.of(ModelSettings(name=name, **settings), spaces), spaces, torch.device(device))
+    if model.is_built_in:
+        weight = model.network.value.weight
+        weight.data.copy_(torch.randn(weight.shape) / weight.numel() ** 0.5)
+    return model
 
 
 def assemble(*words, **options):
@@ -80,7 +85,7 @@ def assemble(*words, **options):
     envs = make_envs(config.env, config.actor.first_games, training=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    model = Model(Architecture.of(config.model, envs.spaces), envs.spaces, torch.device("cpu"))
+    model = new_model(spaces=envs.spaces, **dict(config.model))
     return (
         RolloutCollector(envs, model.inference, config.actor, np.random.default_rng(0), **options),
         Learner(model, config),

@@ -45,6 +45,7 @@ def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
     config = configure(*SMALL, *settings)
     torch.manual_seed(int(seeds.stream(0, "weights").integers(2**63)))
     model = new_model("auto", spaces_of(config.env))
+    model.network.value.weight.data.zero_()
     one, normaliser, steps = Learner(model, config), Normaliser(model), 0
     streams = [seeds.stream(0, "actor", index, 0, "") for index in range(2)]
     collectors = [

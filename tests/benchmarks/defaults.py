@@ -1,4 +1,4 @@
-"""Measure the defaults: python -m tests.benchmarks.defaults DIRECTORY [NAME ...].
+"""Measure the defaults: python -m tests.benchmarks.defaults DIRECTORY [NAME[=MINUTES] ...].
 
 Each name is a study by `hpcrl sweep`, scored by `hpcrl report`, which also leaves NAME.html in the directory.
 Its row in docs/results/defaults.md is replaced. The same line again resumes.
@@ -21,23 +21,23 @@ class Study(NamedTuple):
     app: str
     task: str
     target: str
-    minutes: float
+    minutes: float  # That the target allows.
     seeds: int
     settings: tuple[str, ...] = ()
 
 
 STUDIES = {
-    "lander": Study("actor_critic", "LunarLander-v3", "200", 1, 3),
-    "taxi": Study("actor_critic", "Taxi-v4", "7", 0.5, 3),
-    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 2, 2),
-    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 1.5, 2),
-    "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 1, 2),
-    "recall": Study("actor_critic", RECALL, "0.95", 0.35, 3, ("model.memory=gru",)),
-    "forget": Study("actor_critic", RECALL, "chance, 0.5", 0.35, 3),
-    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 4, 2),
-    "hopper": Study("robot", "Hopper-v5", "2,500", 3.5, 2),
-    "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 5, 2),
-    "planned-lander": Study("unizero", "LunarLander-v3", "200", 2.5, 2),
+    "lander": Study("actor_critic", "LunarLander-v3", "200", 4, 3),
+    "taxi": Study("actor_critic", "Taxi-v4", "7", 2, 3),
+    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 10, 2),
+    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 10, 2),
+    "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 10, 2),
+    "recall": Study("actor_critic", RECALL, "0.95", 3, 3, ("model.memory=gru",)),
+    "forget": Study("actor_critic", RECALL, "chance, 0.5", 3, 3),
+    "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 20, 2),
+    "hopper": Study("robot", "Hopper-v5", "2,500", 20, 2),
+    "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 15, 2),
+    "planned-lander": Study("unizero", "LunarLander-v3", "200", 15, 2),
 }
 # The task and the steps with which each application is tried in other units.
 UNITS = {
@@ -71,8 +71,8 @@ def figures(numbers):
     return "; ".join(texts).replace("-", "\N{MINUS SIGN}")
 
 
-def learning_cells(folder, study):
-    words = f"env.id={study.task}", f"run.minutes={study.minutes}", *study.settings, "--ranks-per-trial", 2
+def learning_cells(folder, study, minutes):
+    words = f"env.id={study.task}", f"run.minutes={minutes}", *study.settings, "--ranks-per-trial", 2
     (group,) = groups(folder, study.app, study.seeds, *words)
     totals = [{k: v for row in launch.metrics(run) for k, v in row.items()} for run in group["directories"]]
     steps = figures(total["steps"] for total in totals)
@@ -80,7 +80,14 @@ def learning_cells(folder, study):
         shares = (total["steps"] / (total["steps"] + total["test_frames"]) for total in totals)
         steps += f", which are {' and '.join(f'{share:.0%}' for share in shares)} of all"
     task = " ".join([study.task, *(f"`{word}`" for word in study.settings)])
-    return [f"`{study.app}`", task, study.minutes, study.target, figures(group["scores"]), steps]
+    return [
+        f"`{study.app}`",
+        task,
+        f"{study.target} in {study.minutes}",
+        f"{minutes:g}",
+        figures(group["scores"]),
+        steps,
+    ]
 
 
 def units_cells(folder, app):
@@ -105,12 +112,13 @@ def write_row(name, cells):
 
 def main(directory, *names):
     with machine_to_ourselves():
-        for name in names or [*STUDIES, *(f"units-{app}" for app in UNITS)]:
+        for word in names or [*STUDIES, *(f"units-{app}" for app in UNITS)]:
+            name, _, minutes = word.partition("=")
             folder = Path(directory, name).absolute()
-            app = name.removeprefix("units-")
-            write_row(
-                name, learning_cells(folder, STUDIES[name]) if name in STUDIES else units_cells(folder, app)
-            )
+            if study := STUDIES.get(name):
+                write_row(name, learning_cells(folder, study, float(minutes or study.minutes)))
+            else:
+                write_row(name, units_cells(folder, name.removeprefix("units-")))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ class PolicyValueNetwork(nn.Module):
         self.trunk = nn.Sequential(*layers)  # Model files have the weights under this name.
         self.policy, self.value = nn.Linear(width, int(actions.n)), nn.Linear(width, 1)
         self.value_trunk = value_trunk
-        head_gains: dict[nn.Module, float] = {self.policy: 0.01, self.value: 1.0}  # A nearly uniform policy.
+        # A nearly uniform policy. Values of zero leave it so until a reward comes: random ones would not.
+        head_gains: dict[nn.Module, float] = {self.policy: 0.01, self.value: 0.0}
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 gain = head_gains.get(layer, math.sqrt(2))

@@ -120,7 +120,8 @@ def test_exported_values_are_in_the_tasks_units(tmp_path):
         command("actor_critic", "export")(str(run), str(run / "out.onnx"), {})
         inputs = {"observations": np.zeros((1, 4), np.float32)}
         values.append(onnxruntime.InferenceSession(run / "out.onnx").run(["values"], inputs)[0].item())
-    assert 5 < values[0] < 200 and values[1] == pytest.approx(1024 * values[0], rel=1e-4)
+    # A policy that never fails is worth 200, and the network's own output is near 1.
+    assert 20 < values[0] < 400 and values[1] == pytest.approx(1024 * values[0], rel=1e-4)
 
 
 def test_unizero_tells_cues_apart_unless_the_latent_loss_may_pull_them_together(tmp_path):

@@ -73,7 +73,7 @@ def test_the_worked_loss():
 
     one = torch.ones(1, 1)
     batch = learning.Batch(torch.zeros(2, 1, 1), 0 * one.long(), one / 4, 0 * one, one, one.bool())
-    loss, _ = learning.vtrace(network, batch, LearningSettings(entropy_weight=0.01))
+    loss, _ = learning.vtrace(network, batch, LearningSettings(entropy_weight=0.01, value_weight=1))
     assert loss.item() == pytest.approx(-2.77258 - 0.00562 + 1.5, abs=1e-5)
 
 

@@ -133,8 +133,9 @@ def ppo_update(name, shape, memory, device):
     before, losses, size = learner.optimiser.parameters.clone(), [], (4, 3)
     for call in range(CALLS):
         log_probs, advantages, returns = rng.normal(-1, 0.3, (3, *size)).astype(np.float32)
+        # Returns lie far from the values. A gradient of mere noise would show each ReLU that rounding flips.
         masks = np.dstack([np.ones((*size, 2), np.bool_), rng.random(size) < 0.5])
-        arrays = observations(*size), rng.integers(2, size=size), log_probs, advantages + 1, returns
+        arrays = observations(*size), rng.integers(2, size=size), log_probs, advantages + 1, returns + 9
         fields = [devices.to_device(array, device) for array in (*arrays, rng.random(size) < 0.8, masks)]
         start = torch.zeros(1, 3, model.architecture.width, device=device) if memory == "gru" else None
         statistics = learner.add_ppo_gradient(ppo.Steps(*fields, start), 0.5)

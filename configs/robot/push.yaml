@@ -5,6 +5,8 @@ run:
 env:
   id: PandaPush-v3
   max_steps: 100
+algorithm:
+  recipe: reference  # The rates here were chosen, and measured, with it.
 camera:
   marker: plate
 sac:

@@ -27,6 +27,7 @@ dataset:  # Single frames, far apart: a frame costs more than the steps between.
   gap: 10
 algorithm:
   name: ppo  # An image hides the target's depth. PPO learns to search along the line of sight sooner than SAC.
+  recipe: reference  # The rates here were chosen, and measured, with it.
 ppo:
   steps: 1024
   batch: 128

@@ -15,6 +15,7 @@ camera:
   height: 64
 algorithm:
   name: ppo  # An image hides the target's depth. PPO learns to search along the line of sight sooner than SAC.
+  recipe: reference  # The rates here were chosen, and measured, with it.
 ppo:
   steps: 1024
   batch: 128

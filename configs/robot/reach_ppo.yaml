@@ -6,6 +6,7 @@ env:
   id: PandaReachDense-v3
 algorithm:
   name: ppo
+  recipe: reference  # The rates here were chosen, and measured, with it.
 ppo:
   steps: 1024
   batch: 128

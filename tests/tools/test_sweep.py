@@ -15,7 +15,7 @@ from hpcrl.tools.status import print_status, status
 from hpcrl.tools.study import shares
 from hpcrl.tools.study.grid import Grid
 from hpcrl.tools.study.report import make_report
-from hpcrl.tools.study.request import read_request
+from hpcrl.tools.study.request import Request, find_app, read_request
 from hpcrl.tools.study.trial import RECORD, Trial, trials_in
 from hpcrl.tools.study.tuning import Tuning, is_behind
 from tests import launch
@@ -293,3 +293,11 @@ def test_cores_are_dealt_out_without_overlap():
     )
     dealt = [shares.deal_cpus(allowed, rank) for rank in range(6)]
     assert dealt == [[0, 1], [2, 3], [4, 5, 6], [4], [4], [5, 6]]
+
+
+def test_a_raised_budget_is_the_same_trial_even_where_a_default_follows_it(tmp_path):
+    request = Request(find_app("robot"), tmp_path, {}, {}, {}, None, False)
+    short, long = ({"env.id": "Pendulum-v1", "run.steps": steps} for steps in (6000, 20_000))
+    assert request.checked(short).sac.warm_up < request.checked(long).sac.warm_up
+    assert request.identity(short, []) == request.identity(long, [])
+    assert request.identity(short, ["run.steps"]) != request.identity(long, ["run.steps"])

@@ -57,6 +57,8 @@ class Request:
 
     def identity(self, values: Mapping[str, Any], varied: Collection[str]) -> str:
         """Return what tells trials apart. A budget does not, unless it is varied, so it can be raised."""
+        # Some defaults follow the budget, so it is left out before they are worked out.
+        values = {key: value for key, value in values.items() if key in varied or key not in BUDGETS}
         config = resolve.new_config(self.app, values)
         settings = what_matters(flatten(self.app.config, config.model_dump(mode="json")), varied)
         return json.dumps(

@@ -9,7 +9,6 @@ from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.architecture import Architecture
 from hpcrl.actor_critic.config import ActorCriticConfig, ModelSettings
-from hpcrl.actor_critic.envs import describe_observations
 from hpcrl.actor_critic.lookup import look_up
 from hpcrl.actor_critic.networks.builtin import NETWORKS, Dense, DenseInference
 from hpcrl.actor_critic.networks.memory import RecurrentInference
@@ -132,11 +131,6 @@ def starting_model(job: Job, config: ActorCriticConfig, spaces: Spaces) -> Model
     if earlier:
         model.restore(earlier, source=source, fix=fix)
     return model
-
-
-def model_tree(model: Model, config: ActorCriticConfig) -> Tree:
-    """Return what a model file holds: the model, and what its agent must know of the environment."""
-    return model.tree() | describe_observations(config.env)
 
 
 def saved_architecture(tree: Tree, name: str) -> Architecture:

@@ -3,10 +3,11 @@
 import math
 
 from hpcrl.actor_critic.config import ActorCriticConfig
-from hpcrl.actor_critic.envs import eval_episodes, make_eval_envs, spaces_of
-from hpcrl.actor_critic.model import model_tree, starting_model
+from hpcrl.actor_critic.envs import describe_observations, eval_episodes, make_eval_envs
+from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.envs.batch import EnvList
+from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.episodes import episode_seeds, run_episodes
 from hpcrl.rl.evaluator import Evaluator, Weights
 from hpcrl.rl.scores import Summary, summarise
@@ -18,7 +19,8 @@ from hpcrl.runtime.world import Steps
 def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
     seeds = episode_seeds(config.run.seed, "evaluator", eval_episodes(config, in_training=True))
     envs = make_eval_envs(config, len(seeds), job.threads)
-    model = starting_model(job, config, spaces_of(config.env))
+    assert isinstance(envs.spaces, Spaces)
+    model = starting_model(job, config, envs.spaces)
     # An actor on the same rank hardly waits for it. Separate environments yield after each one's step.
     steps_per_turn = math.ceil(config.actor.rollout / 4) * (len(envs) if isinstance(envs, EnvList) else 1)
 
@@ -32,7 +34,7 @@ def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
     return Evaluator(
         job,
         config,
-        model_tree(model, config),
+        model.tree() | describe_observations(config.env),
         score,
         conditions=conditions,
         replace_ties=True,

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcrl.actor_critic.config import ActorCriticConfig
-from hpcrl.actor_critic.envs import spaces_of
+from hpcrl.actor_critic.envs import describe_observations, spaces_of
 from hpcrl.actor_critic.learning.learner import Learner
 from hpcrl.actor_critic.learning.normaliser import Normaliser
-from hpcrl.actor_critic.model import model_tree, starting_model
+from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
 from hpcrl.actor_critic.rollouts import Rollout, require_memory_for
 from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
@@ -43,7 +43,7 @@ class Trainer:
         self._waiting: dict[int, Rollout] = {}  # By number.
         self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
         self._largest_lag = 0
-        self._described = model_tree(self._model, config) if job.index == 0 else {}
+        self._described = describe_observations(config.env) if job.index == 0 else {}
         saved = job.saved()
         self._normaliser = Normaliser(
             self._model,

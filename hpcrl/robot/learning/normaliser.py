@@ -40,9 +40,8 @@ class Normaliser:
         self._config, self._discount, self._return_size = config, discount, return_size
         rate = getattr(config, config.algorithm.name).rate
         self._follows = config.normalises and rate > 0 and not config.run.init_from
-        self._inputs = RunningMeanStd(
-            saved["inputs"] if saved else np.zeros((3, len(weights["input.shift"])))
-        )
+        inputs = len(weights["input.shift"])
+        self._inputs = RunningMeanStd(saved["inputs"]) if saved else RunningMeanStd.empty(inputs)
         self._return_moments = saved["returns"] if saved else np.zeros(2)
         self._returns: dict[int, DiscountedReturns] = {}  # By collector.
 

@@ -14,7 +14,7 @@ from tests.benchmarks.harness import machine_to_ourselves
 
 TASKS = {  # The command, the metric and its target.
     "actor_critic": (
-        "actor_critic configs/actor_critic/cartpole.yaml eval.every_steps=10000 eval.wait=true",
+        "actor_critic configs/actor_critic/cartpole.yaml learning.method=vtrace eval.every_steps=10000",
         "eval/score",
         475,
     ),

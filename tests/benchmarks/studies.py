@@ -31,7 +31,7 @@ def timed(*words, ranks=1):
 
 def busy(folder):
     """Twelve runs of four lengths, as a study and as a loop."""
-    words = "actor_critic", "configs/actor_critic/cartpole.yaml"
+    words = "actor_critic", "configs/actor_critic/cartpole.yaml", "learning.method=vtrace"
     timed(*words, "run.steps=1000", f"run.dir={folder}/compiling")
     grid = "--vary", f"run.steps={','.join(map(str, LENGTHS))}", "--vary", "run.seed=0,1,2"
     psutil.cpu_percent()

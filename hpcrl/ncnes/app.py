@@ -1,9 +1,10 @@
 """NCNES as the runtime sees it: its roles, their ranks, and its commands."""
 
+import contextlib
 from collections.abc import Sequence, Set
 from typing import Any
 
-from hpcrl.ncnes.config import EvalConfig, NcnesConfig, PolicySettings
+from hpcrl.ncnes.config import FEW_INPUTS, EvalConfig, NcnesConfig, PolicySettings
 from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
 
@@ -14,7 +15,26 @@ def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int
 
 
 def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
-    return default_budget(config, given, lambda: steps_of_episodes([config.env.id], 2000, least=1_000_000))
+    """Return the budget and the policy that suit the task."""
+    values: dict[str, Any] = default_budget(
+        config, given, lambda: steps_of_episodes([config.env.id], 2000, least=1_000_000)
+    )
+    if "policy.hidden" not in given:
+        with contextlib.suppress(Exception):  # The evaluator reports an environment that cannot be made.
+            if _inputs(config) > FEW_INPUTS:
+                values["policy.hidden"] = []
+    return values
+
+
+def _inputs(config: NcnesConfig) -> int:
+    from hpcrl.envs.construction import is_atari
+    from hpcrl.envs.spaces import Spaces
+    from hpcrl.ncnes.episodes import make_env
+
+    if is_atari(config.env.id):
+        return 0
+    with contextlib.closing(make_env(config.env)) as env:
+        return Spaces.of(env).input_shape[0]
 
 
 APP = Application(

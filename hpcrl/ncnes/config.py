@@ -9,6 +9,7 @@ from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
 MAX_REPEATS = 10
+FEW_INPUTS = 8  # With more, a generation's samples are too few for a hidden layer's weights.
 LONGEST_EPISODE = 10**8
 
 
@@ -21,7 +22,9 @@ class EnvSettings(shared.EnvSettings):
 
 class PolicySettings(Section):
     hidden: tuple[PositiveInt, ...] = setting(
-        (16,), "Widths of the tanh layers; [] is a linear policy. Atari has its own network.", fixed=True
+        (16,),
+        f"Widths of the tanh layers. Over {FEW_INPUTS} inputs get [], which is linear. Atari has its own.",
+        fixed=True,
     )
     normalise_observations: bool = setting(
         True, "Standardise inputs by all that training has seen. Not used on Atari.", fixed=True

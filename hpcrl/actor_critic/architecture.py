@@ -32,7 +32,7 @@ class Architecture:
             name,
             width=settings.width or (128 if has_many_inputs else WIDTHS.get(name, 0)),
             activation="relu" if has_many_inputs else "tanh",
-            has_value_trunk=name == "dense" and not memory,
+            has_value_trunk=settings.value_trunk and name == "dense" and not memory,
             normalised=settings.normalise_observations,
             memory=memory,
         )

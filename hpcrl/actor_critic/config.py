@@ -11,6 +11,7 @@ from hpcrl.runtime.settings.yaml_text import show
 FIRST_GAMES = 32
 # In place of PPO's defaults, for methods that take one step on each batch.
 ONE_STEP_DEFAULTS = {
+    "model.value_trunk": False,
     "actor.rollout": 10,
     "learning.rate": 2e-3,
     "learning.adam_epsilon": 1e-3,
@@ -48,6 +49,9 @@ class ModelSettings(Section):
     )
     width: int | None = setting(
         None, "Units of the dense layers and the memory; null follows the task.", fixed=True, ge=1, le=2**14
+    )
+    value_trunk: bool = _by_method(
+        "model.value_trunk", True, "dense: the value has layers of its own.", fixed=True, formerly=False
     )
     memory: Literal["none", "gru"] = setting("none", "gru remembers the episode so far.", fixed=True)
     normalise_observations: bool = setting(

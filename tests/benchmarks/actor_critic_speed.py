@@ -12,6 +12,7 @@ import cv2
 import torch
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from hpcrl.envs.construction import find_spec
@@ -24,10 +25,25 @@ ROLLOUT = 5
 TASKS = {"cartpole": ("CartPole-v1", 32, 3.0), "pong": ("PongNoFrameskip-v4", 16, 1.5)}
 
 
+class SharedTrunk(BaseFeaturesExtractor):
+    """Our dense network's trunk under V-trace. The peer's default would give it two."""
+
+    def __init__(self, space):
+        super().__init__(space, 64)
+        layers = torch.nn.Linear(*space.shape, 64), torch.nn.Tanh(), torch.nn.Linear(64, 64), torch.nn.Tanh()
+        self.layers = torch.nn.Sequential(*layers)
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
 def make_peer(env_id, envs):
     find_spec(env_id)
     if env_id == "CartPole-v1":
-        return A2C("MlpPolicy", make_vec_env(env_id, envs), n_steps=ROLLOUT, device="cpu")
+        network = {"features_extractor_class": SharedTrunk, "net_arch": []}
+        return A2C(
+            "MlpPolicy", make_vec_env(env_id, envs), n_steps=ROLLOUT, policy_kwargs=network, device="cpu"
+        )
     return A2C("CnnPolicy", VecFrameStack(make_atari_env(env_id, envs), 4), n_steps=ROLLOUT, device="cpu")
 
 

@@ -47,7 +47,7 @@ sweep() {
 
 # with_app FUNCTION [APP] ...: the application is gomoku unless one is named.
 with_app() {
-    if [[ ${2:-} =~ ^(gomoku|unizero|ncnes|actor_critic|robot|robot\.autoencoder)$ ]]; then "$@"; else "$1" gomoku "${@:2}"; fi
+    if [[ ${2:-} =~ ^(gomoku|alphazero|unizero|ncnes|actor_critic|robot|robot\.autoencoder)$ ]]; then "$@"; else "$1" gomoku "${@:2}"; fi
 }
 
 supervise() {

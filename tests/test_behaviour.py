@@ -116,7 +116,7 @@ def test_eval_prints_a_table_and_then_json_and_saves_a_video(app, trained, tmp_p
 def test_eval_takes_several_runs(app, trained, capsys):
     runs = [str(trained[0]), str(launch.checkpoints(trained[0])[0])]
     (evaluate,) = (found.run for found in catalogue.find(app).commands if found.name == "eval")
-    few = {"games": 2, "search.simulations": 4} if app == "gomoku" else {"eval.episodes": 2}
+    few = {"games": 2, "search.simulations": 4} if app in ("gomoku", "alphazero") else {"eval.episodes": 2}
     pkgutil.resolve_name(evaluate)(runs, {"run.threads": 1} | few)
     result = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert [run["run"] for run in result["runs"]] == runs
@@ -125,7 +125,7 @@ def test_eval_takes_several_runs(app, trained, capsys):
 
 
 def test_a_short_run_has_a_curve_by_steps_and_takes_learning_rate(app, trained, tmp_path):
-    section = {"gomoku": "monitor", "ncnes": "test"}.get(app, "eval")
+    section = {"gomoku": "monitor", "alphazero": "monitor", "ncnes": "test"}.get(app, "eval")
     steps = 3 * trained[1][0]["steps"]
     settings = {
         "run.dir": tmp_path,

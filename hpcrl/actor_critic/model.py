@@ -9,7 +9,6 @@ from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.architecture import Architecture
 from hpcrl.actor_critic.config import ActorCriticConfig, ModelSettings
-from hpcrl.actor_critic.lookup import look_up
 from hpcrl.actor_critic.networks.builtin import NETWORKS, Dense, DenseInference
 from hpcrl.actor_critic.networks.memory import RecurrentInference
 from hpcrl.envs.spaces import Spaces
@@ -18,6 +17,7 @@ from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import Weights, torch_device, weights_of
 from hpcrl.rl.inference import TorchInference
 from hpcrl.rl.inference.device import DeviceInference
+from hpcrl.rl.lookup import look_up
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job

@@ -6,6 +6,8 @@ from pydantic import model_validator
 
 from hpcrl.runtime.settings import RunSettings, Section, setting
 
+PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is given again.
+
 
 class Search(Section):
     simulations: int | None = setting(
@@ -21,14 +23,7 @@ class Search(Section):
     value_scale: float = setting(0.4, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
     c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
     unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
-    keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
     random_symmetry: bool = setting(True, "Show the network each position under a random symmetry.")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.keep_subtree and self.method != "puct":
-            raise ValueError("search.keep_subtree=true needs search.method=puct")
-        return self
 
 
 class SelfPlay(Section):
@@ -65,7 +60,6 @@ class Replay(Section):
         gt=0,
         le=1,
     )
-    records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

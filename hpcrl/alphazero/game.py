@@ -126,8 +126,8 @@ class Game(Protocol):
         Symmetry 0 changes nothing. With these a GPU turns `examples` for itself.
         """
 
-    def recorded_games(self) -> "tuple[Games, str]":
-        """Return the games of `replay.records`, and a report on them."""
+    def recorded_games(self) -> "tuple[Games, str] | None":
+        """Return any games that fill a new run's window, and a report on them."""
 
     def starting_weights(self) -> "Weights":
         """Return a new run's weights, the same on every rank."""

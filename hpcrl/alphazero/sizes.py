@@ -1,11 +1,15 @@
 """The sizes that grow with the run unless the settings state them. The network's are the game's own."""
 
+import math
+
 from hpcrl.alphazero.config import Replay, Search, Trainer
 from hpcrl.runtime.scaling import grown, in_flight
 
 FIRST_SIMULATIONS, FIRST_BATCH, FIRST_WINDOW, FIRST_GAMES = 16, 64, 400_000, 128
 SIMULATIONS_GROW_AFTER, BATCH_GROWS_AFTER = 500_000, 40_000  # Steps.
 WINDOW_GROWS_AFTER, WINDOW_STEP = 1_000_000, 50_000  # Positions.
+NETWORK_GROWS_AFTER = 1_000_000  # Steps. It grows again whenever they have doubled.
+FEWEST_CONSIDERED = 4
 STEPS_PER_GAME_IN_FLIGHT = 1000  # So unfinished games hold a few hundredths of the moves so far.
 
 
@@ -14,6 +18,16 @@ def simulations(search: Search, steps: int) -> int:
     return search.simulations or grown(
         FIRST_SIMULATIONS, steps, after=SIMULATIONS_GROW_AFTER, power=0.4, step=8
     )
+
+
+def considered(search: Search, simulations: int) -> int:
+    """Return the most moves that Gumbel search samples at the root."""
+    return min(search.considered or max(FEWEST_CONSIDERED, math.isqrt(simulations)), simulations)
+
+
+def network_stage(steps: int) -> int:
+    """Return how many times the network may have grown."""
+    return (steps // NETWORK_GROWS_AFTER).bit_length()
 
 
 def batch_size(trainer: Trainer, steps: int) -> int:

@@ -5,11 +5,10 @@ from typing import ClassVar, Literal, Self
 from pydantic import model_validator
 
 from hpcrl.alphazero import config as alphazero
-from hpcrl.alphazero.config import Gate, Learning, Replay
+from hpcrl.alphazero.config import Gate, Learning
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 SMALLEST_BOARD, LARGEST_BOARD = 5, 22
-PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is given again.
 MOST_HISTORY = 8
 MOST_NODES = 10**9  # A move, for the classical engine.
 
@@ -59,6 +58,13 @@ class Network(Section):
 
 class Search(alphazero.Search):
     solver: bool = setting(True, "Prove wins by fours, and skip moves that lose to one.", formerly=False)
+    keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.keep_subtree and self.method != "puct":
+            raise ValueError("search.keep_subtree=true needs search.method=puct")
+        return self
 
 
 class SelfPlay(alphazero.SelfPlay):
@@ -66,6 +72,10 @@ class SelfPlay(alphazero.SelfPlay):
         4, "Games begin with up to this many random stones.", formerly=0, ge=0, le=4
     )
     agree_draws: bool = setting(True, "End games that stay level on a crowded board.", formerly=False)
+
+
+class Replay(alphazero.Replay):
+    records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
 
 
 class Trainer(alphazero.Trainer):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from hpcrl.gomoku.config import PLAYING_SIMULATIONS, GomokuConfig
+from hpcrl.alphazero.config import PLAYING_SIMULATIONS
+from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import SavedModel
 

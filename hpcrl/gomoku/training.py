@@ -90,10 +90,12 @@ class Gomoku(game.Game):
         planes, table = input_planes(self._config.network), self._symmetry_table
         return np.stack([plane_permutation(planes, self._rules.width, row) for row in table]), table
 
-    def recorded_games(self) -> tuple[Games, str]:
+    def recorded_games(self) -> tuple[Games, str] | None:
         replay = self._config.replay
-        assert replay.records
-        return recorded_games(replay.records, self._config.board, sizes.window(self._config.replay, 0))
+        if not replay.records:
+            return None
+        games, report = recorded_games(replay.records, self._config.board, sizes.window(replay, 0))
+        return games, f"{replay.records}: {report}"
 
     def starting_weights(self) -> Weights:
         return starting_weights(self._config)

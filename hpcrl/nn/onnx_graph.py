@@ -35,6 +35,13 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, [result, *unused], **attributes))
         return result
 
+    def layer(self, source: str, weight: NDArray[Any], bias: NDArray[Any], dilation: int = 1) -> str:
+        """Append a dense layer, or a convolution that keeps the size, with weights in torch's layout."""
+        if weight.ndim == 2:
+            return self.add("Gemm", source, weight, bias, transB=1)
+        pads = [dilation * (weight.shape[-1] // 2)] * 4
+        return self.add("Conv", source, weight, bias, pads=pads, dilations=[dilation] * 2)
+
     def serialise(self, outputs: Mapping[str, tuple[str, Shape]]) -> bytes:
         """Return the model. `outputs` maps each public name to a float32 result and its shape."""
         renames = [helper.make_node("Identity", [result], [name]) for name, (result, _) in outputs.items()]

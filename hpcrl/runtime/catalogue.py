@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hpcrl.runtime.application import Application
 
-APPLICATIONS = ("gomoku", "unizero", "ncnes", "actor_critic", "robot", "robot.autoencoder")
+APPLICATIONS = ("gomoku", "alphazero", "unizero", "ncnes", "actor_critic", "robot", "robot.autoencoder")
 
 _registered: dict[str, "Application"] = {}
 

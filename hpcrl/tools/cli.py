@@ -17,6 +17,7 @@ USES = {
     "unizero": "MuZero-style planning (UniZero), for costly steps, or several tasks for one model",
     "ncnes": "evolution strategies (NCNES), for many CPUs, late rewards, or an unusual action space",
     "gomoku": "AlphaZero, for five in a row: freestyle, standard or renju",
+    "alphazero": "AlphaZero, for any other board game: OpenSpiel's, or your own",
     "robot.autoencoder": "a spatial autoencoder, for a robot that sees camera images",
 }
 

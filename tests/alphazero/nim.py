@@ -129,6 +129,9 @@ class Nim:
     def permutations(self):
         return np.arange(len(ONE_HOT[0]))[None], np.arange(self.actions)[None]
 
+    def recorded_games(self):
+        return None
+
     def starting_weights(self):
         return weights_of(Network())
 

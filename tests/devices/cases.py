@@ -14,6 +14,9 @@ from hpcrl.actor_critic.learning import ppo
 from hpcrl.actor_critic.rollouts import Rollout
 from hpcrl.alphazero import learning as alphazero
 from hpcrl.alphazero.batches import Batch
+from hpcrl.alphazero.games.config import BoardGameConfig
+from hpcrl.alphazero.games.network import device_inference
+from hpcrl.alphazero.games.training import BoardGame
 from hpcrl.envs.spaces import Spaces
 from hpcrl.gomoku import config as gomoku
 from hpcrl.gomoku.board.rules import Rules
@@ -93,6 +96,41 @@ def gomoku_update(network, device):
         illegal = (planes[:, 0] + planes[:, network.history]).flatten(1).float()
         policies = (3 * torch.tensor(rng.normal(size=illegal.shape)) - 1e4 * illegal).softmax(1).float()
         batch = Batch(planes, policies, illegal, torch.tensor(rng.uniform(-1, 1, 16)).float())
+        losses.append(list(finish(learner.update(batch, 16, Group())).values()))
+    yield
+    yield _learnt(learner.optimiser, before, losses)
+
+
+def _board_game():
+    """Return the game, weights whose blocks are not the identity, and random openings."""
+    game, rng = (
+        BoardGame(BoardGameConfig(game={"id": "examples.connect_three:ConnectThree"})),
+        np.random.default_rng(0),
+    )
+    noisy = {name: w + rng.normal(0, 0.03, w.shape) for name, w in game.starting_weights().items()}
+    weights = {name: array.astype(np.float32) for name, array in noisy.items()}
+    return game, weights, game.inputs([game.random_opening(4, rng) for _ in range(16 * CALLS)])
+
+
+def board_game_inference(device):
+    game, weights, inputs = _board_game()
+    runner = (
+        game.inference(weights, "cpu", 1)
+        if devices.on_cpu(device)
+        else device_inference(weights, str(device), 1)
+    )
+    futures = [runner.submit(inputs[5 * call : 20 + 3 * call]) for call in range(CALLS)]
+    yield
+    yield {"outputs": _joined(output for future in futures for output in future.result())}
+
+
+def board_game_update(device):
+    game, weights, inputs = _board_game()
+    learner = alphazero.Learner(game, weights, gomoku.Trainer(warmup_updates=3), device)
+    before, losses = learner.optimiser.parameters.clone(), []
+    for some in torch.from_numpy(inputs).split(16):
+        policies = (3 * some[:, 1].sum(1)).softmax(1)  # Targets that can be learnt: the mover's columns.
+        batch = Batch(some, policies, 0 * policies, some[:, 1, -1, 1:4].mean(1))
         losses.append(list(finish(learner.update(batch, 16, Group())).values()))
     yield
     yield _learnt(learner.optimiser, before, losses)
@@ -224,6 +262,8 @@ CASES = {
         "gomoku update": (gomoku_update, LINES),
         "gomoku update on all points": (gomoku_update, ALL_POINTS),
         "gomoku update by convolutions": (gomoku_update, CONVOLUTIONS),
+        "board game inference": (board_game_inference,),
+        "board game update": (board_game_update,),
         "actor-critic inference": (actor_critic_inference, "atari", (4, 36, 36)),
         "actor-critic update, dense": (actor_critic_update, "dense", (4,), "vtrace"),
         "actor-critic update, capped": (actor_critic_update, "elf_rts", (4, 8, 8), "capped"),

@@ -23,6 +23,7 @@ from tests.devices.dataset import write_moving_squares
     ("app", "settings"),
     [
         ("gomoku", {"run.updates": 12, "gate.last_seconds": 0, "monitor.effort": 0}),
+        ("alphazero", {"run.updates": 12, "gate.last_seconds": 0, "monitor.effort": 0}),
         ("actor_critic", {"run.updates": 8}),
         ("unizero", {"run.updates": 8, "model.dropout": 0.1, "loss.adaptive_entropy_updates": 10}),
         ("robot", {"run.updates": 30}),

@@ -3,10 +3,9 @@
 import os
 
 from hpcrl.alphazero import sizes
-from hpcrl.gomoku.network import growth
 from hpcrl.runtime import entry
 
-growth.FIRST_GROWTH = 3000
+sizes.NETWORK_GROWS_AFTER = 3000
 sizes.SIMULATIONS_GROW_AFTER, sizes.BATCH_GROWS_AFTER = 1500, 1000
 sizes.FIRST_WINDOW, sizes.WINDOW_GROWS_AFTER, sizes.WINDOW_STEP = 1000, 1000, 100
 

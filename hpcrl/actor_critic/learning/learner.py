@@ -11,13 +11,13 @@ from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.learning import METHODS, Batch, ppo
 from hpcrl.actor_critic.learning.device_loss import device_loss
 from hpcrl.actor_critic.learning.loss import TERMS
-from hpcrl.actor_critic.lookup import look_up
 from hpcrl.actor_critic.model import Model
 from hpcrl.actor_critic.networks.inputs import Standardise
 from hpcrl.actor_critic.rollouts import Rollout
 from hpcrl.nn import devices
 from hpcrl.nn.graphs import Graphed, Outputs
 from hpcrl.nn.optim import FlatAdamW
+from hpcrl.rl.lookup import look_up
 from hpcrl.runtime.errors import Fault
 
 Statistics = Mapping[str, SupportsFloat]

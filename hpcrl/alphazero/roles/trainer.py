@@ -58,8 +58,8 @@ class Trainer:
                 self._larger = Learner.restored(self._game, larger, config.trainer, self._device)
         else:
             self._learner = Learner(self._game, self._game.starting_weights(), config.trainer, self._device)
-            if config.replay.records:
-                self._seed_window(config.replay.records)
+            if recorded := self._game.recorded_games():
+                self._seed_window(*recorded)
         if job.resumes_exactly:
             self._rng.bit_generator.state = saved[0]["rng"]
 
@@ -135,16 +135,15 @@ class Trainer:
             for learner in filter(None, (self._learner, self._larger)):
                 learner.finite_log_policy(self._batches.make(np.zeros(1, int), np.zeros(1, int)))
 
-    def _seed_window(self, records: str) -> None:
+    def _seed_window(self, games: Games, report: str) -> None:
         job, replay = self._job, self._config.replay
-        games, report = self._game.recorded_games()
         self._window.rows.add(
             {name: rows[job.index :: job.group.size] for name, rows in games.positions(self._game).items()}
         )
         self._pending_samples = replay.reuse * len(games.moves)
         self._window.count(math.ceil(len(games.moves) / replay.recent))  # So that all of them are drawn.
         if job.index == 0:
-            say(f"Seeding the window from {records}: {report}.")
+            say(f"Seeding the window from {report}.")
 
     def _without_stale(self, games: Games) -> Games:
         """Return the games, with nothing to learn from those whose first weights were too old."""

@@ -1,13 +1,13 @@
 """`eval` and `match`: games from paired openings, spread over the ranks."""
 
 import contextlib
-import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from hpcrl.alphazero.match import Player, Tally
+from hpcrl.alphazero import contests
+from hpcrl.alphazero.match import Player
 from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.gomoku import warmup
 from hpcrl.gomoku.board.game import Game, rules_of
@@ -28,14 +28,13 @@ from hpcrl.gomoku.training import Gomoku
 from hpcrl.rl import commands
 from hpcrl.rl.gif import Video, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
-from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import SavedModel, read_model
 
-MAX_PLAYOUTS = 1_000_000
+BUILT_IN = "untrained", "rollout", "classical", "engine"
 ENGINE_MOVE_MS = 1000
 
 
@@ -48,11 +47,7 @@ def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
         played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
         if ranks.world.rank:
             return None
-        results = [_summary(name, records) for name, records in zip(config.opponents, played, strict=True)]
-        score, games = sum(result["score"] for result in results) / len(results), sum(map(len, played))
-        low, high = wilson_interval(score * games, games)
-        summary = {"app": "gomoku", "score": score, "low": low, "high": high, "episodes": games}
-        return commands.Evaluation(_table(results), summary | {"opponents": results})
+        return contests.evaluation("gomoku", list(map(_summary, config.opponents, played)))
 
     models = commands.read_models(runs, given, "gomoku")
     configs = [playing_config(EvalConfig, saved, given) for saved in models]
@@ -60,7 +55,7 @@ def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
 
 
 def match(first: str, second: str, given: Mapping[str, Any]) -> None:
-    model = next((name for name in (first, second) if not _is_built_in(name)), None)
+    model = next((name for name in (first, second) if not contests.is_built_in(name, BUILT_IN)), None)
     if model:
         config = playing_config(MatchConfig, read_model(model, "gomoku"), given)
     else:
@@ -72,7 +67,7 @@ def match(first: str, second: str, given: Mapping[str, Any]) -> None:
     records = contest.play(0, 1)
     if ranks.world.rank == 0:
         result = _summary(second, records)
-        print_results(_table([result]), {"player": first, **result, "records": str(out)})
+        print_results(contests.table([result]), {"player": first, **result, "records": str(out)})
         write_records(out, records)
         say(f"The games are in {out}.")
 
@@ -134,9 +129,9 @@ class Contest:
 
     def _player(self, name: str) -> Player:
         config, instance = self._config, self._ranks.instance
-        kind, _, detail = name.partition(":") if _is_built_in(name) else ("run", "", "")
+        kind, _, detail = name.partition(":") if contests.is_built_in(name, BUILT_IN) else ("run", "", "")
         if kind == "rollout":
-            return RolloutPlayer(_level(name, MAX_PLAYOUTS, "playouts"))
+            return RolloutPlayer(contests.level_of(name, contests.MAX_PLAYOUTS, "playouts"))
         move_ms = ENGINE_MOVE_MS if config.move_ms is None else config.move_ms
         if kind == "classical":
             if not are_exact(self._rules):
@@ -145,7 +140,7 @@ class Contest:
                 )
             if name == kind:
                 return ClassicalPlayer(seconds=move_ms / 1000)
-            return ClassicalPlayer(nodes=_level(name, MOST_NODES, "nodes"))
+            return ClassicalPlayer(nodes=contests.level_of(name, MOST_NODES, "nodes"))
         if kind == "engine":
             limits = Limits(
                 move_ms, config.overtime_ms, config.start_seconds, config.pause_ms, config.engine_nodes
@@ -183,50 +178,6 @@ def _video(record: Record) -> Video:
     return Video(positions(record), fps=2)
 
 
-def _is_built_in(name: str) -> bool:
-    kind = name.partition(":")[0]
-    return kind in ("untrained", "rollout", "classical", "engine") and not os.path.exists(name)
-
-
-def _level(name: str, most: int, unit: str) -> int:
-    kind, _, detail = name.partition(":")
-    digits = detail.replace("_", "")
-    if not (digits.isascii() and digits.isdigit() and 1 <= int(digits[:12]) <= most):
-        raise UsageError(f"{name} needs from 1 to {most:,} {unit}, as in {kind}:1000.")
-    return int(digits)
-
-
 def _summary(opponent: str, records: Sequence[Record]) -> dict[str, Any]:
-    """Return a match's figures. The interval takes games as independent, which only makes it wider."""
-    tally = Tally.of(
-        (record.outcome or 0) * (-1 if number % 2 else 1) for number, record in enumerate(records)
-    )
-    low, high = wilson_interval(tally.score * tally.games, tally.games)
-    ratings = [
-        round(rating) if math.isfinite(rating := elo(round(score, 9))) else None
-        for score in (tally.score, low, high)
-    ]
-    return {
-        "opponent": opponent,
-        "games": tally.games,
-        **vars(tally),
-        "forfeits": sum(bool(record.comment) for record in records),
-        "score": tally.score,
-        "score_interval": [low, high],
-        "elo": ratings[0],
-        "elo_interval": ratings[1:],
-    }
-
-
-def _table(results: Sequence[dict[str, Any]]) -> list[list[Any]]:
-    rows: list[list[Any]] = [
-        ["opponent", "wins", "draws", "losses", "score", "95% interval", "Elo", "95% interval"]
-    ]
-    for result in results:
-        scores = [result["score"], *result["score_interval"]]
-        rating, low, high = (f"{elo(round(score, 9)):+.0f}" for score in scores)
-        counts = [result[name] for name in ("opponent", "wins", "draws", "losses")]
-        rows.append(
-            [*counts, f"{scores[0]:.1%}", f"{scores[1]:.0%} to {scores[2]:.0%}", rating, f"{low} to {high}"]
-        )
-    return rows
+    forfeits = sum(bool(record.comment) for record in records)
+    return contests.summary(opponent, [record.outcome or 0 for record in records], forfeits=forfeits)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from hpcrl.alphazero.config import PLAYING_SIMULATIONS
 from hpcrl.alphazero.game import SearchResult
 from hpcrl.gomoku.board.game import Game
-from hpcrl.gomoku.config import PLAYING_SIMULATIONS, GomokuConfig
+from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.engine.remote_inference import RemoteInference, serve
 from hpcrl.gomoku.network.inference import Inference, inference_for

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
+from hpcrl.alphazero.sizes import network_stage
 from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.network.linenet.definition import MATRICES
 from hpcrl.rl.inference import Weights
-
-FIRST_GROWTH = 1_000_000  # In steps. Another is due whenever they have doubled.
 
 
 class Sizes(NamedTuple):
@@ -17,7 +16,7 @@ class Sizes(NamedTuple):
 
 def next_sizes(network: Network, sizes: Sizes, steps: int, area: int) -> Sizes | None:
     """Return the first sizes that exceed these, among those that are due after `steps`."""
-    for stage in range(1 + (steps // FIRST_GROWTH).bit_length() if network.lines else 1):
+    for stage in range(1 + network_stage(steps) if network.lines else 1):
         larger = Sizes(*map(max, sizes, sizes_of(network, stage)))
         if sizes.points >= area:
             larger = larger._replace(points=sizes.points)

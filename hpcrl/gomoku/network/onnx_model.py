@@ -33,11 +33,7 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
 
 
 def _layer(graph: Graph, weights: Weights, name: str, source: str, dilation: int = 1) -> str:
-    weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-    if weight.ndim == 2:
-        return graph.add("Gemm", source, weight, bias, transB=1)
-    pads = [dilation * (weight.shape[-1] // 2)] * 4
-    return graph.add("Conv", source, weight, bias, pads=pads, dilations=[dilation] * 2)
+    return graph.layer(source, weights[f"{name}.weight"], weights[f"{name}.bias"], dilation)
 
 
 def _on_all_points(graph: Graph, weights: Weights, planes: str) -> tuple[str, str, str]:

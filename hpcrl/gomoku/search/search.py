@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hpcrl.alphazero.game import SearchResult
-from hpcrl.alphazero.sizes import FIRST_SIMULATIONS
+from hpcrl.alphazero.sizes import FIRST_SIMULATIONS, considered
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board import lines, shapes
 from hpcrl.gomoku.board.game import Game
@@ -21,7 +21,6 @@ from hpcrl.search import tree
 
 NODES_PER_SIMULATION = 3  # Forced moves add nodes without using up simulations.
 ROOT_VCF_BUDGET = 200
-FEWEST_CONSIDERED = 4
 NON_FINITE = "the network's output is non-finite."
 _NO_EXPLORATION = config.SelfPlay()
 
@@ -97,8 +96,7 @@ class BatchedSearch:
         nodes = NODES_PER_SIMULATION * (2 * simulations if self._keeps_subtree else simulations) + 16
         needed = slots * (nodes * bytes_per_node(rules) + lines.POSITION.itemsize)
         require_memory(needed, f"search.simulations={simulations} in {slots} games at once")
-        considered = settings.considered or max(FEWEST_CONSIDERED, math.isqrt(simulations))
-        self.trees = make_trees(rules, slots, nodes, min(considered, simulations))
+        self.trees = make_trees(rules, slots, nodes, considered(settings, simulations))
         self._phases = self.trees.slots["phase"]
         self._symmetries = symmetries(rules.width, rules.height)[: 8 if settings.random_symmetry else 1]
         self._planes = np.zeros((slots, input_planes, rules.area), np.uint8)

@@ -1,4 +1,4 @@
-"""Finding a model or a method by name: a built-in one, or the user's own as 'module:attribute'."""
+"""Finding code by name: a built-in piece, or the user's own as 'module:attribute'."""
 
 import importlib
 import sys

@@ -1,0 +1,3 @@
+from hpcrl.runtime.entry import main
+
+main("hpcrl.alphazero.app:APP")

@@ -1,0 +1,1 @@
+"""`hpcrl alphazero`: the rules, network and search for a game that only Python can play."""

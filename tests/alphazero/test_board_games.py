@@ -1,0 +1,114 @@
+"""`hpcrl alphazero` as a user runs it. tests/test_behaviour.py has what all applications do."""
+
+import io
+import json
+import signal
+
+import numpy as np
+import pyspiel
+import pytest
+
+import hpcrl
+from examples.connect_three import ConnectThree
+from hpcrl.alphazero.games.commands import contests, play
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.store.models import read_model
+from tests import format1, launch
+from tests.alphazero.brute_force import Solver
+
+TINY = launch.ROOT / "tests/alphazero/tiny.yaml"
+RUN = str(format1.RUNS / "alphazero")
+
+
+def train(directory, settings):
+    return hpcrl.train("alphazero", {"run.dir": directory, **settings}, files=[TINY])
+
+
+def share_of_best_moves(run, solver):
+    """Of the network alone, in positions where the choice matters."""
+    agent, rng, right = hpcrl.load(run), np.random.default_rng(0), []
+    agent.simulations = 1
+    while len(right) < 300:
+        state = solver.game.new_initial_state()
+        while not state.is_terminal():
+            values = {action: solver.value(state.child(action)) for action in state.legal_actions()}
+            if len(set(values.values())) > 1:
+                right.append(values[agent.act(state)] == solver.value(state))
+            state.apply_action(rng.choice(list(values)))
+    return np.mean(right)
+
+
+def test_it_learns_a_game_with_extra_turns(tmp_path):
+    game_id = "dots_and_boxes(num_rows=1,num_cols=3)"
+    settings = {"game.id": game_id, "network.channels": 16, "selfplay.games": 64, "replay.window": 4000}
+    settings |= {"gate.last_seconds": 0, "monitor.effort": 0}
+    learnt = train(tmp_path / "learnt", settings | {"run.steps": 10_000})
+    control = train(tmp_path / "control", settings | {"learning.rate": 0})
+    solver = Solver(game_id)
+    shares = share_of_best_moves(learnt, solver), share_of_best_moves(control, solver)
+    assert shares[0] > 0.75 > 0.6 > shares[1], shares
+
+
+def test_one_process_resumes_exactly(tmp_path):
+    whole = train(tmp_path / "whole", {"run.steps": 600})
+    train(tmp_path / "parts", {"run.steps": 300})
+    parts = train(tmp_path / "parts", {"run.steps": 600})
+    np.testing.assert_equal(*(read_model(launch.checkpoints(run)[-1]).model for run in (whole, parts)))
+
+
+def test_a_users_game_trains_through_the_inference_role_and_plays(tmp_path):
+    words = TINY, f"run.dir={tmp_path}", "game.id=examples.connect_three:ConnectThree", "run.steps=400"
+    result = launch.run("hpcrl", "alphazero", *words, "run.inference=served", ranks=4)
+    assert "inference" in result.stderr and "Elo" in result.stderr
+    game, agent = ConnectThree(), hpcrl.load(tmp_path)
+    for move in (0, 4, 0, 4):
+        game.play(move)
+    assert agent.act(game) == agent.act([0, 4, 0, 4]) == 0 and np.count_nonzero(game.board) == 4
+
+
+def test_the_agent_takes_a_state_and_refuses_what_it_cannot_play():
+    agent, state = hpcrl.load(RUN), pyspiel.load_game("tic_tac_toe").new_initial_state()
+    for move in (0, 4, 1):
+        state.apply_action(move)
+    assert agent.simulations == 200 and agent.act(state, state.legal_actions_mask()) == 2
+    assert state.history() == [0, 4, 1]
+    for given, message in [
+        (pyspiel.load_game("connect_four").new_initial_state(), "the model plays tic_tac_toe"),
+        (state.child(3).child(2), "over"),
+        ([0, 0], "not legal"),
+        (state.observation_tensor(), "act takes a state"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            agent.act(given)
+
+
+def test_a_match_is_the_same_on_any_ranks_and_its_games_replay(tmp_path, capsys):
+    contests.match(RUN, "random", {"games": 24, "out": str(tmp_path / "one.jsonl")})
+    result = json.loads(capsys.readouterr().out.splitlines()[-1])
+    launch.run("hpcrl", "alphazero", "match", RUN, "random", "games=24", f"out={tmp_path}/two.jsonl", ranks=2)
+    text = (tmp_path / "one.jsonl").read_text()
+    assert text == (tmp_path / "two.jsonl").read_text()
+    games, wins = [json.loads(line) for line in text.splitlines()], 0
+    for game in games:
+        state = pyspiel.load_game(game["game"]).new_initial_state()
+        for move in game["moves"]:
+            state.apply_action(move)
+        assert state.is_terminal() and state.returns()[0] == game["outcome"]
+        wins += state.returns()[game["players"].index(RUN)] > 0
+    assert result["wins"] == wins > 12 and len({tuple(game["moves"][:3]) for game in games}) > 8
+
+
+def test_a_match_refuses_an_unknown_player_and_another_game():
+    with pytest.raises(UsageError, match="A player is"):
+        contests.match(RUN, "mcts", {})
+    with pytest.raises(UsageError, match=r"game\.id=tic_tac_toe"):
+        contests.match(RUN, "random", {"game.id": "hex"})
+
+
+def test_play_takes_names_numbers_hints_and_undo(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("undo\nX(1,1)\n4\nhint\nundo\n0\n"))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    play.play(RUN, {"search.simulations": 20_000})
+    printed = capsys.readouterr().out
+    for text in ("no move to take back", "'4' is not a legal move", "would play x(", "moves were [0, 4]"):
+        assert text in printed

@@ -112,3 +112,19 @@ def test_play_takes_names_numbers_hints_and_undo(monkeypatch, capsys):
     printed = capsys.readouterr().out
     for text in ("no move to take back", "'4' is not a legal move", "would play x(", "moves were [0, 4]"):
         assert text in printed
+
+
+def test_a_study_varies_the_game_and_scores_each_run(tmp_path):
+    games = ["mnk(m=3,n=3,k=3)", "nim(pile_sizes=1;2;3)"]
+    words = (
+        TINY,
+        f"run.dir={tmp_path}",
+        "run.steps=200",
+        "gate.last_seconds=0",
+        "--vary",
+        f"game.id={','.join(games)}",
+    )
+    launch.run("hpcrl", "sweep", "alphazero", *words, ranks=2)
+    groups = launch.last_json(launch.run("hpcrl", "report", tmp_path, "--json"))["groups"]
+    assert sorted(group["settings"]["game.id"] for group in groups) == games
+    assert all(0.3 < group["mean"] < 0.7 for group in groups)  # All three players search these games out.

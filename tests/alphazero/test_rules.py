@@ -21,6 +21,7 @@ from tests import launch
         ("matrix_rps", "is not played in turns"),
         ("cliff_walking", "has 1 player, and is not zero-sum"),
         ("chinese_checkers(players=3)", "has 3 players"),
+        ("nim(pile_sizes=1;0)", "never offers a choice"),
         ("connect_for", "Did you mean connect_four"),
         ("hex(size=7)", "board_size"),
         ("hex(board_size=7", "cannot be loaded"),

@@ -124,8 +124,8 @@ def _split(text: str) -> list[str]:
             quote = "" if mark == quote else quote
         elif mark in "'\"" and (depth or not parts[-1].strip()):
             quote = mark
-        elif mark in "[]{}":
-            depth += 1 if mark in "[{" else -1
+        elif mark in "[]{}()":
+            depth += 1 if mark in "[{(" else -1
         if mark == "," and not depth and not quote:
             parts.append("")
         else:

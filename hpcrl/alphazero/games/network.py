@@ -18,7 +18,7 @@ def _layer(weights: Weights, name: str) -> nn.Linear | nn.Conv2d:
 
 
 class ResidualBlock(nn.Module):
-    """In some blocks, every point of a board is also told the mean of all (KataGo: Wu 2019, arXiv:1902.10565)."""
+    """Some also tell every point of a board the mean of all (KataGo: Wu 2019, arXiv:1902.10565)."""
 
     def __init__(self, weights: Weights, name: str) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ MPI_EXTRA := $(if $(HAS_MPIEXEC)$(HAS_SRUN),,[mpich])
 MPI_LOADS = $(VENV)/bin/python -c "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI" 2>/dev/null
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: gomoku install some-mpi test test-release test-slurm lint reference
+.PHONY: gomoku install some-mpi test test-slow test-release test-slurm lint reference
 
 gomoku: export OMPI_MCA_rmaps_base_oversubscribe = 1
 gomoku: export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
@@ -35,6 +35,9 @@ some-mpi: $(VENV)/.installed
 
 test: $(VENV)/.installed-for-tests some-mpi
 	$(VENV)/bin/pytest -n 2 --dist loadgroup
+
+test-slow: $(VENV)/.installed-for-tests some-mpi
+	$(VENV)/bin/pytest -n 2 --dist load -m slow
 
 test-release: $(VENV)/.installed-for-tests some-mpi
 	$(VENV)/bin/pytest -n 2 --dist load -m release

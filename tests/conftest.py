@@ -50,9 +50,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_pyfunc_call(pyfuncitem):
     if ON_SEVERAL_RANKS or not pyfuncitem.get_closest_marker("mpi"):
         return None
-    result = launch.run(
-        "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid.partition("@")[0], ranks=3
-    )
+    test = pyfuncitem.nodeid.partition("@")[0]
+    result = launch.run("pytest", "-q", "-p", "no:cacheprovider", "-m", "mpi", test, ranks=3)
     assert result.stdout.count("1 passed") == 3, result.stdout
     return True
 

@@ -182,8 +182,8 @@ def test_evaluation_keeps_to_its_share(app, settings, tmp_path):
         ("ncnes", {"run.minutes": 5}, {"run.steps": None}),
         ("ncnes", {"run.minutes": 5, "run.steps": 7}, {"run.steps": 7}),
         ("unizero", {}, {"run.steps": 200_000, "model.width": 32}),
-        ("ncnes", {"env.id": "Acrobot-v1"}, {"policy.hidden": [16]}),
-        ("ncnes", {"env.id": "Hopper-v5"}, {"policy.hidden": []}),
+        ("ncnes", {"env.id": "Acrobot-v1"}, {"policy.hidden": (16,)}),
+        ("ncnes", {"env.id": "Hopper-v5"}, {"policy.hidden": ()}),
         ("actor_critic", {"learning.method": "vtrace"}, {"model.value_trunk": False}),
         ("unizero", {"env.id": "LunarLander-v3"}, {"model.width": 64}),
         (

@@ -62,7 +62,7 @@ def test_truncation_bootstraps_from_the_last_observation_and_termination_does_no
         f"env.id={COUNTER}", options, "actor.rollout=2", "learning.discount=0.5"
     )
     first, last = model.network(torch.tensor([[0.0], [1.0]]))[1].tolist()
-    assert abs(first - last) > 0.05
+    assert abs(first - last) > 0.01  # A hundred times the tolerance below.
     statistics = learner.add_gradient([collector.collect(0, 0)[0]], 1.0)
     assert statistics["value_loss"] + 0.5 == pytest.approx(5 + 0.5 * last * truncates - first, abs=1e-4)
 

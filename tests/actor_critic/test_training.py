@@ -44,7 +44,7 @@ def test_two_trainers_equal_one_with_twice_the_batch(tmp_path):
 
     config = configure(*SMALL, *settings)
     torch.manual_seed(int(seeds.stream(0, "weights").integers(2**63)))
-    model = new_model("auto", spaces_of(config.env))
+    model = new_model("auto", spaces_of(config.env), value_trunk=False)
     model.network.value.weight.data.zero_()
     one, normaliser, steps = Learner(model, config), Normaliser(model), 0
     streams = [seeds.stream(0, "actor", index, 0, "") for index in range(2)]
@@ -94,6 +94,7 @@ def test_a_short_run_has_a_curve_by_steps_and_eval_compares_runs(tmp_path):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_averaging_gives_every_rank_the_mean(world):
     own = [1.0, 2.0, 6.0, *[3.0] * world.size][world.rank] if world.size > 2 else 2.0 + 2 * world.rank
     tensors = [own * torch.arange(6.0).view(2, 3), torch.tensor(-own)]
@@ -102,6 +103,7 @@ def test_averaging_gives_every_rank_the_mean(world):
 
 
 @pytest.mark.parametrize("method", ["learning.method=vtrace", "model.memory=gru"])
+@pytest.mark.slow
 def test_one_process_resumes_the_strategy_game_exactly(tmp_path, method):
     settings = method, "run.updates=10", "trainer.rollouts=2", "actor.refresh=3", "eval.last_seconds=0"
     whole = train(tmp_path / "whole", *settings, "run.checkpoint_minutes=1e-9", "run.keep_checkpoints=13")

@@ -77,6 +77,7 @@ def blocks(weights):
     return architecture_of(weights).blocks
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_while_its_network_grows_equals_the_unbroken_one(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     command = *EARLY, "gate.effort=0.02"  # So that the first match is still under way at the stop.
@@ -91,6 +92,7 @@ def test_a_run_that_stops_while_its_network_grows_equals_the_unbroken_one(tmp_pa
     assert metrics["simulations"] > 16 and metrics["batch_size"] > 64 and metrics["window"] > 1000
 
 
+@pytest.mark.slow
 def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
     command = *EARLY, f"run.dir={tmp_path}", "run.steps=null", "run.log_seconds=0.1"
     with launch.Started(*command, "run.checkpoint_minutes=0.001", "gate.effort=1e-9") as job:
@@ -108,6 +110,7 @@ def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
     assert blocks(trainer_state(tmp_path)["model"]["weights"]) >= 8
 
 
+@pytest.mark.slow
 def test_a_larger_network_that_does_not_pass_is_dropped_until_the_steps_have_doubled(tmp_path):
     def trained_to(steps):
         words = *EARLY, f"run.dir={tmp_path}", f"run.steps={steps}", "gate.effort=1e-9"

@@ -84,6 +84,7 @@ def test_each_position_has_its_own_board_policy_and_result(search):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_several_trainers_make_the_same_update_as_one(world):
     rows = {name: column[:100] for name, column in played_games(SMALL).positions(GAME).items()}
     turns = np.arange(100) % 8

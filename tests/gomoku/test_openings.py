@@ -43,6 +43,7 @@ def test_self_play_begins_its_share_of_games_from_openings_that_it_does_not_lear
     assert np.mean(~first_policies.any(1)) == pytest.approx(share, abs=0.1)
 
 
+@pytest.mark.slow
 def test_balanced_openings_decide_fewer_games_than_random_ones():
     """An opening that decides its game gives the same winner when other engines play it again."""
     saved, rng = read_model(launch.ROOT / "tests/gomoku/trained.h5"), np.random.default_rng(0)

@@ -117,6 +117,7 @@ def test_past_the_top_of_the_ladder_the_monitor_plays_the_runs_earlier_models(tm
     assert "against its own network of update 10." in closing
 
 
+@pytest.mark.slow
 def test_a_run_hands_over_its_last_network_when_it_finishes_and_when_it_is_stopped(tmp_path):
     """The gate gets no time at all, so nothing is ever promoted."""
     settings = *TINY, f"run.dir={tmp_path}", "gate.effort=1e-9", "run.log_seconds=0.1"

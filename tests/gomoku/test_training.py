@@ -102,6 +102,7 @@ def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path)
     np.testing.assert_equal(learned_state(broken), learned_state(whole))
 
 
+@pytest.mark.slow
 def test_a_diverged_run_ends_with_its_last_good_checkpoint(tmp_path):
     launch.run(*TINY, f"run.dir={tmp_path}", "run.steps=300")
     before = {path: path.read_bytes() for path in launch.checkpoints(tmp_path)}
@@ -110,6 +111,7 @@ def test_a_diverged_run_ends_with_its_last_good_checkpoint(tmp_path):
     assert before == {path: path.read_bytes() for path in launch.checkpoints(tmp_path)}
 
 
+@pytest.mark.slow
 def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, tmp_path):
     settings = (
         f"run.dir={tmp_path / 'run'}",
@@ -185,6 +187,7 @@ def test_trainers_follow_the_cores_that_are_really_there():
     assert 3 < len(roomy["trainer"]) < len(roomy["selfplay"]) / 3
 
 
+@pytest.mark.slow
 def test_run_cores_gives_a_small_machine_the_plan_of_a_large_one(tmp_path):
     command = *TINY, "trainer.batch_size=128", "run.updates=3", "monitor.effort=0", "gate.last_seconds=0"
     launch.run(*command, f"run.dir={tmp_path}", "run.cores=6", ranks=6)

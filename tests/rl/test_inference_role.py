@@ -3,6 +3,8 @@
 import signal
 from pathlib import Path
 
+import pytest
+
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
 from tests import launch
@@ -14,6 +16,7 @@ def test_served_workers_play_the_games_that_they_would_play_alone(tmp_path):
     assert figures["same"] and figures["bytes_compared"] > 10_000
 
 
+@pytest.mark.slow
 def test_a_run_resumes_after_its_server_is_killed_and_after_a_signal(tmp_path):
     command = "hpcrl.gomoku", "tests/gomoku/tiny.yaml", f"run.dir={tmp_path}", "run.inference=served"
     command += "run.log_seconds=0.1", "run.checkpoint_minutes=0.005", "gate.last_seconds=0"
@@ -42,6 +45,7 @@ def test_a_run_resumes_after_its_server_is_killed_and_after_a_signal(tmp_path):
     assert "inference" not in status(tmp_path)["roles"]
 
 
+@pytest.mark.slow
 def test_served_actors_learn_within_their_lag_with_gradients_summed_by_gloo(tmp_path):
     words = "configs/actor_critic/cartpole.yaml", "run.steps=80000", "run.log_steps=5000"
     words += "run.inference=served", "actor.max_lag=1"
@@ -55,6 +59,7 @@ def test_served_actors_learn_within_their_lag_with_gradients_summed_by_gloo(tmp_
     assert max(row.get("episode_return", 0) for row in launch.metrics(tmp_path)) > 45
 
 
+@pytest.mark.slow
 def test_a_served_actor_that_fails_leaves_a_checkpoint(tmp_path):
     words = "env.id=tests.actor_critic.helpers:WearingOut-v0", "run.inference=served", "eval.max_steps=3"
     result = launch.run("hpcrl.actor_critic", f"run.dir={tmp_path}", *words, ranks=4, expect=1)

@@ -153,6 +153,7 @@ def test_one_process_that_waits_with_the_interpreters_lock_is_ended(tmp_path):
     assert "in misbehave" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_suspension_is_no_hang_and_spends_no_budget(tmp_path):
     with launch.Started(TOY, f"run.dir={tmp_path}", ENDLESS, "run.hang_minutes=0.05", ranks=2) as job:
         job.wait_until(lambda: launch.has_trained(tmp_path))
@@ -169,6 +170,7 @@ def test_a_suspension_is_no_hang_and_spends_no_budget(tmp_path):
     assert 60 * status(tmp_path)["minutes"] < time.monotonic() - began - 5
 
 
+@pytest.mark.slow
 def test_a_stop_that_is_cut_off_has_saved_and_the_next_start_completes_it(tmp_path):
     run, gate = tmp_path / "run", tmp_path / "gate"
     with launch.Started(

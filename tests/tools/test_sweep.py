@@ -35,6 +35,7 @@ def attempts(folder):
     return {trial.path.name: len(RunDirectory(trial.path).attempts()) for trial in trials_in(folder)}
 
 
+@pytest.mark.slow
 def test_a_trial_is_the_run_made_alone_and_only_new_trials_run(tmp_path, capsys):
     tiny, study = launch.ROOT / "tests/actor_critic/tiny.yaml", tmp_path / "a study"
     settings = (
@@ -114,6 +115,7 @@ def test_a_hung_trial_fails_and_the_next_one_runs(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_trial_that_kills_its_rank_is_given_up_and_its_neighbour_is_not(tmp_path):
     words = "--vary", "toy.trouble=nobody:crash,learner:crash,no_one:crash"
     for _ in range(4):
@@ -126,6 +128,7 @@ def test_a_trial_that_kills_its_rank_is_given_up_and_its_neighbour_is_not(tmp_pa
     ]
 
 
+@pytest.mark.slow
 def test_a_study_survives_a_signal_and_three_kills_with_each_trial_finished_once(tmp_path):
     line = command(
         TOY, tmp_path, "run.steps=250", "run.checkpoint_minutes=0.004", "--vary", "run.seed=0,1,2,3,4,5,6"

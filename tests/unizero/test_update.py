@@ -51,6 +51,7 @@ def after_two_rounds(config, group):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_the_update_is_the_same_on_1_2_and_3_ranks(world):
     """With uneven blocks of tasks, and with shared tasks, one of which has more ranks than windows."""
     options = "model.dropout=0.2 model.experts=4 model.task_embedding=add replay.priorities=error"

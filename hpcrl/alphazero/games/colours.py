@@ -50,4 +50,4 @@ def _mean_changes(encoder: Encoder) -> Floats:
         for part, sign in enumerate((1, -1)):
             totals[:, :, part] += np.maximum(sign * steps, 0).sum(2).T @ movers
         counts[:, 0] += movers.sum(0)
-    return totals / np.maximum(counts, 1)
+    return (totals / np.maximum(counts, 1)).astype(np.float32)

@@ -58,7 +58,7 @@ def random_weights(encoder: Encoder, size: Sizes, seed: int) -> Weights:
     layers["value_hidden"] = (VALUE_UNITS, head * encoder.points), 1.0
     layers["value"] = (1, VALUE_UNITS), 0.01
     scale = 1 / np.where(encoder.largest > 0, encoder.largest, 1)
-    weights = {
+    weights: dict[str, np.ndarray] = {
         "scale": np.repeat(scale, encoder.points).reshape(encoder.shape),
         "places": np.zeros((width, *board)),
     }

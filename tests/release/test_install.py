@@ -87,12 +87,13 @@ def test_a_wheel_runs_the_main_job_from_a_read_only_place_with_a_read_only_home(
     assert len(list(scratch.glob("hpcrl-kernels-*"))) == 1 and list(scratch.rglob("*.nbc"))
 
 
-def test_a_git_url_runs_the_main_job_and_finds_a_users_environment(source, tmp_path):
+def test_a_git_url_trains_on_two_ranks_and_finds_a_users_environment(source, tmp_path):
     programs = install(f"git+{source.as_uri()}", tmp_path / "software")
     shutil.rmtree(source)
     shutil.copy(launch.ROOT / "examples/actor_critic/catch.py", tmp_path)
     cache = {"cwd": tmp_path, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    call(launch.MPIEXEC, "-n", 2, programs / "python", "-m", "hpcrl.gomoku", "run.steps=100", **cache)
+    module = programs / "python", "-m", "hpcrl.actor_critic"
+    call(launch.MPIEXEC, "-n", 2, *module, "run.steps=100", **cache)
     call(programs / "hpcrl", "ncnes", "env.id=catch:Catch-v0", "run.updates=1", **cache)
     assert call(programs / "hpcrl", "status", "runs", **cache).stdout.count("finished") == 2
 

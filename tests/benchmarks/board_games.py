@@ -56,7 +56,7 @@ def against_mcts(run, game_id, games, control_games):
             print(player, launch.run("hpcrl.alphazero", *words, ranks=2, timeout=LONG).stdout, flush=True)
 
 
-def rate(step, seconds=1.5):
+def rate(step, seconds=0.1):
     """Return the positions per CPU-second of a function that returns how many it did."""
     done, began = 0, time.process_time()
     while (spent := time.process_time() - began) < seconds:
@@ -83,10 +83,10 @@ def speed():
         return play.searches.evaluations - before
 
     rate(play_step, 4)  # Until games end as often as they will.
-    for _ in range(3):
-        bare, in_torch = (rate(lambda n=n: len(n.submit(inputs).result()[1])) for n in (network, plain))
-        own = rate(play_step, 3)
-        print(f"network {bare:,.0f} (torch {in_torch:,.0f}), self-play {own:,.0f}: {own / bare:.0%}")
+    steps = [*(lambda n=n: len(n.submit(inputs).result()[1]) for n in (network, plain)), play_step]
+    # In short turns, since the speed of a shared machine drifts.
+    bare, in_torch, own = np.mean([[rate(step) for step in steps] for _ in range(60)], axis=0)
+    print(f"network {bare:,.0f} (torch {in_torch:,.0f}), self-play {own:,.0f}: {own / bare:.0%}")
 
 
 def main():

@@ -10,6 +10,7 @@ import numpy as np
 
 from hpcrl.alphazero.batches import make_batch
 from hpcrl.alphazero.learning import Learner
+from hpcrl.alphazero.openings import CANDIDATES
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
@@ -33,8 +34,8 @@ RULES, GAME = rules_of(CONFIG.board), Gomoku(CONFIG)
 class NoNetwork:
     """Answers at once, from a table of random outputs."""
 
-    logits = RNG.normal(size=(4096, 121)).astype(np.float32)
-    values = RNG.uniform(-0.3, 0.3, 4096).astype(np.float32)
+    logits = RNG.normal(size=(4000 + CANDIDATES, 121)).astype(np.float32)
+    values = RNG.uniform(-0.3, 0.3, len(logits)).astype(np.float32)
     start = 0
 
     def submit(self, planes):

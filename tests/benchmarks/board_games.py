@@ -5,7 +5,6 @@ untrained network play. `speed` compares self-play with the bare network.
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.rl.inference import TorchInference
 from tests import launch
 from tests.alphazero.brute_force import Solver
-from tests.benchmarks.harness import machine_to_ourselves
+from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 
 LONG = 6 * 3600
 GAMES = {
@@ -56,14 +55,6 @@ def against_mcts(run, game_id, games, control_games):
             print(player, launch.run("hpcrl.alphazero", *words, ranks=2, timeout=LONG).stdout, flush=True)
 
 
-def rate(step, seconds=0.1):
-    """Return the positions per CPU-second of a function that returns how many it did."""
-    done, began = 0, time.process_time()
-    while (spent := time.process_time() - began) < seconds:
-        done += step()
-    return done / spent
-
-
 def speed():
     import torch
 
@@ -82,10 +73,10 @@ def speed():
         play.take_finished()
         return play.searches.evaluations - before
 
-    rate(play_step, 4)  # Until games end as often as they will.
+    per_cpu_second(play_step, 4)  # Until games end as often as they will.
     steps = [*(lambda n=n: len(n.submit(inputs).result()[1]) for n in (network, plain)), play_step]
     # In short turns, since the speed of a shared machine drifts.
-    bare, in_torch, own = np.mean([[rate(step) for step in steps] for _ in range(60)], axis=0)
+    bare, in_torch, own = np.mean([[per_cpu_second(step, 0.1) for step in steps] for _ in range(60)], axis=0)
     print(f"network {bare:,.0f} (torch {in_torch:,.0f}), self-play {own:,.0f}: {own / bare:.0%}")
 
 

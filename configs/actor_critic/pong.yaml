@@ -1,17 +1,9 @@
-# Pong with the batch and the network that A2C usually has. A step is four frames.
+# Pong with the defaults for Atari: some minutes on two cores. Needs the atari extra. A step is four frames.
 run:
   dir: runs/pong
-  steps: 10_000_000
+  steps: 400_000
 env:
   id: ALE/Pong-v5
-actor:
-  total_games: 16
-  rollout: 5
-learning:
-  method: vtrace
-  rate: 5.0e-4
-  entropy_weight: 0.01
-  value_weight: 0.5
-  max_gradient_norm: 2.5
 eval:
-  every_seconds: 300
+  every_seconds: 100
+  episodes: 4

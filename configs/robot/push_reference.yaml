@@ -1,4 +1,5 @@
-# Push as SAE-RL trains it: no hindsight, and 10 environments, which takes 12 ranks. For its other observations:
+# SAE-RL's Push with its camera and its episodes, learnt as push_keypoints.yaml is. push_sae_rl.yaml has SAE-RL's
+# own learner. For its other observations:
 #   observation.immeasurable=false observation.keypoints=true
 #   observation.immeasurable=false observation.feature_points=true observation.autoencoder=runs/push-autoencoder
 run:
@@ -7,19 +8,12 @@ run:
 env:
   id: PandaPush-v3
   max_steps: 100
-algorithm:
-  recipe: reference
-observation:
-  standardise: false
 camera:
   marker: plate
 sac:
-  hindsight: false
-  hidden: [256, 256]
-  rate: 3.0e-4
-  discount: 0.99
-  alpha: 1.0
-  warm_up: 100_000
+  hidden: [128, 128]
+  warm_up: 5000
+  updates_per_step: 0.75
 eval:
-  every_steps: 10_000
-  selection_episodes: 5
+  every_steps: 20_000
+  selection_episodes: 40

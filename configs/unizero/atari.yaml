@@ -1,8 +1,8 @@
-# Eight games in one model, at LightZero's sizes: for 8 ranks with a GPU each. Needs the atari extra.
-# A step is four frames. Each game's replay takes 5.8 GiB of its rank's memory.
+# Eight games in one model, for 8 ranks with a GPU each. Needs the atari extra. A step is four frames.
+# It has the search, losses and schedules that learn pong.yaml, and a larger model whose CNN suits any screen.
 run:
   dir: runs/unizero-atari
-  steps: 40_000_000
+  steps: 4_000_000
   checkpoint_minutes: 30
 env:
   ids:
@@ -14,20 +14,9 @@ env:
     - ALE/ChopperCommand-v5
     - ALE/Hero-v5
     - ALE/RoadRunner-v5
-model:
-  width: 768
-  layers: 2
-  heads: 8
-  window: 10
-  context: 4
-  dropout: 0.1
-  predict_change: false
-  image_encoder: vit
-  image_layers: 6
-search: {method: puct, simulations: 25}
-# A round is one segment of each environment, so that no rank waits for another's long episodes.
-collect: {games: 8, steps: 20, epsilon_steps: null}
-replay: {capacity: 500_000, segment: 20}
-learning: {batch: 128, updates_per_round: 80, rate: 1.0e-4, weight_decay: 0.01, discount: 0.997, return_steps: 5}
-loss: {adaptive_entropy_updates: 150_000}
-eval: {episodes: 3, simulations: 50, every_updates: 10_000}
+model: {width: 256, heads: 4, image_encoder: cnn}
+search: {simulations: 36}  # Two for each action.
+collect: {games: 16}
+replay: {capacity: 100_000}
+learning: {rate: 5.0e-4}
+eval: {every_steps: 200_000}

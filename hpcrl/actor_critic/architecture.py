@@ -20,6 +20,7 @@ class Architecture:
     has_value_trunk: bool = False  # The dense network's value has hidden layers of its own.
     normalised: bool = False
     memory: bool = False
+    subtracts_mean: bool = False  # The Atari network sees bytes less their mean.
 
     @classmethod
     def of(cls, settings: ModelSettings, spaces: Spaces) -> "Architecture":
@@ -28,6 +29,7 @@ class Architecture:
         if name == "auto":
             name = "dense" if inputs <= LARGEST_DENSE_BOARD else _by_shape(spaces.input_shape)
         has_many_inputs, memory = name == "dense" and inputs > FEW_INPUTS, settings.memory == "gru"
+        has_bytes = spaces.observation.dtype == "uint8"
         return cls(
             name,
             width=settings.width or (128 if has_many_inputs else WIDTHS.get(name, 0)),
@@ -35,6 +37,7 @@ class Architecture:
             has_value_trunk=settings.value_trunk and name == "dense" and not memory,
             normalised=settings.normalise_observations,
             memory=memory,
+            subtracts_mean=settings.normalise_observations and name == "atari" and has_bytes,
         )
 
     @classmethod

@@ -20,6 +20,15 @@ ONE_STEP_DEFAULTS = {
     "learning.entropy_weight": 0.003,
     "learning.value_weight": 1.0,
 }
+# In place of PPO's defaults on Atari, where an update costs far more.
+ATARI_DEFAULTS = {
+    "actor.rollout": 32,
+    "learning.epochs": 3,
+    "learning.minibatches": 4,
+    "learning.rate": 5e-4,
+    "learning.discount": 0.99,
+    "learning.gae_lambda": 0.9,
+}
 
 
 def _by_method(key: str, default: Any, meaning: str, **limits: Any) -> Any:

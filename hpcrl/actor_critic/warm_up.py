@@ -24,7 +24,7 @@ def compile_kernels(config: ActorCriticConfig) -> None:
         observations = torch.zeros((2, 1, 4, 5, 5), dtype=torch.uint8)
         method(network, Batch(observations, ones.long(), ones, ones, ones, ones.bool()), config.learning)
     if is_atari(config.env.id):
-        convolutions = ScreenConvolutions(Box(0, 255, OBSERVATION_SHAPE, np.uint8))
+        convolutions = ScreenConvolutions(Box(0, 255, OBSERVATION_SHAPE, np.uint8), subtracts_mean=True)
         convolutions(torch.zeros((1, *OBSERVATION_SHAPE), dtype=torch.uint8)).sum().backward()
     elif is_strategy(config.env):
         EnvRunner(make_envs(config.env, 1), [0]).step(np.zeros(1, np.int64))

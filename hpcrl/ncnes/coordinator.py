@@ -53,10 +53,12 @@ class Coordinator:
 
     def run(self) -> Loop:
         job = self._job
-        if self._config.evolution.diversity > learning.SAFE_DIVERSITY:
+        evolution = self._config.evolution
+        if evolution.diversity > learning.SAFE_DIVERSITY and evolution.deviation_rate:
             say(
                 f"warning: evolution.diversity above {learning.SAFE_DIVERSITY} tends to shrink the "
-                "deviations to nothing, since that also sets the processes apart."
+                "deviations to nothing, since that also sets the processes apart. evolution.deviation_rate=0 "
+                "keeps them."
             )
         self._write_curve()
         yield from self._wait_until_ready()

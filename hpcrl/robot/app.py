@@ -10,6 +10,7 @@ from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings.schema import is_fixed, leaves
 
 RANKS_FOR_OWN_ROLES = 5
@@ -30,6 +31,10 @@ def check(config: RobotConfig) -> None:
 
     if not panda.is_panda_id(config.env.id):  # Those are registered only as a simulation starts.
         check_tasks(config)
+    elif config.sac.hindsight and config.observation.uses_camera and not panda.has_one_target(config.env.id):
+        raise UsageError(
+            f"with a camera, hindsight needs one target, unlike {config.env.id}. Set sac.hindsight=false."
+        )
 
 
 def is_tiny(config: RobotConfig) -> bool:
@@ -44,15 +49,15 @@ def _default_hidden(config: RobotConfig) -> list[int]:
     from hpcrl.robot.tasks.construction import make_env
     from hpcrl.robot.tasks.goals import goals_of
 
-    has_goals = False
+    has_goals = bool(config.sac.hindsight)
     if config.observation.is_state:
         with contextlib.closing(make_env(config, None)) as env:
             has_goals = goals_of(env, config) is not None
-    return config.with_task_defaults(goals_from_state=has_goals).sac.hidden or []
+    return config.with_task_defaults(has_goals=has_goals).sac.hidden or []
 
 
 def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
-    """Return the budget and the warm-up that suit the task. A given replay ratio stays as it is."""
+    """Return the budget, warm-up and hindsight that suit the task. A given replay ratio stays as it is."""
     from hpcrl.robot.tasks import panda
 
     tasks = [] if panda.is_panda_id(config.env.id) else [config.env.id]
@@ -63,6 +68,9 @@ def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
         budget = values.get("run.steps", config.run.steps) or math.inf
         warm_up = min(steps_of_episodes(tasks, WARM_UP_EPISODES, least=0), budget / 10)
         values["sac.warm_up"] = max(config.sac.warm_up, int(warm_up))
+    sees_one_target = config.observation.uses_camera and panda.has_one_target(config.env.id)
+    if config.normalises and config.algorithm.name == "sac" and sees_one_target:
+        values["sac.hindsight"] = True
     if "sac.updates_per_step" in given:
         values["sac.final_updates_per_step"] = config.sac.updates_per_step
     return values

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
-# For tasks that have goals and are seen as state, for the others, and for those under the reference recipe,
+# For tasks with goals that hindsight can replace, for the others, and for those under the reference recipe,
 # which is Stable-Baselines3's.
 TASK_DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
     "observation.standardise": (True, True, False),
@@ -31,9 +31,7 @@ Width = Annotated[int, Field(ge=1, le=2**14)]
 def _by_task(section: str, name: str, meaning: str, **limits: Any) -> Any:
     goal, other, reference = (str(value).lower() for value in TASK_DEFAULTS[f"{section}.{name}"])
     in_reference = "" if other == reference else f", or {reference} in the reference recipe"
-    return setting(
-        None, f"{meaning} null is {goal} for goal tasks from state, else {other}{in_reference}.", **limits
-    )
+    return setting(None, f"{meaning} null is {goal} for goal tasks, else {other}{in_reference}.", **limits)
 
 
 class EnvSettings(shared.EnvSettings):
@@ -234,10 +232,10 @@ class RobotConfig(Config):
     def _hindsight_is_possible(self) -> Self:
         if self.sac.hindsight and self.algorithm.name != "sac":
             raise ValueError("sac.hindsight=true needs algorithm.name=sac, since PPO has no replay")
-        if self.sac.hindsight and not self.observation.is_state:
+        if self.sac.hindsight and not (self.observation.immeasurable or self.observation.uses_camera):
             raise ValueError(
-                "sac.hindsight=true needs observation.immeasurable, which holds the goal, and neither "
-                "keypoints nor feature points, which would still show the old one. Set sac.hindsight=false"
+                "sac.hindsight=true needs a camera or observation.immeasurable, which holds the goal. Set "
+                "sac.hindsight=false"
             )
         return self
 
@@ -246,9 +244,9 @@ class RobotConfig(Config):
         """Whether rewards are scaled, and the inputs' statistics go on following the run."""
         return self.algorithm.recipe == "recommended"
 
-    def with_task_defaults(self, *, goals_from_state: bool, inputs: int = 0) -> Self:
+    def with_task_defaults(self, *, has_goals: bool, inputs: int = 0) -> Self:
         """Return these settings with the task's defaults in the place of each null that has one."""
-        column = 0 if goals_from_state else 1 if self.normalises else 2
+        column = 0 if has_goals else 1 if self.normalises else 2
         defaults = {key: values[column] for key, values in TASK_DEFAULTS.items()}
         if self.normalises and inputs > MANY_INPUTS:
             defaults["sac.hidden"] = [2 * width for width in defaults["sac.hidden"]]

@@ -21,6 +21,7 @@ class Transitions:
     truncated: NDArray[np.bool_]
     ages: NDArray[np.int32]  # The steps of its episode before this one.
     achieved_goals: Floats  # [T, E, size] after the step. The size is 0 without goals.
+    desired_goals: Floats | None = None  # Like those, where only a camera shows them.
 
 
 @dataclass(frozen=True)

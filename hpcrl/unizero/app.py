@@ -1,17 +1,14 @@
 """UniZero's one role, which every rank holds, and its commands."""
 
-import contextlib
-import math
 from collections.abc import Sequence, Set
 from typing import Any
 
-from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
+from hpcrl.rl.settings import check_tasks
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.unizero.config import EvalConfig, ExportConfig, ModelSettings, UniZeroConfig
 
 TINY_WIDTH = 64
-WIDTHS = (6, 32), (64, 64), (math.inf, 128)  # Up to so many inputs, so many channels.
 
 
 def plan(config: UniZeroConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
@@ -27,18 +24,9 @@ def is_tiny(config: UniZeroConfig) -> bool:
 
 
 def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
-    """Return the budget and the width that suit the tasks."""
-    from hpcrl.unizero.tasks import describe_task
+    from hpcrl.unizero import defaults
 
-    names = config.env.tasks
-    values: dict[str, Any] = default_budget(
-        config, given, lambda: steps_of_episodes(names, 200, least=200_000)
-    )
-    if "model.width" not in given:
-        with contextlib.suppress(Exception):  # The trainer reports an environment that cannot be made.
-            inputs = max(math.prod(describe_task(config.env, name).shown_shape) for name in names)
-            values["model.width"] = next(width for most, width in WIDTHS if inputs <= most)
-    return values
+    return defaults.defaults(config, given)
 
 
 APP = Application(

@@ -78,9 +78,13 @@ class ModelSettings(Section):
     task_channels: int = setting(96, "channels: how many it fills.", fixed=True, ge=GROUP, multiple_of=GROUP)
     shared_heads: bool = setting(False, "One set of heads for all tasks.", fixed=True)
     predict_change: bool = setting(True, "The latent head predicts what to add to the latent.", fixed=True)
-    image_encoder: Literal["cnn", "vit"] = setting(
-        "cnn", "A residual CNN or a vision transformer.", fixed=True
+    egocentric_radius: int = setting(
+        0, "Boards are also seen this far around each lone thing on them; 0 is not.", fixed=True, ge=0, le=64
     )
+    image_encoder: Literal["cnn", "vit", "keypoints"] = setting(
+        "cnn", "A residual CNN, a vision transformer, or keypoints on a still background.", fixed=True
+    )
+    keypoints: int = setting(32, "keypoints: how many.", fixed=True, ge=1, le=4096)
     image_channels: int = setting(64, "cnn: its channels.", fixed=True, ge=2, le=4096)
     image_layers: int = setting(6, "vit: its layers.", fixed=True, ge=1, le=1024)
     bins: int = setting(101, "Bins for rewards and values.", fixed=True, ge=2, le=2**16)
@@ -89,6 +93,14 @@ class ModelSettings(Section):
     @property
     def latent_width(self) -> int:
         return self.width - self.task_channels if self.task_embedding == "channels" else self.width
+
+    @property
+    def encoder_hidden(self) -> int:
+        return max(128, self.width)
+
+    def shares_encoder(self, is_image: bool) -> bool:
+        """Tell whether a task has a deep image encoder, which serves all with images of that shape."""
+        return is_image and self.image_encoder != "keypoints"
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -154,6 +166,7 @@ class LearningSettings(Section):
     updates_per_step: float = setting(0.1, "Updates for each new step of the mean task.", gt=0, le=1e4)
     updates_per_round: int | None = setting(None, "A fixed number of updates in a round, instead.", ge=1)
     rate: float = setting(2e-3, "AdamW's step size.", ge=0)
+    final_rate_share: float = setting(1.0, "The rate falls linearly to this share of itself.", ge=0, le=1)
     cosine_updates: int | None = setting(None, "The rate falls to 0 on a cosine over these updates.", ge=1)
     weight_decay: float = setting(1e-4, "AdamW's decay, on matrices only.", ge=0)
     max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)

@@ -74,7 +74,7 @@ class Learner:
                 own.size(), own.stride(), own.storage_offset()
             )
         self._cpu_networks = [
-            (gradient.Network(own), gradient.Network(target_weight)) if cpu.can_train(own) else None
+            (gradient.Network(own), gradient.Network(target_weight)) if cpu.can_run(own) else None
             for own, target_weight in zip(self.model.views, self.target.views, strict=True)
         ]
         self.reward_scales = np.ones(len(tasks))  # The model's rewards and values are the task's times this.
@@ -122,7 +122,9 @@ class Learner:
         self._terms[number] = self._lagged_terms[number].read(terms)
         return devices.Download(errors)
 
-    def update(self, group: Group, *, stop: bool = False) -> Steps[tuple[Floats, float, bool]]:
+    def update(
+        self, group: Group, *, stop: bool = False, progress: float = 0.0
+    ) -> Steps[tuple[Floats, float, bool]]:
         """Sum, clip and step. Return each task's TERMS, the norm, and whether a rank would stop."""
         settings = self._config.learning
         totals = yield from all_reduce_gradients(group, self.optimiser, np.append(self._terms, stop))
@@ -131,7 +133,7 @@ class Learner:
         if length := self._config.loss.adaptive_entropy_updates:
             uniform = np.log([task.choices or 1 for task in self._tasks])
             self.bonuses.step(terms[:, -1] - schedules.entropy_share(self.updates, length) * uniform)
-        rate = schedules.learning_rate(settings, self.updates)
+        rate = schedules.learning_rate(settings, self.updates, progress)
         self._matrices.mul_(1 - rate * settings.weight_decay)
         norm = self.optimiser.step(rate, max_norm=settings.max_gradient_norm)
         self._target_parameters.lerp_(self.optimiser.parameters, settings.target_rate)

@@ -28,7 +28,7 @@ class Planner(MaskedPolicy):
         self._identity = object()
         self._dynamics: Dynamics
         if devices.on_cpu(model.device):
-            self._dynamics = (CachedDynamics if cpu.can_search(model) else RecomputedDynamics)(model)
+            self._dynamics = (CachedDynamics if cpu.can_run(model) else RecomputedDynamics)(model)
         else:
             self._dynamics = model.device_dynamics = model.device_dynamics or DeviceDynamics(model)
 

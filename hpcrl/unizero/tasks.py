@@ -3,6 +3,7 @@
 The model takes any action as D float32s: the number of a discrete one, or a continuous one within +-1.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from hpcrl.envs.masks import MASK_KEY, has_masks
 from hpcrl.envs.spaces import Space, Spaces, has_planes_last
 from hpcrl.envs.wrappers import as_array, unflattened_space
 from hpcrl.rl.episodes import episode_seeds
+from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import EnvSettings, UniZeroConfig
@@ -32,6 +34,7 @@ ATARI_SIZE = 64
 TRAINING_SEEDS = 2**30  # Evaluations take theirs from above.
 EVAL_ENVS = 64  # Most episodes that an evaluation searches together.
 SMALLEST_IMAGE = 8  # The encoders' stride.
+BACKGROUND_STEPS = 1000
 WIDEST_REAL_BOUNDS = 256  # Wider ones tend to mean that the designer knew none.
 
 
@@ -204,6 +207,19 @@ def describe_task(settings: EnvSettings, name: str) -> Task:
         return replace(task, masked=settings.masks and not construction.is_atari(name) and has_masks(env))
     finally:
         close_or_warn(env)
+
+
+def with_background(task: Task, settings: EnvSettings) -> Task:
+    """Return an image task whose `centre` is its median image in some random play, the same on every rank."""
+    rng = np.random.default_rng(0)
+    with contextlib.closing(env_list(settings, task, 1)) as envs:
+        runner, images = EnvRunner(envs, [0]), []
+        for _ in range(BACKGROUND_STEPS):
+            actions = task.random_actions(1, rng)
+            if (masks := envs.masks()) is not None:
+                actions[0] = rng.choice(np.flatnonzero(masks[0]))
+            images.append(runner.step(actions).observations[0].copy())
+    return replace(task, centre=np.median(images[::4], 0).round().astype(np.float32))
 
 
 def _scaling(space: Box) -> dict[str, Any]:

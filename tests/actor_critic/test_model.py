@@ -6,9 +6,11 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from hpcrl.actor_critic.envs import make_env, spaces_of
-from hpcrl.actor_critic.networks.inputs import Planes
+from hpcrl.actor_critic.networks.inputs import Background, Planes
 from hpcrl.actor_critic.networks.screens import ScreenConvolutions
 from hpcrl.envs.spaces import Spaces
+from hpcrl.nn.onnx_graph import cpu_session
+from hpcrl.nn.torch_export import to_onnx
 from hpcrl.runtime.errors import Fault, UsageError
 from tests.actor_critic.helpers import assemble, configure, new_model
 
@@ -42,17 +44,30 @@ def pong_screens():
     return torch.from_numpy(collector.collect(0, 0)[0].observations[-4:]).flatten(0, 1)
 
 
+@pytest.mark.parametrize("subtracts_mean", [False, True])
 @pytest.mark.parametrize("make", [pong_screens, lambda: sprites((3, 64, 100))])
-def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make):
+def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make, subtracts_mean):
     screens = make()
     torch.manual_seed(0)
-    network = ScreenConvolutions(spaces(screens.shape[1:]).observation)
+    network = ScreenConvolutions(spaces(screens.shape[1:]).observation, subtracts_mean=subtracts_mean)
+    if subtracts_mean:
+        network.background.shift.copy_(screens.median(0).values.flatten())
     outputs = network.forward_by_patch(screens), network.forward_plain(screens)
     torch.testing.assert_close(*outputs)
     upstream = torch.randn_like(outputs[0])
     gradients = [torch.autograd.grad(output, list(network.parameters()), upstream) for output in outputs]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
     assert network.forward_by_patch(torch.randint_like(screens, 256)) is None
+
+
+def test_the_background_is_taken_away_alike_by_the_kernel_and_in_an_exported_graph():
+    background = Background(256)
+    background.shift.copy_(torch.arange(256) - 0.3)
+    screens = torch.arange(256, dtype=torch.uint8)[:, None].repeat(1, 256)
+    expected = [[int((pixel - mean) / 2) for mean in range(256)] for pixel in range(256)]
+    assert background(screens).tolist() == expected
+    session = cpu_session(to_onnx(background, {"screens": screens}, ["halves"]), 1)
+    assert session.run(None, {"screens": screens.numpy()})[0].tolist() == expected
 
 
 def test_the_strategy_network_has_its_published_size():

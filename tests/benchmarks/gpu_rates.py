@@ -131,7 +131,12 @@ def pong(node):
 
 def unizero_rates(node, tree):
     """Return updates and simulations a second on one game, each from a job that does little else."""
-    words = "configs/unizero/atari.yaml", f"env.ids=[{PONG}]", "replay.capacity=20000", "run.threads=4"
+    words = (
+        "configs/unizero/reference_atari.yaml",
+        f"env.ids=[{PONG}]",
+        "replay.capacity=20000",
+        "run.threads=4",
+    )
     words += NARROW if node.rehearses else ("run.device=cuda", "collect.steps=60")
     updates, _ = job_rate(node, "unizero", "updates", 6, *words, "learning.updates_per_round=1e6", tree=tree)
     searching = "learning.updates_per_round=null", "learning.updates_per_step=1e-9", "collect.steps=2"

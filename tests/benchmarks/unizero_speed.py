@@ -75,8 +75,8 @@ def end_to_end(steps):
 def against_autograd(*words):
     """Return the steps of a whole run with the backward pass by hand, over those with autograd."""
     rates = []
-    for can_train in (cpu.can_train, lambda model: False):
-        with tempfile.TemporaryDirectory() as directory, mock.patch.object(cpu, "can_train", can_train):
+    for paths in (cpu, mock.Mock(can_run=lambda model: False)):
+        with tempfile.TemporaryDirectory() as directory, mock.patch("hpcrl.unizero.learner.cpu", paths):
             config = resolve_config(APP, [*words, f"run.dir={directory}", "run.threads=1"])
             compile_kernels(config)
             began = time.process_time()

@@ -40,7 +40,7 @@ from hpcrl.unizero.training.shard import TaskShard
 from tests.actor_critic.helpers import configure, new_model
 from tests.gomoku.networks import crowded_planes, lively_weights
 from tests.unizero import helpers
-from tests.unizero.helpers import CHOOSING, LOOKING, STEERING
+from tests.unizero.helpers import BOARD, CHOOSING, LOOKING, STEERING
 
 CALLS = 5  # Two eager ones, the capture, and two replays.
 RULES = Rules(7, 9)
@@ -219,7 +219,7 @@ def unizero_search(words, task, device):
 
 def sac_update(recipe, device):
     config, rng = RobotConfig(algorithm={"recipe": recipe}), np.random.default_rng(0)
-    settings = config.with_task_defaults(goals_from_state=False).sac
+    settings = config.with_task_defaults(has_goals=False).sac
     weights = sac.initial_weights(5, 2, [16, 16], rng, min(8, settings.residual_width))
     learner = sac.Sac(weights, settings, Backend(None if devices.on_cpu(device) else str(device)))
     metrics = []
@@ -272,6 +272,8 @@ CASES = {
         "ppo update with a memory": (ppo_update, "dense", (4,), "gru"),
         "unizero update": (unizero_update, ADDED, [CHOOSING, STEERING]),
         "unizero update from images": (unizero_update, TOKENS, [LOOKING]),
+        "unizero update from keypoints": (unizero_update, "model.image_encoder=keypoints", [LOOKING]),
+        "unizero update from a board": (unizero_update, "model.egocentric_radius=1", [BOARD]),
         "unizero search": (unizero_search, ADDED, STEERING),
         "unizero search from images": (unizero_search, "model.context=2", LOOKING),
         "sac update": (sac_update, "reference"),

@@ -1,5 +1,7 @@
 """Every file in configs/ trains for a few steps, or is validated if it is meant for GPUs."""
 
+import itertools
+
 import pytest
 
 from hpcrl.runtime import catalogue
@@ -17,10 +19,15 @@ NEED_A_GPU = {
     "gomoku/mixed.yaml",
     "gomoku/reference.yaml",
     "unizero/atari.yaml",
-    "unizero/dmc.yaml",
+    "unizero/reference_atari.yaml",
+    "unizero/reference_dmc.yaml",
     "robot/autoencoder/push_reference.yaml",
 }
-FEATURE_POINTS, AUTOENCODER = "robot/reach_feature_points.yaml", "robot/autoencoder/reach.yaml"
+# A policy's config, its autoencoder's, and the dataset that this names.
+FEATURE_POINTS = [
+    ("robot/reach_feature_points.yaml", "robot/autoencoder/reach.yaml", "runs/reach-images"),
+    ("robot/push_feature_points.yaml", "robot/autoencoder/push.yaml", "runs/push-images-64"),
+]
 # These shorten the wait for the first update and the closing tests, with the task and network unchanged.
 BRIEFLY = {
     "gomoku": "replay.start=50 selfplay.games=4",
@@ -44,19 +51,20 @@ def train(name, cwd, *words):
     assert report["state"] == "finished" and report["steps"] > 0 and report["updates"] > 0
 
 
-@pytest.mark.parametrize("name", sorted({*CONFIGS} - NEED_A_GPU - {FEATURE_POINTS, AUTOENCODER}))
+@pytest.mark.parametrize("name", sorted({*CONFIGS} - NEED_A_GPU - {*itertools.chain(*FEATURE_POINTS)}))
 def test_a_config_trains(name, tmp_path):
     if name.startswith("robot/"):
         pytest.importorskip("panda_gym")
     train(name, tmp_path)
 
 
-def test_the_configs_for_feature_points_train_in_their_order(tmp_path):
+@pytest.mark.parametrize(("policy", "autoencoder", "dataset"), FEATURE_POINTS)
+def test_the_configs_for_feature_points_train_in_their_order(policy, autoencoder, dataset, tmp_path):
     pytest.importorskip("panda_gym")
-    words = "collect", "runs/reach-images", launch.ROOT / "configs" / FEATURE_POINTS, "dataset.sequences=40"
+    words = "collect", dataset, launch.ROOT / "configs" / policy, "dataset.sequences=40"
     launch.run("hpcrl.robot", *words, cwd=tmp_path)
-    train(AUTOENCODER, tmp_path)
-    train(FEATURE_POINTS, tmp_path)
+    train(autoencoder, tmp_path)
+    train(policy, tmp_path)
 
 
 @pytest.mark.parametrize("name", sorted(NEED_A_GPU))
@@ -65,7 +73,7 @@ def test_a_config_for_gpus_is_valid(name):
     assert resolve.build(model, resolve.file_values(model, launch.ROOT / "configs" / name)) != model()
 
 
-@pytest.mark.parametrize("name", ["unizero/atari.yaml", "unizero/dmc.yaml"])
+@pytest.mark.parametrize("name", ["unizero/reference_atari.yaml", "unizero/reference_dmc.yaml"])
 def test_the_tasks_of_a_config_for_gpus_train_with_a_narrow_model(name, tmp_path):
     narrow = "model.width=48 model.image_layers=1 search.simulations=2 eval.simulations=2 eval.max_steps=2"
     few = "collect.games=1 collect.steps=3 learning.batch=1 replay.capacity=100"

@@ -58,10 +58,23 @@ def test_the_sizes_of_each_architecture(name, encoder, decoder, side):
     assert layers.map_sides(layers.encoder_blocks(settings), 256)[-1] == side
 
 
-@pytest.mark.parametrize("name", ["basic", "dsae", "keynet"])
+def test_colour_filters_see_no_grey_and_the_colour_weight_adds_none():
+    settings = ModelSettings(name="shallow", colour_filters=True, background="zero")
+    network = model.Autoencoder(settings, {"width": 64, "height": 64})
+    grey = torch.randint(256, (1, 1, 1, 64, 64), dtype=torch.uint8).expand(-1, -1, 3, -1, -1)
+    assert network.encoder.blocks[0].convolution(grey[0] / 255).abs().max() < 1e-5
+    for parameter in network.decoder.parameters():  # It now draws black.
+        parameter.data.zero_()
+    red = torch.zeros_like(grey).index_fill(2, torch.tensor(0), 255)
+    torch.testing.assert_close(network(grey, colour_weight=9)[0], network(grey)[0])
+    assert network(red, colour_weight=9)[0].item() == pytest.approx(1 / 3 + 9 * np.var([1, 0, 0]))
+
+
+@pytest.mark.parametrize("name", ["basic", "dsae", "keynet", "shallow"])
 def test_every_parameter_learns_and_the_frozen_encoder_equals_the_trained_one(name):
     torch.manual_seed(0)
-    settings = ModelSettings(name=name, width=0.125, points=4, background="zero", learn_sigma=name != "dsae")
+    sizes = {"width": 0.125, "points": 4, "temperature": 0.5}
+    settings = ModelSettings(name=name, background="zero", learn_sigma=name != "dsae", **sizes)
     network = model.Autoencoder(settings, {"width": 45, "height": 34})
     clips = torch.randint(256, (2, 3, 3, 34, 45), dtype=torch.uint8)
     model.losses(*network(clips, 0.001), 0.1)["loss"].backward()

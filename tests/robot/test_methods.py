@@ -67,7 +67,7 @@ def test_sac_updates_match_stable_baselines3(monkeypatch, torch_device):
     model, rng = peer(sb3.SAC, buffer_size=10), np.random.default_rng(0)
     with torch.no_grad():
         model.actor.log_std.bias[0] = 2  # So that some rows are clamped.
-    settings = configured("algorithm.recipe=reference").with_task_defaults(goals_from_state=False).sac
+    settings = configured("algorithm.recipe=reference").with_task_defaults(has_goals=False).sac
     learner, before = sac.Sac(sac_weights(model), settings, Backend(torch_device)), sac_weights(model)
     for _ in range(3):
         now, later = rng.standard_normal((2, BATCH, INPUTS), np.float32)
@@ -158,7 +158,7 @@ def test_ppo_starts_orthogonal_with_its_gains():
 
 @pytest.mark.parametrize("method", [sac, ppo])
 def test_a_restored_learner_goes_on_as_the_saved_one_does(method):
-    config, rng = configured().with_task_defaults(goals_from_state=True), np.random.default_rng(0)
+    config, rng = configured().with_task_defaults(has_goals=True), np.random.default_rng(0)
     now, later = rng.standard_normal((2, INPUTS, BATCH), np.float32)
     noise, (first, second, third) = rng.standard_normal((2, ACTIONS, BATCH)), rng.random((3, BATCH))
     kind, settings, arguments = {

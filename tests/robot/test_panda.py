@@ -99,7 +99,7 @@ def test_the_parts_of_each_task(name, measurable, immeasurable, actions, bodies)
 
 
 def test_an_agent_trained_on_state_also_takes_panda_gyms_own_observation():
-    config = configured("env.id=PandaPush-v3").with_task_defaults(goals_from_state=True)
+    config = configured("env.id=PandaPush-v3").with_task_defaults(has_goals=True)
     with make_env(config, None) as env:
         agent = make_agent(config, Model.new(env, config, None))
         np.testing.assert_array_equal(

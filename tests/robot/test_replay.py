@@ -11,6 +11,7 @@ from hpcrl.robot.learning.replay import HindsightReplay, relabel
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.robot.tasks.goals import goals_of
+from hpcrl.robot.tasks.point_shift import PointShift
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Chunks
 from tests.robot.tasks import POINT, configured
@@ -130,7 +131,7 @@ def test_relabelled_stacks_are_what_the_task_would_have_shown_with_that_goal(env
         return Spaces.of(env).encode(seen), goals_of(env, config)
 
     seen, goals = play(None)
-    goal = np.arange(5, 5 + goals.columns.shape[1], dtype=np.float32)
+    goal = np.arange(5, 5 + goals.size, dtype=np.float32)
     rows = {"observations": seen[:-1].copy(), "next_observations": seen[1:].copy(), "ages": np.arange(4)}
     rows |= {
         "achieved_goals": np.zeros((4, len(goal))),
@@ -143,3 +144,27 @@ def test_relabelled_stacks_are_what_the_task_would_have_shown_with_that_goal(env
     np.testing.assert_array_equal(rows["observations"], expected[:-1])
     np.testing.assert_array_equal(rows["next_observations"], expected[1:])
     assert rows["rewards"].tolist() == [-1] * 4 and not rows["terminated"].any()
+
+
+@pytest.mark.parametrize("words", [["observation.immeasurable=false"], ["observation.frames=3"]])
+def test_relabelled_keypoints_are_what_the_camera_would_have_shown_with_that_goal(words):
+    pytest.importorskip("panda_gym")
+    camera = "observation.keypoints=true", "camera.marker=plate", "sac.hindsight=true"
+    config = configured("env.id=PandaPush-v3", *camera, *words)
+
+    def play(goal):
+        env = make_env(config, None)
+        env.unwrapped.task._sample_goal = lambda: goal
+        seen = [env.reset(seed=1)[0], *(env.step(env.action_space.high)[0] for _ in range(4))]
+        return Spaces.of(env).encode(seen)
+
+    old, new = np.array([[0.15, 0.15, 0.02], [-0.15, 0.1, 0.02]], np.float32)
+    seen, expected, env = play(old), play(new), make_env(config, None)
+    rows = {"observations": seen[:-1].copy(), "next_observations": seen[1:].copy(), "ages": np.arange(4)}
+    rows |= {"achieved_goals": np.zeros((4, 3)), "desired_goals": np.tile(old, (4, 1))}
+    rows |= {"rewards": np.zeros(4), "terminated": np.ones(4, bool)}
+    relabel(rows, np.arange(4), np.tile(new, (4, 1)), goals_of(env, config), PointShift.measure(env))
+
+    assert np.abs(seen - expected).max() > 0.5
+    np.testing.assert_allclose(rows["observations"], expected[:-1], atol=0.01)
+    np.testing.assert_allclose(rows["next_observations"], expected[1:], atol=0.01)

@@ -169,7 +169,7 @@ def test_only_goal_tasks_from_state_get_the_small_networks():
         (["env.id=tests.robot.tasks:OneGoalAtATime-v0"], "batches of goals"),
         (["env.id=Pendulum-v1", "observation.keypoints=true"], "only panda-gym"),
         (["env.id=Pendulum-v1", "sac.hidden=[16384, 16384, 16384, 16384]", "sac.batch=1e6"], "GiB"),
-        (["sac.hindsight=true", "observation.keypoints=true"], "old one"),
+        (["env.id=PandaStack-v3", "sac.hindsight=true", "observation.keypoints=true"], "one target"),
         (["sac.hindsight=true", "observation.immeasurable=false"], "holds the goal"),
         (["sac.hindsight=true", "algorithm.name=ppo"], "no replay"),
         (["observation.measurable=false", "observation.immeasurable=false"], "every part"),

@@ -19,6 +19,7 @@ CPU = torch.device("cpu")
 CHOOSING = Task("Choosing-v0", (4,), False, 3)
 STEERING = Task("Steering-v0", (3,), False, 0, 0, (2,), (-2.0, 0.0), (2.0, 1.0))
 LOOKING = Task("Looking-v0", (16, 16, 3), True, 5)
+BOARD = Task("Board-v0", (6, 4, 2), False, 3)
 
 
 def settings(*words):

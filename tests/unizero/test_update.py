@@ -13,9 +13,9 @@ from hpcrl.unizero.learning.losses import losses, term_weights
 from hpcrl.unizero.learning.replay import Replay
 from hpcrl.unizero.network.model import new_model
 from hpcrl.unizero.network.transformer import Dropout
-from hpcrl.unizero.tasks import Task, describe_task
+from hpcrl.unizero.tasks import describe_task
 from hpcrl.unizero.training.shard import TaskShard
-from tests.unizero.helpers import CHOOSING, CPU, STEERING, new_job, segments, settings, shaken
+from tests.unizero.helpers import CHOOSING, CPU, LOOKING, STEERING, new_job, segments, settings, shaken
 
 TASKS = "env.ids=[CartPole-v1,Pendulum-v1]"
 
@@ -114,14 +114,14 @@ def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
     [
         "model.layers=1 model.window=1 model.context=1 model.bins=8 model.bin_limit=1",
         "model.shared_heads=true loss.label_smoothing=0.1 learning.freeze=[actions] loss.entropy=0.5",
-        "model.positions=rotary model.dropout=0.2 model.predict_change=false",
+        "model.positions=rotary model.dropout=0.2 model.predict_change=false model.image_encoder=keypoints",
     ],
 )
 def test_the_gradient_by_hand_equals_autograds(words, task):
     config, rng = settings(*words.split()), np.random.default_rng(0)
-    learner = Learner(config, [CHOOSING, STEERING, Task("Wider-v0", (2,), False, 5)], CPU)
+    learner = Learner(config, [CHOOSING, STEERING, LOOKING], CPU)
     model, target = shaken(learner.model).views[task], shaken(learner.target, 1).views[task]
-    assert cpu.can_train(model)
+    assert cpu.can_run(model)
     replay = Replay(model.task, config.replay, 8)
     replay.add_segments(segments(model.task, 4, 6, rng, terminated=([False] * 5 + [True]) * 4), 0)
     starts, importance = replay.draw(13, rng)[0], rng.random(13, np.float32)

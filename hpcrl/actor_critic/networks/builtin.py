@@ -142,9 +142,9 @@ def grid(observations: Box, actions: Discrete, architecture: Architecture) -> nn
 
 def atari(observations: Box, actions: Discrete, architecture: Architecture) -> nn.Module:
     """Return the Nature CNN (Mnih et al. 2015)."""
-    convolutions, width = (
-        ScreenConvolutions(observations, normalised=architecture.normalised),
-        architecture.width,
+    width, subtracts_mean = architecture.width, architecture.subtracts_mean
+    convolutions = ScreenConvolutions(
+        observations, normalised=architecture.normalised, subtracts_mean=subtracts_mean
     )
     layers = [
         convolutions,

@@ -55,6 +55,25 @@ class Standardise(nn.Module):
         return observations.reshape(-1, len(self.shift))
 
 
+class Background(Standardise):
+    """Takes the mean screen from screens of bytes, and returns half of the difference as int8.
+
+    Without the scenery, which is most of a screen, a network starts to learn several times sooner.
+    """
+
+    UNIT = 1 / 32  # What a network multiplies the result by.
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        mean = self.shift.round()
+        if not may_use_kernels(inputs):
+            return ((inputs - mean.view(inputs.shape[1:])) / 2).to(torch.int8)
+        pixels = inputs.contiguous().numpy().reshape(len(inputs), -1)
+        return torch.from_numpy(_half_differences(pixels, mean.numpy().astype(np.uint8))).view(inputs.shape)
+
+    def samples(self, observations: NDArray[Any]) -> NDArray[Any]:
+        return super().samples(observations[-1])  # The other steps of a rollout show much the same.
+
+
 class Planes(nn.Module):
     """Converts [N, planes, height, width] or [N, height, width, colours] to floats of the former shape.
 
@@ -97,6 +116,17 @@ class FlattenPlanes(nn.Module):
 
     def forward(self, planes: Tensor) -> Tensor:
         return planes.permute(0, 2, 3, 1).flatten(1)
+
+
+@kernel
+def _half_differences(pixels: NDArray[np.uint8], mean: NDArray[np.uint8]) -> NDArray[np.int8]:
+    """Return (pixels - mean) / 2 for [N, F] and [F], rounded towards zero."""
+    halves = np.empty(pixels.shape, np.int8)
+    for number in range(len(pixels)):
+        for index in range(len(mean)):
+            difference = np.int16(pixels[number, index]) - np.int16(mean[index])
+            halves[number, index] = (difference + (difference < 0)) >> 1
+    return halves
 
 
 @kernel

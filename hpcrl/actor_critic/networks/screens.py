@@ -5,6 +5,7 @@ outputs, so a layer needs only a table of its distinct outputs, and a map of whi
 result and its gradient are those of the plain convolutions.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hpcrl.actor_critic.architecture import SMALLEST_SCREEN
-from hpcrl.actor_critic.networks.inputs import Planes, may_use_kernels
+from hpcrl.actor_critic.networks.inputs import Background, Planes, may_use_kernels
 from hpcrl.runtime.kernels import kernel
 
 TILE = 4  # Pixels: the first layer's stride, and the bytes in a word.
@@ -27,8 +28,9 @@ Labels = NDArray[np.uint32]
 class ScreenConvolutions(nn.Module):
     """The Nature CNN's three convolutions (Mnih et al. 2015), from screens to flat features [N, F]."""
 
-    def __init__(self, space: Box, *, normalised: bool = False) -> None:
+    def __init__(self, space: Box, *, normalised: bool = False, subtracts_mean: bool = False) -> None:
         super().__init__()
+        self.background = Background(math.prod(space.shape)) if subtracts_mean else None
         self.planes = Planes(space, smallest=SMALLEST_SCREEN, normalised=normalised)
         count, height, width = self.planes.shape
         self.layers = nn.ModuleList(
@@ -45,7 +47,12 @@ class ScreenConvolutions(nn.Module):
         return self.forward_plain(screens)
 
     def forward_plain(self, screens: Tensor) -> Tensor:
-        features = self.planes(screens)
+        if self.background:
+            features = self.background(screens).float().mul_(Background.UNIT)
+            features = features.permute(0, 3, 1, 2) if self.planes.planes_last else features
+            features = features.contiguous(memory_format=torch.channels_last)
+        else:
+            features = self.planes(screens)
         for layer in self.layers:
             features = layer(features).relu_()
         return features.permute(0, 2, 3, 1).flatten(1)
@@ -54,7 +61,8 @@ class ScreenConvolutions(nn.Module):
         """Convolve each distinct patch once. Return None for screens so varied that this would not pay."""
         layers: list[Any] = list(self.layers)
         count, planes, height, _ = screens.shape
-        words = screens.contiguous().numpy().view(np.uint32).transpose(0, 2, 3, 1).reshape(count, height, -1)
+        pixels = (self.background(screens) if self.background else screens.contiguous()).numpy()
+        words = pixels.view(np.uint32).transpose(0, 2, 3, 1).reshape(count, height, -1)
         labels, tiles = _distinct_windows(np.ascontiguousarray(words), TILE, planes, TILE, planes)
         patches, needed, plain = [], 0, 0
         for layer, (size, stride) in zip(layers, WINDOWS, strict=True):
@@ -65,7 +73,8 @@ class ScreenConvolutions(nn.Module):
         if needed > BREAK_EVEN * plain:
             return None
 
-        table = torch.from_numpy(tiles.view(np.uint8)).float().mul_(self.planes.scale or 1)
+        unit = Background.UNIT if self.background else self.planes.scale or 1
+        table = torch.from_numpy(tiles.view(pixels.dtype)).float().mul_(unit)
         # A patch of the first layer runs over tile row and column, then over a tile's row, plane and column.
         first = layers[0].weight.reshape(-1, planes, 2, TILE, 2, TILE).permute(0, 2, 4, 3, 1, 5)
         weights = [first, *(layer.weight.permute(0, 2, 3, 1) for layer in layers[1:])]

@@ -12,11 +12,17 @@ class DatasetSettings(Section):
 
 
 class ModelSettings(Section):
-    name: Literal["basic", "dsae", "keynet"] = setting("basic", "The architecture.", fixed=True)
+    name: Literal["basic", "dsae", "keynet", "shallow"] = setting("basic", "The architecture.", fixed=True)
     points: int | None = setting(
         None, "Feature points; null is 30 for keynet, else 16.", fixed=True, ge=1, le=256
     )
     width: float = setting(1.0, "A factor on the channels of every hidden layer.", fixed=True, gt=0, le=8)
+    colour_filters: bool = setting(
+        False, "The first filters start blind to grey, so that points find small coloured things.", fixed=True
+    )
+    temperature: float = setting(
+        1.0, "Of the soft-argmax. With a low one, new points already sit on things.", fixed=True, ge=1e-3
+    )
     learn_sigma: bool = setting(
         False, "Learn the size of the Gaussian heatmaps that the decoder is given.", fixed=True
     )
@@ -35,6 +41,9 @@ class LearningSettings(Section):
     batch: int = setting(32, "Samples in an update, over all ranks. A sample is a step.", ge=1, le=2**16)
     velocity_weight: float | None = setting(
         None, "The weight of changes in the points' velocity; null is 0.1 for dsae, else 0.", ge=0
+    )
+    colour_weight: float = setting(
+        0.0, "More weight for errors of colour in training, or a grey arm outweighs small objects.", ge=0
     )
     noise: float = setting(0.001, "The deviation of the noise on training images.", ge=0)
 

@@ -45,8 +45,7 @@ def encoder_graph(encoder: Tree) -> bytes:
             maps = graph.add("MaxPool", maps, kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4)
         statistics = (weights[norm + name] for name in ("weight", "bias", "running_mean", "running_var"))
         maps = graph.add("Relu", graph.add("BatchNormalization", maps, *statistics))
-    if "temperature" in weights:
-        maps = graph.add("Div", maps, weights["temperature"])
+    maps = graph.add("Div", maps, weights.get("temperature", np.array(settings.temperature, np.float32)))
     attention = graph.add("Softmax", graph.add("Reshape", maps, np.array([0, 0, -1], np.int64)), axis=2)
     grid = layers.grid(*(layers.map_sides(blocks, camera[side])[-1] for side in ("height", "width")))
     return graph.serialise(

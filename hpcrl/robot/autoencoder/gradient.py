@@ -46,7 +46,7 @@ class Gradient:
 
     def _of_clips(self, clips: Tensor) -> Outputs:
         learning = self._config.learning
-        errors, points = self._network(clips, learning.noise)
+        errors, points = self._network(clips, learning.noise, learning.colour_weight)
         found = losses(errors, points, self._config.velocity_weight)
         (found["loss"] * (len(clips) / learning.batch)).backward()
         return (torch.stack([found[name] for name in LOSSES if name in found]).detach(),)

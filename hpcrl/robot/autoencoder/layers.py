@@ -37,6 +37,8 @@ def encoder_blocks(settings: ModelSettings) -> list[Block]:
         return [*_widened(hidden, settings), Block(points, 5, padded=False)]
     if settings.name == "basic":
         hidden = [Block(channels, pooled=pooled) for channels in (32, 64, 128) for pooled in (False, True)]
+    elif settings.name == "shallow":
+        hidden = [Block(32, stride=2), Block(16)]
     else:
         hidden = [
             Block(32, 7),
@@ -50,6 +52,8 @@ def decoder_blocks(settings: ModelSettings) -> list[Block]:
     """Return the decoder's blocks. DSAE uses none: its decoder is one linear layer."""
     if settings.name == "basic":
         hidden = [Block(64), Block(32), Block(16)]
+    elif settings.name == "shallow":
+        hidden = [Block(16)]
     else:
         hidden = [
             Block(256),

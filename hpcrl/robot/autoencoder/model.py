@@ -56,7 +56,11 @@ class Encoder(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.blocks = _stack(3, layers.encoder_blocks(settings))
-        self.temperature = nn.Parameter(torch.ones(1)) if settings.name == "dsae" else 1.0
+        first = settings.temperature
+        self.temperature = nn.Parameter(torch.tensor([first])) if settings.name == "dsae" else first
+        if settings.colour_filters:
+            filters = self.blocks.get_parameter("0.convolution.weight").detach()
+            filters -= filters.mean(1, keepdim=True)
 
     def forward(self, images: Tensor) -> Tensor:
         return soft_argmax(devices.in_bfloat16(images, self.blocks, images) / self.temperature)
@@ -66,7 +70,7 @@ class Decoder(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         points, shape = settings.point_count, (3, OUTPUT_SIDE, OUTPUT_SIDE)
-        self._side = {"basic": OUTPUT_SIDE, "keynet": OUTPUT_SIDE // 4, "dsae": 0}[settings.name]
+        self._side = {"keynet": OUTPUT_SIDE // 4, "dsae": 0}.get(settings.name, OUTPUT_SIDE)
         if self._side:
             self.blocks = _stack(points, layers.decoder_blocks(settings))
         elif settings.learn_sigma:
@@ -109,11 +113,17 @@ class Autoencoder(nn.Module):
         self.encoder, self.decoder = Encoder(settings), Decoder(settings)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, clips: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
-        """Return each frame's squared error and its points, for bytes [N, frames, 3, height, width]."""
+    def forward(self, clips: Tensor, noise: float = 0.0, colour_weight: float = 0.0) -> tuple[Tensor, Tensor]:
+        """Return each frame's squared error and its points, for bytes [N, frames, 3, height, width].
+
+        With a `colour_weight`, the part of the error that is not grey is added again, so many times.
+        """
         images = clips.flatten(0, 1).contiguous(memory_format=torch.channels_last) / 255
         points = self.encoder(images + noise * torch.randn_like(images) if noise else images)
-        errors = (self.decoder(points) - resized(images)).square().mean((1, 2, 3))
+        differences = self.decoder(points) - resized(images)
+        errors = differences.square().mean((1, 2, 3))
+        if colour_weight:
+            errors = errors + colour_weight * (errors - differences.mean(1).square().mean((1, 2)))
         return errors.unflatten(0, clips.shape[:2]), points.unflatten(0, clips.shape[:2])
 
     def tree(self) -> Tree:

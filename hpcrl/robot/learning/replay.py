@@ -14,6 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.tasks.goals import Goals
+from hpcrl.robot.tasks.point_shift import PointShift
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.storage import Tree
@@ -26,11 +28,18 @@ LONGEST_EPISODE = 10_000  # One that goes on is stored in pieces, or nothing wou
 class HindsightReplay:
     """Transitions from all collectors. Without `goals` it is a plain replay buffer.
 
-    A plain one is sampled on the GPU of `device` if it fits. New goals need the environment, on the host.
+    A plain one is sampled on the GPU of `device` if it fits. New goals need the environment, on the host,
+    and those that a camera shows need its `shift`.
     """
 
     def __init__(
-        self, capacity: int, inputs: int, actions: int, goals: Goals | None, device: str | None = None
+        self,
+        capacity: int,
+        inputs: int,
+        actions: int,
+        goals: Goals | None,
+        device: str | None = None,
+        shift: PointShift | None = None,
     ) -> None:
         columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
             "observations": ((inputs,), np.float32),
@@ -40,13 +49,15 @@ class HindsightReplay:
             "terminated": ((), np.bool_),
         }
         if goals:
-            columns |= {"achieved_goals": (goals.columns.shape[1:], np.float32), "ages": ((), np.int32)}
+            columns |= {"achieved_goals": ((goals.size,), np.float32), "ages": ((), np.int32)}
+        if shift:
+            columns["desired_goals"] = columns["achieved_goals"]
         self._sent_columns = list(columns)
         if goals:
             columns["steps_left"] = (), np.int32
         row_bytes = sum(np.empty(shape, dtype).nbytes for shape, dtype in columns.values())
         require_memory(capacity * row_bytes, f"sac.buffer={capacity}")
-        self._buffer, self._goals = ReplayBuffer(capacity, columns), goals
+        self._buffer, self._goals, self._shift = ReplayBuffer(capacity, columns), goals, shift
         # By collector and environment.
         self._unfinished: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self.on_device = None
@@ -86,7 +97,7 @@ class HindsightReplay:
             chosen = np.flatnonzero(np.arange(len(numbers)) % size < relabelled)
             later = numbers[chosen] + rng.integers(rows["steps_left"][chosen] + 1)
             assert self._goals
-            relabel(rows, chosen, self._buffer.take(later)["achieved_goals"], self._goals)
+            relabel(rows, chosen, self._buffer.take(later)["achieved_goals"], self._goals, self._shift)
         return rows
 
     def observations(self) -> NDArray[np.float32]:
@@ -97,10 +108,16 @@ class HindsightReplay:
         return {
             "chunks": self._buffer.save(chunks),
             "open": {str(n): rows for n, rows in enumerate(episodes)},
+            "shifts_points": self._shift is not None,
         }
 
     def restore(self, chunks: Chunks, state: Tree) -> None:
         """Refill from a `state()`. Episodes that were under way end where they stood, as at a time limit."""
+        if state.get("shifts_points", False) != (self._shift is not None):
+            raise UsageError(
+                "with a camera, sac.hindsight cannot change on a resume, since it decides what the replay "
+                "holds. Undo the change, or start a new run.dir with run.init_from."
+            )
         gaps = self._buffer.restore(chunks, [state], 0, 1)
         for gap in gaps if self._goals else ():  # So do those whose later rows were in a lost chunk.
             before = np.arange(max(0, gap - LONGEST_EPISODE), gap)
@@ -113,12 +130,23 @@ class HindsightReplay:
         self._buffer.add(rows | {"steps_left": np.arange(len(rows["rewards"]))[::-1]})
 
 
-def relabel(rows: Rows, chosen: NDArray[np.intp], new_goals: NDArray[np.float32], goals: Goals) -> None:
+def relabel(
+    rows: Rows,
+    chosen: NDArray[np.intp],
+    new_goals: NDArray[np.float32],
+    goals: Goals,
+    shift: PointShift | None = None,
+) -> None:
     """Give the chosen rows these goals, and the rewards and endings that follow from them."""
-    for frames_back, columns in enumerate(goals.columns[::-1]):
-        for name, steps_on in (("observations", 0), ("next_observations", 1)):
-            shown = rows["ages"][chosen] + steps_on >= frames_back  # Frames from before the reset stay zero.
-            rows[name][chosen[:, None], columns] = new_goals * shown[:, None]
+    moves = shift(rows["desired_goals"][chosen], new_goals) if shift else None
+    for name, steps_on in (("observations", 0), ("next_observations", 1)):
+        ages = rows["ages"][chosen, None] + steps_on  # Frames from before the reset stay zero.
+        if goals.columns is not None:
+            for frames_back, columns in enumerate(goals.columns[::-1]):
+                rows[name][chosen[:, None], columns] = new_goals * (ages >= frames_back)
+        if goals.point_columns is not None:
+            for frames_back, columns in enumerate(goals.point_columns[::-1]):
+                rows[name][chosen[:, None], columns] += moves * (ages >= frames_back)
     achieved = rows["achieved_goals"][chosen]
     rows["rewards"][chosen] = goals.reward(achieved, new_goals)
     if goals.terminated:

@@ -97,6 +97,9 @@ class Collector:
             "ages": ages,
             "achieved_goals": np.array(goals, np.float32),
         }
+        if self._has_goals and self._config.observation.uses_camera:
+            desired = [self._envs.info(row)["desired_goal"] for row in range(len(ages))]
+            transition["desired_goals"] = np.array(desired, np.float32)
         for episode in step.episodes:
             self._job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
             if episode.success is not None:

@@ -20,6 +20,7 @@ from hpcrl.robot.learning.replay import HindsightReplay
 from hpcrl.robot.policy import network_inputs
 from hpcrl.robot.protocol import PolicyUpdate, Transitions
 from hpcrl.robot.roles.setup import Setup
+from hpcrl.robot.tasks.point_shift import PointShift
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
@@ -44,7 +45,10 @@ class OffPolicy:
         self._backend = Backend.of(job.device, job.threads)
         self._learner = sac.Sac(model.weights, config.sac, self._backend)
         inputs, actions = model.spaces.input_shape[0], model.spaces.outputs
-        self._replay = HindsightReplay(config.sac.buffer, inputs, actions, setup.goals, self._backend.device)
+        shift = PointShift.measure(setup.env) if setup.goals and config.observation.uses_camera else None
+        self._replay = HindsightReplay(
+            config.sac.buffer, inputs, actions, setup.goals, self._backend.device, shift
+        )
         new_goals = config.sac.relabelled if config.sac.hindsight else 0
         self._relabelled_rows = config.sac.batch * new_goals // (new_goals + 1)
         self._pending_updates = 0.0

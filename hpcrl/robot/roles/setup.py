@@ -46,9 +46,7 @@ def set_up(job: Job, config: RobotConfig) -> Setup:
     encoder = earlier.encoder if earlier and saved else _chosen_encoder(config, earlier)
     env = make_env(config, encoder, threads=job.threads)
     goals = goals_of(env, config)
-    config = config.with_task_defaults(
-        goals_from_state=goals is not None, inputs=flatdim(env.observation_space)
-    )
+    config = config.with_task_defaults(has_goals=goals is not None, inputs=flatdim(env.observation_space))
     if goals and config.sac.hindsight and config.algorithm.name == "sac":
         require_unchanged_goals(env, config.env.id)
         goals.require_batches(config.env.id)

@@ -22,13 +22,15 @@ GoalFunction = Callable[[NDArray[np.float32], NDArray[np.float32]], Any]  # Of a
 
 @dataclass(frozen=True)
 class Goals:
-    columns: NDArray[np.intp]  # [frames, size]: where the desired goal is in a flat observation.
+    size: int
+    columns: NDArray[np.intp] | None  # [frames, size]: where the desired goal is in a flat observation.
     reward: GoalFunction
     terminated: GoalFunction | None  # None if episodes end whatever the goal is.
+    point_columns: NDArray[np.intp] | None = None  # [frames, coordinates]: where a camera's points are.
 
     def require_batches(self, env_id: str) -> None:
         """Refuse a reward that takes one goal at a time, which might answer a batch with one number."""
-        achieved, desired = np.random.default_rng(0).random((2, 3, self.columns.shape[1]), np.float32)
+        achieved, desired = np.random.default_rng(0).random((2, 3, self.size), np.float32)
         try:
             shape = np.shape(self.reward(achieved, desired))
             if self.terminated:
@@ -70,21 +72,23 @@ def require_unchanged_goals(env: Env, env_id: str) -> None:
 
 
 def goals_of(env: Env, config: RobotConfig) -> Goals | None:
-    """Return the goals of a wrapped environment, or None unless it has goals and is seen as state."""
+    """Return the goals of a wrapped environment. None if it has none, or hides them and has no hindsight."""
     task: Any = _under_our_wrappers(env)
-    if not (task and config.observation.is_state):
+    if not (task and (config.observation.is_state or config.sac.hindsight)):
         if config.sac.hindsight:
             raise UsageError(
                 f"sac.hindsight=true needs compute_reward, and vectors achieved_goal and desired_goal in the "
                 f"observation, which {config.env.id} lacks. Set sac.hindsight=false."
             )
         return None
-    parts: Any = env.observation_space
-    names, frames = list(parts.keys()), config.observation.frames
-    goal_part = "immeasurable" if panda.is_panda(env) else "desired_goal"  # The goal ends each of its frames.
-    start = sum(flatdim(parts[name]) for name in names[: names.index(goal_part)])
-    ends = start + flatdim(parts[goal_part]) // frames * np.arange(1, frames + 1)
-    columns = ends[:, None] + np.arange(-flatdim(task.observation_space["desired_goal"]), 0)
+    size, frames = flatdim(task.observation_space["desired_goal"]), config.observation.frames
+    places = _places_of_parts(env.observation_space)
+    goal_part = places.get("immeasurable" if panda.is_panda(env) else "desired_goal")
+    columns = None if goal_part is None else goal_part.reshape(frames, -1)[:, -size:]
+    point_columns = None
+    if config.observation.uses_camera:  # Each point's frames lie side by side.
+        points = np.concatenate([places[name] for name in ("feature_points", "keypoints") if name in places])
+        point_columns = points.reshape(-1, frames, 2).swapaxes(0, 1).reshape(frames, -1)
     terminated = None
     if panda.is_panda(env):
         terminated = task.unwrapped.task.is_success
@@ -92,7 +96,14 @@ def goals_of(env: Env, config: RobotConfig) -> Goals | None:
         method := task.get_wrapper_attr("compute_terminated")
     ):
         terminated = _for_each_goal(method)
-    return Goals(columns, _with_empty_infos(task.get_wrapper_attr("compute_reward")), terminated)
+    reward = _with_empty_infos(task.get_wrapper_attr("compute_reward"))
+    return Goals(size, columns, reward, terminated, point_columns)
+
+
+def _places_of_parts(space: Any) -> dict[str, NDArray[np.intp]]:
+    """Return the columns that each part of a dictionary observation has once it is flat."""
+    ends = np.cumsum([flatdim(part) for part in space.values()])
+    return dict(zip(space.keys(), np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
 
 
 def _under_our_wrappers(env: Env) -> Env | None:

@@ -35,6 +35,10 @@ def is_panda_id(env_id: str) -> bool:
     return module in ("", "panda_gym") and name.startswith("Panda")
 
 
+def has_one_target(env_id: str) -> bool:
+    return is_panda_id(env_id) and "PandaStack" not in env_id
+
+
 def is_panda(env: Env) -> bool:
     core = sys.modules.get("panda_gym.envs.core")
     return core is not None and isinstance(env.unwrapped, core.RobotTaskEnv)
@@ -93,6 +97,11 @@ class Scene:
     def after_reset(self) -> None:
         if self._settings.marker == "plate":
             self._sim.set_base_pose("target", self._sim.get_base_position("target") * [1, 1, 0], UPRIGHT)
+
+    def move_target(self, goal: NDArray[np.floating]) -> None:
+        """Draw the target elsewhere. The task's own goal stays."""
+        self._sim.set_base_pose("target", goal, UPRIGHT)
+        self.after_reset()
 
     def keypoints(self) -> NDArray[np.float32]:
         bodies = [self._sim.get_base_position(body) for body in self._bodies]
@@ -173,15 +182,23 @@ class PandaObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Mapping[str, NDArray[Any]]) -> Parts:
         state = split_state(observation, self._measurable)
-        parts = {name: state[name] for name in self._chosen}
-        if self._keypoints:
-            parts["keypoints"] = self.scene.keypoints()
-        if self._encode:
-            parts["feature_points"] = self._encode(self.scene.image())
-        return parts
+        return {name: state[name] for name in self._chosen} | self._points()
+
+    def points_with_goal(self, goal: NDArray[np.floating]) -> NDArray[np.float32]:
+        """Move the target, and return the coordinates of all points in the order of the policy's input."""
+        self.scene.move_target(goal)
+        return np.concatenate([points.ravel() for points in self._points().values()])
 
     def render(self) -> Any:
         return self.scene.video_frame()
+
+    def _points(self) -> Parts:
+        parts = {}
+        if self._encode:
+            parts["feature_points"] = self._encode(self.scene.image())
+        if self._keypoints:
+            parts["keypoints"] = self.scene.keypoints()
+        return parts
 
 
 @contextlib.contextmanager

@@ -33,9 +33,9 @@ class UnsolvedStart(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class AchievedGoal(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Copies the achieved goal into `info`, where later wrappers leave it alone."""
+    """Copies both goals into `info`, where later wrappers leave them alone."""
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        info = info | {"achieved_goal": observation["achieved_goal"]}
+        info = info | {name: observation[name] for name in ("achieved_goal", "desired_goal")}
         return observation, reward, terminated, truncated, info

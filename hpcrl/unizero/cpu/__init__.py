@@ -10,11 +10,7 @@ from hpcrl.unizero.network.model import TaskModel
 WIDEST = 128  # Beyond it the products are all that counts, and torch has threads for them.
 
 
-def can_search(model: TaskModel) -> bool:
+def can_run(model: TaskModel) -> bool:
     settings = model.settings
     plain = not settings.experts and settings.task_embedding == "none"
     return plain and devices.on_cpu(model.device) and settings.width <= WIDEST
-
-
-def can_train(model: TaskModel) -> bool:
-    return can_search(model) and not model.task.is_image

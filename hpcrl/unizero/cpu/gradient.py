@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from hpcrl.unizero.cpu import layers
 from hpcrl.unizero.cpu.layers import Chain, Gelu, Linear, Norm
 from hpcrl.unizero.cpu.search_kernels import unsquash
-from hpcrl.unizero.cpu.training_kernels import two_hot
+from hpcrl.unizero.cpu.training_kernels import copy_signs, two_hot
 from hpcrl.unizero.learning.batches import Batch
 from hpcrl.unizero.learning.losses import LARGEST_ACTION, LOG_ROOT_TWO_PI
+from hpcrl.unizero.network.encoders import VectorEncoder
 from hpcrl.unizero.network.model import MIN_STD, STD_RANGE, Head, TaskModel
 from hpcrl.unizero.network.transformer import Dropout
 from hpcrl.unizero.tasks import Floats
@@ -21,21 +24,15 @@ class Network:
     """One task's model. Build it once the weights lie where they will stay."""
 
     def __init__(self, model: TaskModel) -> None:
-        encoder: Any = model.encoder
         self.settings, self.centres = model.settings, model.bins.centres.numpy()
-        self._centre, self._scale = encoder.centre.numpy(), encoder.scale.numpy()
-        self.encoder = Chain(layers.mlp(encoder.layers), self._plain_norm())
+        self.encoder = (_VectorEncoder if type(model.encoder) is VectorEncoder else _TorchEncoder)(model)
         self.actions = layers.ActionTokens(
             next(model.actions.parameters()), discrete=bool(model.task.choices)
         )
         self.transformer = layers.Transformer(model.backbone)
         self.policy, self.value = _head(model.policy_head, model.policy_width), _head(model.value)
         self.reward, self.continuation = _head(model.reward), _head(model.continuation)
-        self.latent, self.latent_norm = _head(model.latent), self._plain_norm()
-
-    def encode(self, observations: Floats) -> Floats:
-        scaled = (observations.reshape(-1, len(self._centre)) - self._centre) * self._scale
-        return self.encoder.forward(np.sign(scaled) * np.log1p(np.abs(scaled)))
+        self.latent, self.latent_norm = _head(model.latent), _plain_norm(model)
 
     def tokens(self, latents: Floats, actions: Floats) -> Floats:
         """Interleave latents [B * H, d] and actions [B, H, D] as tokens [B, 2H, d]."""
@@ -45,8 +42,39 @@ class Network:
     def decode(self, logits: Floats) -> Floats:
         return unsquash(layers.softmax(logits).dot(self.centres))
 
-    def _plain_norm(self) -> Norm:
-        return Norm(nn.LayerNorm(self.settings.width))
+
+class _VectorEncoder:
+    def __init__(self, model: TaskModel) -> None:
+        encoder: Any = model.encoder
+        self._centre, self._scale = encoder.centre.numpy(), encoder.scale.numpy()
+        self._first = Linear(encoder.layers[0])
+        self._others = Chain(Gelu(), Linear(encoder.layers[2]), _plain_norm(model))
+
+    def forward(self, observations: Floats) -> Floats:
+        scaled = observations.reshape(-1, len(self._centre)) - self._centre
+        scaled *= self._scale
+        sizes = np.abs(scaled)
+        sizes += 1  # numpy vectorises log, and not log1p.
+        copy_signs(np.log(sizes, out=sizes).reshape(-1), scaled.reshape(-1))
+        return self._others.forward(self._first.forward(sizes))
+
+    def backward(self, grad: Floats) -> None:
+        self._first.add_gradients(self._others.backward(grad))
+
+
+class _TorchEncoder:
+    """Leaves any other encoder to autograd."""
+
+    def __init__(self, model: TaskModel) -> None:
+        self._encoder, self._shape = model.encoder, model.task.observation_shape
+
+    def forward(self, observations: NDArray[Any]) -> Floats:
+        self._latents = self._encoder(torch.from_numpy(observations.reshape(-1, *self._shape)))
+        return self._latents.detach().numpy()
+
+    def backward(self, grad: Floats) -> None:
+        if self._latents.requires_grad:
+            self._latents.backward(torch.from_numpy(grad))
 
 
 @np.errstate(over="ignore", invalid="ignore")  # The optimiser refuses a non-finite result, and says why.
@@ -62,7 +90,7 @@ def add_gradient(
     """Add the gradient of the terms times their `factors`. Return the terms and the windows' value errors."""
     settings, steps = model.settings, batch.weights.shape[1]
     next_latents, values = _targets(target, batch)
-    latents = model.encode(batch.observations)
+    latents = model.encoder.forward(batch.observations)
     outputs = model.transformer.forward(model.tokens(latents, batch.actions), drop)
     at_latents, at_actions = outputs[0::2].copy(), outputs[1::2].copy()
     weights = batch.weights.reshape(-1, 1)
@@ -115,7 +143,7 @@ def add_gradient(
 
 
 def _targets(target: Network, batch: Batch) -> tuple[Floats, Floats]:
-    later = target.encode(batch.later)
+    later = target.encoder.forward(batch.later)
     tokens = target.tokens(later.take(batch.shifted_places.ravel(), 0), batch.shifted_actions)
     values = target.decode(target.value.forward(target.transformer.forward(tokens, latents_only=True)))
     windows, steps = batch.returns.shape
@@ -168,6 +196,10 @@ def _sampled_policy(
 
 def _sigmoid(x: Floats) -> Floats:
     return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+def _plain_norm(model: TaskModel) -> Norm:
+    return Norm(nn.LayerNorm(model.settings.width))
 
 
 def _head(head: Head, outputs: int | None = None) -> Chain:

@@ -40,9 +40,12 @@ class Linear:
         return out
 
     def backward(self, grad: Floats) -> Floats:
+        self.add_gradients(grad)
+        return grad.dot(self._matrix)
+
+    def add_gradients(self, grad: Floats) -> None:
         self._matrix_grad += grad.T.dot(self._x)
         kernels.add_rows_to(self._bias_grad, grad)
-        return grad.dot(self._matrix)
 
 
 class Norm:

@@ -40,6 +40,12 @@ def add_rows_to(total: Floats, x: Floats) -> None:
 
 
 @vector_kernel
+def copy_signs(sizes: Floats, signed: Floats) -> None:
+    for i in range(len(sizes)):
+        sizes[i] = -sizes[i] if signed[i] < ZERO else sizes[i]
+
+
+@vector_kernel
 def norm_forward(x: Floats, gain: Floats, bias: Floats, out: Floats, moments: Floats) -> None:
     """Write LayerNorm into `out`. `moments` [rows, 2] gets each row's mean and 1 / deviation."""
     share = np.float32(1 / len(gain))

@@ -21,9 +21,12 @@ def epsilon(settings: CollectSettings, steps: int) -> float | None:
     return _between(1, settings.final_epsilon, steps / settings.epsilon_steps)
 
 
-def learning_rate(settings: LearningSettings, updates: int) -> float:
+def learning_rate(settings: LearningSettings, updates: int, progress: float = 0.0) -> float:
+    """Return the rate after these updates, with this share of the run's budget spent."""
     done = min(1, updates / settings.cosine_updates) if settings.cosine_updates else 0
-    return settings.rate * (1 + math.cos(math.pi * done)) / 2
+    return (
+        settings.rate * _between(1, settings.final_rate_share, progress) * (1 + math.cos(math.pi * done)) / 2
+    )
 
 
 def task_temperature(settings: TaskSettings, updates: int) -> float:

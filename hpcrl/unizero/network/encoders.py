@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpcrl.unizero.config import GROUP, ModelSettings
+from hpcrl.unizero.network.keypoints import Keypoints
 from hpcrl.unizero.network.transformer import Block, mlp
 from hpcrl.unizero.tasks import Task
 
 STRIDE = 8
+VIEW_WIDTH = 32
 
 
 def normalise(x: Tensor, width: int) -> Tensor:
@@ -37,11 +39,45 @@ class VectorEncoder(nn.Module):
             "centre", torch.zeros(size) if task.centre is None else torch.tensor(task.centre)
         )
         self.register_buffer("scale", torch.ones(size) if task.scale is None else torch.tensor(task.scale))
-        self.layers = mlp(size, max(128, settings.width), self._width)
+        self.layers = mlp(size, settings.encoder_hidden, self._width)
 
     def forward(self, observations: Tensor) -> Tensor:
+        return normalise(self.layers(self._scaled(observations)), self._width)
+
+    def _scaled(self, observations: Tensor) -> Tensor:
         scaled = (observations - self.centre) * self.scale
-        return normalise(self.layers(scaled.sign() * scaled.abs().log1p()), self._width)
+        return scaled.sign() * scaled.abs().log1p()
+
+
+class EgocentricEncoder(VectorEncoder):
+    """Also sees a board [height, width, planes] from each thing that is alone in its plane, such as a player.
+
+    What is next to a player then means the same wherever it stands (Hill et al. 2020, arXiv:1910.00571).
+    """
+
+    windows: Tensor
+
+    def __init__(self, task: Task, settings: ModelSettings) -> None:
+        super().__init__(task, settings)
+        (height, width, self._planes), radius = task.shown_shape, settings.egocentric_radius
+        cells, side = height * width, 2 * radius + 1
+        numbers = functional.pad(torch.arange(cells).view(height, width), [radius] * 4, value=cells)
+        windows = numbers.unfold(0, side, 1).unfold(1, side, 1).reshape(cells, -1)
+        self.register_buffer("windows", windows, persistent=False)  # The cells around each, or `cells`.
+        self.view = nn.Linear(side * side * self._planes, VIEW_WIDTH)
+        nn.init.normal_(self.view.weight, std=0.5)  # Few of its inputs are ever set.
+        self.views = nn.Linear(self._planes * VIEW_WIDTH, settings.encoder_hidden, bias=False)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        boards = observations.reshape(observations.shape[0], -1, self._planes)
+        is_set = (boards != 0).float()
+        is_alone = (is_set.sum(1) == 1).unsqueeze(2)
+        padded = functional.pad(boards, [0, 0, 0, 1])
+        firsts = torch.arange(boards.shape[0], device=boards.device)[:, None, None] * padded.shape[1]
+        around = padded.flatten(0, 1).index_select(0, (self.windows[is_set.argmax(1)] + firsts).flatten())
+        views = self.view(around.view(boards.shape[0], self._planes, -1)).relu() * is_alone
+        hidden = self.layers[0](self._scaled(observations)) + self.views(views.flatten(1))
+        return normalise(self.layers[2](self.layers[1](hidden)), self._width)
 
 
 class Residual(nn.Module):
@@ -90,6 +126,17 @@ class VisionTransformer(nn.Module):
         return normalise(self.out(self.blocks(tokens).mean(1)), self._width)
 
 
+class KeypointEncoder(nn.Module):
+    def __init__(self, task: Task, settings: ModelSettings) -> None:
+        super().__init__()
+        self._width = settings.latent_width
+        self.keypoints = Keypoints(task.observation_shape, settings.keypoints, task.centre)
+        self.layers = mlp(3 * settings.keypoints, settings.encoder_hidden, self._width)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return normalise(self.layers(self.keypoints(images)), self._width)
+
+
 class DiscreteActions(nn.Module):
     def __init__(self, choices: int, width: int) -> None:
         super().__init__()
@@ -112,5 +159,7 @@ class ContinuousActions(nn.Module):
 
 def encoder_for(task: Task, settings: ModelSettings) -> nn.Module:
     if not task.is_image:
-        return VectorEncoder(task, settings)
-    return (VisionTransformer if settings.image_encoder == "vit" else ConvolutionalEncoder)(task, settings)
+        is_board = settings.egocentric_radius and len(task.shown_shape) == 3
+        return (EgocentricEncoder if is_board else VectorEncoder)(task, settings)
+    kinds = {"cnn": ConvolutionalEncoder, "vit": VisionTransformer, "keypoints": KeypointEncoder}
+    return kinds[settings.image_encoder](task, settings)

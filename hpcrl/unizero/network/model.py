@@ -84,8 +84,8 @@ class TaskModel(nn.Module):
         return array if isinstance(array, Tensor) else torch.from_numpy(array).to(self.device)
 
     def encode_rows(self, observations: Tensor) -> Tensor:
-        """Return latents [N, d] for observations [N, ...]. Vectors would lose too much in bfloat16."""
-        if self.task.is_image:
+        """Return latents [N, d] for observations [N, ...]. Coordinates would lose too much in bfloat16."""
+        if self.settings.shares_encoder(self.task.is_image):
             return devices.in_bfloat16(self.bins.centres, self.encoder, observations)
         return self.encoder(observations)
 
@@ -140,7 +140,11 @@ class WorldModel(nn.Module):
         image = "images " + "x".join(map(str, task.observation_shape))
         parts = {"backbone": self.backbone, "bins": self.bins, "embedding": None}
         parts["encoder"] = _get_or_build(
-            self.encoders, image if task.is_image else own, encoder_for, task, settings
+            self.encoders,
+            image if settings.shares_encoder(task.is_image) else own,
+            encoder_for,
+            task,
+            settings,
         )
         most_choices = max(other.choices for other in self.tasks)
         if task.choices:

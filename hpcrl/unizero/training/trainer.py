@@ -17,7 +17,7 @@ from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.learning import balance, schedules
 from hpcrl.unizero.learning.losses import TERMS
-from hpcrl.unizero.tasks import Floats, describe_task
+from hpcrl.unizero.tasks import Floats, describe_task, with_background
 from hpcrl.unizero.training import pretrained
 from hpcrl.unizero.training.evaluator import Evaluator
 from hpcrl.unizero.training.normaliser import Normaliser
@@ -35,6 +35,8 @@ class Trainer:
             tasks = [
                 task.as_saved(tree, source=config.run.dir) for task, tree in zip(tasks, trees, strict=True)
             ]
+        elif config.model.image_encoder == "keypoints":
+            tasks = [with_background(task, config.env) if task.is_image else task for task in tasks]
         all_ranks = balance.ranks_of_tasks(len(tasks), job.group.size)
         own = {number: ranks for number, ranks in enumerate(all_ranks) if job.index in ranks}
         sharing = len(next(iter(own.values())))
@@ -51,6 +53,7 @@ class Trainer:
         self._played = np.zeros((len(tasks), 2), np.int64)  # Each task's steps and ended episodes.
         self._rounds, self._pending_updates = 0, 0.0
         self._spent = replace(job.counters, seconds=0.0)  # The runtime's own are late on most ranks.
+        self._progress = 0.0  # As the round's updates begin, and the same on all ranks.
         self._report, pretrained_tasks = "", list[int]()
         if config.run.init_from and not saved:
             self._report, pretrained_tasks = pretrained.start_from(
@@ -133,6 +136,9 @@ class Trainer:
         yield from job.group.sum(tally)
         yield from self._normaliser.merge(job.group)
         steps, _, short, stopping = tally.sum(0).tolist()
+        self._progress = self._spent.progress(self._config.run)
+        if self._config.run.minutes:
+            self._progress = (yield from job.group.gather(job.progress))[0]
         if not short and not stopping:
             stopping = yield from self._learn(number, sizes, self._updates_due(steps / len(sizes)))
             for shard in self._shards:
@@ -158,7 +164,9 @@ class Trainer:
                 yield from shard.add_gradient(sizes[shard.number], float(weights[shard.number]))
                 if shard is not self._shards[-1]:
                     yield None  # Several large tasks on a CPU would look like a hang.
-            terms, norm, stopping = yield from learner.update(job.group, stop=job.stopping)
+            terms, norm, stopping = yield from learner.update(
+                job.group, stop=job.stopping, progress=self._progress
+            )
             self._spent.updates += 1
             job.advance(updates=1)
             if update == 0:
@@ -183,7 +191,7 @@ class Trainer:
         return min(int(due), limit - self._spent.updates) if limit else int(due)
 
     def _log(self, terms: Floats, norm: float, sizes: list[int], weights: list[float]) -> None:
-        rate = schedules.learning_rate(self._config.learning, self._learner.updates)
+        rate = schedules.learning_rate(self._config.learning, self._learner.updates, self._progress)
         values = {"gradient_norm": norm, "learning_rate": rate}
         for number, name in enumerate(self._config.env.tasks):
             own = dict(zip(TERMS, terms[number].tolist(), strict=True))

@@ -1,0 +1,34 @@
+# Push from an autoencoder's feature points and the hand's own state. First:
+#   mpiexec -n 2 python -m hpcrl.robot collect runs/push-images-64 configs/robot/push_feature_points.yaml
+#   mpiexec -n 2 python -m hpcrl.robot.autoencoder configs/robot/autoencoder/push.yaml
+run:
+  dir: runs/push-feature-points
+  steps: 200_000
+env:
+  id: PandaPush-v3
+observation:
+  immeasurable: false
+  feature_points: true
+  autoencoder: runs/push-autoencoder-64
+keypoints:
+  links: [11]
+camera:
+  width: 64
+  height: 64
+  antialias: 1
+  target: [0, 0, 0]
+  distance: 0.55
+  yaw: 0  # From the side, the hand is narrow and hides the least.
+  marker: plate
+  meshes: coarse
+dataset:  # Single frames, some steps apart.
+  sequences: 4000
+  frames: 1
+  gap: 6
+sac:
+  hidden: [128, 128]
+  warm_up: 5000
+  updates_per_step: 1
+eval:
+  every_steps: 25_000
+  selection_episodes: 40

@@ -1,0 +1,126 @@
+"""The defaults of a new run that follow from its tasks."""
+
+import contextlib
+import math
+from collections.abc import Set
+from typing import Any, NamedTuple
+
+from hpcrl.envs.construction import is_atari
+from hpcrl.rl.settings import default_budget, steps_of_episodes
+from hpcrl.runtime.errors import UsageError
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.tasks import describe_task
+
+WIDTHS = (6, 32), (64, 64), (math.inf, 128)  # Up to so many inputs, so many channels.
+
+
+class Recipe(NamedTuple):
+    """What a run has whose tasks are all of one suite."""
+
+    steps: int  # For each task.
+    settings: dict[str, Any]
+
+
+RECIPES = {
+    "dm_control": Recipe(
+        100_000,
+        {
+            "model.width": 64,
+            "model.layers": 1,
+            "model.window": 1,
+            "model.context": 1,
+            "collect.games": 16,
+            "collect.epsilon_steps": 4000,
+            "collect.hold": 2,
+            "learning.batch": 128,
+            "learning.discount": 0.97,
+            "learning.return_steps": 3,
+            "learning.final_rate_share": 0.1,
+            "eval.episodes": 5,
+        },
+    ),
+    "MinAtar": Recipe(
+        800_000,
+        {
+            "model.width": 64,
+            "model.layers": 1,
+            "model.window": 1,
+            "model.context": 1,
+            "model.egocentric_radius": 3,
+            "collect.games": 128,
+            "collect.steps": 8,
+            "collect.final_epsilon": 0.005,
+            "learning.batch": 128,
+            "learning.updates_per_step": 0.03,
+            "learning.rate": 1.5e-3,
+            "learning.final_rate_share": 0.1,
+            "learning.return_steps": 6,
+        },
+    ),
+    "Atari": Recipe(
+        100_000,
+        {
+            "model.width": 32,
+            "model.window": 4,
+            "model.context": 4,
+            "model.image_encoder": "keypoints",
+            "model.bins": 61,
+            "model.bin_limit": 4.5,
+            "search.simulations": 12,
+            "collect.games": 8,
+            "collect.epsilon_steps": 10_000,
+            "collect.hold": 2,
+            "replay.capacity": 15_000,
+            "learning.updates_per_step": 0.25,
+            "learning.discount": 0.97,
+            "learning.final_rate_share": 0.1,
+            "loss.value": 2,
+            "loss.policy": 0.3,
+            "eval.episodes": 4,
+        },
+    ),
+}
+# A recipe's value of each first key is left out if any of the others is given, since it might not suit them.
+SUITS = {
+    "model.width": ("model.heads", "model.task_embedding"),
+    "model.window": ("model.context",),
+    "model.context": ("model.window",),
+    "model.bins": ("model.bin_limit", "learning.discount", "learning.clip_rewards"),
+    "model.bin_limit": ("model.bins", "learning.discount", "learning.clip_rewards"),
+    "learning.batch": ("replay.capacity",),
+    "collect.games": ("replay.capacity",),
+    "replay.capacity": ("learning.batch", "tasks.batches", "collect.games"),
+}
+# By the start of a task's id. Freeway's player can move only in every third frame.
+ACTION_REPEATS = {"dm_control/": 4, "MinAtar/Freeway": 3}
+
+
+def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
+    names = config.env.tasks
+    suites = {_suite(name) for name in names}
+    recipe = RECIPES.get(suites.pop()) if len(suites) == 1 else None
+    values: dict[str, Any] = default_budget(
+        config,
+        given,
+        lambda: recipe.steps * len(names) if recipe else steps_of_episodes(names, 200, least=200_000),
+    )
+    if recipe:
+        values |= {
+            key: value for key, value in recipe.settings.items() if given.isdisjoint(SUITS.get(key, ()))
+        }
+    if repeats := {
+        name: n for name in names for start, n in ACTION_REPEATS.items() if name.startswith(start)
+    }:
+        values["env.action_repeat"] = repeats
+    if "model.width" not in {*given, *values}:
+        with contextlib.suppress(Exception):  # The trainer reports an environment that cannot be made.
+            inputs = max(math.prod(describe_task(config.env, name).shown_shape) for name in names)
+            values["model.width"] = next(width for most, width in WIDTHS if inputs <= most)
+    return values
+
+
+def _suite(name: str) -> str:
+    with contextlib.suppress(UsageError):  # An unknown id is reported later.
+        if is_atari(name):
+            return "Atari"
+    return name.partition("/")[0]

@@ -1,0 +1,153 @@
+"""Run the papers' experiments: python -m tests.benchmarks.papers DIRECTORY [NAME ...].
+
+Each trains its config on 2 ranks, and scores best.h5 on fresh episodes beside a random policy. It leaves its
+runs in DIRECTORY/runs and its curve in DIRECTORY/NAME.png. The same line again resumes.
+"""
+
+import contextlib
+import statistics
+import sys
+from pathlib import Path
+
+import scipy.stats
+
+import hpcrl
+from tests import launch
+from tests.benchmarks.harness import machine_to_ourselves
+
+LONG = 4 * 3600
+FOURTH_GAME = "MinAtar/Asterix-v1"
+
+
+def command(*words):
+    return launch.run(*words, ranks=2, timeout=LONG, cwd=Path.cwd())
+
+
+def train(app, config, name, *words):
+    """Return the run's directory."""
+    run = Path("runs", name)
+    command(f"hpcrl.{app}", launch.ROOT / "configs" / config, f"run.dir={run}", *words)
+    last = {key: value for row in launch.metrics(run) for key, value in row.items()}
+    print(f"{name}: {last['steps']:,} steps, {last['updates']:,} updates, {last['seconds'] / 60:.1f} minutes")
+    return run
+
+
+def score(app, run, episodes, *words):
+    result = launch.last_json(command(f"hpcrl.{app}", "eval", run, f"eval.episodes={episodes}", *words))
+    for task, found in result.get("tasks", {result.get("env"): result}).items():
+        line = f"{found['mean_return']:.4g} ({found['low']:.4g} to {found['high']:.4g})"
+        success = f", success {found['success_rate']:.1%}" if "success_rate" in found else ""
+        print(f"  {' '.join([task, *words])}, {episodes} episodes: {line}{success}", flush=True)
+
+
+def random_play(run, episodes, task=None):
+    agent = hpcrl.load(run, task=task) if task else hpcrl.load(run)
+    returns, successes = [0.0] * episodes, 0
+    with contextlib.closing(agent.make_env()) as env:
+        env.action_space.seed(0)
+        for seed in range(episodes):
+            env.reset(seed=seed)
+            terminated = truncated = False
+            while not (terminated or truncated):
+                _, reward, terminated, truncated, info = env.step(env.action_space.sample())
+                returns[seed] += float(reward)
+            successes += bool(info.get("is_success"))
+    success = f", success {successes / episodes:.1%}" if "is_success" in info else ""
+    print(f"  random {task or ''}, {episodes} episodes: {statistics.fmean(returns):.4g}{success}", flush=True)
+
+
+def plot(name, metric, *runs):
+    launch.run("hpcrl", "plot", *runs, "--metric", metric, "--out", f"{name}.png", cwd=Path.cwd())
+
+
+def unizero(name, episodes, random_episodes):
+    run = train("unizero", f"unizero/{name}.yaml", name)
+    score("unizero", run, episodes)
+    score("unizero", run, episodes, "eval.simulations=0")
+    for task in [key.partition("/return/")[2] for key in _keys(run) if key.startswith("eval/return/")]:
+        random_play(run, random_episodes, task)
+    plot(name, "eval/return/*", run)
+
+
+def transfer():
+    """Needs the run of `minatar`."""
+    words = f"env.ids=[{FOURTH_GAME}]", "run.steps=200_000", "eval.every_steps=20_000", "eval.episodes=30"
+    runs = [
+        train("unizero", "unizero/minatar.yaml", "from-scratch", *words),
+        train("unizero", "unizero/minatar.yaml", "from-three-games", *words, "run.init_from=runs/minatar"),
+    ]
+    for run in runs:
+        score("unizero", run, 200)
+    random_play(runs[0], 200, FOURTH_GAME)
+    plot("transfer", "eval/return/*", *runs)
+
+
+def actor_critic_pong():
+    run = train("actor_critic", "actor_critic/pong.yaml", "actor-critic-pong")
+    score("actor_critic", run, 20)
+    score("actor_critic", run, 10, "env.options={sticky_actions: 0.25}")
+    random_play(run, 10)
+    plot("actor-critic-pong", "episode_return", run)
+
+
+def push_keypoints():
+    run = train("robot", "robot/push_keypoints.yaml", "push-keypoints")
+    score("robot", run, 200)
+    random_play(run, 100)
+    plot("push-keypoints", "*success*", run)
+
+
+def push_feature_points():
+    config = "robot/push_feature_points.yaml"
+    command("hpcrl.robot", "collect", "runs/push-images-64", launch.ROOT / "configs" / config)
+    autoencoder = train("robot.autoencoder", "robot/autoencoder/push.yaml", "push-autoencoder-64")
+    print(command("hpcrl.robot.autoencoder", "eval", autoencoder).stdout)
+    run = train("robot", config, "push-feature-points")
+    score("robot", run, 200)
+    control = train(
+        "robot", config, "push-without", "observation.feature_points=false", "observation.autoencoder=null"
+    )
+    score("robot", control, 200)
+    plot("push-feature-points", "*success*", run, control)
+
+
+def trap():
+    """Both sides of a seed have the same start and the same noise, so the interval is of paired runs."""
+    seeds = ",".join(map(str, range(10)))
+    words = launch.ROOT / "configs/ncnes/trap.yaml", "run.dir=runs/trap", "--vary", f"run.seed={seeds}"
+    command("hpcrl", "sweep", "ncnes", *words, "--vary", "evolution.diversity=0,0.1")
+    report = launch.last_json(launch.run("hpcrl", "report", "runs/trap", "--json", cwd=Path.cwd()))
+    groups = {group["settings"]["evolution.diversity"]: group for group in report["groups"]}
+    for diversity, group in groups.items():
+        print(f"diversity {diversity}: {group['mean']:.3f} from", *(f"{x:.2f}" for x in group["scores"]))
+    low, high = scipy.stats.ttest_rel(groups[0.1]["scores"], groups[0]["scores"]).confidence_interval()
+    print(f"  advantage: {(low + high) / 2:.3f} ({low:.3f} to {high:.3f})")
+    random_play(groups[0]["directories"][0], 100)
+    plot("trap", "best_score", "runs/trap")
+
+
+def _keys(run):
+    return dict.fromkeys(key for row in launch.metrics(run) for key in row)
+
+
+EXPERIMENTS = {
+    "control": lambda: unizero("control", 20, 10),
+    "minatar": lambda: unizero("minatar", 50, 50),
+    "transfer": transfer,
+    "unizero-pong": lambda: unizero("pong", 20, 10),
+    "actor-critic-pong": actor_critic_pong,
+    "push-keypoints": push_keypoints,
+    "push-feature-points": push_feature_points,
+    "trap": trap,
+}
+
+
+def main(directory, *names):
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    with machine_to_ourselves(), contextlib.chdir(directory):
+        for name in names or EXPERIMENTS:
+            EXPERIMENTS[name]()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,44 @@
+"""What a new run gets from its tasks' ids."""
+
+import pytest
+
+from hpcrl.runtime.runner.resolve import new_config
+from hpcrl.unizero.app import APP
+from tests.unizero.helpers import settings, train
+
+HOPPER, FINGER = "dm_control/hopper-stand-v0", "dm_control/finger-spin-v0"
+
+
+def test_a_suite_has_its_recipe_and_a_mixture_only_the_action_repeats():
+    alone = new_config(APP, {"env.ids": [HOPPER, FINGER]})
+    assert (alone.model.window, alone.run.steps) == (1, 200_000)
+    assert alone.env.action_repeat == {HOPPER: 4, FINGER: 4}
+    mixed = new_config(APP, {"env.ids": [HOPPER, "CartPole-v1"]})
+    assert (mixed.model.window, mixed.env.action_repeat) == (2, {HOPPER: 4})
+    assert new_config(APP, {"env.id": "PongNoFrameskip-v4"}).model.image_encoder == "keypoints"
+
+
+@pytest.mark.parametrize("task", [HOPPER, "MinAtar/Asterix-v1", "ALE/Boxing-v5"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"model.context": 2},
+        {"model.window": 2},
+        {"model.heads": 8},
+        {"replay.capacity": 200},
+        {"learning.batch": 20_000},
+        {"env.action_repeat": {}},
+    ],
+)
+def test_a_recipe_gives_way_to_what_is_given(task, given):
+    config = new_config(APP, {"env.id": task, **given})
+    for key, value in given.items():
+        section, name = key.split(".")
+        assert getattr(getattr(config, section), name) == value
+
+
+def test_the_rate_falls_with_the_steps(tmp_path):
+    words = "env.id=CartPole-v1 collect.games=4 learning.batch=8 learning.rate=0.01 eval.episodes=1"
+    config = settings(*words.split(), f"run.dir={tmp_path}", "run.steps=640", "learning.final_rate_share=0")
+    _, metrics = train(config)
+    assert metrics["learning_rate"] == pytest.approx(0.005, abs=0.001)  # The mean over the run.

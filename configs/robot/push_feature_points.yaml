@@ -3,7 +3,7 @@
 #   mpiexec -n 2 python -m hpcrl.robot.autoencoder configs/robot/autoencoder/push.yaml
 run:
   dir: runs/push-feature-points
-  steps: 200_000
+  steps: 120_000
 env:
   id: PandaPush-v3
 observation:
@@ -18,7 +18,8 @@ camera:
   antialias: 1
   target: [0, 0, 0]
   distance: 0.55
-  yaw: 0  # From the side, the hand is narrow and hides the least.
+  yaw: 90  # From the front and from low down, the hand seldom hides the cube.
+  pitch: -25
   marker: plate
   meshes: coarse
 dataset:  # Single frames, some steps apart.
@@ -30,5 +31,5 @@ sac:
   warm_up: 5000
   updates_per_step: 1
 eval:
-  every_steps: 25_000
+  every_steps: 20_000
   selection_episodes: 40

@@ -24,8 +24,11 @@ class Model:
     encoder: Tree | None
 
     @classmethod
-    def new(cls, env: Env, config: RobotConfig, encoder: Tree | None) -> "Model":
-        """Return an untrained model, the same on every rank. The config must be from `with_task_defaults`."""
+    def new(cls, env: Env, config: RobotConfig, encoder: Tree | None, privileged: int = 0) -> "Model":
+        """Return an untrained model, the same on every rank. The config must be from `with_task_defaults`.
+
+        SAC's critics have `privileged` inputs more than its policy.
+        """
         spaces = Spaces.from_tree(Spaces.of(env).tree())  # This refuses those that a file cannot describe.
         inputs, name = spaces.input_shape[0], config.algorithm.name
         settings = getattr(config, name)
@@ -36,7 +39,7 @@ class Model:
         require_memory(4 * float(floats), f"{name}.hidden={hidden} with {name}.batch={batch}", shared=True)
         rng = seeds.stream(config.run.seed, "weights")
         if name == "sac":
-            weights = sac.initial_weights(inputs, spaces.outputs, hidden, rng, width)
+            weights = sac.initial_weights(inputs, spaces.outputs, hidden, rng, width, privileged)
         else:
             weights = ppo.initial_weights(inputs, spaces.outputs, hidden, rng)
         return cls(spaces, weights | normaliser.initial_weights(inputs, config), encoder)
@@ -53,7 +56,8 @@ class Model:
         self.spaces.require_same(other.spaces, source=source, fix=fix)
         if self._shapes() != other._shapes():
             raise UsageError(
-                f"{source} has another algorithm.name, algorithm.recipe or other hidden layers. {fix}"
+                f"{source} has another algorithm.name, algorithm.recipe or other hidden layers, or with a "
+                f"camera another sac.hindsight. {fix}"
             )
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:

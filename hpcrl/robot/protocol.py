@@ -22,6 +22,7 @@ class Transitions:
     ages: NDArray[np.int32]  # The steps of its episode before this one.
     achieved_goals: Floats  # [T, E, size] after the step. The size is 0 without goals.
     desired_goals: Floats | None = None  # Like those, where only a camera shows them.
+    previous_goals: Floats | None = None  # And there, those achieved before the step.
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ TRAINING_SEEDS = 2**30  # Evaluations take theirs from above.
 EVAL_ENVS = 64  # Most episodes that an evaluation searches together.
 SMALLEST_IMAGE = 8  # The encoders' stride.
 BACKGROUND_STEPS = 1000
+LEAST_CHANGE = 0.1  # The share of a row's foreground that changes in a step, if the row is to be seen.
 WIDEST_REAL_BOUNDS = 256  # Wider ones tend to mean that the designer knew none.
 
 
@@ -210,7 +211,11 @@ def describe_task(settings: EnvSettings, name: str) -> Task:
 
 
 def with_background(task: Task, settings: EnvSettings) -> Task:
-    """Return an image task whose `centre` is its median image in some random play, the same on every rank."""
+    """Return an image task whose `centre` is its median image in some random play, the same on every rank.
+
+    Its `scale` [height] is 0 for rows in which things stand nearly still, like a score. Nothing is easier to
+    predict than those, so the latent loss would fill the latents with them.
+    """
     rng = np.random.default_rng(0)
     with contextlib.closing(env_list(settings, task, 1)) as envs:
         runner, images = EnvRunner(envs, [0]), []
@@ -219,7 +224,11 @@ def with_background(task: Task, settings: EnvSettings) -> Task:
             if (masks := envs.masks()) is not None:
                 actions[0] = rng.choice(np.flatnonzero(masks[0]))
             images.append(runner.step(actions).observations[0].copy())
-    return replace(task, centre=np.median(images[::4], 0).round().astype(np.float32))
+    film = np.array(images)
+    background = np.median(film[::4], 0).round().astype(np.float32)
+    shown = (film != background.astype(np.uint8)).any(1).sum((0, 2))
+    changed = (film[1:] != film[:-1]).any(1).sum((0, 2))
+    return replace(task, centre=background, scale=(changed >= LEAST_CHANGE * shown).astype(np.float32))
 
 
 def _scaling(space: Box) -> dict[str, Any]:

@@ -19,7 +19,7 @@ FILMS = {
     "actor_critic": ("actor-critic-pong", 168, 200, ["eval.episodes=1 eval.max_steps=200"]),
     "unizero": ("minatar", 160, 150, [f"eval.episodes=1 eval.max_steps=150 {game}" for game in GAMES]),
     "robot": ("push-feature-points", 200, 50, [f"eval.episodes=1 run.seed={seed}" for seed in range(3)]),
-    "ncnes": ("trap/evolution.diversity=0.1,run.seed=0", 240, 41, ["eval.episodes=1"]),
+    "ncnes": ("trap/seed-0_diversity-0.1", 240, 41, ["eval.episodes=1"]),
     "gomoku": (launch.ROOT / "tests/gomoku/trained.h5", 280, 100, ["games=2 opponents=[classical:100]"]),
     "alphazero": ("connect-four", 240, 100, ["games=2 opponents=[rollout:100]"]),
 }

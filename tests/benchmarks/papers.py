@@ -56,22 +56,23 @@ def random_play(run, episodes, task=None):
     print(f"  random {task or ''}, {episodes} episodes: {statistics.fmean(returns):.4g}{success}", flush=True)
 
 
-def plot(name, metric, *runs):
-    launch.run("hpcrl", "plot", *runs, "--metric", metric, "--out", f"{name}.png", cwd=Path.cwd())
+def plot(name, metrics, *runs):
+    chosen = [f"--metric={metric}" for metric in metrics.split()]
+    launch.run("hpcrl", "plot", *runs, *chosen, "--out", f"{name}.png", cwd=Path.cwd())
 
 
-def unizero(name, episodes, random_episodes):
+def unizero(name, episodes, random_episodes, metrics="eval/return/*"):
     run = train("unizero", f"unizero/{name}.yaml", name)
     score("unizero", run, episodes)
     score("unizero", run, episodes, "eval.simulations=0")
     for task in [key.partition("/return/")[2] for key in _keys(run) if key.startswith("eval/return/")]:
         random_play(run, random_episodes, task)
-    plot(name, "eval/return/*", run)
+    plot(name, metrics, run)
 
 
 def transfer():
     """Needs the run of `minatar`."""
-    words = f"env.ids=[{FOURTH_GAME}]", "run.steps=200_000", "eval.every_steps=20_000", "eval.episodes=30"
+    words = f"env.ids=[{FOURTH_GAME}]", "run.steps=160_000", "eval.every_steps=20_000", "eval.episodes=30"
     runs = [
         train("unizero", "unizero/minatar.yaml", "from-scratch", *words),
         train("unizero", "unizero/minatar.yaml", "from-three-games", *words, "run.init_from=runs/minatar"),
@@ -104,26 +105,47 @@ def push_feature_points():
     print(command("hpcrl.robot.autoencoder", "eval", autoencoder).stdout)
     run = train("robot", config, "push-feature-points")
     score("robot", run, 200)
-    control = train(
-        "robot", config, "push-without", "observation.feature_points=false", "observation.autoencoder=null"
-    )
+    blind = "observation.feature_points=false", "observation.autoencoder=null"
+    # Without a goal in sight there is no hindsight, and these would have other defaults.
+    same = "sac.discount=0.95", "sac.alpha=0.2", "sac.tau=0.005", "sac.policy_every=1"
+    control = train("robot", config, "push-without", *blind, *same)
     score("robot", control, 200)
     plot("push-feature-points", "*success*", run, control)
 
 
-def trap():
-    """Both sides of a seed have the same start and the same noise, so the interval is of paired runs."""
-    seeds = ",".join(map(str, range(10)))
-    words = launch.ROOT / "configs/ncnes/trap.yaml", "run.dir=runs/trap", "--vary", f"run.seed={seeds}"
-    command("hpcrl", "sweep", "ncnes", *words, "--vary", "evolution.diversity=0,0.1")
-    report = launch.last_json(launch.run("hpcrl", "report", "runs/trap", "--json", cwd=Path.cwd()))
+def diversity_study(name, weight, *words):
+    """Return a run. Both sides of a seed have the same start and the same noise, so the interval is paired."""
+    varied = (
+        "--vary",
+        f"run.seed={','.join(map(str, range(10)))}",
+        "--vary",
+        f"evolution.diversity=0,{weight}",
+    )
+    command(
+        "hpcrl",
+        "sweep",
+        "ncnes",
+        launch.ROOT / "configs/ncnes/trap.yaml",
+        f"run.dir=runs/{name}",
+        *words,
+        *varied,
+    )
+    report = launch.last_json(launch.run("hpcrl", "report", f"runs/{name}", "--json", cwd=Path.cwd()))
     groups = {group["settings"]["evolution.diversity"]: group for group in report["groups"]}
     for diversity, group in groups.items():
-        print(f"diversity {diversity}: {group['mean']:.3f} from", *(f"{x:.2f}" for x in group["scores"]))
-    low, high = scipy.stats.ttest_rel(groups[0.1]["scores"], groups[0]["scores"]).confidence_interval()
+        print(
+            f"{name}, {diversity}: {group['mean']:.3f} from", *(f"{score:.2f}" for score in group["scores"])
+        )
+    low, high = scipy.stats.ttest_rel(groups[weight]["scores"], groups[0]["scores"]).confidence_interval()
     print(f"  advantage: {(low + high) / 2:.3f} ({low:.3f} to {high:.3f})")
-    random_play(groups[0]["directories"][0], 100)
+    return groups[0]["directories"][0]
+
+
+def trap():
+    random_play(diversity_study("trap", 0.1), 100)
     plot("trap", "best_score", "runs/trap")
+    defaults = "policy.hidden=[16]", "evolution.initial_deviation=null", "evolution.deviation_rate=0.2"
+    diversity_study("trap-defaults", 0.001, *defaults)
 
 
 def _keys(run):
@@ -134,7 +156,7 @@ EXPERIMENTS = {
     "control": lambda: unizero("control", 20, 10),
     "minatar": lambda: unizero("minatar", 50, 50),
     "transfer": transfer,
-    "unizero-pong": lambda: unizero("pong", 20, 10),
+    "unizero-pong": lambda: unizero("pong", 20, 10, "eval/return/* */episode_return"),
     "actor-critic-pong": actor_critic_pong,
     "push-keypoints": push_keypoints,
     "push-feature-points": push_feature_points,

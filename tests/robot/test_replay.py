@@ -1,6 +1,7 @@
 """Hindsight replay. In `walk`, a goal's two numbers are the episode and the step that it is from."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -168,3 +169,16 @@ def test_relabelled_keypoints_are_what_the_camera_would_have_shown_with_that_goa
     assert np.abs(seen - expected).max() > 0.5
     np.testing.assert_allclose(rows["observations"], expected[:-1], atol=0.01)
     np.testing.assert_allclose(rows["next_observations"], expected[1:], atol=0.01)
+
+
+def test_with_a_camera_the_critics_get_the_true_positions_and_the_goal_that_the_points_show():
+    goals = replace(point_goals(), columns=None, point_columns=np.array([[2, 3]]))
+    shift = PointShift(np.zeros(2, np.float32), 2.0, np.eye(5, 2, dtype=np.float32))  # Points are the goal.
+    replay, rng = HindsightReplay(100, 6, 2, goals, shift=shift), np.random.default_rng(0)
+    steps = walk(range(10), rng, {})
+    columns = [np.array(field)[:, None] for field in zip(*itertools.islice(steps, 30), strict=True)]
+    replay.add(Transitions(0, *columns, columns[0][..., 2:4], columns[0][..., :2]))
+    rows = replay.sample(1, 200, 160, rng)
+    assert (rows["observations"][:160, 2:4] != REAL_GOAL).all()
+    for after, name in enumerate(["observations", "next_observations"]):
+        np.testing.assert_allclose(2 * rows["privileged"][:, after], rows[name][:, :4])

@@ -203,3 +203,14 @@ def test_frames_are_stacked_oldest_first_and_cleared_by_a_reset():
             np.testing.assert_array_equal(found, np.concatenate(frames[-3:]))
             frames.append(plain.step([1.0])[0])
             found = stacked.step([1.0])[0]
+
+
+def test_keypoints_get_hindsight_by_default_and_keep_it_on_a_resume(tmp_path):
+    pytest.importorskip("panda_gym")
+    words = "env.id=PandaPush-v3 observation.immeasurable=false observation.keypoints=true sac.warm_up=60"
+    words += " sac.batch=16 eval.last_seconds=0"
+    for steps in (100, 150):
+        train(tmp_path, *words.split(), f"run.steps={steps}")
+    weights = trainer_state(tmp_path)["model"]["weights"]
+    assert weights["critics.0"].shape[2] == weights["policy.0"].shape[2] + 6 + 3  # Both goals, and an action.
+    assert "sac.hindsight" in train(tmp_path, "run.steps=200", "sac.hindsight=false", expect=2).stderr

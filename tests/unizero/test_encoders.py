@@ -29,7 +29,7 @@ def test_a_keypoint_is_the_centre_of_the_thing_whose_colour_it_likes():
 
 def test_the_foreground_alone_gives_the_sums_and_the_gradient_of_all_pixels():
     torch.manual_seed(0)
-    keypoints, images = Keypoints(BROWN.shape, 5, BROWN), scenes(4)
+    keypoints, images = Keypoints(BROWN.shape, 5, BROWN, np.float32([1, 1, 0, 1] * 4)), scenes(4)
     images[1, :, 2:5, 3:9] = torch.randint(256, (3, 3, 6))
     images[2] += torch.randint(8, BROWN.shape, dtype=torch.uint8)  # On both sides of the threshold.
     images[3] = torch.randint(256, BROWN.shape)
@@ -43,10 +43,11 @@ def test_the_foreground_alone_gives_the_sums_and_the_gradient_of_all_pixels():
     assert keypoints.likings.grad.isfinite().all()
 
 
-def test_pongs_background_has_no_ball_and_leaves_little_of_a_screen():
+def test_pongs_background_has_no_ball_and_its_score_is_not_seen():
     config = settings("env.id=ALE/Pong-v5")
     task = with_background(describe_task(config.env, "ALE/Pong-v5"), config.env)
     assert np.ptp(task.centre[:, 12:58, 10:54], axis=(1, 2)).max() == 0
+    assert not task.scale[:6].any() and task.scale[10:].all()
     env = make_env(config.env, task.id)
     env.reset(seed=5)
     screen = task.encode([[env.step(0)[0] for _ in range(30)][-1]])[0]

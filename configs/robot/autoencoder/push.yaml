@@ -1,7 +1,7 @@
-# For ../push_feature_points.yaml: a minute on a CPU. Without the settings for colour, it misses the target.
+# For ../push_feature_points.yaml: under a minute on a CPU. Reach's settings miss the small target.
 run:
   dir: runs/push-autoencoder-64
-  steps: 24_000
+  steps: 12_000
 dataset:
   dir: runs/push-images-64
 model:

@@ -35,7 +35,7 @@ def encoder_graph(encoder: Tree) -> bytes:
     maps = graph.add("Div", graph.add("Cast", maps, to=TensorProto.FLOAT), np.array(255, np.float32))
     for index, block in enumerate(blocks):
         kernel, norm = (f"blocks.{index}.{name}." for name in ("convolution", "norm"))
-        if block.kernel == 1:
+        if block.bare:
             maps = graph.add("Conv", maps, weights[kernel + "weight"], weights[kernel + "bias"])
             continue
         maps = graph.add(

@@ -12,7 +12,7 @@ from hpcrl.robot.autoencoder.config import ModelSettings
 
 
 class Block(NamedTuple):
-    """A convolution without bias, batch norm and ReLU. One of kernel 1 is a bare convolution, with a bias."""
+    """A convolution without bias, batch norm and ReLU. A `bare` one is a convolution with a bias."""
 
     channels: int
     kernel: int = 3
@@ -20,6 +20,7 @@ class Block(NamedTuple):
     padded: bool = True
     pooled: bool = False  # A 2 by 2 maximum with padding 1, before the norm.
     doubled: bool = False  # Its input is first enlarged twofold.
+    bare: bool = False
 
     @property
     def padding(self) -> int:
@@ -37,15 +38,15 @@ def encoder_blocks(settings: ModelSettings) -> list[Block]:
         return [*_widened(hidden, settings), Block(points, 5, padded=False)]
     if settings.name == "basic":
         hidden = [Block(channels, pooled=pooled) for channels in (32, 64, 128) for pooled in (False, True)]
-    elif settings.name == "shallow":
-        hidden = [Block(32, stride=2), Block(16)]
+    elif settings.name == "shallow":  # A map of colours alone peaks at a thing's centre, and not at a corner.
+        hidden = [Block(16, 1)]
     else:
         hidden = [
             Block(32, 7),
             Block(32),
             *(Block(n, stride=stride) for n in (64, 128, 256) for stride in (2, 1)),
         ]
-    return [*_widened(hidden, settings), Block(points, 1)]
+    return [*_widened(hidden, settings), Block(points, 1, bare=True)]
 
 
 def decoder_blocks(settings: ModelSettings) -> list[Block]:
@@ -60,7 +61,7 @@ def decoder_blocks(settings: ModelSettings) -> list[Block]:
             Block(256),
             *(Block(n, doubled=first) for n in (128, 64) for first in (True, False)),
         ]
-    return [*_widened(hidden, settings), Block(3, 1)]
+    return [*_widened(hidden, settings), Block(3, 1, bare=True)]
 
 
 def map_sides(blocks: list[Block], side: int) -> list[int]:

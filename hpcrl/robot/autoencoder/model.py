@@ -157,13 +157,12 @@ def _stack(channels: int, blocks: list[layers.Block]) -> nn.Sequential:
         parts: OrderedDict[str, nn.Module] = OrderedDict()
         if block.doubled:
             parts["enlarge"] = nn.Upsample(scale_factor=2, mode="bilinear")
-        bare = block.kernel == 1
         parts["convolution"] = nn.Conv2d(
-            channels, block.channels, block.kernel, block.stride, block.padding, bias=bare
+            channels, block.channels, block.kernel, block.stride, block.padding, bias=block.bare
         )
         if block.pooled:
             parts["pool"] = nn.MaxPool2d(2, padding=1)
-        if not bare:
+        if not block.bare:
             parts |= {"norm": nn.BatchNorm2d(block.channels), "relu": nn.ReLU(inplace=True)}
         stack.append(nn.Sequential(parts))
         channels = block.channels

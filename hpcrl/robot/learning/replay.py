@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcrl.rl.learning.normalisation import INPUT_LIMIT
 from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.robot.protocol import Transitions
 from hpcrl.robot.tasks.goals import Goals
 from hpcrl.robot.tasks.point_shift import PointShift
-from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.storage import Tree
@@ -51,7 +51,7 @@ class HindsightReplay:
         if goals:
             columns |= {"achieved_goals": ((goals.size,), np.float32), "ages": ((), np.int32)}
         if shift:
-            columns["desired_goals"] = columns["achieved_goals"]
+            columns["desired_goals"] = columns["previous_goals"] = columns["achieved_goals"]
         self._sent_columns = list(columns)
         if goals:
             columns["steps_left"] = (), np.int32
@@ -98,6 +98,8 @@ class HindsightReplay:
             later = numbers[chosen] + rng.integers(rows["steps_left"][chosen] + 1)
             assert self._goals
             relabel(rows, chosen, self._buffer.take(later)["achieved_goals"], self._goals, self._shift)
+        if self._shift:
+            rows["privileged"] = _true_goals(rows, self._shift)
         return rows
 
     def observations(self) -> NDArray[np.float32]:
@@ -108,16 +110,10 @@ class HindsightReplay:
         return {
             "chunks": self._buffer.save(chunks),
             "open": {str(n): rows for n, rows in enumerate(episodes)},
-            "shifts_points": self._shift is not None,
         }
 
     def restore(self, chunks: Chunks, state: Tree) -> None:
         """Refill from a `state()`. Episodes that were under way end where they stood, as at a time limit."""
-        if state.get("shifts_points", False) != (self._shift is not None):
-            raise UsageError(
-                "with a camera, sac.hindsight cannot change on a resume, since it decides what the replay "
-                "holds. Undo the change, or start a new run.dir with run.init_from."
-            )
         gaps = self._buffer.restore(chunks, [state], 0, 1)
         for gap in gaps if self._goals else ():  # So do those whose later rows were in a lost chunk.
             before = np.arange(max(0, gap - LONGEST_EPISODE), gap)
@@ -138,7 +134,7 @@ def relabel(
     shift: PointShift | None = None,
 ) -> None:
     """Give the chosen rows these goals, and the rewards and endings that follow from them."""
-    moves = shift(rows["desired_goals"][chosen], new_goals) if shift else None
+    moves = shift(rows["desired_goals"][chosen], new_goals) if shift else np.float32(0)
     for name, steps_on in (("observations", 0), ("next_observations", 1)):
         ages = rows["ages"][chosen, None] + steps_on  # Frames from before the reset stay zero.
         if goals.columns is not None:
@@ -147,10 +143,23 @@ def relabel(
         if goals.point_columns is not None:
             for frames_back, columns in enumerate(goals.point_columns[::-1]):
                 rows[name][chosen[:, None], columns] += moves * (ages >= frames_back)
+    if shift:
+        rows["desired_goals"][chosen] = new_goals
     achieved = rows["achieved_goals"][chosen]
     rows["rewards"][chosen] = goals.reward(achieved, new_goals)
     if goals.terminated:
         rows["terminated"][chosen] = goals.terminated(achieved, new_goals)
+
+
+def _true_goals(rows: Rows, shift: PointShift) -> NDArray[np.float32]:
+    """Return the achieved and the desired goal [N, 2, 2 * size], before each step and after it.
+
+    Most new goals lie where the object does. Critics that saw only the camera could take a hidden object
+    for one at its goal, and the policy would gain by hiding it.
+    """
+    names = "previous_goals", "desired_goals", "achieved_goals", "desired_goals"
+    goals = (np.stack([rows[name] for name in names], 1) - shift.centre) / shift.spread
+    return goals.clip(-INPUT_LIMIT, INPUT_LIMIT).reshape(len(goals), 2, -1)
 
 
 def _slice(rows: Rows, span: slice) -> Rows:

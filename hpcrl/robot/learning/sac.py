@@ -32,6 +32,11 @@ class Batch(NamedTuple):
     rewards: Array  # [B]
     next_observations: Array  # [inputs, B]
     terminated: Array  # [B]
+    privileged: Array | None = None  # [2, n, B]: what only the critics see, before the step and after it.
+
+    def critic_inputs(self, *, after: bool = False) -> tuple[Array, ...]:
+        seen = self.next_observations if after else self.observations
+        return (seen,) if self.privileged is None else (seen, self.privileged[int(after)])
 
 
 class Sample(NamedTuple):
@@ -41,11 +46,19 @@ class Sample(NamedTuple):
 
 
 def initial_weights(
-    inputs: int, actions: int, hidden: Sequence[int], rng: np.random.Generator, residual_width: int = 0
+    inputs: int,
+    actions: int,
+    hidden: Sequence[int],
+    rng: np.random.Generator,
+    residual_width: int = 0,
+    privileged: int = 0,
 ) -> Weights:
     """Return a policy and two critics, uniform within 1 / sqrt(fan-in) like torch's linear layers."""
     critic = [residual_width, 2 * residual_width, residual_width] if residual_width else hidden
-    networks = {"policy": (1, [inputs, *hidden, 2 * actions]), "critics": (2, [inputs + actions, *critic, 1])}
+    networks = {
+        "policy": (1, [inputs, *hidden, 2 * actions]),
+        "critics": (2, [inputs + privileged + actions, *critic, 1]),
+    }
     weights = {}
     for name, (members, sizes) in networks.items():
         for index, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
@@ -106,10 +119,11 @@ class Sac:
         On a GPU the metrics are tensors, and reading one waits for the update.
         """
         steps_policy = number % self._policy_every == 0
+        fields = [field for field in batch if field is not None]
         if self._graphed:
-            metrics = self._graphed(steps_policy, noise, *batch)[0].clone().unbind()
+            metrics = self._graphed(steps_policy, noise, *fields)[0].clone().unbind()
         else:
-            batch = Batch(*map(self._backend.array, batch))
+            batch = Batch(*map(self._backend.array, fields))
             metrics = self._update(batch, self._backend.array(noise), steps_policy)
         return dict(zip(METRICS, metrics, strict=False))
 
@@ -156,7 +170,9 @@ class Sac:
 
     def _step_critics(self, batch: Batch, next_sample: Sample, alpha: Array) -> Array:
         """Move both critics towards the soft targets, and return their loss."""
-        values = self._xp.minimum(*self._targets.forward(batch.next_observations, next_sample.actions))
+        values = self._xp.minimum(
+            *self._targets.forward(*batch.critic_inputs(after=True), next_sample.actions)
+        )
         targets = soft_targets(
             batch.rewards,
             batch.terminated,
@@ -165,7 +181,7 @@ class Sac:
             alpha=alpha,
             discount=self._discount,
         )
-        errors = self._critics.forward(batch.observations, batch.actions) - targets
+        errors = self._critics.forward(*batch.critic_inputs(), batch.actions) - targets
         grad = errors / len(batch.rewards)
         self._critics.backward(grad)
         self._optimisers["critics"].step(self._parameters["critics"].gradient, self._rate)
@@ -175,7 +191,7 @@ class Sac:
         """Raise the lower critic's value and the entropy, and return the sampled actions' mean value."""
         xp = self._xp
         size, count = sample.actions.shape
-        values = self._critics.forward(batch.observations, sample.actions)
+        values = self._critics.forward(*batch.critic_inputs(), sample.actions)
         first_is_lower = values[0] <= values[1]
         minimum_grad = xp.where(xp.stack([first_is_lower, ~first_is_lower]), xp.ones_like(values), 0)
         value_grad = self._critics.input_grad(minimum_grad, size)

@@ -85,8 +85,13 @@ class Collector:
         """Step every environment, reset those that ended, and return one time step of `Transitions`."""
         observations, ages = runner.observations, runner.lengths.astype(np.int32)
         actions = policy.act(observations, None, self._rng).actions
+        unseen = {}
+        if self._has_goals and self._config.observation.uses_camera:
+            unseen = {
+                "previous_goals": self._goals("achieved_goal"),
+                "desired_goals": self._goals("desired_goal"),
+            }
         step = runner.step(actions)
-        goals = [self._envs.info(row)["achieved_goal"] if self._has_goals else () for row in range(len(ages))]
         transition = {
             "observations": observations,
             "actions": actions,
@@ -95,11 +100,9 @@ class Collector:
             "terminated": step.terminated,
             "truncated": step.truncated,
             "ages": ages,
-            "achieved_goals": np.array(goals, np.float32),
+            "achieved_goals": self._goals("achieved_goal"),
+            **unseen,
         }
-        if self._has_goals and self._config.observation.uses_camera:
-            desired = [self._envs.info(row)["desired_goal"] for row in range(len(ages))]
-            transition["desired_goals"] = np.array(desired, np.float32)
         for episode in step.episodes:
             self._job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
             if episode.success is not None:
@@ -108,6 +111,10 @@ class Collector:
             self._stagnation.add(episode.total_reward for episode in step.episodes)
             runner.reset(self._new_seeds(len(step.episodes)), np.flatnonzero(runner.ended).tolist())
         return transition
+
+    def _goals(self, name: str) -> NDArray[np.float32]:
+        rows = range(len(self._envs))
+        return np.array([self._envs.info(row)[name] if self._has_goals else () for row in rows], np.float32)
 
     def _send(self, steps: list[dict[str, NDArray[Any]]]) -> None:
         columns = {name: np.array([step[name] for step in steps]) for name in steps[0]}

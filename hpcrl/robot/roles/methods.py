@@ -104,6 +104,7 @@ class OffPolicy:
             rows["rewards"] * self._normaliser.reward_scale,
             self._inputs(rows["next_observations"]),
             rows["terminated"],
+            np.moveaxis(rows["privileged"], 1, -1) if "privileged" in rows else [None] * count,
             strict=True,
         )
         noises = self._rng.standard_normal((count, 2, rows["actions"].shape[2], size), np.float32)

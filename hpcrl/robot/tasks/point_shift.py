@@ -1,7 +1,7 @@
 """How a camera's keypoints and feature points move with the goal, so that hindsight can show another one.
 
-Rendering each relabelled step again (Pinto et al. 2018, arXiv:1710.06542) would cost far more than playing
-it. So some scenes are seen with two goals each, and a quadratic is fitted to the change in each coordinate.
+Rendering each relabelled step again would cost far more than playing it. So some scenes are seen with two
+goals each, and a quadratic is fitted to the change in each coordinate.
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ SCENES = 200
 @dataclass(frozen=True)
 class PointShift:
     centre: Floats  # [size]: the mean goal.
+    spread: float  # The goals' largest standard deviation.
     coefficients: Floats  # [terms, coordinates]
 
     @classmethod
@@ -36,7 +37,7 @@ class PointShift:
         centre = np.mean(goals, 0)
         terms = np.diff(_quadratic_terms(np.array(goals) - centre), axis=0)
         coefficients = np.linalg.lstsq(terms, np.array(changes), rcond=1e-6)[0]
-        return cls(centre.astype(np.float32), coefficients.astype(np.float32))
+        return cls(centre.astype(np.float32), float(np.std(goals, 0).max()), coefficients.astype(np.float32))
 
     def __call__(self, old_goals: Floats, new_goals: Floats) -> Floats:
         """Return what to add to the points [N, coordinates] when goals [N, size] are replaced."""

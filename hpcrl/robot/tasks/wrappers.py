@@ -35,7 +35,14 @@ class UnsolvedStart(gymnasium.Wrapper[Any, Any, Any, Any]):
 class AchievedGoal(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Copies both goals into `info`, where later wrappers leave them alone."""
 
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, _with_goals(info, observation)
+
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        info = info | {name: observation[name] for name in ("achieved_goal", "desired_goal")}
-        return observation, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, _with_goals(info, observation)
+
+
+def _with_goals(info: dict[str, Any], observation: Any) -> dict[str, Any]:
+    return info | {name: observation[name] for name in ("achieved_goal", "desired_goal")}

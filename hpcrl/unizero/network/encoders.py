@@ -130,7 +130,7 @@ class KeypointEncoder(nn.Module):
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
         self._width = settings.latent_width
-        self.keypoints = Keypoints(task.observation_shape, settings.keypoints, task.centre)
+        self.keypoints = Keypoints(task.observation_shape, settings.keypoints, task.centre, task.scale)
         self.layers = mlp(3 * settings.keypoints, settings.encoder_hidden, self._width)
 
     def forward(self, images: Tensor) -> Tensor:

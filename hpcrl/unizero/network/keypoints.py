@@ -23,17 +23,25 @@ EMPTY = 1e-30
 
 
 class Keypoints(nn.Module):
-    """Maps bytes [N, colours, height, width] to [N, 3 * count]: log weights, then each x, then each y."""
+    """Maps bytes [N, colours, height, width] to [N, 3 * count]: log weights, then each x, then each y.
+
+    `rows` [height] is 1 where the image is seen, and 0 elsewhere.
+    """
 
     background: Tensor
+    is_seen: Tensor
     places: Tensor
 
-    def __init__(self, shape: tuple[int, ...], count: int, background: Floats | None) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], count: int, background: Floats | None, rows: Floats | None = None
+    ) -> None:
         super().__init__()
         colours, height, width = shape
         self.register_buffer(
             "background", torch.zeros(shape) if background is None else torch.tensor(background)
         )
+        seen_rows = torch.ones(height) if rows is None else torch.tensor(rows)
+        self.register_buffer("is_seen", seen_rows.repeat_interleave(width))
         y, x = torch.meshgrid(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width), indexing="ij")
         self.register_buffer("places", torch.stack([x, y, x * x, y * y], 2).flatten(0, 1), persistent=False)
         self.likings = nn.Parameter(
@@ -54,14 +62,16 @@ class Keypoints(nn.Module):
         hues = differences * (self._hue_size / contrasts.clamp(min=FAINTEST))
         places = self.places.expand(hues.shape[0], -1, -1)
         moments = torch.cat([torch.ones_like(contrasts), places[..., :2]], 2)
-        moments = moments * contrasts * (contrasts > FAINTEST) / 255
+        moments = moments * contrasts * (contrasts > FAINTEST) * self.is_seen[:, None] / 255
         return moments.transpose(1, 2) @ self._weights(torch.cat([hues, places], 2))
 
     def sums_over_foreground(self, images: Tensor) -> Tensor:
         """Return the same from the few pixels that count."""
         pixels = images.contiguous().numpy().reshape(len(images), len(self.background), -1)
         background = self.background.flatten(1).numpy().astype(np.uint8)
-        features, moments, ends = _foreground(pixels, background, self.places.numpy(), self._hue_size)
+        features, moments, ends = _foreground(
+            pixels, background, self.is_seen.numpy(), self.places.numpy(), self._hue_size
+        )
         return _SumByImage.apply(self._weights(torch.from_numpy(features)), moments, ends)
 
     def _weights(self, features: Tensor) -> Tensor:
@@ -87,7 +97,7 @@ class _SumByImage(torch.autograd.Function):
 
 @kernel
 def _foreground(
-    pixels: NDArray[np.uint8], background: NDArray[np.uint8], places: Floats, hue_size: float
+    pixels: NDArray[np.uint8], background: NDArray[np.uint8], is_seen: Floats, places: Floats, hue_size: float
 ) -> tuple[Floats, Floats, Integers]:
     """Return the features and moments of the foreground of [N, colours, cells], and where each image ends."""
     images, colours, cells = pixels.shape
@@ -99,7 +109,7 @@ def _foreground(
             for cell in range(cells):
                 squares[cell] += (np.int32(pixels[image, colour, cell]) - background[colour, cell]) ** 2
         for cell in range(cells):
-            if squares[cell] > FAINTEST**2:
+            if squares[cell] > FAINTEST**2 and is_seen[cell]:
                 found[count] = cell
                 count += 1
         ends[image + 1] = count

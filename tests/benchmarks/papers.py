@@ -114,22 +114,10 @@ def push_feature_points():
 
 
 def diversity_study(name, weight, *words):
-    """Return a run. Both sides of a seed have the same start and the same noise, so the interval is paired."""
-    varied = (
-        "--vary",
-        f"run.seed={','.join(map(str, range(10)))}",
-        "--vary",
-        f"evolution.diversity=0,{weight}",
-    )
-    command(
-        "hpcrl",
-        "sweep",
-        "ncnes",
-        launch.ROOT / "configs/ncnes/trap.yaml",
-        f"run.dir=runs/{name}",
-        *words,
-        *varied,
-    )
+    """Return one of its runs. Both sides of a seed have the same noise, so the interval is paired."""
+    config, seeds = launch.ROOT / "configs/ncnes/trap.yaml", ",".join(map(str, range(10)))
+    varied = "--vary", f"run.seed={seeds}", "--vary", f"evolution.diversity=0,{weight}"
+    command("hpcrl", "sweep", "ncnes", config, f"run.dir=runs/{name}", *words, *varied)
     report = launch.last_json(launch.run("hpcrl", "report", f"runs/{name}", "--json", cwd=Path.cwd()))
     groups = {group["settings"]["evolution.diversity"]: group for group in report["groups"]}
     for diversity, group in groups.items():

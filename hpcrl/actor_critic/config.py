@@ -28,6 +28,7 @@ ATARI_DEFAULTS = {
     "learning.rate": 5e-4,
     "learning.discount": 0.99,
     "learning.gae_lambda": 0.9,
+    "learning.entropy_weight": 0.03,
 }
 
 

@@ -113,11 +113,11 @@ def push_feature_points():
     plot("push-feature-points", "*success*", run, control)
 
 
-def diversity_study(name, weight, *words):
+def diversity_study(name, weight):
     """Return one of its runs. Both sides of a seed have the same noise, so the interval is paired."""
     config, seeds = launch.ROOT / "configs/ncnes/trap.yaml", ",".join(map(str, range(10)))
     varied = "--vary", f"run.seed={seeds}", "--vary", f"evolution.diversity=0,{weight}"
-    command("hpcrl", "sweep", "ncnes", config, f"run.dir=runs/{name}", *words, *varied)
+    command("hpcrl", "sweep", "ncnes", config, f"run.dir=runs/{name}", *varied)
     report = launch.last_json(launch.run("hpcrl", "report", f"runs/{name}", "--json", cwd=Path.cwd()))
     groups = {group["settings"]["evolution.diversity"]: group for group in report["groups"]}
     for diversity, group in groups.items():
@@ -132,8 +132,6 @@ def diversity_study(name, weight, *words):
 def trap():
     random_play(diversity_study("trap", 0.1), 100)
     plot("trap", "best_score", "runs/trap")
-    defaults = "policy.hidden=[16]", "evolution.initial_deviation=null", "evolution.deviation_rate=0.2"
-    diversity_study("trap-defaults", 0.001, *defaults)
 
 
 def _keys(run):

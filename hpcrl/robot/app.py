@@ -10,7 +10,6 @@ from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first
-from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings.schema import is_fixed, leaves
 
 RANKS_FOR_OWN_ROLES = 5
@@ -31,10 +30,6 @@ def check(config: RobotConfig) -> None:
 
     if not panda.is_panda_id(config.env.id):  # Those are registered only as a simulation starts.
         check_tasks(config)
-    elif config.sac.hindsight and config.observation.uses_camera and not panda.has_one_target(config.env.id):
-        raise UsageError(
-            f"with a camera, hindsight needs one target, unlike {config.env.id}. Set sac.hindsight=false."
-        )
 
 
 def is_tiny(config: RobotConfig) -> bool:

@@ -86,7 +86,13 @@ def goals_of(env: Env, config: RobotConfig) -> Goals | None:
     goal_part = places.get("immeasurable" if panda.is_panda(env) else "desired_goal")
     columns = None if goal_part is None else goal_part.reshape(frames, -1)[:, -size:]
     point_columns = None
-    if config.observation.uses_camera:  # Each point's frames lie side by side.
+    if config.observation.uses_camera:
+        if not panda.has_one_target(config.env.id):
+            raise UsageError(
+                f"with a camera, hindsight needs one of panda-gym's tasks with one target, unlike "
+                f"{config.env.id}. Set sac.hindsight=false."
+            )
+        # Each point's frames lie side by side.
         points = np.concatenate([places[name] for name in ("feature_points", "keypoints") if name in places])
         point_columns = points.reshape(-1, frames, 2).swapaxes(0, 1).reshape(frames, -1)
     terminated = None

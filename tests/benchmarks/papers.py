@@ -95,7 +95,7 @@ def push_keypoints():
     run = train("robot", "robot/push_keypoints.yaml", "push-keypoints")
     score("robot", run, 200)
     random_play(run, 100)
-    plot("push-keypoints", "*success*", run)
+    plot("push-keypoints", "episode_success eval/success_rate", run)
 
 
 def push_feature_points():
@@ -110,7 +110,7 @@ def push_feature_points():
     same = "sac.discount=0.95", "sac.alpha=0.2", "sac.tau=0.005", "sac.policy_every=1"
     control = train("robot", config, "push-without", *blind, *same)
     score("robot", control, 200)
-    plot("push-feature-points", "*success*", run, control)
+    plot("push-feature-points", "episode_success eval/success_rate", run, control)
 
 
 def diversity_study(name, weight):

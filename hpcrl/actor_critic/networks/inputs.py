@@ -58,7 +58,7 @@ class Standardise(nn.Module):
 class Background(Standardise):
     """Takes the mean screen from screens of bytes, and returns half of the difference as int8.
 
-    Without the scenery, which is most of a screen, a network starts to learn several times sooner.
+    The scenery, which is most of a screen, would otherwise outweigh the few things that move.
     """
 
     UNIT = 1 / 32  # What a network multiplies the result by.

@@ -1,8 +1,8 @@
 """An image encoder for a CPU: the spatial softmax (Levine et al. 2016) of what differs from the background.
 
 Each keypoint is the centre of the pixels that it likes, by their hue and their place. So a new network
-already knows where things are, which a convolutional one takes most of 100,000 steps to learn. A pixel's
-weight is in proportion to its contrast, so that a small object weighs the same however it lies on the grid.
+already knows where things are. A pixel's weight is in proportion to its contrast, so that a small object
+weighs the same however it lies on the grid.
 """
 
 import math

@@ -1,6 +1,5 @@
 """The actor-critic's roles, the ranks that hold them, and its commands."""
 
-import contextlib
 from collections.abc import Sequence, Set
 from typing import Any
 
@@ -52,26 +51,20 @@ def is_tiny(config: ActorCriticConfig) -> bool:
 
 def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
     """Return the defaults that follow from the task, the method and the budget."""
+    from hpcrl.envs.construction import is_known_atari
+
     values: dict[str, Any] = default_budget(config, given, lambda: config.run.steps)
     if config.learning.method != "ppo":
         values |= ONE_STEP_DEFAULTS
     else:
         values["actor.max_lag"] = max(1, config.actor.refresh - 1)
-        if _is_atari(config):
+        if is_known_atari(config.env.id):
             values |= ATARI_DEFAULTS
     if "learning.reward_scale" in given:
         values["learning.normalise_returns"] = False
     if not config.has_built_in_method:  # Its loss may know nothing of them.
         values["env.masks"] = False
     return values
-
-
-def _is_atari(config: ActorCriticConfig) -> bool:
-    from hpcrl.envs.construction import is_atari
-
-    with contextlib.suppress(UsageError):  # `check` reports an unknown id.
-        return is_atari(config.env.id)
-    return False
 
 
 APP = Application(

@@ -56,6 +56,14 @@ def is_atari(env_id: str) -> bool:
     return atari_game(env_id) is not None
 
 
+def is_known_atari(env_id: str) -> bool:
+    """Like `is_atari`, but False for an unknown id, which a later check reports."""
+    try:
+        return is_atari(env_id)
+    except UsageError:
+        return False
+
+
 def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
     """Return one environment. `options` go to `gymnasium.make`, or for Atari to `atari.AtariGame`."""
     if game := atari_game(env_id):

@@ -18,6 +18,11 @@ def on_cpu(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def may_use_kernels(tensor: Tensor) -> bool:
+    """Tell whether numba may read it. An export would take the result for a constant."""
+    return on_cpu(tensor.device) and not torch.jit.is_tracing()
+
+
 def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 

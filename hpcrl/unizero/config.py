@@ -94,11 +94,7 @@ class ModelSettings(Section):
     def latent_width(self) -> int:
         return self.width - self.task_channels if self.task_embedding == "channels" else self.width
 
-    @property
-    def encoder_hidden(self) -> int:
-        return max(128, self.width)
-
-    def shares_encoder(self, is_image: bool) -> bool:
+    def has_deep_encoder(self, is_image: bool) -> bool:
         """Tell whether a task has a deep image encoder, which serves all with images of that shape."""
         return is_image and self.image_encoder != "keypoints"
 

@@ -5,9 +5,10 @@ import math
 from collections.abc import Set
 from typing import Any, NamedTuple
 
-from hpcrl.envs.construction import is_atari
+from hpcrl.envs.construction import is_known_atari
 from hpcrl.rl.settings import default_budget, steps_of_episodes
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.store.models import read_model
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.tasks import describe_task
 
@@ -97,7 +98,7 @@ ACTION_REPEATS = {"dm_control/": 4, "MinAtar/Freeway": 3}
 
 def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
     names = config.env.tasks
-    suites = {_suite(name) for name in names}
+    suites = {"Atari" if is_known_atari(name) else name.partition("/")[0] for name in names}
     recipe = RECIPES.get(suites.pop()) if len(suites) == 1 else None
     values: dict[str, Any] = default_budget(
         config,
@@ -108,9 +109,7 @@ def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
         values |= {
             key: value for key, value in recipe.settings.items() if given.isdisjoint(SUITS.get(key, ()))
         }
-    if repeats := {
-        name: n for name in names for start, n in ACTION_REPEATS.items() if name.startswith(start)
-    }:
+    if repeats := _action_repeats(config):
         values["env.action_repeat"] = repeats
     if "model.width" not in {*given, *values}:
         with contextlib.suppress(Exception):  # The trainer reports an environment that cannot be made.
@@ -119,8 +118,13 @@ def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
     return values
 
 
-def _suite(name: str) -> str:
-    with contextlib.suppress(UsageError):  # An unknown id is reported later.
-        if is_atari(name):
-            return "Atari"
-    return name.partition("/")[0]
+def _action_repeats(config: UniZeroConfig) -> dict[str, int]:
+    """Return each task's usual repeat, or the one with which run.init_from learnt it."""
+    names = config.env.tasks
+    repeats = {name: n for name in names for start, n in ACTION_REPEATS.items() if name.startswith(start)}
+    if config.run.init_from:
+        with contextlib.suppress(UsageError):  # The trainer reports a model that cannot be read.
+            saved = read_model(config.run.init_from, "unizero")
+            theirs = saved.settings["env"].get("action_repeat", {})
+            repeats |= {task["id"]: theirs.get(task["id"], 1) for task in saved.model["tasks"]}
+    return {name: repeats[name] for name in names if repeats.get(name, 1) > 1}

@@ -7,6 +7,7 @@ from hpcrl.unizero.config import ModelSettings, ReplaySettings, UniZeroConfig
 from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.learning.batches import cut_batch
 from hpcrl.unizero.learning.replay import Replay, columns_of
+from hpcrl.unizero.network.keypoints import Keypoints
 from hpcrl.unizero.planner import Planner
 from hpcrl.unizero.tasks import Task
 
@@ -21,3 +22,5 @@ def compile_kernels(config: UniZeroConfig) -> None:
     starts, importance = replay.draw(2, rng)
     Planner(learner.model.views[0], toy).search(replay.history(starts, 2), rng)
     learner.add_gradient(0, cut_batch(replay, starts, importance, window=2, return_steps=1, discount=1), 1)
+    if config.model.image_encoder == "keypoints":
+        Keypoints((1, 2, 2), 1, None)(torch.full((1, 1, 2, 2), 255, dtype=torch.uint8)).sum().backward()

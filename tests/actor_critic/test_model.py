@@ -52,12 +52,13 @@ def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make, s
     network = ScreenConvolutions(spaces(screens.shape[1:]).observation, subtracts_mean=subtracts_mean)
     if subtracts_mean:
         network.background.shift.copy_(screens.median(0).values.flatten())
+        screens = network.background(screens)
     outputs = network.forward_by_patch(screens), network.forward_plain(screens)
     torch.testing.assert_close(*outputs)
     upstream = torch.randn_like(outputs[0])
     gradients = [torch.autograd.grad(output, list(network.parameters()), upstream) for output in outputs]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
-    assert network.forward_by_patch(torch.randint_like(screens, 256)) is None
+    assert network.forward_by_patch(torch.randint_like(screens, 128)) is None
 
 
 def test_the_background_is_taken_away_alike_by_the_kernel_and_in_an_exported_graph():

@@ -61,13 +61,13 @@ def plot(name, metrics, *runs):
     launch.run("hpcrl", "plot", *runs, *chosen, "--out", f"{name}.png", cwd=Path.cwd())
 
 
-def unizero(name, episodes, random_episodes, metrics="eval/return/*"):
+def unizero(name, episodes, random_episodes, metrics="eval/return/*", picture=None):
     run = train("unizero", f"unizero/{name}.yaml", name)
     score("unizero", run, episodes)
     score("unizero", run, episodes, "eval.simulations=0")
     for task in [key.partition("/return/")[2] for key in _keys(run) if key.startswith("eval/return/")]:
         random_play(run, random_episodes, task)
-    plot(name, metrics, run)
+    plot(picture or name, metrics, run)
 
 
 def transfer():
@@ -113,8 +113,9 @@ def push_feature_points():
     plot("push-feature-points", "episode_success eval/success_rate", run, control)
 
 
-def diversity_study(name, weight):
-    """Return one of its runs. Both sides of a seed have the same noise, so the interval is paired."""
+def trap():
+    """Both sides of a seed have the same noise, so the interval is paired."""
+    name, weight = "trap", 0.1
     config, seeds = launch.ROOT / "configs/ncnes/trap.yaml", ",".join(map(str, range(10)))
     varied = "--vary", f"run.seed={seeds}", "--vary", f"evolution.diversity=0,{weight}"
     command("hpcrl", "sweep", "ncnes", config, f"run.dir=runs/{name}", *varied)
@@ -126,12 +127,8 @@ def diversity_study(name, weight):
         )
     low, high = scipy.stats.ttest_rel(groups[weight]["scores"], groups[0]["scores"]).confidence_interval()
     print(f"  advantage: {(low + high) / 2:.3f} ({low:.3f} to {high:.3f})")
-    return groups[0]["directories"][0]
-
-
-def trap():
-    random_play(diversity_study("trap", 0.1), 100)
-    plot("trap", "best_score", "runs/trap")
+    random_play(groups[0]["directories"][0], 100)
+    plot(name, "best_score", f"runs/{name}")
 
 
 def _keys(run):
@@ -142,7 +139,7 @@ EXPERIMENTS = {
     "control": lambda: unizero("control", 20, 10),
     "minatar": lambda: unizero("minatar", 50, 50),
     "transfer": transfer,
-    "unizero-pong": lambda: unizero("pong", 20, 10, "eval/return/* */episode_return"),
+    "unizero-pong": lambda: unizero("pong", 20, 10, "eval/return/* */episode_return", "unizero-pong"),
     "actor-critic-pong": actor_critic_pong,
     "push-keypoints": push_keypoints,
     "push-feature-points": push_feature_points,

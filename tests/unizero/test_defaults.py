@@ -4,6 +4,7 @@ import pytest
 
 from hpcrl.runtime.runner.resolve import new_config
 from hpcrl.unizero.app import APP
+from tests import launch
 from tests.unizero.helpers import settings, train
 
 HOPPER, FINGER = "dm_control/hopper-stand-v0", "dm_control/finger-spin-v0"
@@ -35,6 +36,13 @@ def test_a_recipe_gives_way_to_what_is_given(task, given):
     for key, value in given.items():
         section, name = key.split(".")
         assert getattr(getattr(config, section), name) == value
+
+
+def test_a_pretrained_task_keeps_the_action_repeat_that_it_learnt_with(tmp_path):
+    words = f"env.id={HOPPER} run.updates=1 collect.games=2 learning.batch=4 eval.episodes=1 eval.max_steps=2"
+    launch.run("hpcrl.unizero", *words.split(), f"run.dir={tmp_path}", "env.action_repeat={}")
+    config = new_config(APP, {"env.ids": [HOPPER, FINGER], "run.init_from": str(tmp_path)})
+    assert config.env.action_repeat == {FINGER: 4}
 
 
 def test_the_rate_falls_with_the_steps(tmp_path):

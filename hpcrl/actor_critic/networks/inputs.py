@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hpcrl.envs.spaces import has_planes_last
-from hpcrl.nn import devices
+from hpcrl.nn.devices import may_use_kernels
 from hpcrl.rl.learning.normalisation import INPUT_LIMIT
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.kernels import kernel
@@ -22,10 +22,6 @@ def byte_scale(space: Box) -> float | None:
 
 def as_floats(observations: Tensor, scale: float | None) -> Tensor:
     return observations.float().mul_(scale) if scale else observations
-
-
-def may_use_kernels(observations: Tensor) -> bool:
-    return devices.on_cpu(observations.device) and not torch.jit.is_tracing()
 
 
 def planes_first(space: Box) -> tuple[int, ...]:

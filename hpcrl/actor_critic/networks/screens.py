@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hpcrl.actor_critic.architecture import SMALLEST_SCREEN
-from hpcrl.actor_critic.networks.inputs import Background, Planes, may_use_kernels
+from hpcrl.actor_critic.networks.inputs import Background, Planes
+from hpcrl.nn.devices import may_use_kernels
 from hpcrl.runtime.kernels import kernel
 
 TILE = 4  # Pixels: the first layer's stride, and the bytes in a word.
@@ -40,6 +41,8 @@ class ScreenConvolutions(nn.Module):
         self._tileable = whole_tiles and space.dtype == np.uint8 and not self.planes.planes_last
 
     def forward(self, screens: Tensor) -> Tensor:
+        if self.background:
+            screens = self.background(screens)
         if self._tileable and may_use_kernels(screens):
             features = self.forward_by_patch(screens)
             if features is not None:
@@ -47,8 +50,9 @@ class ScreenConvolutions(nn.Module):
         return self.forward_plain(screens)
 
     def forward_plain(self, screens: Tensor) -> Tensor:
+        """Like `forward_by_patch`, this takes screens from which any background has been taken."""
         if self.background:
-            features = self.background(screens).float().mul_(Background.UNIT)
+            features = screens.float().mul_(Background.UNIT)
             features = features.permute(0, 3, 1, 2) if self.planes.planes_last else features
             features = features.contiguous(memory_format=torch.channels_last)
         else:
@@ -61,7 +65,7 @@ class ScreenConvolutions(nn.Module):
         """Convolve each distinct patch once. Return None for screens so varied that this would not pay."""
         layers: list[Any] = list(self.layers)
         count, planes, height, _ = screens.shape
-        pixels = (self.background(screens) if self.background else screens.contiguous()).numpy()
+        pixels = screens.contiguous().numpy()
         words = pixels.view(np.uint32).transpose(0, 2, 3, 1).reshape(count, height, -1)
         labels, tiles = _distinct_windows(np.ascontiguousarray(words), TILE, planes, TILE, planes)
         patches, needed, plain = [], 0, 0

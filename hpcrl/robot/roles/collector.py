@@ -39,6 +39,7 @@ class Collector:
         self._envs = setup.env_list(count, job.threads)
         self._uniform = UniformPolicy(setup.model.spaces.outputs)
         self._has_goals = setup.goals is not None
+        self._sends_true_goals = bool(setup.goals and setup.goals.is_privileged)
         saved = next(iter(job.saved()), {})
         self._stagnation = StagnationWarning(job, config, config.env.id, saved.get("stagnation"))
 
@@ -86,7 +87,7 @@ class Collector:
         observations, ages = runner.observations, runner.lengths.astype(np.int32)
         actions = policy.act(observations, None, self._rng).actions
         unseen = {}
-        if self._has_goals and self._config.observation.uses_camera:
+        if self._sends_true_goals:
             unseen = {
                 "previous_goals": self._goals("achieved_goal"),
                 "desired_goals": self._goals("desired_goal"),

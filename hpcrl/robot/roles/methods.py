@@ -45,7 +45,7 @@ class OffPolicy:
         self._backend = Backend.of(job.device, job.threads)
         self._learner = sac.Sac(model.weights, config.sac, self._backend)
         inputs, actions = model.spaces.input_shape[0], model.spaces.outputs
-        shift = PointShift.measure(setup.env) if setup.goals and config.observation.uses_camera else None
+        shift = PointShift.measure(setup.env) if setup.goals and setup.goals.is_privileged else None
         self._replay = HindsightReplay(
             config.sac.buffer, inputs, actions, setup.goals, self._backend.device, shift
         )

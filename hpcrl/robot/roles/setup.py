@@ -50,7 +50,7 @@ def set_up(job: Job, config: RobotConfig) -> Setup:
     if goals and config.sac.hindsight and config.algorithm.name == "sac":
         require_unchanged_goals(env, config.env.id)
         goals.require_batches(config.env.id)
-    privileged = 2 * goals.size if goals and config.observation.uses_camera else 0
+    privileged = 2 * goals.size if goals and goals.is_privileged else 0
     model = Model.new(env, config, encoder, privileged)
     if earlier:
         earlier.require_shapes_of(model, source=source, fix=fix)

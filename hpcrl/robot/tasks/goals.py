@@ -28,6 +28,11 @@ class Goals:
     terminated: GoalFunction | None  # None if episodes end whatever the goal is.
     point_columns: NDArray[np.intp] | None = None  # [frames, coordinates]: where a camera's points are.
 
+    @property
+    def is_privileged(self) -> bool:
+        """Tell whether the policy sees a camera's points, and only the critics the true goals."""
+        return self.point_columns is not None
+
     def require_batches(self, env_id: str) -> None:
         """Refuse a reward that takes one goal at a time, which might answer a batch with one number."""
         achieved, desired = np.random.default_rng(0).random((2, 3, self.size), np.float32)

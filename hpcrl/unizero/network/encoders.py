@@ -28,6 +28,10 @@ def sim_norm(x: Tensor, width: int) -> Tensor:
     return x.reshape(*x.shape[:-1], width // GROUP, GROUP).softmax(-1).flatten(-2)
 
 
+def _hidden(settings: ModelSettings) -> int:
+    return max(128, settings.width)
+
+
 class VectorEncoder(nn.Module):
     centre: Tensor
     scale: Tensor
@@ -39,7 +43,7 @@ class VectorEncoder(nn.Module):
             "centre", torch.zeros(size) if task.centre is None else torch.tensor(task.centre)
         )
         self.register_buffer("scale", torch.ones(size) if task.scale is None else torch.tensor(task.scale))
-        self.layers = mlp(size, settings.encoder_hidden, self._width)
+        self.layers = mlp(size, _hidden(settings), self._width)
 
     def forward(self, observations: Tensor) -> Tensor:
         return normalise(self.layers(self._scaled(observations)), self._width)
@@ -66,7 +70,7 @@ class EgocentricEncoder(VectorEncoder):
         self.register_buffer("windows", windows, persistent=False)  # The cells around each, or `cells`.
         self.view = nn.Linear(side * side * self._planes, VIEW_WIDTH)
         nn.init.normal_(self.view.weight, std=0.5)  # Few of its inputs are ever set.
-        self.views = nn.Linear(self._planes * VIEW_WIDTH, settings.encoder_hidden, bias=False)
+        self.views = nn.Linear(self._planes * VIEW_WIDTH, _hidden(settings), bias=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         boards = observations.reshape(observations.shape[0], -1, self._planes)
@@ -131,7 +135,7 @@ class KeypointEncoder(nn.Module):
         super().__init__()
         self._width = settings.latent_width
         self.keypoints = Keypoints(task.observation_shape, settings.keypoints, task.centre, task.scale)
-        self.layers = mlp(3 * settings.keypoints, settings.encoder_hidden, self._width)
+        self.layers = mlp(3 * settings.keypoints, _hidden(settings), self._width)
 
     def forward(self, images: Tensor) -> Tensor:
         return normalise(self.layers(self.keypoints(images)), self._width)

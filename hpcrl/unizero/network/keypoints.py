@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hpcrl.nn import devices
+from hpcrl.nn.devices import may_use_kernels
 from hpcrl.runtime.kernels import kernel
 from hpcrl.unizero.tasks import Floats, Integers
 
@@ -50,8 +50,7 @@ class Keypoints(nn.Module):
         self._hue_size = min(1, math.sqrt(3 / colours))
 
     def forward(self, images: Tensor) -> Tensor:
-        is_sparse = devices.on_cpu(images.device) and not torch.jit.is_tracing()
-        sums = self.sums_over_foreground(images) if is_sparse else self.sums_over_all(images)
+        sums = self.sums_over_foreground(images) if may_use_kernels(images) else self.sums_over_all(images)
         total = sums[:, :1] + EMPTY
         return torch.cat([total.log() / (2 * GAIN), sums[:, 1:] / total], 1).flatten(1)
 

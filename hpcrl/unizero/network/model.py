@@ -85,7 +85,7 @@ class TaskModel(nn.Module):
 
     def encode_rows(self, observations: Tensor) -> Tensor:
         """Return latents [N, d] for observations [N, ...]. Coordinates would lose too much in bfloat16."""
-        if self.settings.shares_encoder(self.task.is_image):
+        if self.settings.has_deep_encoder(self.task.is_image):
             return devices.in_bfloat16(self.bins.centres, self.encoder, observations)
         return self.encoder(observations)
 
@@ -141,7 +141,7 @@ class WorldModel(nn.Module):
         parts = {"backbone": self.backbone, "bins": self.bins, "embedding": None}
         parts["encoder"] = _get_or_build(
             self.encoders,
-            image if settings.shares_encoder(task.is_image) else own,
+            image if settings.has_deep_encoder(task.is_image) else own,
             encoder_for,
             task,
             settings,

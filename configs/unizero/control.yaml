@@ -8,4 +8,4 @@ env:
     - dm_control/ball_in_cup-catch-v0
     - dm_control/walker-walk-v0
 eval:
-  every_steps: 50_000
+  every_steps: 100_000

@@ -24,7 +24,7 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "dm_control": Recipe(
-        100_000,
+        250_000,
         {
             "model.width": 64,
             "model.layers": 1,

@@ -12,7 +12,7 @@ HOPPER, FINGER = "dm_control/hopper-stand-v0", "dm_control/finger-spin-v0"
 
 def test_a_suite_has_its_recipe_and_a_mixture_only_the_action_repeats():
     alone = new_config(APP, {"env.ids": [HOPPER, FINGER]})
-    assert (alone.model.window, alone.run.steps) == (1, 200_000)
+    assert (alone.model.window, alone.run.steps) == (1, 500_000)
     assert alone.env.action_repeat == {HOPPER: 4, FINGER: 4}
     mixed = new_config(APP, {"env.ids": [HOPPER, "CartPole-v1"]})
     assert (mixed.model.window, mixed.env.action_repeat) == (2, {HOPPER: 4})

@@ -1,7 +1,7 @@
 # Push from the image positions of the cube, the target and the grasp point, and the hand's own state.
 run:
   dir: runs/push-keypoints
-  steps: 140_000
+  steps: 300_000
 env:
   id: PandaPush-v3
 observation:

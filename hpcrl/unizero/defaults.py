@@ -56,6 +56,7 @@ RECIPES = {
             "learning.rate": 1.5e-3,
             "learning.final_rate_share": 0.1,
             "learning.return_steps": 6,
+            "loss.latent": 1,
         },
     ),
     "Atari": Recipe(

@@ -17,6 +17,7 @@ from tests.benchmarks.harness import machine_to_ourselves
 
 LONG = 4 * 3600
 FOURTH_GAME = "MinAtar/Asterix-v1"
+OTHER_CONTROL = "cheetah-run", "finger-spin", "hopper-stand", "pendulum-swingup"
 
 
 def command(*words):
@@ -65,14 +66,23 @@ def unizero(name, episodes, random_episodes, metrics="eval/return/*", picture=No
     run = train("unizero", f"unizero/{name}.yaml", name)
     score("unizero", run, episodes)
     score("unizero", run, episodes, "eval.simulations=0")
-    for task in [key.partition("/return/")[2] for key in _keys(run) if key.startswith("eval/return/")]:
+    for task in _tasks(run):
         random_play(run, random_episodes, task)
     plot(picture or name, metrics, run)
 
 
+def other_tasks(config, episodes, *ids):
+    """Try UniZero's defaults on tasks that they were not chosen on."""
+    words = f"env.ids=[{','.join(ids)}]", "env.options={}"
+    run = train("unizero", f"unizero/{config}.yaml", f"other-{config}", *words)
+    score("unizero", run, episodes)
+    for task in ids:
+        random_play(run, episodes, task)
+
+
 def transfer():
     """Needs the run of `minatar`."""
-    words = f"env.ids=[{FOURTH_GAME}]", "run.steps=160_000", "eval.every_steps=20_000", "eval.episodes=30"
+    words = f"env.ids=[{FOURTH_GAME}]", "eval.every_steps=80_000", "eval.episodes=30"
     runs = [
         train("unizero", "unizero/minatar.yaml", "from-scratch", *words),
         train("unizero", "unizero/minatar.yaml", "from-three-games", *words, "run.init_from=runs/minatar"),
@@ -89,6 +99,12 @@ def actor_critic_pong():
     score("actor_critic", run, 10, "env.options={sticky_actions: 0.25}")
     random_play(run, 10)
     plot("actor-critic-pong", "episode_return", run)
+
+
+def actor_critic_boxing():
+    run = train("actor_critic", "actor_critic/pong.yaml", "actor-critic-boxing", "env.id=ALE/Boxing-v5")
+    score("actor_critic", run, 10)
+    random_play(run, 10)
 
 
 def push_keypoints():
@@ -131,8 +147,9 @@ def trap():
     plot(name, "best_score", f"runs/{name}")
 
 
-def _keys(run):
-    return dict.fromkeys(key for row in launch.metrics(run) for key in row)
+def _tasks(run):
+    keys = dict.fromkeys(key for row in launch.metrics(run) for key in row)
+    return [key.removeprefix("eval/return/") for key in keys if key.startswith("eval/return/")]
 
 
 EXPERIMENTS = {
@@ -144,6 +161,10 @@ EXPERIMENTS = {
     "push-keypoints": push_keypoints,
     "push-feature-points": push_feature_points,
     "trap": trap,
+    "other-control": lambda: other_tasks("control", 20, *(f"dm_control/{name}-v0" for name in OTHER_CONTROL)),
+    "other-minatar": lambda: other_tasks("minatar", 50, "MinAtar/Seaquest-v1"),
+    "unizero-boxing": lambda: other_tasks("pong", 10, "ALE/Boxing-v5"),
+    "actor-critic-boxing": actor_critic_boxing,
 }
 
 

@@ -17,6 +17,7 @@ from hpcrl.unizero.tasks import Task
 
 STRIDE = 8
 VIEW_WIDTH = 32
+BOARD_GAIN, VIEW_GAIN = 0.3, 3.0  # Or the whole board's many inputs drown the views, which generalise.
 
 
 def normalise(x: Tensor, width: int) -> Tensor:
@@ -80,7 +81,8 @@ class EgocentricEncoder(VectorEncoder):
         firsts = torch.arange(boards.shape[0], device=boards.device)[:, None, None] * padded.shape[1]
         around = padded.flatten(0, 1).index_select(0, (self.windows[is_set.argmax(1)] + firsts).flatten())
         views = self.view(around.view(boards.shape[0], self._planes, -1)).relu() * is_alone
-        hidden = self.layers[0](self._scaled(observations)) + self.views(views.flatten(1))
+        whole = self.layers[0](BOARD_GAIN * self._scaled(observations))
+        hidden = whole + self.views(VIEW_GAIN * views.flatten(1))
         return normalise(self.layers[2](self.layers[1](hidden)), self._width)
 
 

@@ -54,7 +54,10 @@ def random_play(run, episodes, task=None):
                 returns[seed] += float(reward)
             successes += bool(info.get("is_success"))
     success = f", success {successes / episodes:.1%}" if "is_success" in info else ""
-    print(f"  random {task or ''}, {episodes} episodes: {statistics.fmean(returns):.4g}{success}", flush=True)
+    print(
+        f"  random {task or 'play'}, {episodes} episodes: {statistics.fmean(returns):.4g}{success}",
+        flush=True,
+    )
 
 
 def plot(name, metrics, *runs):
@@ -72,7 +75,7 @@ def unizero(name, episodes, random_episodes, metrics="eval/return/*", picture=No
 
 
 def other_tasks(config, episodes, *ids):
-    """Try UniZero's defaults on tasks that they were not chosen on."""
+    """Try UniZero's defaults on other tasks than the config's."""
     words = f"env.ids=[{','.join(ids)}]", "env.options={}"
     run = train("unizero", f"unizero/{config}.yaml", f"other-{config}", *words)
     score("unizero", run, episodes)

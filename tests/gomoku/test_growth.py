@@ -114,7 +114,8 @@ def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
 def test_a_larger_network_that_does_not_pass_is_dropped_until_the_steps_have_doubled(tmp_path):
     def trained_to(steps):
         words = *EARLY, f"run.dir={tmp_path}", f"run.steps={steps}", "gate.effort=1e-9"
-        launch.run(*words, env={"SHORTEST_TRIAL": "1000"})
+        # A trial begins or ends only as weights are published, which must come well within the margins below.
+        launch.run(*words, "trainer.publish_every=1", env={"SHORTEST_TRIAL": "1000"})
         return trainer_state(tmp_path)
 
     dropped = trained_to(5500)

@@ -3,17 +3,24 @@
 import json
 import shlex
 import sys
+import uuid
 
 import pytest
 
 import hpcrl
 from hpcrl.runtime import catalogue
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.errors import Fault, UsageError
 from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.runner.cli import dispatch
 from hpcrl.runtime.settings.schema import flatten, leaves
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 from tests import format1, launch
+
+
+@pytest.fixture(autouse=True)
+def signals_left_alone(monkeypatch):
+    monkeypatch.setattr("hpcrl.runtime.comm.signals.release", lambda: None)
 
 
 def edited(source, path, values):
@@ -52,17 +59,39 @@ def test_eval_starts_no_engine_and_writes_no_film_that_the_file_names(tmp_path):
     assert list(tmp_path.iterdir()) == [model]
 
 
-@pytest.mark.parametrize("app", ["ncnes", "robot", "actor_critic"])
-def test_the_module_of_an_environment_is_imported_only_to_make_one(app, tmp_path, monkeypatch):
-    (tmp_path / f"planted_{app}.py").write_text("raise ZeroDivisionError")
+@pytest.fixture
+def planted(tmp_path, monkeypatch):
+    """The name of a module whose import raises."""
+    name = f"planted_{uuid.uuid4().hex}"
+    (tmp_path / f"{name}.py").write_text("raise ZeroDivisionError")
     monkeypatch.syspath_prepend(tmp_path)
-    model = edited(
-        format1.RUNS / app / "best.h5", tmp_path / "model.h5", {"env.id": f"planted_{app}:Task-v0"}
-    )
-    agent = hpcrl.load(model)
+    return name
+
+
+@pytest.mark.parametrize("app", ["ncnes", "robot", "actor_critic"])
+def test_an_environments_module_is_imported_only_once_the_user_names_it(app, tmp_path, planted):
+    word = f"env.id={planted}:Task-v0"
+    model = edited(format1.RUNS / app / "best.h5", tmp_path / "best.h5", dict([word.split("=")]))
     format1.export(app, model, tmp_path / "model.onnx")
+    for run in model, tmp_path:  # A folder without a config.yaml is no run of the user's.
+        with pytest.raises(UsageError, match=f"add {word} "):
+            hpcrl.load(run).make_env()
+    with pytest.raises(UsageError, match=f"add {word} "):
+        dispatch(catalogue.find(app), ["eval", str(model)])
+
+    (tmp_path / "config.yaml").write_text(word.replace("=", ": "))
     with pytest.raises(ZeroDivisionError):
-        agent.make_env()
+        hpcrl.load(tmp_path).make_env()
+
+
+def test_a_games_module_is_imported_only_once_the_user_names_it(tmp_path, planted):
+    model = edited(format1.RUNS / "alphazero/best.h5", tmp_path / "m.h5", {"game.id": f"{planted}:Game"})
+    with pytest.raises(UsageError, match="not allowed to import"):
+        hpcrl.load(model)
+    with pytest.raises(UsageError, match="not allowed to import"):
+        hpcrl.train("alphazero", {"run.init_from": model, "run.dir": tmp_path / "run"})
+    with pytest.raises(Fault, match="ZeroDivisionError"):
+        dispatch(catalogue.find("alphazero"), ["eval", str(model), f"game.id={planted}:Game"])
 
 
 def test_an_environment_is_never_a_program(tmp_path):

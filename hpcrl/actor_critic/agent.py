@@ -1,8 +1,6 @@
 """A trained actor-critic, for `hpcrl.load` and the commands."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
 
 import torch
 
@@ -21,7 +19,7 @@ def load(saved: SavedModel, task: str | None) -> Agent:
     config = over_saved(ActorCriticConfig, saved.settings, {})
     saved.require_task(task)
     with torch.random.fork_rng(devices=[]):  # Building a network draws from the caller's stream.
-        return make_agent(saved, config, load_model(saved, config, {}, CPU))
+        return make_agent(saved, config, load_model(saved, config, CPU))
 
 
 def make_agent(saved: SavedModel, config: ActorCriticConfig, model: Model) -> Agent:
@@ -34,12 +32,9 @@ def make_agent(saved: SavedModel, config: ActorCriticConfig, model: Model) -> Ag
     )
 
 
-def load_model(
-    saved: SavedModel, config: ActorCriticConfig, given: Mapping[str, Any], device: torch.device
-) -> Model:
-    """Rebuild a saved model. A user's own class is imported only if `given` names it again."""
+def load_model(saved: SavedModel, config: ActorCriticConfig, device: torch.device) -> Model:
     spaces = spaces_from_tree(saved.model["spaces"])
     architecture = saved_architecture(saved.model, config.model.name)
-    model = Model(architecture, spaces, device, may_import="model.name" in given)
+    model = Model(architecture, spaces, device)
     model.restore(saved.model, source=str(saved.path), fix="Has the class changed since it was trained?")
     return model

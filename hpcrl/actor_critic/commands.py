@@ -24,14 +24,13 @@ from hpcrl.runtime.store.models import SavedModel, read_model
 
 
 def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
-    evaluate_model = functools.partial(_evaluate_model, given)
-    commands.evaluate(runs, given, app="actor_critic", settings=EvalConfig, evaluate_model=evaluate_model)
+    commands.evaluate(runs, given, app="actor_critic", settings=EvalConfig, evaluate_model=_evaluate_model)
 
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "actor_critic")
     config = over_saved(ActorCriticConfig, saved.settings, given)
-    model = load_model(saved, config, given, CPU)
+    model = load_model(saved, config, CPU)
     inputs, outputs = model.example_inputs(), ["logits", "values"]
     description = f"from a batch of {spaces_text(model.spaces)} to logits and values."
     if model.architecture.memory:
@@ -58,13 +57,11 @@ class _InTaskUnits(torch.nn.Module):
         return logits, values / self._reward_scale, *memory
 
 
-def _evaluate_model(
-    given: Mapping[str, Any], saved: SavedModel, config: EvalConfig, ranks: ParallelMap
-) -> commands.Evaluation | None:
+def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -> commands.Evaluation | None:
     threads, max_steps = ranks.instance.threads, config.eval.max_steps
 
     def load_agent() -> Agent:
-        model = load_model(saved, config, given, torch_device(ranks.instance.device, threads))
+        model = load_model(saved, config, torch_device(ranks.instance.device, threads))
         spaces = spaces_of(config.env)
         require_same_spaces(model.spaces, spaces, source=str(saved.path), fix="Check env.options.")
         return make_agent(saved, config, model)

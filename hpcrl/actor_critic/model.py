@@ -34,11 +34,9 @@ class Model:
     It starts in evaluation mode, so that an action never depends on the rest of its batch.
     """
 
-    def __init__(
-        self, architecture: Architecture, spaces: Spaces, device: torch.device, *, may_import: bool = True
-    ) -> None:
+    def __init__(self, architecture: Architecture, spaces: Spaces, device: torch.device) -> None:
         name = architecture.name
-        build = look_up("model.name", name, {"auto": None, **NETWORKS}, may_import=may_import)
+        build = look_up("model.name", name, {"auto": None, **NETWORKS})
         self.is_built_in = name in NETWORKS  # A user's code may do things that a CUDA graph would drop.
         if not self.is_built_in and not (isinstance(build, type) and issubclass(build, torch.nn.Module)):
             raise UsageError(f"model.name={name} must be a subclass of torch.nn.Module.")

@@ -1,7 +1,6 @@
 """Environments by their gymnasium id, one or many at a time."""
 
 import contextlib
-import importlib
 import importlib.util
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,22 +12,16 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from hpcrl.envs import adapter, atari, suites
 from hpcrl.envs.masks import MASK_KEY
 from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
+from hpcrl.runtime.imports import import_named
+from hpcrl.runtime.settings.credentials import hidden_keys
 from hpcrl.runtime.settings.yaml_text import show
 
 
 def find_spec(env_id: str) -> EnvSpec:
     """Return what gymnasium has registered under an id. `my_module:MyEnv-v0` imports the module first."""
     module, _, name = env_id.rpartition(":")
-    if module.endswith(".__main__"):  # An id may come from a model file, which must never run a program.
-        raise UsageError(f"env.id={env_id} names a program. Register the environment in a plain module.")
     if module:
-        try:
-            importlib.import_module(module)
-        except (ImportError, TypeError) as error:  # A relative name gives the TypeError.
-            raise UsageError(
-                f"env.id={env_id}: {module} cannot be imported ({error}). Install it, or add its "
-                "directory to PYTHONPATH."
-            ) from error
+        import_named("env.id", env_id, module)
     spec = _registered(name)
     if spec is None:
         suites.register(name)
@@ -66,6 +59,7 @@ def is_known_atari(env_id: str) -> bool:
 
 def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
     """Return one environment. `options` go to `gymnasium.make`, or for Atari to `atari.AtariGame`."""
+    _require_credentials(options)
     if game := atari_game(env_id):
         return atari.AtariGame(game, **options)
     with _explained(env_id):
@@ -83,6 +77,7 @@ def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, A
     One whose episode has ended starts again on the next step, which ignores its action. `options` go to the
     environment, or for Atari to `atari.make_emulators`.
     """
+    _require_credentials(options)
     if game := atari_game(env_id):
         return atari.make_emulators(game, count, **options)
     spec = find_spec(env_id)
@@ -117,6 +112,14 @@ def blame_options(env_id: str, options: Mapping[str, Any]) -> Iterator[None]:
             raise
         reason = str(error).partition(" was raised from")[0]
         raise UsageError(f"env.options={show(options)} does not suit {env_id}: {reason}.") from error
+
+
+def _require_credentials(options: Mapping[str, Any]) -> None:
+    if missing := [f"{key}=..." for key in hidden_keys(options, "env.options")]:
+        raise UsageError(
+            f"the environment needs a credential, which only a run's config.yaml keeps. Add "
+            f"{' '.join(missing)} to the command, or in Python give it to agent.make_env as a keyword."
+        )
 
 
 def _registered(name: str) -> EnvSpec | None:

@@ -11,7 +11,7 @@ from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent, Policy
 from hpcrl.rl.scores import Summary, interval_text, summarise, summary_table
-from hpcrl.rl.statistics import t_interval
+from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
@@ -110,7 +110,7 @@ def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any]) -> None:
 
 
 def _evaluate_agent(saved: SavedModel, config: Any, ranks: ParallelMap) -> Evaluation | None:
-    saved = dataclasses.replace(saved, settings=config.model_dump(mode="json"))
+    saved = dataclasses.replace(saved, settings=config.model_dump())
     agent = on_every_rank(ranks.world, lambda: load_agent(saved, None), doing="loading the model")
     assert isinstance(agent, Agent)
     seeds = episode_seeds(config.run.seed, "eval", config.eval.episodes)
@@ -129,7 +129,7 @@ def _combine(runs: Sequence[str], evaluations: Sequence[Evaluation]) -> Evaluati
         {"run": run, **evaluation.summary} for run, evaluation in zip(runs, evaluations, strict=True)
     ]
     scores = [summary["score"] for summary in summaries]
-    low, high = t_interval(scores)
+    low, high = mean_interval(scores)
     episodes = sum(summary["episodes"] for summary in summaries)
     total = {"score": statistics.fmean(scores), "low": low, "high": high, "episodes": episodes}
     rows = [

@@ -15,6 +15,7 @@ from hpcrl.rl.settings import EvalSettings, is_within_share
 from hpcrl.rl.turns import last_chance, until
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
+from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
@@ -109,7 +110,7 @@ class Evaluator:
             episodes = yield from run_episodes(make_policy(weights), envs, seeds, settings.max_steps)
             return summarise(episodes)
 
-        conditions = json.dumps([config.env.options, seeds.start, len(seeds), settings.max_steps])
+        conditions = json.dumps([hidden(config.env.options), seeds.start, len(seeds), settings.max_steps])
         return cls(job, config, model, score, conditions=conditions, close=envs.close)
 
     def run(self) -> Loop:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hpcrl.rl.episodes import Episode
-from hpcrl.rl.statistics import normal_interval, standard_error, wilson_interval
+from hpcrl.rl.statistics import mean_interval, standard_error, wilson_interval
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.report.progress import readable
 
@@ -23,7 +23,7 @@ def summarise(episodes: Sequence[Episode], *, by_win_rate: bool = False) -> Summ
     """
     count = len(episodes)
     totals = sorted(episode.total_reward for episode in episodes)  # Sorted, so that their order cannot show.
-    mean, (low, high) = statistics.fmean(totals), normal_interval(totals)
+    mean, (low, high) = statistics.fmean(totals), mean_interval(totals)
     summary: Summary = {
         "episodes": count,
         "mean_return": mean,

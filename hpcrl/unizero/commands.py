@@ -16,7 +16,7 @@ from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.scores import interval_text, summarise
-from hpcrl.rl.statistics import normal_interval
+from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.runner.resolve import over_saved
@@ -83,7 +83,7 @@ def _summarise_tasks(
         scores.score({name: played[n].total_reward for name, played in episodes.items()}, baselines, ranges)
         for n in range(config.eval.episodes)
     ]
-    low, high = normal_interval(samples)
+    low, high = mean_interval(samples)
     summary = {"score": scores.score(returns, baselines, ranges), "low": low, "high": high}
     summary |= {"episodes": len(samples), "simulations": config.eval_simulations}
     return commands.Evaluation(

@@ -17,7 +17,7 @@ import torch
 from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.comm.world import Group, finish
-from hpcrl.runtime.runner.run_setup import resolve_config
+from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.unizero import cpu
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.learner import Learner

@@ -7,7 +7,7 @@ from hypothesis import strategies
 
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
-from hpcrl.runtime.runner.run_setup import resolve_config
+from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.runtime.settings import setting
 from hpcrl.runtime.settings.yaml_text import to_yaml
 from hpcrl.runtime.store.models import write_best
@@ -27,7 +27,7 @@ def test_later_wins_and_words_beat_files(tmp_path):
     (tmp_path / "a.yaml").write_text("run: {seed: 1, steps: 1, updates: 1}")
     (tmp_path / "lr=2.yaml").write_text("run.steps: 2\nrun.updates: 2")
     run = resolved("run.updates=3", tmp_path / "a.yaml", tmp_path / "lr=2.yaml").run
-    assert (run.dir, run.seed, run.steps, run.updates) == ("runs/toy", 1, 2, 3)
+    assert (run.dir, run.seed, run.steps, run.updates) == ("runs/toy", 1, None, 3)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import hpcrl
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.runner.run_setup import resolve_config
+from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status

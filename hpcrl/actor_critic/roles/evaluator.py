@@ -13,6 +13,7 @@ from hpcrl.rl.evaluator import Evaluator, Weights
 from hpcrl.rl.scores import Summary, summarise
 from hpcrl.rl.turns import in_turns
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.world import Steps
 
 
@@ -30,7 +31,7 @@ def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
         episodes = yield from in_turns(playing, pieces=steps_per_turn)
         return summarise(episodes, by_win_rate=True)
 
-    conditions = repr((config.env.options, seeds, config.eval.max_steps))
+    conditions = repr((hidden(config.env.options), seeds, config.eval.max_steps))
     return Evaluator(
         job,
         config,

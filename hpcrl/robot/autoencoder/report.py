@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl import commands
 from hpcrl.rl.parallel_map import ParallelMap
-from hpcrl.rl.statistics import normal_interval
+from hpcrl.rl.statistics import mean_interval
 from hpcrl.robot.autoencoder import picture, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
 from hpcrl.robot.autoencoder.dataset import Dataset
@@ -94,7 +94,7 @@ def _report(runs: list[TrackingResults], path: Path) -> commands.Evaluation:
         rows.append([name, *(f"{error:.3g}" for error in errors[name].values()), point, verdict])
     capability = sum(sum(run.tracked.values()) for run in runs) / len(runs)
     scores = [-sequence["loss"] for sequence in first.losses]
-    low, high = normal_interval(scores)
+    low, high = mean_interval(scores)
     summary = {
         **validation.mean_losses(first.losses),
         "score": statistics.fmean(scores),

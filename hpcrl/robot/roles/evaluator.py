@@ -8,6 +8,7 @@ from hpcrl.robot.policy import GaussianPolicy
 from hpcrl.robot.roles.setup import set_up
 from hpcrl.robot.tasks.wrappers import SEED_LIMIT
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.world import Steps
 
 
@@ -21,5 +22,5 @@ def make_evaluator(job: Job, config: RobotConfig) -> Evaluator:
         episodes = yield from run_episodes(GaussianPolicy(dict(weights)), envs, seeds, settings.max_steps)
         return summarise(episodes)
 
-    conditions = repr((config.env.options, config.env.max_steps, seeds, settings.max_steps))
+    conditions = repr((hidden(config.env.options), config.env.max_steps, seeds, settings.max_steps))
     return Evaluator(job, config, setup.model.tree(), score, conditions=conditions, close=envs.close)

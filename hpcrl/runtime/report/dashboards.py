@@ -5,12 +5,27 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from hpcrl.runtime.errors import import_extra, say
 from hpcrl.runtime.settings import Config
 from hpcrl.runtime.store.rundir import RunDirectory
+
+# By default wandb also sends the command line, which may hold a credential, and describes the machine.
+_ONLY_METRICS = {
+    "console": "off",
+    "silent": True,
+    "host": "hpcrl",
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 class TensorBoard:
@@ -48,13 +63,12 @@ class Wandb:
             self._run = wandb.init(
                 project=config.run.wandb_project,
                 id=wandb_id(directory),
-                name=config.run.dir[-128:],
+                name=_without_place(config.run.dir)[-128:],
                 dir=directory.path,
-                config=config.model_dump(mode="json"),
+                config=config.model_dump(mode="json", exclude={"run": {"dir", "init_from"}}),
                 allow_val_change=True,
                 resume="allow",
-                # The rest would describe one rank of many, and costs a core that is training.
-                settings=wandb.Settings(console="off", silent=True, disable_git=True, x_disable_stats=True),
+                settings=wandb.Settings(**_ONLY_METRICS),
             )
             self._first_step = self._run.step  # wandb cannot take back what was logged before a kill.
             place = f"offline, to {directory.path / 'wandb'}" if self._run.offline else f"to {self._run.url}"
@@ -81,6 +95,12 @@ class Wandb:
                 f"warning: the run goes on without wandb, which failed: {str(error).rstrip('.')}. "
                 "On nodes without internet, set WANDB_MODE=offline."
             )
+
+
+def _without_place(directory: str) -> str:
+    """Return a run's name: its directory, or of an absolute one only the last two parts."""
+    path = Path(directory)
+    return str(Path(*path.parts[1:][-2:])) if path.is_absolute() else directory
 
 
 def import_wandb() -> ModuleType:

@@ -25,17 +25,16 @@ def dispatch(app: Application, arguments: Sequence[str]) -> int:
         signals.release()
         _run(app, command, arguments[1:])
     elif first == "config":
-        from hpcrl.runtime.runner.run_setup import resolve_config
+        from hpcrl.runtime.runner.experiment import resolve_config
 
         _print_once(to_yaml(resolve_config(app, arguments[1:])).rstrip())
     elif first.isalpha() and not os.path.exists(first):
         names = ["config", *(command.name for command in app.commands)]
         raise UsageError(f"{first} is neither a command nor a file. {suggestion(first, names)}")
     else:
-        from hpcrl.runtime.runner.run_setup import resolve_config
         from hpcrl.runtime.runner.train import train
 
-        return train(app, lambda: resolve_config(app, arguments))
+        return train(app, lambda: given_values(app.config, arguments))
     return 0
 
 

@@ -142,7 +142,7 @@ class Leader:
         midway = context.stopping and not self._saving_last
         mail = context.router.state() if self._world.size == 1 and not (self._failure or midway) else None
         finished = self._saving_last and self._exit_status() == EXIT_FINISHED
-        settings = context.config.model_dump(mode="json")
+        settings = context.config.model_dump(mode="json", exclude={"run": {"dir"}})
         self._reporter.write_row()
         checkpoint = Checkpoint(self._serial, replace(context.counters), settings, roles, mail, finished)
         self._checkpoints.write(checkpoint, keep=self._run.keep_checkpoints)

@@ -16,10 +16,9 @@ from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_STOPPED, Fault, UsageError, suggestion
 from hpcrl.runtime.runner import resolve
-from hpcrl.runtime.runner.run_setup import config_from
+from hpcrl.runtime.runner.experiment import directory_name
 from hpcrl.runtime.runner.train import train
 from hpcrl.runtime.runner.watchdog import Aborted
-from hpcrl.runtime.settings.schema import overlay
 from hpcrl.runtime.settings.yaml_text import read_mapping
 from hpcrl.runtime.store.files import pin_directory, unpin_directory, user_path
 from hpcrl.runtime.store.rundir import RunDirectory
@@ -36,14 +35,13 @@ def train_and_return(
         raise UsageError(f"there is no application {name!r}. {suggestion(str(name), catalogue.APPLICATIONS)}")
     if threading.current_thread() is not threading.main_thread():
         raise UsageError("hpcrl.train catches signals, so call it from the main thread.")
-    given: dict[str, Any] = {}
-    for file in [files] if isinstance(files, str | os.PathLike) else files:
-        given = overlay(app.config, given, resolve.file_values(app.config, user_path(file)))
-    given = overlay(app.config, given, read_mapping(app.config, settings))
-    directory = user_path(config_from(app, given).run.dir).absolute()
+    paths = map(user_path, [files] if isinstance(files, str | os.PathLike) else files)
+    layers = [resolve.file_values(app.config, path) for path in paths]
+    given = resolve.layered(app.config, [*layers, read_mapping(app.config, settings)])
+    directory = user_path(directory_name(app, given)).absolute()
     with restoring_the_process(), signals.borrowed():
         try:
-            status = train(app, lambda: config_from(app, given))
+            status = train(app, lambda: given)
         except Aborted as aborted:
             status = aborted.status
         signal = signals.received

@@ -1,14 +1,17 @@
 """From defaults, saved settings, files and `key=value` words to one checked config."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from hpcrl.runtime import imports
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.settings.schema import (
     Config,
     flatten,
@@ -17,8 +20,10 @@ from hpcrl.runtime.settings.schema import (
     leaves,
     overlay,
     saved_values,
+    with_whole_budget,
 )
 from hpcrl.runtime.settings.yaml_text import read_file, read_words, show
+from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.rundir import RunDirectory
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -26,13 +31,26 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def given_values(model: type[BaseModel], arguments: Sequence[str]) -> dict[str, Any]:
     """Return what `[FILE.yaml ...] [key=value ...]` sets, by dotted key. Later wins; words beat files."""
+    return layered(model, given_layers(model, arguments))
+
+
+def given_layers(model: type[BaseModel], arguments: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the values of each file, and last those of the words."""
     files = [word for word in arguments if "=" not in word or os.path.isfile(word)]
-    values: dict[str, Any] = {}
     for name in files:
         if name.startswith("-") or name in dict(leaves(model)):
             raise UsageError(f"{name} is not understood. Write settings as key=value; --help lists them.")
-        values = overlay(model, values, file_values(model, Path(name).expanduser()))
-    return overlay(model, values, read_words(model, [word for word in arguments if word not in files]))
+    layers = [file_values(model, Path(name).expanduser()) for name in files]
+    return [*layers, read_words(model, [word for word in arguments if word not in files])]
+
+
+def layered(model: type[BaseModel], layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the user's values, each layer over those before. A layer's budget replaces all earlier ones."""
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values = overlay(model, values, with_whole_budget(layer))
+    imports.trust(values)
+    return values
 
 
 def file_values(model: type[BaseModel], path: Path) -> dict[str, Any]:
@@ -62,19 +80,39 @@ def build(model: type[Model], values: Mapping[str, Any]) -> Model:
         raise UsageError(f"{key}={show(problem['input'])}: {reason[0].lower()}{reason[1:]}.") from error
 
 
-def new_config(app: Application, values: Mapping[str, Any]) -> Config:
-    """Return the config of a new run: `values`, over the defaults that follow from them."""
-    values = overlay(app.config, {}, values)
+def new_config(app: Application, given: Mapping[str, Any]) -> Config:
+    """Return the config of a new run: the given values, over what it inherits, over its defaults."""
+    given = layered(app.config, [given])
+    values = overlay(app.config, _inherited(app, given), given)
     config = build(app.config, values)
     defaults = app.defaults(config, values.keys())
     return build(app.config, {**defaults, **values}) if defaults else config
 
 
+def _inherited(app: Application, given: Mapping[str, Any]) -> dict[str, Any]:
+    source = given.get("run.init_from")
+    if not app.inherited or not isinstance(source, str):
+        return {}
+    try:
+        values = saved_values(app.config, read_model(source, app.name).settings)
+    except UsageError:
+        return {}  # The role that needs the weights reports it. `config` may run before they exist.
+    inherited = {key: values[key] for key in app.inherited if key in values and key not in given}
+    for key, value in inherited.items():  # They are about to count as the user's own.
+        imports.require_trusted(key, value)
+    return inherited
+
+
 def changes(config: BaseModel, saved: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Return [old, new] for each key that differs from the saved settings."""
+    """Return [old, new] for each key that differs from the saved settings. Credentials do not count."""
     old = saved_values(type(config), saved)
+    old = {key: hidden(value) if key.endswith(".options") else value for key, value in old.items()}
     new = flatten(type(config), config.model_dump(mode="json"))
-    return {key: [old[key], new[key]] for key in old if old[key] != new[key]}
+    return {key: [old[key], new[key]] for key in old if _differ(old[key], new[key])}
+
+
+def _differ(old: Any, new: Any) -> bool:
+    return old != new and json.dumps(old) != json.dumps(new)  # A NaN is not equal to itself.
 
 
 def refuse_fixed_changes(config: BaseModel, saved: Mapping[str, Any], *, source: str, fix: str) -> None:

@@ -1,11 +1,12 @@
-"""Opening a run directory: the settings to use, the checkpoint to resume from, and the attempt's record."""
+"""Opening a run directory: the checkpoint to resume from, and the attempt's record."""
 
 import datetime
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import hpcrl
@@ -15,60 +16,24 @@ from hpcrl.runtime.errors import DamagedFile, UsageError, say
 from hpcrl.runtime.job import Resume
 from hpcrl.runtime.report import dashboards
 from hpcrl.runtime.report.progress import plain_table
-from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.runner import experiment, resolve
 from hpcrl.runtime.settings import Config
-from hpcrl.runtime.settings.schema import overlay, saved_values
+from hpcrl.runtime.settings.schema import saved_values
 from hpcrl.runtime.settings.yaml_text import show, to_yaml
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.claim import Claim
 from hpcrl.runtime.store.files import exists, write_atomically
-from hpcrl.runtime.store.models import read_model, write_best
-from hpcrl.runtime.store.rundir import RunDirectory
-
-
-def resolve_config(app: Application, arguments: Sequence[str]) -> Config:
-    """Return the config of `[FILE.yaml ...] [key=value ...]`."""
-    return config_from(app, resolve.given_values(app.config, arguments))
-
-
-def config_from(app: Application, values: Mapping[str, Any]) -> Config:
-    """Return the defaults, overlaid by the settings saved in run.dir, and then by these dotted values."""
-    given = {"run.dir": app.config().run.dir, **values}  # type: ignore[call-arg]
-    if not isinstance(given["run.dir"], str):
-        raise UsageError("run.dir must be the path of a directory.")
-    directory = RunDirectory(given["run.dir"])
-    owner = directory.app()
-    if owner and owner != app.name:
-        raise UsageError(f"{directory.path} holds a run of {owner}, not of {app.name}. Use another run.dir.")
-    if saved := _run_settings(app, directory):
-        return resolve.build(app.config, overlay(app.config, saved, given))
-    return resolve.new_config(app, overlay(app.config, _inherited(app, given.get("run.init_from")), given))
-
-
-def _run_settings(app: Application, directory: RunDirectory) -> dict[str, Any]:
-    """Return the values in a run's config.yaml or, if that is lost, in its newest checkpoint."""
-    if directory.app() and exists(directory.config_file) and directory.config_file.stat().st_size:
-        return resolve.file_values(app.config, directory.config_file)
-    settings = Checkpoints(directory.path, app.name).newest_settings() if exists(directory.path) else None
-    return saved_values(app.config, settings) if settings else {}
-
-
-def _inherited(app: Application, source: object) -> dict[str, Any]:
-    if not app.inherited or not isinstance(source, str):
-        return {}
-    try:
-        values = saved_values(app.config, read_model(source, app.name).settings)
-    except UsageError:
-        return {}  # The role that needs the weights reports it. `config` may run before they exist.
-    return {key: values[key] for key in app.inherited if key in values}
+from hpcrl.runtime.store.models import write_best
 
 
 class RunSetup:
     """The leader's opening of a run. Before `commit`, only the claim's heartbeat is written."""
 
-    def __init__(self, app: Application, config: Config, layout: Layout, claim: Claim) -> None:
-        self._app, self._config, self._layout = app, config, layout
+    def __init__(
+        self, app: Application, config: Config, given_keys: Sequence[str], layout: Layout, claim: Claim
+    ) -> None:
+        self._app, self._config, self._given_keys, self._layout = app, config, given_keys, layout
         self._claim, self._directory = claim, claim.directory
         self._checkpoints = Checkpoints(claim.directory.path, app.name)
         self._attempts_seen = 0
@@ -89,6 +54,9 @@ class RunSetup:
             fix = f"Keep it, or start a new run.dir with run.init_from={name}."
             resolve.refuse_fixed_changes(self._config, checkpoint.settings, source=name, fix=fix)
             self._changes = resolve.changes(self._config, checkpoint.settings)
+            experiment.refuse_another_experiment(name, self._changes)  # config.yaml may have been edited.
+            if checkpoint.finished and checkpoint.counters.progress(self._config.run) >= 1:
+                experiment.refuse_changes_after_the_end(name, self._changes)
             same_work = all(key.startswith("run.") for key in self._changes)
             exact = same_work and checkpoint.mail is not None and len(self._layout.hardware) == 1
             self._resume = Resume(
@@ -125,7 +93,7 @@ class RunSetup:
         if not directory.app() and directory.config_file.exists():  # The user's own, comments and all.
             directory.config_file.replace(directory.path / "config.original.yaml")
         directory.add_attempt(self._attempt())
-        write_atomically(directory.config_file, to_yaml(self._config).encode())
+        write_settings(directory.config_file, self._config)
         say(plain_table(self._layout.table()))
         if advice := unusable_gpu_advice(self._layout.hardware):
             say(f"warning: {advice}")
@@ -148,6 +116,7 @@ class RunSetup:
             },
             "gpus": {name: self._describe_gpu(identity) for identity, name in layout.gpu_names.items()},
             "versions": versions(with_mpi=len(layout.hardware) > 1),
+            "given": list(self._given_keys),
             "changed": self._changes,
             "slurm_job": os.environ.get("SLURM_JOB_ID"),
             "wandb_id": dashboards.wandb_id(self._directory) if self._config.run.wandb_project else None,
@@ -157,6 +126,12 @@ class RunSetup:
         users = self._layout.users_of(identity)
         roles = list(dict.fromkeys(user.role for user in users))
         return {"host": self._layout.hardware[users[0].rank].host, "roles": roles}
+
+
+def write_settings(path: Path, config: Config) -> None:
+    """Write a config as YAML. If it holds a credential, only its owner may read it."""
+    text = to_yaml(config, with_credentials=True)
+    write_atomically(path, text.encode(), private=text != to_yaml(config))
 
 
 def versions(*, with_mpi: bool) -> dict[str, str]:

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hpcrl.runtime import memory
+from hpcrl.runtime import imports, memory
 from hpcrl.runtime.application import Application, import_code
 from hpcrl.runtime.comm import hardware, placement
 from hpcrl.runtime.comm.router import Router
@@ -16,6 +17,7 @@ from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Group, connect, finish, on_every_rank, on_one_rank
 from hpcrl.runtime.errors import EXIT_FINISHED, UsageError, say
 from hpcrl.runtime.job import Job, RankContext
+from hpcrl.runtime.runner.experiment import config_from
 from hpcrl.runtime.runner.leader import Leader
 from hpcrl.runtime.runner.rank import HeldRole, Rank
 from hpcrl.runtime.runner.reporter import Reporter, StopRule
@@ -31,22 +33,26 @@ from hpcrl.runtime.store.rundir import RunDirectory
 CROWDED_CORES = 0.25  # With less for each rank, roles that only fill time give way across ranks too.
 START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and reading a large replay.
 
+ReadGiven = Callable[[], Mapping[str, Any]]  # Returns the settings that the user gave, by dotted key.
 
-def train(app: Application, read_config: Callable[[], Config], wants_stop: StopRule | None = None) -> int:
-    """Run the job, and return its exit status. The first rank reads the config for all."""
+
+def train(app: Application, read_given: ReadGiven, wants_stop: StopRule | None = None) -> int:
+    """Run the job, and return its exit status. The first rank reads the settings for all."""
     with contextlib.ExitStack() as afterwards, Watchdog(START_UP_SECONDS) as watchdog:
-        return _train(app, read_config, wants_stop, watchdog, afterwards)
+        return _train(app, read_given, wants_stop, watchdog, afterwards)
 
 
 def _train(
     app: Application,
-    read_config: Callable[[], Config],
+    read_given: ReadGiven,
     wants_stop: StopRule | None,
     watchdog: Watchdog,
     afterwards: contextlib.ExitStack,
 ) -> int:
     world = watchdog.world = connect()
-    config = on_one_rank(world, 0, read_config, doing="reading the settings")
+    given = on_one_rank(world, 0, read_given, doing="reading the settings")
+    config = on_one_rank(world, 0, lambda: config_from(app, given), doing="reading the settings")
+    imports.trust(config.model_dump())
     run = config.run
     watchdog.set_limit(max(START_UP_SECONDS, run.hang_minutes * 60))
     layout = _lay_out(app, config, world)
@@ -54,7 +60,7 @@ def _train(
     claim = Claim(RunDirectory(user_path(run.dir)))
     afterwards.callback(claim.release)
     watchdog.name, watchdog.on_abandoned_start = layout.name(world.rank), claim.release
-    setup = RunSetup(app, config, layout, claim)
+    setup = RunSetup(app, config, list(given), layout, claim)
     resume = on_one_rank(world, layout.leader, setup.find_resume, doing="opening the run")
     if resume.finished and resume.counters.progress(run) >= 1:
         on_one_rank(world, layout.leader, setup.restore_best, doing="restoring best.h5")

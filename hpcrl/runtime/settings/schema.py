@@ -1,12 +1,18 @@
 """Typed settings: the building blocks of every application's config, and the `run` section."""
 
+import copy
+import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SerializationInfo, field_serializer, field_validator
 from pydantic.fields import FieldInfo
 
+from hpcrl.runtime.settings.credentials import hidden
+
 DeviceChoice = Literal["auto", "cpu", "cuda"]
+BUDGETS = "run.steps", "run.updates", "run.minutes"
+WITH_CREDENTIALS = {"credentials": True}  # The context in which a JSON dump keeps them.
 
 
 def setting(
@@ -39,6 +45,10 @@ class Section(BaseModel):
         ser_json_inf_nan="constants",  # An infinity in env.options would otherwise be saved as null.
         defer_build=True,
     )
+
+    @field_serializer("options", when_used="json", check_fields=False)
+    def _hide_credentials(self, options: Any, info: SerializationInfo) -> Any:
+        return options if info.context == WITH_CREDENTIALS else hidden(options)
 
 
 class RunSettings(Section):
@@ -134,15 +144,54 @@ def saved_values(model: type[BaseModel], saved: Mapping[str, Any]) -> dict[str, 
 
 
 def overlay(model: type[BaseModel], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """Return dotted values in which the later ones win, also among keys that set each other."""
-    values = {**earlier, **later}
-    for key, field in leaves(model):
-        others = _marks(field).get("sets", ())
-        if later.get(key) is not None:
-            values |= dict.fromkeys(others, later[key])
-        elif any(other in later for other in others):
-            values[key] = None
+    """Return dotted values in which the later ones win, also among keys that set each other.
+
+    Dictionaries merge, but an empty one clears what came before. `later` may also name single entries, such
+    as env.options.g.
+    """
+    fields, values = dict(leaves(model)), dict(earlier)
+    for dotted, value in later.items():
+        key, entry = split_entry(dotted, fields)
+        for name in reversed(entry):
+            value = {name: value}
+        values[key] = value = _merged(values.get(key), value)
+        if key in fields and value is not None:
+            values |= dict.fromkeys(_marks(fields[key]).get("sets", ()), value)
+        for other, field in fields.items():
+            if key in _marks(field).get("sets", ()) and values.get(other) != value:
+                values[other] = None
     return values
+
+
+def split_entry(dotted: str, fields: Mapping[str, FieldInfo]) -> tuple[str, list[str]]:
+    """Split env.options.g into the key and the names of an entry in it. A plain key has no such names."""
+    parts = dotted.split(".")
+    for length in range(1, len(parts)):
+        key = ".".join(parts[:length])
+        if key in fields and typing.get_origin(fields[key].annotation) is dict:
+            return key, parts[length:]
+    return dotted, []
+
+
+def with_whole_budget(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values of one file or command line. If they set a budget, the other budgets are off."""
+    has_budget = any(values.get(key) is not None for key in BUDGETS)
+    return {**dict.fromkeys(BUDGETS if has_budget else ()), **values}
+
+
+class _Cleared(dict[str, Any]):
+    """A dictionary that began as an empty one, and so replaces whatever it is laid over."""
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    if isinstance(later, _Cleared) or not isinstance(later, dict):
+        return later
+    if not later:
+        return _Cleared()
+    merged = copy.copy(earlier) if isinstance(earlier, dict) else {}
+    for name, value in later.items():
+        merged[name] = _merged(merged.get(name), value)
+    return merged
 
 
 def is_fixed(field: FieldInfo) -> bool:

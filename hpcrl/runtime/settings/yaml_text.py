@@ -18,7 +18,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from hpcrl.runtime.errors import UsageError, suggestion
-from hpcrl.runtime.settings.schema import flatten, leaves
+from hpcrl.runtime.settings.credentials import hidden
+from hpcrl.runtime.settings.schema import WITH_CREDENTIALS, flatten, leaves, overlay, split_entry
 from hpcrl.runtime.settings.text import read_text
 
 MAX_FILE_BYTES = 64 * 1024
@@ -49,41 +50,55 @@ def read_file(model: type[BaseModel], path: Path) -> dict[str, Any]:
         if key in values:
             raise UsageError(f"{where}: {key} is set twice. Keep one.")
         values[key] = _setting(key, node, _field(key, fields, where), where)
-    return values
+    return overlay(model, {}, values)
 
 
 def read_words(model: type[BaseModel], words: Iterable[str]) -> dict[str, Any]:
     """Return the values of `key=value` words by dotted key."""
-    fields = dict(leaves(model))
     values: dict[str, Any] = {}
     for word in words:
-        key, equals, text = word.partition("=")
-        if not equals:
-            raise UsageError(f"expected key=value, not {word!r}. See --help.")
-        key, text = _normal(key), text.strip()
-        field = _field(key, fields, _COMMAND_LINE)
-        if _takes(field, str) and not _takes(field, list) and not text.startswith(("'", '"')):
-            node: Node = ScalarNode(None, text)  # A path may hold '#', ': ' or brackets.
-        else:
-            node = _compose(text, word) or ScalarNode(None, "")
-        values[key] = _setting(key, node, field, _COMMAND_LINE)
+        key, value = read_word(model, word)
+        values = overlay(model, values, {key: value})
     return values
 
 
-def read_mapping(model: type[BaseModel], settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def read_word(model: type[BaseModel], word: str) -> tuple[str, Any]:
+    """Return the key and the value of one word. The key may be an entry's, such as env.options.g."""
+    fields = dict(leaves(model))
+    key, equals, text = word.partition("=")
+    if not equals:
+        raise UsageError(f"expected key=value, not {word!r}. See --help.")
+    key, text = _normal(key, fields), text.strip()
+    field = _field(key, fields, _COMMAND_LINE)
+    is_text = _takes(field, str) and not _takes(field, list)
+    is_bare_entry = key not in fields and not text.startswith(("[", "{"))
+    if (is_text or is_bare_entry) and not text.startswith(("'", '"')):
+        node: Node = ScalarNode(None, text)  # A path may hold '#', ': ' or brackets.
+    else:
+        node = _compose(text, key if key.startswith("env.options") else word) or ScalarNode(None, "")
+    return key, _setting(key, node, field, _COMMAND_LINE)
+
+
+def read_mapping(model: type[BaseModel], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values of a dictionary, whose keys may be dotted or nested, by dotted key."""
     fields = dict(leaves(model))
     values: dict[str, Any] = {}
+    for key, value in _items(settings, "", fields):
+        if key in values:
+            raise UsageError(f"{_DICTIONARY}: {key} is set twice. Keep one.")
+        values[key] = _as_list_if_need_be(_plain(key, value), _field(key, fields, _DICTIONARY))
+    return overlay(model, {}, values)
+
+
+def _items(
+    settings: Mapping[str, Any], prefix: str, fields: dict[str, FieldInfo]
+) -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        key = prefix + _normal(name)
-        if isinstance(value, Mapping) and key not in fields:
-            found = read_mapping(model, value, key + ".")
+        key = _normal(f"{prefix}{name}", fields)
+        if isinstance(value, Mapping) and split_entry(key, fields)[0] not in fields:
+            yield from _items(value, key + ".", fields)
         else:
-            found = {key: _as_list_if_need_be(_plain(key, value), _field(key, fields, _DICTIONARY))}
-        for twice in found.keys() & values.keys():
-            raise UsageError(f"{_DICTIONARY}: {twice} is set twice. Keep one.")
-        values |= found
-    return values
+            yield key, value
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -92,12 +107,25 @@ def _plain(key: str, value: Any) -> Any:
     def convert(other: Any) -> Any:
         return os.fspath(other) if isinstance(other, os.PathLike) else other.tolist()
 
+    if isinstance(value, Mapping):
+        return {_entry_name(key, name): _plain(key, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(key, item) for item in value]
     try:
         return json.loads(json.dumps(value, default=convert))
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(
             f"{key} must hold only numbers, text, lists and dictionaries, since it is saved with the run."
         ) from error
+
+
+def _entry_name(key: str, name: object) -> str:
+    if not isinstance(name, str):
+        raise UsageError(
+            f"{key} has an entry named {name}, and a run's files keep only names that are text. Put it in "
+            "quotes if the environment takes it as text, or else give a list."
+        )
+    return name
 
 
 class _Representer(SafeRepresenter):
@@ -114,13 +142,13 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def to_yaml(config: BaseModel) -> str:
+def to_yaml(config: BaseModel, *, with_credentials: bool = False) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.Representer = _Representer
     writer.default_flow_style = False
     writer.width = 4096
     writer.representer.sort_base_mapping_type_on_output = False
-    writer.dump(config.model_dump(mode="json"), text)
+    writer.dump(config.model_dump(mode="json", context=WITH_CREDENTIALS if with_credentials else None), text)
     return text.getvalue().replace("\xa0", "\\_")  # Only ever within double quotes.
 
 
@@ -141,6 +169,8 @@ def meaning(field: FieldInfo) -> str:
 
 
 def show(value: Any) -> str:
+    """Return a value as a user would type it, but without any credential."""
+    value = hidden(value)
     return value if isinstance(value, str) and value else json.dumps(value, default=str)
 
 
@@ -176,23 +206,28 @@ def _compose(text: str, source: str) -> Node | None:
     raise too_much
 
 
-def _normal(key: object) -> str:
-    return str(key).strip().lower().lstrip("-").replace("-", "_")
+def _normal(dotted: str, fields: dict[str, FieldInfo]) -> str:
+    """Return a key in its own spelling. The name of an entry, such as env.options.KEY, stays as it is."""
+    parts = [part.strip() for part in dotted.split(".")]
+    normal = ".".join(part.lower().lstrip("-").replace("-", "_") for part in parts)
+    key, entry = split_entry(normal, fields)
+    return ".".join([key, *parts[len(parts) - len(entry) :]])
 
 
 def _entries(node: MappingNode, prefix: str, fields: dict[str, FieldInfo]) -> Iterator[tuple[str, Node, int]]:
     for name, value in node.value:
-        key = prefix + _normal(name.value)
+        key = _normal(f"{prefix}{name.value}", fields)
         is_section = any(known.startswith(key + ".") for known in fields)
-        if isinstance(value, MappingNode) and key not in fields and value.value:
+        if isinstance(value, MappingNode) and split_entry(key, fields)[0] not in fields and value.value:
             yield from _entries(value, key + ".", fields)
         elif not is_section or value.value:  # A section whose keys are all commented out is fine.
             yield key, value, name.start_mark.line + 1
 
 
 def _field(key: str, fields: dict[str, FieldInfo], where: str) -> FieldInfo:
-    if key in fields:
-        return fields[key]
+    whole, entry = split_entry(key, fields)
+    if whole in fields and all(entry):
+        return fields[whole]
     inside = [known for known in fields if known.startswith(key + ".")]
     if inside:
         layout = "" if where in (_COMMAND_LINE, _DICTIONARY) else " Indent them as `key: value`."
@@ -229,7 +264,11 @@ def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:
     if isinstance(node, SequenceNode):
         return [_value(key, item, field, where) for item in node.value]
     if isinstance(node, MappingNode):
-        items = {str(name.value): _value(key, item, field, where) for name, item in node.value}
+        items = {}
+        for name, item in node.value:
+            is_text = isinstance(name.value, str) and (name.style or _number(name.value) is None)
+            entry = _entry_name(key, name.value if is_text else _value(key, name, field, where))
+            items[entry] = _value(key, item, field, where)
         if len(items) < len(node.value):
             raise UsageError(f"{where}: {key} names an entry twice. Keep one.")
         return items

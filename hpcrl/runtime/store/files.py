@@ -1,6 +1,7 @@
 """Finding the files that users name, and writing one so that a kill never leaves half of it."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -44,12 +45,15 @@ def exists(path: Path) -> bool:
     return True
 
 
-def write_atomically(path: Path, data: bytes | memoryview, *, durable: bool = True) -> None:
-    """Replace the file. `durable` also waits until it would survive a power cut."""
+def write_atomically(
+    path: Path, data: bytes | memoryview, *, durable: bool = True, private: bool = False
+) -> None:
+    """Replace the file. `durable` waits until it would survive a power cut. `private` keeps others out."""
+    opener = functools.partial(os.open, mode=0o600 if private else 0o666)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=opener) as file:
             file.write(data)
             file.flush()
             if durable:

@@ -1,5 +1,6 @@
 """Trained models on disk, and the agents made from them."""
 
+import contextlib
 import json
 import os
 import pkgutil
@@ -7,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from hpcrl.runtime import catalogue
+from hpcrl.runtime import catalogue, imports
 from hpcrl.runtime.errors import DamagedFile, UsageError
 from hpcrl.runtime.settings import Config
+from hpcrl.runtime.settings.credentials import restored
 from hpcrl.runtime.settings.schema import known_settings
+from hpcrl.runtime.settings.yaml_text import read_file
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoint
 from hpcrl.runtime.store.files import exists, user_path
+from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.runtime.store.storage import Tree
 
 if TYPE_CHECKING:
@@ -45,7 +49,9 @@ class SavedModel:
 
 
 def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
-    storage.write(path, app, {"settings": config.model_dump_json(), "model": model})
+    """Write a model to be shared. Of `run.*` it has only the seed: the rest tells of one user's machine."""
+    settings = config.model_dump(mode="json") | {"run": {"seed": config.run.seed}}
+    storage.write(path, app, {"settings": json.dumps(settings), "model": model})
 
 
 def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedModel:
@@ -56,8 +62,9 @@ def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedMode
     path = user_path(run)
     if not exists(path):
         raise UsageError(f"{run} does not exist. Give a run directory or an .h5 file.")
-    if path.is_dir():
-        path = path / "best.h5"
+    directory = RunDirectory(path) if path.is_dir() else None
+    if directory:
+        path = directory.best_file
         if not exists(path):
             raise UsageError(
                 f"{run} holds no best.h5. If it is a run directory, its training command restores that file."
@@ -74,10 +81,23 @@ def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedMode
             settings = known_settings(owner.config, settings)
     except (KeyError, ValueError, TypeError) as error:
         raise DamagedFile(f"{path} is not a file that hpcrl wrote: its settings cannot be read.") from error
+    imports.distrust([settings, model])
+    if directory and owner:
+        _take_own_settings(directory, owner.config, settings)
     return SavedModel(path, tree["app"], settings, model)
 
 
+def _take_own_settings(directory: RunDirectory, model: type[Config], settings: dict[str, Any]) -> None:
+    """Trust the modules that a run's config.yaml names, and fill in the credentials that it alone has."""
+    with contextlib.suppress(UsageError):  # It may be lost, or readable only by the run's owner.
+        own = read_file(model, directory.config_file)
+        imports.trust(own)
+        if "options" in settings.get("env", ()):
+            settings["env"]["options"] = restored(settings["env"]["options"], own.get("env.options"))
+
+
 def load_agent(saved: SavedModel, task: str | None) -> Agent:
+    imports.trust(task)
     app = catalogue.find(saved.app)
     if not app:
         raise UsageError(

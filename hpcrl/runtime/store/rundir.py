@@ -63,6 +63,13 @@ class RunDirectory:
         attempts = self.attempts()
         return attempts[0]["app"] if attempts else None
 
+    def given_keys(self) -> set[str] | None:
+        """Return the settings that the user has ever given this run, or None if its start has no record."""
+        attempts = self.attempts()
+        if not attempts or "given" not in attempts[0]:
+            return None
+        return {key for attempt in attempts for key in attempt.get("given", ())}
+
     def checkpoint_steps(self) -> int | None:
         """Return the steps of the last checkpoint that status.json knows of."""
         status = self.status()

@@ -13,7 +13,6 @@ from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.world import Group, finish, narrowed
 from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, Fault, UsageError, say, say_to
 from hpcrl.runtime.runner.library import restoring_the_process
-from hpcrl.runtime.runner.run_setup import config_from
 from hpcrl.runtime.runner.train import train
 from hpcrl.runtime.runner.watchdog import Aborted, Watchdog
 from hpcrl.runtime.store.rundir import RunDirectory
@@ -58,7 +57,7 @@ def _train(
 
     values = {"run.progress": "lines", **trial.values, "run.dir": str(trial.path)}
     with narrowed(group):
-        status = train(app, lambda: config_from(app, values), wants_stop)
+        status = train(app, lambda: values, wants_stop)
     if status == EXIT_STOPPED:
         return Outcome("pruned" if is_pruned else "stopped")
     return Outcome("finished" if status == EXIT_FINISHED else "failed")

@@ -16,6 +16,7 @@ from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.schedule import Schedule
+from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero import scores
@@ -48,8 +49,9 @@ class Evaluator:
         self._job, self._config, self._learner, self._shards = job, config, learner, shards
         self.score_history = scores.ScoreHistory(scores.baselines_of(config))
         self._seeds = eval_seeds(config, "evaluator")
+        env = config.env.model_copy(update={"options": hidden(config.env.options)})
         self._conditions = self._best_conditions = repr(
-            (config.env, self._seeds, config.eval.max_steps, config.eval_simulations, config.search.method)
+            (env, self._seeds, config.eval.max_steps, config.eval_simulations, config.search.method)
         )
         self._best = BestModel(job, {})
         self._evaluated_at = 0  # In updates.

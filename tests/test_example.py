@@ -2,7 +2,6 @@
 
 import gymnasium
 import pytest
-from scipy import stats
 
 import hpcrl
 from examples import cross_entropy
@@ -54,8 +53,8 @@ def test_eval_of_several_runs_gives_each_and_their_mean(runs):
     alone = launch.last_json(launch.run(EXAMPLE, "eval", runs[1], "eval.episodes=5"))
     assert result["runs"][1] == {"run": str(runs[1])} | alone
     scores = [run["score"] for run in result["runs"]]
-    expected = sum(scores) / 2, *stats.ttest_1samp(scores, 0).confidence_interval(), 10
-    assert [result[key] for key in ("score", "low", "high", "episodes")] == pytest.approx(expected, rel=1e-3)
+    assert (result["score"], result["episodes"], result["seeds"]) == (sum(scores) / 2, 10, 2)
+    assert 0 <= result["low"] < result["score"] <= result["high"] <= 500
 
 
 def test_it_takes_options_and_resumes_on_other_ranks(tmp_path):

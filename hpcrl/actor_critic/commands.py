@@ -71,4 +71,4 @@ def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -
     save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0], max_steps))
     make_envs = functools.partial(make_eval_envs, config, threads=threads)
     episodes = commands.play_on_all_ranks(ranks, agent.policy, make_envs, seeds, max_steps)
-    return commands.evaluation_of(config.env.id, episodes, by_win_rate=True)
+    return commands.evaluation_of(config.env.id, episodes)

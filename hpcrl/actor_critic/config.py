@@ -148,7 +148,7 @@ class LearningSettings(Section):
 class EvalSettings(shared.EvalSettings):
     episodes: int | None = setting(  # type: ignore[assignment]
         None,
-        "Greedy episodes; null is 500 of the strategy game, 10 of Atari, else 100, or 32 in training.",
+        "Greedy episodes; null is 500 of the strategy game, 30 of Atari (10 in training), else 100 (32).",
         ge=1,
         le=10**7,
     )

@@ -16,6 +16,7 @@ from hpcrl.envs.masks import has_masks
 from hpcrl.envs.spaces import Spaces, has_planes_last
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.envs.wrappers import FrameStack, as_array, is_array, unflattened_space
+from hpcrl.rl.settings import FEWEST_EPISODES
 from hpcrl.runtime.errors import UsageError, close_or_warn
 from hpcrl.runtime.store.storage import Tree
 
@@ -88,7 +89,7 @@ def eval_episodes(config: ActorCriticConfig, *, in_training: bool = False) -> in
     if is_strategy(config.env):
         return 500
     if construction.is_atari(config.env.id):
-        return 10
+        return 10 if in_training else FEWEST_EPISODES
     return 32 if in_training else 100
 
 

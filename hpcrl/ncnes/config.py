@@ -100,7 +100,9 @@ class NcnesConfig(Config):
 
 
 class EvalSettings(shared.GifSettings):
-    episodes: int | None = setting(None, "Episodes to play; null is test.episodes.", ge=1, le=10**7)
+    episodes: int | None = setting(
+        None, "Episodes to play; null is test.episodes, and at least 30.", ge=1, le=10**7
+    )
 
 
 class EvalConfig(NcnesConfig):

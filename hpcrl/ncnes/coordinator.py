@@ -15,7 +15,6 @@ from hpcrl.ncnes.rounds import Round, WorkQueue
 from hpcrl.ncnes.selection import ModelSelection
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.settings import is_within_share
-from hpcrl.rl.turns import last_chance
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
@@ -24,7 +23,6 @@ from hpcrl.runtime.store.files import write_atomically
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
-FINAL_TEST_SECONDS = 120.0
 SCORING_KEYS = frozenset({"env.max_steps", "env.options", "test.episodes"})  # A change voids old scores.
 
 
@@ -152,7 +150,11 @@ class Coordinator:
 
     def _run_final_tests(self) -> Loop:
         """Test the last candidates, and then the best model on seeds that had no part in choosing it."""
-        give_up, episodes = self._final_tests_limit(), self._config.test.episodes
+        episodes = self._config.test.episodes
+
+        def give_up() -> bool:
+            return self._job.interrupted
+
         tests: dict[int, Array] = {}
         if candidates := self._selection.candidates(self._generation, with_mean=True):
             if self._selection.best_is_untested:
@@ -172,21 +174,6 @@ class Coordinator:
         self._job.metrics.record(final_score=final.scores.mean())
         say(f"The best model scores {final.scores.mean():,.1f} over {episodes} episodes with fresh seeds.")
         self._advance_counters(tested=True)
-
-    def _final_tests_limit(self) -> Callable[[], bool]:
-        """Return what says when to give up the final tests. After run.minutes they get a tenth of it more."""
-        job, run = self._job, self._config.run
-        after_stop: Callable[[], bool] | None = None
-
-        def give_up() -> bool:
-            nonlocal after_stop
-            if not job.stopping:
-                return False
-            seconds = max(60 * (run.minutes or 0) / 10, FINAL_TEST_SECONDS)
-            after_stop = after_stop or last_chance(job, run, seconds, advice="Lower test.episodes.")
-            return after_stop()
-
-        return give_up
 
     def _play(self, played: Round, seed_stream: str, give_up: Callable[[], bool]) -> Steps[bool]:
         """Have a round's remaining episodes played. Return whether all were."""

@@ -101,7 +101,7 @@ class EpisodeRunner:
             self._individuals, self._policy = individuals, make_policy(self.architecture, individuals)
             yield None
         with blame_environment(self._config.env.id):
-            work = run_episodes(self._policy, self.envs, episode_seeds, LONGEST_EPISODE)
+            work = run_episodes(self._policy, self.envs, episode_seeds, LONGEST_EPISODE, for_training=True)
             episodes = yield from in_turns(work, seconds=TURN_SECONDS)
         scores = np.array([episode.total_reward for episode in episodes])
         require_finite(self._config.env.id, rewards=scores)  # Finite rewards can overflow in their sum.

@@ -10,6 +10,7 @@ from hpcrl.ncnes.model import unpack_model
 from hpcrl.rl import commands
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.rl.settings import FEWEST_EPISODES
 from hpcrl.runtime.comm.world import on_every_rank
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import SavedModel
@@ -25,7 +26,7 @@ def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -
     if runner.architecture != architecture:
         raise UsageError(f"{config.env.id} has other spaces than {saved.path} was trained on. Restore them.")
     agent = make_agent(saved, config)
-    count = config.eval.episodes or config.test.episodes
+    count = config.eval.episodes or max(config.test.episodes, FEWEST_EPISODES)
     seeds = [episode_seed(config.run.seed, "eval", number) for number in range(count)]
     save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0]))
     with blame_environment(config.env.id):

@@ -1,7 +1,10 @@
 """The `eval` command: scoring one or several trained models, over any number of ranks."""
 
+import contextlib
 import dataclasses
+import json
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +13,20 @@ from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episode
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent, Policy
-from hpcrl.rl.scores import Summary, interval_text, summarise, summary_table
+from hpcrl.rl.scores import Summary, bounds_of, interval_text, summarise, summary_table
+from hpcrl.rl.settings import FEWEST_EPISODES
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.runner.resolve import over_saved
+from hpcrl.runtime.runner.experiment import TASK_KEYS
+from hpcrl.runtime.runner.resolve import changes, over_saved
 from hpcrl.runtime.settings import Config
+from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
+
+# These say how an agent meets its task, and leave the meaning of a return as it is.
+AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.masks", "env.action_repeat"
 
 
 class Evaluation(NamedTuple):
@@ -38,8 +47,15 @@ def evaluate(
 ) -> None:
     """Evaluate each run with the given settings laid over its own. See `evaluate_models`."""
     models = read_models(runs, given, app)
-    configs = [over_saved(settings, saved.settings, given) for saved in models]
+    configs = [over_saved(settings, saved.settings, _with_enough_episodes(saved, given)) for saved in models]
     evaluate_models(runs, models, configs, evaluate_model)
+
+
+def _with_enough_episodes(saved: SavedModel, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The few episodes that chose a model during training are too few to report it by."""
+    in_training = saved.settings.get("eval", {}).get("episodes")
+    is_few = in_training is not None and in_training < FEWEST_EPISODES
+    return {"eval.episodes": FEWEST_EPISODES, **given} if is_few else given
 
 
 def read_models(runs: Sequence[str], given: Mapping[str, Any], app: str) -> list[SavedModel]:
@@ -59,10 +75,11 @@ def evaluate_models(
 
     Every rank calls `evaluate_model(saved, config, ranks)`, which returns None on all but the first.
     """
+    _require_one_task(runs, configs)
     ranks = ParallelMap(configs[0].run)
     results = [evaluate_model(saved, config, ranks) for saved, config in zip(models, configs, strict=True)]
     if evaluations := [result for result in results if result]:
-        print_results(*(evaluations[0] if len(runs) == 1 else _combine(runs, evaluations)))
+        print_results(*(evaluations[0] if len(runs) == 1 else _combine(runs, models, evaluations)))
 
 
 def play_on_all_ranks(
@@ -80,21 +97,20 @@ def play_on_all_ranks(
     def play(share: range) -> Iterator[tuple[int, Episode]]:
         if not share:
             return
-        envs = make_envs(len(share))
-        for first in range(0, len(share), len(envs)):
-            numbers = share[first : first + len(envs)]
-            episodes = finish(run_episodes(policy, envs, seeds[numbers.start : numbers.stop], max_steps))
-            yield from zip(numbers, episodes, strict=True)
-        envs.close()
+        with contextlib.closing(make_envs(len(share))) as envs:
+            for first in range(0, len(share), len(envs)):
+                numbers = share[first : first + len(envs)]
+                episodes = finish(run_episodes(policy, envs, seeds[numbers.start : numbers.stop], max_steps))
+                yield from zip(numbers, episodes, strict=True)
 
     return ranks.map(play, len(seeds), "episodes", in_blocks=True)
 
 
-def evaluation_of(env_id: str, episodes: Sequence[Episode] | None, **options: bool) -> Evaluation | None:
-    """Return the table and summary of what `play_on_all_ranks` returned. `options` go to `summarise`."""
+def evaluation_of(env_id: str, episodes: Sequence[Episode] | None) -> Evaluation | None:
+    """Return the table and summary of what `play_on_all_ranks` returned."""
     if not episodes:
         return None
-    summary = {"env": env_id, **summarise(episodes, **options)}
+    summary = {"env": env_id, **summarise(episodes, env_id)}
     return Evaluation(summary_table(summary), summary)
 
 
@@ -123,17 +139,35 @@ def _evaluate_agent(saved: SavedModel, config: Any, ranks: ParallelMap) -> Evalu
     return evaluation_of(config.env.id, play_on_all_ranks(ranks, agent.policy, make_envs, seeds, max_steps))
 
 
-def _combine(runs: Sequence[str], evaluations: Sequence[Evaluation]) -> Evaluation:
-    """Return a row for each run and one for their mean, whose interval counts a run as one sample."""
+def _require_one_task(runs: Sequence[str], configs: Sequence[Config]) -> None:
+    for run, config in zip(runs[1:], configs[1:], strict=True):
+        for key, (first, other) in changes(config, configs[0].model_dump(mode="json")).items():
+            if key in TASK_KEYS or (key.startswith("env.") and key not in AGENTS_OWN_KEYS):
+                raise UsageError(
+                    f"{runs[0]} has {key}={show(first)}, and {run} has {show(other)}. Scores of different "
+                    "tasks have no mean: evaluate them apart, or compare them with hpcrl report."
+                )
+
+
+def _combine(
+    runs: Sequence[str], models: Sequence[SavedModel], evaluations: Sequence[Evaluation]
+) -> Evaluation:
+    """Return a row for each run and one for their mean. Runs of one seed and settings are one sample."""
     summaries = [
         {"run": run, **evaluation.summary} for run, evaluation in zip(runs, evaluations, strict=True)
     ]
-    scores = [summary["score"] for summary in summaries]
-    low, high = mean_interval(scores)
+    repeats = defaultdict(list)
+    for saved, summary in zip(models, summaries, strict=True):
+        settings = saved.settings | {"run": saved.settings["run"]["seed"]}
+        repeats[json.dumps(settings, sort_keys=True)].append(summary["score"])
+    scores = [statistics.fmean(same) for same in repeats.values()]
+    low, high = mean_interval(scores, bounds_of(summaries))
     episodes = sum(summary["episodes"] for summary in summaries)
     total = {"score": statistics.fmean(scores), "low": low, "high": high, "episodes": episodes}
+    total["seeds"] = len(scores)
+    label = f"mean of {len(scores)}" + (" (repeats count once)" if len(scores) < len(runs) else "")
     rows = [
         [summary["run"], summary["episodes"], summary["score"], interval_text(summary)]
-        for summary in [*summaries, {"run": f"mean of {len(runs)}", **total}]
+        for summary in [*summaries, {"run": label, **total}]
     ]
     return Evaluation([["run", "episodes", "score", "95% interval"], *rows], total | {"runs": summaries})

@@ -1,10 +1,12 @@
 """Playing whole episodes with a greedy policy."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcrl.envs import construction
 from hpcrl.envs.atari import SEED_LIMIT
@@ -17,6 +19,9 @@ from hpcrl.runtime.seeds import stream
 from hpcrl.runtime.world import Steps
 
 ENVS_PER_RANK = 16  # In an evaluation.
+# An Atari game ends after five minutes without a reward (Toromanoff et al. 2019, arXiv:1908.04683). A greedy
+# policy may otherwise wait out the half hour, as in Breakout when it never serves.
+STUCK_ATARI_STEPS = 4500
 
 
 class Episode(NamedTuple):
@@ -28,6 +33,9 @@ class Episode(NamedTuple):
     outcome: int | None = None  # 1, 0 or -1 for a win, a draw or a loss.
     success: bool | None = None
     frames: int | None = None  # Of an Atari emulator.
+    truncated: bool = False  # By the environment's time limit.
+    reward_range: tuple[float, float] | None = None  # Its steps' lowest and highest rewards, 0 included.
+    checksum: int | None = None  # Of all its observations, by which a repeated episode is told.
 
     @classmethod
     def of(cls, total_reward: float, steps: int, info: Mapping[str, Any], *, cut_short: bool) -> "Episode":
@@ -58,21 +66,40 @@ def episode_seeds(run_seed: int, purpose: str, count: int, *, below: int = SEED_
 
 
 def run_episodes(
-    policy: Policy, envs: EnvBatch, seeds: Sequence[int], max_steps: int
+    policy: Policy,
+    envs: EnvBatch,
+    seeds: Sequence[int],
+    max_steps: int,
+    *,
+    for_training: bool = False,
+    count_steps: Callable[[int], None] = lambda steps: None,
 ) -> Steps[list[Episode]]:
     """Play one episode from each seed, and return them in that order. Yields whenever `envs` does.
 
     They are played in rounds of one an environment. Taking whichever ended first would favour short ones.
+
+    for_training: keep nothing that only an interval needs, and cut no stuck Atari game.
+    count_steps: is told of the steps as they are taken.
     """
     episodes = []
     for first in range(0, len(seeds), len(envs)):
-        episodes += yield from _run_round(policy, envs, seeds[first : first + len(envs)], max_steps)
+        own = seeds[first : first + len(envs)]
+        episodes += yield from _run_round(policy, envs, own, max_steps, for_training, count_steps)
     return episodes
 
 
-def _run_round(policy: Policy, envs: EnvBatch, seeds: Sequence[int], max_steps: int) -> Steps[list[Episode]]:
+def _run_round(
+    policy: Policy,
+    envs: EnvBatch,
+    seeds: Sequence[int],
+    max_steps: int,
+    for_training: bool,
+    count_steps: Callable[[int], None],
+) -> Steps[list[Episode]]:
     observations = yield from envs.reset(seeds)
     rows, totals, state = list(range(len(seeds))), np.zeros(len(seeds)), None
+    traces = None if for_training else _Traces(observations)
+    may_get_stuck = "episode_frame_number" in envs.info(0)
     episodes: dict[int, Episode] = {}
     for step in range(1, max_steps + 1):
         if isinstance(policy, MaskedPolicy):
@@ -80,18 +107,53 @@ def _run_round(policy: Policy, envs: EnvBatch, seeds: Sequence[int], max_steps: 
         else:
             actions, _, state = policy.act(observations, state, None)
         observations, rewards, terminated, truncated = yield from envs.step(actions, rows)
+        count_steps(len(rows))
         totals += rewards
-        done = terminated | truncated
-        if step < max_steps and not done.any():
+        leaving = done = terminated | truncated
+        if traces:
+            traces.add(observations, rewards)
+            if may_get_stuck:
+                leaving = done | traces.are_stuck(rewards)
+        if step == max_steps:
+            leaving = np.ones_like(done)
+        if not leaving.any():
             continue
-        leaving = done | (step == max_steps)
-        for place in np.flatnonzero(leaving):
-            row = rows[place]
-            episodes[row] = Episode.of(totals[place], step, envs.info(row), cut_short=not done[place])
+        for place in np.flatnonzero(leaving).tolist():
+            episode = Episode.of(totals[place], step, envs.info(rows[place]), cut_short=not done[place])
+            details = traces.of(place) if traces else {}
+            episodes[rows[place]] = episode._replace(truncated=bool(truncated[place]), **details)
         staying = np.flatnonzero(~leaving)
         if not len(staying):
             break
         rows = [rows[place] for place in staying.tolist()]
         observations, totals = observations[staying], totals[staying]
         state = None if state is None else state[staying]
+        if traces:
+            traces.keep(staying)
     return [episodes[row] for row in range(len(seeds))]
+
+
+class _Traces:
+    """What an evaluation notes of the B episodes that are under way."""
+
+    def __init__(self, observations: NDArray[Any]) -> None:
+        self._checksums = [zlib.crc32(one) for one in np.ascontiguousarray(observations)]
+        self._lowest, self._highest, self._idle = np.zeros((3, len(observations)))
+
+    def add(self, observations: NDArray[Any], rewards: NDArray[np.float64]) -> None:
+        self._checksums = list(map(zlib.crc32, np.ascontiguousarray(observations), self._checksums))
+        np.minimum(self._lowest, rewards, out=self._lowest)
+        np.maximum(self._highest, rewards, out=self._highest)
+
+    def are_stuck(self, rewards: NDArray[np.float64]) -> NDArray[np.bool_]:
+        self._idle = np.where(rewards == 0, self._idle + 1, 0)
+        return self._idle >= STUCK_ATARI_STEPS
+
+    def of(self, place: int) -> dict[str, Any]:
+        reward_range = float(self._lowest[place]), float(self._highest[place])
+        return {"reward_range": reward_range, "checksum": self._checksums[place]}
+
+    def keep(self, places: NDArray[np.int64]) -> None:
+        self._checksums = [self._checksums[place] for place in places]
+        self._lowest, self._highest = self._lowest[places], self._highest[places]
+        self._idle = self._idle[places]

@@ -7,15 +7,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hpcrl.envs.batch import EnvBatch
 from hpcrl.rl.best import BestModel
-from hpcrl.rl.episodes import ENVS_PER_RANK, env_list, episode_seeds, run_episodes
+from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, env_list, episode_seeds, run_episodes
 from hpcrl.rl.policy import Policy
-from hpcrl.rl.scores import Summary, record_summary, summarise
+from hpcrl.rl.scores import record_summary, summarise
 from hpcrl.rl.settings import EvalSettings, is_within_share
-from hpcrl.rl.turns import last_chance, until
+from hpcrl.rl.turns import in_turns, last_chance, until
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
-from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
@@ -73,11 +73,11 @@ class EvalRequests:
 class Evaluator:
     """A role that scores the weights of `EvalRequests`, logs `eval/*` and keeps the best in best.h5.
 
-    config: has `run`, and an `eval` section like `EvalSettings`.
+    config: has `run`, `env`, and an `eval` section like `EvalSettings`.
     model: the tree that best.h5 holds. Its `weights` are updated by those that are scored.
-    score: plays episodes with some weights, and returns their summary, whose `score` decides.
-    conditions, replace_ties: see `BestModel`.
-    close: called when the role ends.
+    make_policy: returns the policy of some weights, which plays an episode in `envs` from each of `seeds`.
+    replace_ties: see `BestModel`.
+    steps_per_turn: calls into `envs` between two yields.
     """
 
     def __init__(
@@ -85,13 +85,16 @@ class Evaluator:
         job: Job,
         config: Any,
         model: Tree,
-        score: Callable[[Weights], Steps[Summary]],
+        make_policy: Callable[[Weights], Policy],
+        envs: EnvBatch,
+        seeds: range,
         *,
-        conditions: str = "",
         replace_ties: bool = False,
-        close: Callable[[], None] = lambda: None,
+        steps_per_turn: int = 1,
     ) -> None:
-        self._job, self._config, self._model, self._score, self._close = job, config, model, score, close
+        self._job, self._config, self._model, self._make_policy = job, config, model, make_policy
+        self._envs, self._seeds, self._steps_per_turn = envs, seeds, steps_per_turn
+        conditions = json.dumps([config.env.model_dump(mode="json"), str(seeds), config.eval.max_steps])
         untrained = self._model_of(EvalRequest(0, 0, {})) | {"score": None}
         self._best = BestModel(job, untrained, conditions=conditions, replace_ties=replace_ties)
         self._share = None if config.eval.every_steps else getattr(config.eval, "share", None)
@@ -101,17 +104,10 @@ class Evaluator:
     def of_policy(
         cls, job: Job, config: Any, model: Tree, make_policy: Callable[[Weights], Policy]
     ) -> "Evaluator":
-        """Return an evaluator that scores by the mean return. `config.env` is like `EnvSettings`."""
-        settings = config.eval
-        envs = env_list(config.env, min(settings.episodes, ENVS_PER_RANK))
-        seeds = episode_seeds(config.run.seed, "evaluator", settings.episodes)
-
-        def score(weights: Weights) -> Steps[Summary]:
-            episodes = yield from run_episodes(make_policy(weights), envs, seeds, settings.max_steps)
-            return summarise(episodes)
-
-        conditions = json.dumps([hidden(config.env.options), seeds.start, len(seeds), settings.max_steps])
-        return cls(job, config, model, score, conditions=conditions, close=envs.close)
+        """Return an evaluator that plays in the environments of `config.env`, which is like `EnvSettings`."""
+        envs = env_list(config.env, min(config.eval.episodes, ENVS_PER_RANK))
+        seeds = episode_seeds(config.run.seed, "evaluator", config.eval.episodes)
+        return cls(job, config, model, make_policy, envs, seeds)
 
     def run(self) -> Loop:
         job = self._job
@@ -120,7 +116,7 @@ class Evaluator:
             request = job.newest(EvalRequest)
             if request and request.last:
                 break
-            if request and is_within_share(self._share, self._played, request.steps - self._first_step):
+            if request and self._is_within_share(request.steps):
                 yield from self._consider(request, give_up=lambda: job.stopping)
             if request and request.reply_to:
                 job.publish(EvalReply(request.steps), to=[request.reply_to])
@@ -128,7 +124,10 @@ class Evaluator:
         seconds = self._config.eval.last_seconds if request.finished else 0
         give_up = last_chance(job, self._config.run, seconds, advice="Raise eval.last_seconds.")
         yield from self._consider(request, give_up)
-        self._close()
+        self.close()
+
+    def close(self) -> None:
+        self._envs.close()
 
     def state(self) -> Tree:
         return {"best": self._best.model}
@@ -143,12 +142,32 @@ class Evaluator:
 
     def _evaluate(self, request: EvalRequest, give_up: Callable[[], bool]) -> Loop:
         model = self._model_of(request)
-        summary = yield from until(self._score(model["weights"]), give_up)
-        if summary is not None:
-            self._played += round(summary.get("episodes", 0) * summary.get("mean_length", 0))
+        episodes = yield from until(self._play(model["weights"]), give_up)
+        if episodes is not None:
+            summary = summarise(episodes, self._config.env.id)
             self._best.offer(model, summary["score"])
             origin = {"version": request.updates, "steps": request.steps, "best": self._best.score}
             record_summary(self._job.metrics, summary | origin)
+
+    def _play(self, weights: Weights) -> Steps[list[Episode]]:
+        """Play the episodes, and wait for training whenever they have taken more than their share."""
+        job, policy, max_steps = self._job, self._make_policy(weights), self._config.eval.max_steps
+        playing = run_episodes(policy, self._envs, self._seeds, max_steps, count_steps=self._count)
+        turns = in_turns(playing, pieces=self._steps_per_turn)
+        try:
+            while True:
+                if job.stopping or self._is_within_share(job.counters.steps):
+                    yield next(turns)
+                else:
+                    yield IDLE
+        except StopIteration as end:
+            return end.value
+
+    def _count(self, steps: int) -> None:
+        self._played += steps
+
+    def _is_within_share(self, training_steps: int) -> bool:
+        return is_within_share(self._share, self._played, training_steps - self._first_step)
 
     def _model_of(self, request: EvalRequest) -> Tree:
         """`version` and `updates` are one number, which files have had under either name."""

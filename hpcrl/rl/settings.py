@@ -9,13 +9,12 @@ from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import Config, Section, setting
 
 LONGEST_LIMIT = 2000  # A longer time limit says little about a task's episodes.
+FEWEST_EPISODES = 30  # Of the `eval` command, unless it is given their number.
 FREE_EVAL_STEPS = 20_000  # Beyond the share, so that a short run is evaluated often.
 
 
 def share_setting(by_steps: str) -> Any:
-    meaning = (
-        f"Evaluation skips turns to stay within this share of training's steps, unless {by_steps} is set."
-    )
+    meaning = f"Evaluation waits, to stay within this share of training's steps, unless {by_steps} is set."
     return setting(0.15, meaning, formerly=None, gt=0)
 
 
@@ -26,7 +25,7 @@ def masks_setting(*, fixed: bool = False) -> Any:
 
 
 def is_within_share(share: float | None, eval_steps: int, training_steps: int) -> bool:
-    """Tell whether another evaluation may begin. Steps decide, and not time, so that a seed repeats."""
+    """Tell whether evaluation may go on. Steps decide, and not time, so that a seed repeats."""
     return share is None or eval_steps <= FREE_EVAL_STEPS + share * training_steps
 
 
@@ -48,7 +47,9 @@ class EvalSettings(Section):
         True, "With eval.every_steps, training waits for each evaluation, so none is skipped."
     )
     share: float | None = share_setting("eval.every_steps")
-    last_seconds: float = setting(120.0, "Most time for evaluating a finished run's last weights.", ge=0)
+    last_seconds: float | None = setting(
+        None, "Most time for evaluating a finished run's last weights; null is no limit.", ge=0
+    )
 
 
 class GifSettings(Section):
@@ -66,10 +67,8 @@ def check_tasks(config: Any) -> None:
 
 
 def default_budget(config: Any, given: Set[str], steps: Callable[[], int | None]) -> dict[str, int | None]:
-    """Return a new run's `run.steps`: what suits its task, or no limit if it was given its minutes."""
-    if "run.steps" in given:
-        return {}
-    return {"run.steps": None if config.run.minutes else steps()}
+    """Return a new run's `run.steps`: what suits its task, unless it was given a budget."""
+    return {} if "run.steps" in given else {"run.steps": steps()}
 
 
 def steps_of_episodes(tasks: Iterable[str], episodes: int, *, least: int) -> int:

@@ -16,9 +16,9 @@ LONGEST_TAIL = 0.5  # Of Student's half width. A few scores say little about the
 MANY_SCORES = 10  # The mean of their distribution hardly ever lies outside the range of so many.
 
 
-def standard_error(scores: ArrayLike) -> float | None:
-    """Return the standard error of the mean, or None for a single score."""
-    count = np.size(scores)
+def standard_error(scores: ArrayLike, independent: int | None = None) -> float | None:
+    """Return the standard error of the mean, or None without two independent scores."""
+    count = np.size(scores) if independent is None else independent
     return float(np.std(np.asarray(scores), ddof=1)) / math.sqrt(count) if count > 1 else None
 
 

@@ -1,5 +1,6 @@
 """Fitting long work that yields, such as an evaluation, in among a rank's other roles."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -42,14 +43,12 @@ def in_turns(work: Steps[T], *, pieces: int = 1, seconds: float = 0.0) -> Steps[
         return stop.value
 
 
-def last_chance(job: Job, run: RunSettings, seconds: float, *, advice: str = "") -> Callable[[], bool]:
+def last_chance(job: Job, run: RunSettings, seconds: float | None, *, advice: str = "") -> Callable[[], bool]:
     """Return what tells an evaluator to give up on a run's last weights: a signal, or the time being over.
 
     With `advice`, running out of time gets a warning that ends with it.
     """
-    # The runtime takes a role that outlasts a stop by run.hang_minutes for hung.
-    limit = min(seconds, run.hang_minutes * 30)
-    deadline = clock.now() + limit
+    deadline = math.inf if seconds is None else clock.now() + seconds
     should_warn = bool(seconds and advice)
 
     def give_up() -> bool:
@@ -59,8 +58,7 @@ def last_chance(job: Job, run: RunSettings, seconds: float, *, advice: str = "")
         is_late = clock.now() >= deadline
         if is_late and should_warn:
             should_warn = False
-            fix = advice if limit == seconds else "Raise run.hang_minutes."
-            say(f"warning: best.h5 is chosen without the last evaluation, which took over {limit:g} s. {fix}")
+            say(f"warning: the last weights have no score, since that took over {seconds:g} s. {advice}")
         return is_late
 
     return give_up

@@ -15,7 +15,7 @@ from hpcrl.rl.episodes import Episode, run_episodes
 from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap
-from hpcrl.rl.scores import interval_text, summarise
+from hpcrl.rl.scores import episodes_text, identities, interval_text, summarise
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.report.progress import readable
@@ -67,25 +67,28 @@ def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -
     if not episodes:
         return None
     by_task = {view.task.id: episodes[n * len(seeds) : (n + 1) * len(seeds)] for n, view in enumerate(views)}
-    return _summarise_tasks(by_task, config, dict(saved.model.get("ranges", ())))
+    return _summarise_tasks(by_task, config)
 
 
-def _summarise_tasks(
-    episodes: Mapping[str, Sequence[Episode]], config: EvalConfig, ranges: scores.Baselines
-) -> commands.Evaluation:
+def _summarise_tasks(episodes: Mapping[str, Sequence[Episode]], config: EvalConfig) -> commands.Evaluation:
     """Return a row for each task, and the score over all. One episode of each task is a sample of that."""
-    tasks = {name: summarise(played) for name, played in episodes.items()}
-    returns = {name: task["mean_return"] for name, task in tasks.items()}
-    baselines, ranges = scores.baselines_of(config), dict.fromkeys(tasks, (0.0, 1.0)) | ranges
+    tasks = {name: summarise(played, name) for name, played in episodes.items()}
+    returns, baselines = {name: tasks[name]["mean_return"] for name in tasks}, scores.baselines_of(config)
     for name, value in scores.normalised(returns, baselines).items():
         tasks[name]["normalised"] = value
-    samples = [
-        scores.score({name: played[n].total_reward for name, played in episodes.items()}, baselines, ranges)
-        for n in range(config.eval.episodes)
-    ]
-    low, high = mean_interval(samples)
-    summary = {"score": scores.score(returns, baselines, ranges), "low": low, "high": high}
-    summary |= {"episodes": len(samples), "simulations": config.eval_simulations}
+    if len(tasks) == 1:
+        (only,) = tasks.values()
+        summary = {name: only[name] for name in ("score", "low", "high", "bounds")}
+    else:
+        samples = [
+            scores.score({name: played[n].total_reward for name, played in episodes.items()}, baselines)
+            for n in range(config.eval.episodes)
+        ]
+        distinct = len(set(zip(*map(identities, episodes.values()), strict=True)))
+        low, high = mean_interval(samples, independent=distinct)
+        summary = {"score": scores.score(returns, baselines), "low": low, "high": high}
+    summary["scale"] = "normalised" if scores.is_normalised(tasks.keys(), baselines) else "return"
+    summary |= {"episodes": config.eval.episodes, "simulations": config.eval_simulations}
     return commands.Evaluation(
         _table(tasks), {**summary, **scores.summary(returns, baselines), "tasks": tasks}
     )
@@ -142,9 +145,9 @@ def as_onnx(model: TaskModel, reward_scale: float = 1.0) -> bytes:
 
 
 def _table(tasks: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:
-    rows: list[list[Any]] = [["env", "episodes", "mean return", "95% interval", "mean length", "normalised"]]
+    rows: list[list[Any]] = [["env", "episodes", "score", "95% interval", "mean length", "normalised"]]
     for name, task in tasks.items():
         cut = f" ({task['cut_short']} cut short)" if task["cut_short"] else ""
         length, normalised = readable(task["mean_length"]) + cut, task.get("normalised", "-")
-        rows.append([name, task["episodes"], task["mean_return"], interval_text(task), length, normalised])
+        rows.append([name, episodes_text(task), task["score"], interval_text(task), length, normalised])
     return rows

@@ -212,7 +212,9 @@ class TaskSettings(Section):
 
 
 class EvalSettings(Section):
-    episodes: int = setting(10, "Episodes of each task.", ge=1, le=10**7)
+    episodes: int = setting(
+        10, "Episodes of each task. The eval command plays at least 30 unless it is told.", ge=1, le=10**7
+    )
     simulations: int | None = setting(
         None, "null is search.simulations, and 0 is the policy head alone.", ge=0, le=2**20
     )

@@ -1,7 +1,8 @@
 """Returns of different tasks on one scale, and which model is the best."""
 
+import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from hpcrl.envs.construction import atari_game
 from hpcrl.runtime.store.storage import Tree
@@ -71,19 +72,21 @@ def summary(returns: Returns, baselines: Baselines) -> dict[str, float]:
     return {"normalised_mean": statistics.fmean(scores), "normalised_median": statistics.median(scores)}
 
 
-def score(returns: Returns, baselines: Baselines, ranges: Baselines) -> float:
-    """Return the mean normalised score. A task without baselines is measured by the range of its returns.
+def score(returns: Returns, baselines: Baselines) -> float:
+    """Return a score that means the same in every run of these tasks.
 
-    A single task without baselines scores its return, which orders models alike and says more.
+    That is the mean normalised score of several tasks that all have baselines, and otherwise the mean return.
     """
-    if len(returns) == 1 and not returns.keys() & baselines.keys():
-        return next(iter(returns.values()))
-    spans = {name: (low, high if high > low else low + 1) for name, (low, high) in ranges.items()}
-    return statistics.fmean(normalised(returns, spans | baselines).values())
+    on_one_scale = normalised(returns, baselines) if is_normalised(returns.keys(), baselines) else returns
+    return statistics.fmean(on_one_scale.values())
+
+
+def is_normalised(tasks: Set[str], baselines: Baselines) -> bool:
+    return len(tasks) > 1 and tasks <= baselines.keys()
 
 
 class ScoreHistory:
-    """What the evaluations have shown so far. A task whose evaluation fails keeps its last good return."""
+    """What the evaluations have shown so far. `returns` has each task's latest, whatever weights it is of."""
 
     def __init__(self, baselines: Baselines) -> None:
         self.baselines = baselines
@@ -93,19 +96,24 @@ class ScoreHistory:
         self.failures = 0
 
     def record(self, returns: Returns) -> bool:
-        """Add new returns, and tell whether they are the best. The old best is scored on today's ranges."""
+        """Add one model's returns, and tell whether it is the best. It must have all that the best has."""
         self.returns |= returns
         for name, value in returns.items():
             low, high = self.ranges.get(name, (value, value))
             self.ranges[name] = min(low, value), max(high, value)
-        known = {name: self.returns[name] for name in self.best_returns}
-        if not returns or (known and self.score(known) < self.score(self.best_returns)):
+        tasks = self.best_returns.keys()
+        if not returns or not tasks <= returns.keys():
             return False
-        self.best_returns = dict(self.returns)
+        if self._merit(returns, tasks) < self._merit(self.best_returns, tasks):
+            return False
+        self.best_returns = dict(returns)
         return True
 
-    def score(self, returns: Returns) -> float:
-        return score(returns, self.baselines, self.ranges)
+    def _merit(self, returns: Returns, tasks: Set[str]) -> float:
+        """Weigh tasks equally. One without baselines is measured by its range in this run."""
+        spans = {name: (low, high if high > low else low + 1) for name, (low, high) in self.ranges.items()}
+        scaled = normalised(returns, spans | self.baselines)
+        return math.fsum(scaled[name] for name in tasks)
 
     def state(self) -> Tree:
         tables: Tree = {"returns": self.returns, "best_returns": self.best_returns, "ranges": self.ranges}

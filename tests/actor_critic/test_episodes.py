@@ -72,7 +72,7 @@ def test_rewards_are_clipped_and_scaled_for_the_loss_and_never_for_the_score():
     collector, learner, _ = assemble(*words, "learning.reward_scale=0.5", clip_rewards=True)
     rollout, episodes = collector.collect(0, 0)
     assert learner.batch([rollout]).rewards.max() == 0.5 and episodes == [Episode(15, 3)] * 2
-    assert played(configure(*words), Always(0), 1) == [Episode(15, 3)]
+    assert [episode[:3] for episode in played(configure(*words), Always(0), 1)] == [(15, 3, False)]
 
 
 def test_atari_scores_are_the_emulators():
@@ -93,10 +93,10 @@ def test_short_episodes_do_not_bias_an_evaluation(episodes):
 
 def test_summaries():
     results = [Episode(o, 9, outcome=o) for o in [1] * 350 + [0] * 30 + [-1] * 120]
-    summary = summarise(results, by_win_rate=True)
+    summary = summarise(results, "Strategy-v0")
     assert [summary[name] for name in ("wins", "draws", "losses", "score")] == [350, 30, 120, 0.7]
     assert (summary["low"], summary["high"]) == pytest.approx((0.658, 0.739), abs=5e-4)
-    summary = summarise([Episode(total, 9) for total in (1, 3)], by_win_rate=True)
+    summary = summarise([Episode(total, 9) for total in (1, 3)])
     assert (summary["score"], summary["standard_error"]) == (2, pytest.approx(1)) and "wins" not in summary
 
 
@@ -120,7 +120,7 @@ def test_it_learns_to_catch_unless_the_rewards_go_to_the_wrong_environments(meth
             )
             learner.step(0.0)
         episodes = played(configure(*words), CategoricalPolicy(model.inference), 100)
-        return summarise(episodes, by_win_rate=True)["score"]
+        return summarise(episodes)["win_rate"]
 
     assert win_rate(shift=0) > 0.8 and win_rate(shift=1) < 0.5
 

@@ -88,8 +88,10 @@ def test_a_short_run_has_a_curve_by_steps_and_eval_compares_runs(tmp_path):
     assert [row["learning_rate"] for row in curve] == pytest.approx([0.01] * 5)
     assert read_model(tmp_path).model["steps"] == rows[-1]["steps"]
 
-    summary = launch.last_json(launch.run("hpcrl.actor_critic", "eval", tmp_path, tmp_path / "best.h5"))
-    assert [summary[name] for name in ("score", "low", "high", "episodes")] == [35, 35, 35, 8]
+    summary = launch.last_json(
+        launch.run("hpcrl.actor_critic", "eval", tmp_path, tmp_path, "eval.episodes=4")
+    )
+    assert [summary[name] for name in ("score", "low", "high", "episodes")] == [35, None, None, 8]
     assert [run["mean_length"] for run in summary["runs"]] == [7, 7]
 
 

@@ -62,7 +62,7 @@ def main():
         for player in players(None):
             envs = VectorEnvs(STRATEGY_ID, Commanded(player))
             episodes = finish(run_episodes(Idle(), envs, range(EPISODES), rules.TICK_LIMIT))
-            result = summarise(episodes, by_win_rate=True)
+            result = summarise(episodes, "Strategy-v0")
             print(f"{player}: wins {result['score']:.1%} ({result['low']:.1%} to {result['high']:.1%})")
 
 

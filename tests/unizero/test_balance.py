@@ -107,7 +107,7 @@ def test_human_normalised_scores_skip_tasks_without_distinct_baselines():
     assert found == pytest.approx({"normalised_mean": 5.5 / 3, "normalised_median": 1})
 
 
-def test_the_best_is_judged_on_one_scale_and_a_failed_task_keeps_its_return():
+def test_the_best_is_judged_on_one_scale_and_on_all_its_tasks():
     score_history = scores.ScoreHistory({"small": (0, 1)})
     assert score_history.record({"small": 0.1, "large": 0}) and score_history.record(
         {"small": 0.1, "large": 5000}
@@ -115,5 +115,5 @@ def test_the_best_is_judged_on_one_scale_and_a_failed_task_keeps_its_return():
     assert score_history.record({"small": 0.9, "large": 4000}) and not score_history.record(
         {"small": 0.5, "large": 5000}
     )
-    assert not score_history.record({}) and score_history.record({"small": 0.8})
-    assert score_history.best_returns == {"small": 0.8, "large": 5000}
+    assert not score_history.record({}) and not score_history.record({"small": 0.8})
+    assert score_history.best_returns == {"small": 0.9, "large": 4000}

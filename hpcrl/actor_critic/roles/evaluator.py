@@ -8,13 +8,9 @@ from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.envs.batch import EnvList
 from hpcrl.envs.spaces import Spaces
-from hpcrl.rl.episodes import episode_seeds, run_episodes
+from hpcrl.rl.episodes import episode_seeds
 from hpcrl.rl.evaluator import Evaluator, Weights
-from hpcrl.rl.scores import Summary, summarise
-from hpcrl.rl.turns import in_turns
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.settings.credentials import hidden
-from hpcrl.runtime.world import Steps
 
 
 def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
@@ -25,19 +21,11 @@ def make_evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
     # An actor on the same rank hardly waits for it. Separate environments yield after each one's step.
     steps_per_turn = math.ceil(config.actor.rollout / 4) * (len(envs) if isinstance(envs, EnvList) else 1)
 
-    def score(weights: Weights) -> Steps[Summary]:
+    def make_policy(weights: Weights) -> CategoricalPolicy:
         model.inference.load(weights)
-        playing = run_episodes(CategoricalPolicy(model.inference), envs, seeds, config.eval.max_steps)
-        episodes = yield from in_turns(playing, pieces=steps_per_turn)
-        return summarise(episodes, by_win_rate=True)
+        return CategoricalPolicy(model.inference)
 
-    conditions = repr((hidden(config.env.options), seeds, config.eval.max_steps))
+    tree = model.tree() | describe_observations(config.env)
     return Evaluator(
-        job,
-        config,
-        model.tree() | describe_observations(config.env),
-        score,
-        conditions=conditions,
-        replace_ties=True,
-        close=envs.close,
+        job, config, tree, make_policy, envs, seeds, replace_ties=True, steps_per_turn=steps_per_turn
     )

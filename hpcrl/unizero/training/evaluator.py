@@ -82,11 +82,10 @@ class Evaluator:
             self._schedule.restart(job.counters.steps)
 
     def end(self, *, finished: bool) -> Loop:
-        """Score a finished run's last weights, in less time than the runtime gives a role to stop."""
-        is_stale = self._best_conditions != self._conditions
-        if finished and (is_stale or self._learner.updates > self._evaluated_at):
-            attempts = len(self._shards) * (2 if is_stale else 1)
-            seconds = min(self._config.eval.seconds, self._config.run.hang_minutes * 30 / attempts)
+        """Score a finished run's last weights."""
+        is_unscored = self._best_conditions != self._conditions or not self.score_history.best_returns
+        if finished and (is_unscored or self._learner.updates > self._evaluated_at):
+            seconds = self._config.eval.seconds
             yield from self._rescore(seconds, lambda: self._job.interrupted)
             yield from self._evaluate(seconds, lambda: self._job.interrupted)
         if not self.score_history.best_returns:
@@ -125,11 +124,13 @@ class Evaluator:
             return
         results: Tree = {"failures": history.failures}
         results |= {f"return/{name}": value for name, value in returns.items()}
-        if returns:
-            results |= scores.summary(history.returns, history.baselines)
-            results |= {"score": history.score(history.returns), "best": history.score(history.best_returns)}
-            if len(self._config.env.tasks) <= 3:  # More would not fit on a line of progress.
-                results["returns"] = ", ".join(f"{name} {readable(v)}" for name, v in history.returns.items())
+        tasks, baselines = set(self._config.env.tasks), history.baselines
+        if returns.keys() == tasks:
+            results |= scores.summary(returns, baselines) | {"score": scores.score(returns, baselines)}
+        if history.best_returns.keys() == tasks:
+            results["best"] = scores.score(history.best_returns, baselines)
+        if returns and len(tasks) <= 3:  # More would not fit on a line of progress.
+            results["returns"] = ", ".join(f"{name} {readable(value)}" for name, value in returns.items())
         record_summary(self._job.metrics, results)
 
     def _returns(
@@ -149,7 +150,9 @@ class Evaluator:
             if problem := next((result.problem for result in of_task if result.problem), None):
                 self.score_history.failures += 1
                 if self._job.index == 0:
-                    say(f"warning: the evaluation of {name} failed, and its last return stands: {problem}")
+                    say(
+                        f"warning: the evaluation of {name} failed, so these weights have no score: {problem}"
+                    )
             else:
                 returns[name] = statistics.fmean(total for result in of_task for total in result.returns)
         return returns

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hpcrl.runtime.application import Application
     from hpcrl.runtime.store.models import Agent
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["load", "train"]
 
 

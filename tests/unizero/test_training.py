@@ -169,9 +169,9 @@ def test_a_resume_in_one_process_restores_what_two_ranks_saved(troubled):
 def test_a_best_score_from_other_episodes_is_measured_again(troubled, tmp_path):
     directory = shutil.copytree(troubled[0], tmp_path / "run")
     words = f"run.dir={directory}", "run.threads=1", "run.updates=1", f"env.options={{'{AIM}': {{fee: 100}}}}"
-    state, found = train(resolve_config(APP, words), int(launch.checkpoints(directory)[-1].stem))
+    trainer, found = train(resolve_config(APP, words), int(launch.checkpoints(directory)[-1].stem))
     assert "eval/score" not in found  # Two tasks fail, and a score needs them all.
-    assert found[f"eval/return/{AIM}"] <= dict(state["standings"]["best_returns"])[AIM] < -100
+    assert found[f"eval/return/{AIM}"] <= trainer._evaluator.score_history.best_returns[AIM] < -100
 
 
 def test_options_go_to_every_task_unless_they_name_one():

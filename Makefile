@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # The version that the tests and figures are from. Name another, or none, for a cluster's own build.
 TORCH ?= torch==2.13.0
+# Where to get it, if not from PyPI. A V100 or a P100 needs https://download.pytorch.org/whl/cu126.
+TORCH_INDEX ?=
 RANKS ?= $(shell $(PYTHON) -c "import os; print(min(16, len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count()))")
 MINUTES ?= 3
 SEED ?= 0
@@ -57,6 +59,7 @@ reference: $(VENV)/.installed
 
 $(VENV)/.installed: setup.cfg
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(if $(TORCH_INDEX),$(VENV)/bin/python -m pip install --quiet --index-url "$(TORCH_INDEX)" $(or $(TORCH),torch))
 	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".$(MPI_EXTRA)"
 	touch $@
 

@@ -4,8 +4,7 @@ Trainers with a GPU each sum their gradients by NCCL. All else passes through ho
 not know CUDA.
 """
 
-import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,15 +13,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import distributed
 
+from hpcrl.nn import process_group
 from hpcrl.nn.optim import FlatAdamW
-from hpcrl.runtime.comm.hardware import machine_id
 from hpcrl.runtime.comm.world import Group, Pause
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.settings import RunSettings
 from hpcrl.runtime.world import Loop, Steps
-
-CONNECT_TIMEOUT = timedelta(seconds=30)
 
 
 class TorchGroup(Group):
@@ -87,53 +84,16 @@ def all_reduce_mean(group: Group, tensors: Sequence[torch.Tensor]) -> Loop:
 
 
 def _with_torch_group(job: Job, backend: str, hang_minutes: float, training: Loop) -> Loop:
-    was_started = distributed.is_initialized()  # By a script that calls hpcrl.train.
-    problem = yield from _start(job.group, backend, torch.device(job.device), hang_minutes)
-    if not problem:
-        job.group = TorchGroup(job.group.communicator)
-    elif job.index == 0:
-        say(f"warning: gradients are summed through MPI, since {backend} did not start: {problem}")
+    timeout = timedelta(minutes=hang_minutes)
+    problem = yield from process_group.start(job.group, backend, torch.device(job.device), timeout)
     job.metrics.record(all_reduce="mpi" if problem else backend)
-    yield from training
-    if distributed.is_initialized() and not was_started:
-        distributed.destroy_process_group()
-
-
-def _start(group: Group, backend: str, device: torch.device, hang_minutes: float) -> Steps[str | None]:
-    """Start torch.distributed on a port that the system picks, and return any member's problem."""
-    machines = yield from group.gather(machine_id())
-    host = "localhost" if len(set(machines)) == 1 else socket.gethostname()
-    store: Any = None
-
-    def listen() -> None:
-        nonlocal store
-        if group.rank == 0:
-            store = distributed.TCPStore(host, 0, group.size, True, CONNECT_TIMEOUT, wait_for_workers=False)
-
-    def connect() -> None:
-        nonlocal store
-        if group.rank:
-            store = distributed.TCPStore(host, port, group.size, False, CONNECT_TIMEOUT)
-
-    def join() -> None:
-        timeout = timedelta(minutes=hang_minutes)
-        distributed.init_process_group(
-            backend, store=store, rank=group.rank, world_size=group.size, timeout=timeout
-        )
-        one = torch.ones(1, device=device)
-        distributed.all_reduce(one)  # NCCL connects at its first use.
-        one.item()
-
-    if problem := (yield from _attempt(group, listen)):
-        return problem
-    host, port = yield from group.broadcast((host, store.port if group.rank == 0 else 0))
-    return (yield from _attempt(group, connect)) or (yield from _attempt(group, join))
-
-
-def _attempt(group: Group, action: Callable[[], None]) -> Steps[str | None]:
-    problem = None
+    if problem:
+        if job.index == 0:
+            say(f"warning: gradients are summed through MPI, since {backend} did not start: {problem}")
+        return (yield from training)
+    job.group, has_returned = TorchGroup(job.group.communicator), False
     try:
-        action()
-    except (RuntimeError, ValueError) as error:
-        problem = str(error).partition("\n")[0] or type(error).__name__
-    return next(filter(None, (yield from group.gather(problem))), None)
+        yield from training
+        has_returned = True
+    finally:  # torch would refuse the process group of a study's next trial.
+        process_group.end(orderly=has_returned)

@@ -1,8 +1,10 @@
 """CUDA graphs: a function's kernels are captured once, and then all launched by one call."""
 
+import contextlib
 import functools
 import gc
-from collections.abc import Callable, Hashable
+import os
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +14,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hpcrl.nn import devices
-from hpcrl.runtime.errors import say_once
+from hpcrl.runtime.errors import Fault, say_once
 
 Outputs = tuple[Tensor, ...]
 Work = Callable[[], Outputs]
 
 EAGER_CALLS = 2  # Before a capture. Libraries set themselves up in these, which a capture forbids.
 MOST_GRAPHS = 64  # Of one function. The one that was used longest ago makes way.
+SWITCH = "HPCRL_CUDA_GRAPHS"  # An environment variable, which turns graphs off with 0.
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,9 @@ class CudaRecorder:
         """Return what replays the work, which is not done meanwhile."""
         graph = torch.cuda.CUDAGraph()
         capturing = torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
-        gc.collect()
-        gc.disable()  # Freeing an older graph would spoil the capture.
-        try:
-            # The outer block puts the stream back, which a failed capture does not.
-            with torch.cuda.stream(self._stream), capturing:
-                outputs = work()
-        finally:
-            gc.enable()
+        # The stream's block puts the stream back, which a failed capture does not.
+        with _collector_paused(), _own_workspaces(), torch.cuda.stream(self._stream), capturing:
+            outputs = work()
 
         def replay() -> Outputs:
             graph.replay()
@@ -72,8 +70,41 @@ class CudaRecorder:
         return replay
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Free older graphs now, since freeing one would spoil a capture."""
+    gc.collect()
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _own_workspaces() -> Iterator[None]:
+    """Have a capture take cuBLAS's workspace from its own pool, and leave no other work pointing there.
+
+    The workspace otherwise belongs to the stream, and torch frees it with any graph that was captured on
+    that stream, under those that live on (https://github.com/pytorch/pytorch/issues/193402).
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
 def recorder_for(device: torch.device) -> CudaRecorder | None:
-    return CudaRecorder(device) if device.type == "cuda" else None
+    is_wanted = device.type == "cuda" and os.environ.get(SWITCH) != "0"
+    return CudaRecorder(device) if is_wanted else None
+
+
+def survives_failed_capture() -> bool:
+    """Before 2.13, torch's allocator and random generator go on as if the capture were under way."""
+    return torch.__version__ >= "2.13"  # It compares as a version, not as text.
 
 
 @dataclass
@@ -123,6 +154,11 @@ class Graphed:
         except RuntimeError as error:
             self._recorder = None
             cause = str(error.__context__ or error).partition("\n")[0]
+            if not survives_failed_capture():
+                raise Fault(
+                    f"no CUDA graph can hold {self._name} ({cause}), and torch {torch.__version__} cannot go "
+                    f"on after trying. Install torch 2.13 or later, or export {SWITCH}=0."
+                ) from error
             say_once(f"warning: {self._name} runs more slowly, since no CUDA graph can hold it: {cause}")
         # Only now, since the pool is freed with its last graph.
         for key in list(self._graphs)[:-MOST_GRAPHS]:

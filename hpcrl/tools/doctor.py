@@ -34,6 +34,7 @@ def examine(directory: str) -> int:
     _software(world, found)
     ranks = hardware.survey(world)
     _hardware(ranks, found)
+    _kernels(world, ranks, found)
     _network(world, ranks, found)
     _disk(world, Path(directory).expanduser(), found)
     if world.rank == 0:
@@ -87,12 +88,40 @@ def _hardware(ranks: list[Hardware], found: Findings) -> None:
             found.advice.append(f"{host} has {cores:.0f} cores. One rank a core is faster than threads.")
     if advice := unusable_gpu_advice(ranks):
         found.advice.append(advice)
+    if exclusive := [number for number, rank in enumerate(ranks) if rank.exclusive_gpus]:
+        found.advice.append(
+            f"ranks {spans(exclusive)} have GPUs in exclusive mode, so a job that puts two ranks on one is "
+            "refused. Start NVIDIA's MPS, or ask your site for the default compute mode."
+        )
+
+
+def _kernels(world: Group, ranks: list[Hardware], found: Findings) -> None:
+    """Multiply two matrices on each GPU, from the first rank that sees it."""
+    mine, seen_earlier = ranks[world.rank], {gpu for rank in ranks[: world.rank] for gpu in rank.gpus}
+    devices = [mine.device_of(gpu) for gpu in mine.gpus if gpu not in seen_earlier]
+    faults = [
+        f"{device} on {mine.host} cannot compute ({problem}). Check nvidia-smi, and torch's CUDA build."
+        for device in devices
+        if (problem := _product_problem(device))
+    ]
+    found.faults += [fault for theirs in finish(world.gather(faults)) for fault in theirs]
+
+
+def _product_problem(device: str) -> str | None:
+    import torch
+
+    try:
+        ones = torch.ones(64, 64, device=device)
+        return None if (ones @ ones == 64).all() else "a product of known numbers is wrong"
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
+        return str(error).partition("\n")[0]
 
 
 def _network(world: Group, ranks: list[Hardware], found: Findings) -> None:
     """Time an all-reduce between rank 0 and a rank on another host, if there is one."""
     if world.size == 1:
         return
+    found.facts.append(("a large sum", "right"))  # Or `connect` would have refused.
     partner = next((number for number, rank in enumerate(ranks) if rank.host != ranks[0].host), 1)
     if world.rank in (0, partner):
         pair = world.subgroup([0, partner])

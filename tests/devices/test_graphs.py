@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.torch_version import TorchVersion
 
 from hpcrl.alphazero.batches import Batches, make_batch
 from hpcrl.alphazero.experience import replay_columns
@@ -56,6 +57,19 @@ def test_a_failed_capture_warns_once_and_runs_eagerly(recorder, capsys):
         162,
     ]
     assert capsys.readouterr().err.count("warning: reading runs more slowly") == 1
+
+
+def test_a_failed_capture_ends_the_run_where_torch_would_not_survive_it(recorder, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.12.1+cu126"))
+    graphed = Graphed(lambda numbers: (numbers * numbers.sum().item(),), CPU, "reading")
+    with pytest.raises(Fault, match=r"torch 2\.12\.1.* HPCRL_CUDA_GRAPHS=0"):
+        for _ in range(3):
+            graphed(np.ones(1))
+
+
+def test_graphs_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("HPCRL_CUDA_GRAPHS", "0")
+    assert graphs.recorder_for(torch.device("cuda:0")) is None
 
 
 def test_only_the_graphs_used_last_are_kept(recorder, monkeypatch):

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
@@ -30,8 +31,32 @@ def summed_gradients(job):
     torch.testing.assert_close(tensors, [torch.full((2, 1), (world.size - 1) / 2), torch.ones(3)])
 
 
+def trainer(world, gpus):
+    job = SimpleNamespace(group=world, role="trainer", index=world.rank, device="cpu", metrics=Metrics())
+    job.gpus_of = lambda role: gpus
+    return job
+
+
+def listening():
+    return {port.laddr for port in psutil.Process().net_connections() if port.status == psutil.CONN_LISTEN}
+
+
+def check_that_gloo_stays_on_this_node_and_ends_with_a_trainer_that_raises(world):
+    before = listening()
+
+    def training():
+        assert [address.ip for address in listening() - before] in (["127.0.0.1"], ["::1"])
+        yield from world.barrier()
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        finish(data_parallel(trainer(world, [None]), RunSettings(all_reduce="gloo"), training()))
+    assert not torch.distributed.is_initialized() and listening() == before
+
+
 @pytest.mark.mpi
 def test_gradients_are_summed_by_mpi_by_gloo_and_by_mpi_when_nccl_does_not_start(world, capsys):
+    check_that_gloo_stays_on_this_node_and_ends_with_a_trainer_that_raises(world)
     own_gpus = [f"gpu{rank}" for rank in range(world.size)]
     for choice, gpus, used in (
         ("auto", ["shared"] * world.size, None),
@@ -40,8 +65,7 @@ def test_gradients_are_summed_by_mpi_by_gloo_and_by_mpi_when_nccl_does_not_start
         ("auto", own_gpus, "mpi"),  # These trainers are on CPUs, which NCCL refuses.
         ("gloo", [None] * world.size, "gloo"),
     ):
-        job = SimpleNamespace(group=world, role="trainer", index=world.rank, device="cpu", metrics=Metrics())
-        job.gpus_of = lambda role, gpus=gpus: gpus
+        job = trainer(world, gpus)
         finish(data_parallel(job, RunSettings(all_reduce=choice), summed_gradients(job)))
         assert job.metrics.values().get("all_reduce") == used
         assert (

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import numpy as np
+import psutil
 import pytest
 
 from hpcrl.runtime.comm.router import FAN_OUT, relay_targets
@@ -22,6 +25,12 @@ def test_collectives(world):
     shared[node.rank] = node.rank**2
     finish(node.barrier())
     assert shared.tolist() == [rank**2 for rank in range(node.size)]
+    (segment,) = (part.path for part in psutil.Process().memory_maps() if "/dev/shm/hpcrl-" in part.path)
+    del shared
+    assert not Path(segment.removesuffix(" (deleted)")).exists()
+    assert segment not in [part.path for part in psutil.Process().memory_maps()]
+    with pytest.raises(UsageError, match="must have room"):
+        finish(node.shared_array((2**50,), np.uint8))
 
     def refuse_on_rank_1():
         if world.rank == 1:

@@ -1,5 +1,8 @@
 from importlib import metadata
 
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.world import Group
+from hpcrl.tools import doctor
 from tests import launch
 
 
@@ -21,3 +24,10 @@ def test_doctor_notes_a_wheel_that_shadows_a_clusters_mpi_and_gpus_that_go_unuse
     report = launch.run("hpcrl", "doctor", tmp_path, env=offers).stdout
     has_wheel = any(package.name == "mpich" for package in metadata.distributions())
     assert ("pip uninstall mpich" in report) == has_wheel and "GPUs that torch cannot use" in report
+
+
+def test_doctor_finds_a_gpu_that_runs_no_kernel():
+    found = doctor.Findings()
+    doctor._kernels(Group(), [Hardware("node", 1, ("absent",), gpu_numbers=(63,))], found)
+    assert [fault.partition(" (")[0] for fault in found.faults] == ["cuda:63 on node cannot compute"]
+    assert doctor._product_problem("cpu") is None

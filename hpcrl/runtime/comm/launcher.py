@@ -36,6 +36,14 @@ def has_company() -> bool:
     return (size() or _first(("PALS_LOCAL_SIZE",)) or 1) > 1 or rank() > 0
 
 
+def is_on_one_node() -> bool:
+    """Tell whether the launcher says that this node has all ranks. Each rank gets the same answer."""
+    here = _first(("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"))
+    if here is None and "SLURM_HET_SIZE" not in os.environ:
+        here = _first(("SLURM_STEP_TASKS_PER_NODE",))  # For several nodes it is a list, and no number.
+    return here is not None and here == size()
+
+
 def host() -> str:
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 

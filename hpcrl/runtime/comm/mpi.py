@@ -12,12 +12,14 @@ from typing import Any, NoReturn
 import mpi4py
 from numpy.typing import NDArray
 
+from hpcrl.runtime.comm import variables
 from hpcrl.runtime.errors import Fault, UsageError
 
 mpi4py.rc(initialize=False, finalize=True)  # The library's name is checked before `world` starts it.
 from mpi4py import MPI  # noqa: E402
 
 Request = MPI.Request
+Error = MPI.Exception
 MAX_MESSAGE_BYTES = 2**31 - 1  # MPI before version 4 counts in 32 bits.
 
 
@@ -65,26 +67,20 @@ class Communicator:
             subset._comm.Free()
 
     def sharing_memory(self) -> "Communicator":
-        return Communicator(self._comm.Split_type(MPI.COMM_TYPE_SHARED))
-
-    def allocate_shared(self, size: int) -> Any:
-        window = MPI.Win.Allocate_shared(size if self.rank == 0 else 0, 1, comm=self._comm)
-        _windows.append(window)
-        return window.Shared_query(0)[0]
+        self._subsets.append(Communicator(self._comm.Split_type(MPI.COMM_TYPE_SHARED)))
+        return self._subsets[-1]
 
     def abort(self, status: int) -> NoReturn:
         self._comm.Abort(status)
         raise SystemExit(status)
 
 
-_windows: list[MPI.Win] = []  # Shared memory lasts as long as the job.
-
-
 def world(threads: str = "FUNNELED") -> Communicator:
     """`threads` is the level of thread support. Above FUNNELED, Open MPI may refuse its fastest transport."""
     level = getattr(MPI, f"THREAD_{threads}")
     if not MPI.Is_initialized():
-        with warnings.catch_warnings(action="ignore"):  # Each would warn of a launcher that we refuse anyway.
+        # Each rank would warn of a launcher that we refuse anyway.
+        with warnings.catch_warnings(action="ignore"), variables.by_default(variables.for_mpi(library())):
             MPI.Init_thread(level)
     if level > max(MPI.THREAD_FUNNELED, MPI.Query_thread()):
         raise UsageError(

@@ -10,6 +10,7 @@ from hpcrl.runtime.errors import UsageError, suggestion
 from hpcrl.runtime.settings import RunSettings
 
 MAX_AUTO_THREADS = 8  # Small networks gain nothing from more; further cores want ranks of their own.
+CUDA_12_INDEX = "https://download.pytorch.org/whl/cu126"
 FEWEST_SERVED = 2  # Workers for each GPU. A lone one would gain nothing from a server.
 
 
@@ -107,8 +108,21 @@ def unusable_gpu_advice(hardware: Sequence[Hardware]) -> str | None:
     if not ranks:
         return None
     return (
-        f"ranks {spans(ranks)} are offered GPUs that torch cannot use, so they will use CPUs. Check "
-        "nvidia-smi, and that torch is a CUDA build that matches the driver."
+        f"ranks {spans(ranks)} are offered GPUs that torch cannot use, so those stay idle. Check nvidia-smi, "
+        "and that torch is a CUDA build for this driver and these GPUs. A V100, a P100 or a driver before "
+        f"580 needs: pip install --force-reinstall torch --index-url {CUDA_12_INDEX}"
+    )
+
+
+def crowded_gpu_advice(layout: Layout) -> str | None:
+    """Return a warning if the ranks of a role that takes a GPU each, such as trainers, must share one."""
+    first = layout.instances[0].role
+    gpus = [instance.gpu for instance in layout.instances if instance.role == first and instance.gpu]
+    if len(gpus) == len(set(gpus)):
+        return None
+    return (
+        f"{len(gpus)} ranks of the {first} role share {len(set(gpus))} GPU{'s' * (len(set(gpus)) > 1)}. They "
+        "take turns, and sum their gradients without NCCL. One for each GPU is faster."
     )
 
 
@@ -166,7 +180,28 @@ def place(
                     workers[gpu] += 1
                 instance = replace(instance, device=hardware[rank].device_of(gpu), gpu=gpu)
             instances.append(instance)
-    return Layout(instances, hardware)
+    layout = Layout(instances, hardware)
+    _refuse_to_share_exclusive_gpus(layout)
+    return layout
+
+
+def _refuse_to_share_exclusive_gpus(layout: Layout) -> None:
+    for gpu in layout.gpu_names:
+        users = layout.users_of(gpu)
+        ranks, first = {user.rank for user in users}, layout.hardware[users[0].rank]
+        if gpu not in first.exclusive_gpus:
+            continue
+        if gpu in first.contested_gpus:
+            who, fix = "several trials", "start no more trials at once than there are GPUs"
+        elif len(ranks) > 1:
+            who = f"ranks {spans(ranks)} ({', '.join(dict.fromkeys(user.role for user in users))})"
+            fix = "keep all but one off it, by run.role_devices, run.workers_per_gpu or fewer ranks"
+        else:
+            continue
+        raise UsageError(
+            f"{users[0].device} on {first.host} is in exclusive mode, which admits one process, and {who} "
+            f"would open it. Start NVIDIA's MPS, ask your site for the default compute mode, or {fix}."
+        )
 
 
 def _choice(kind: RoleKind, run: RunSettings) -> str | None:

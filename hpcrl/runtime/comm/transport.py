@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hpcrl.runtime.comm.world import Backoff, Group
+from hpcrl.runtime.comm.world import Backoff, Group, is_complete
 
 if TYPE_CHECKING:
     from hpcrl.runtime.comm.mpi import Request
@@ -51,13 +51,13 @@ class Transport:
         if not communicator:
             return
         if self._sending:  # Large messages stall unless their sender keeps testing them.
-            self._sending = [send for send in self._sending if not send.request.Test()]
+            self._sending = [send for send in self._sending if not is_complete(send.request, send.size)]
         # A probe that finds nothing also polls the network, so a second one may find something.
         while started := communicator.start_receive() or communicator.start_receive():
             source, data, request = started
             self._receiving.setdefault(source, deque()).append((data, request))
         for source, queue in list(self._receiving.items()):
-            while queue and queue[0][1].Test():
+            while queue and is_complete(queue[0][1], len(queue[0][0])):
                 yield source, pickle.loads(queue.popleft()[0])
             if not queue:
                 del self._receiving[source]

@@ -12,14 +12,20 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hpcrl.runtime.comm import launcher, signals
-from hpcrl.runtime.errors import Fault, UsageError, install_line, say
+from hpcrl.runtime import clock
+from hpcrl.runtime.comm import launcher, shared_memory, signals, variables
+from hpcrl.runtime.errors import EXIT_USAGE, Fault, UsageError, install_line, say
 
 if TYPE_CHECKING:
     from hpcrl.runtime.comm.hardware import Hardware
     from hpcrl.runtime.comm.mpi import Communicator, Request
 
 T = TypeVar("T")
+
+MOST_POLLS = 64
+CHECKED_NUMBERS = 2**18  # Libraries move large messages by other means than small ones.
+CHECK_SECONDS = 300.0  # For that sum, in which ranks may first connect.
+VERDICT_SECONDS = 5.0  # For the others to hear that it went wrong on a rank.
 
 
 class Pause(enum.Enum):
@@ -53,8 +59,8 @@ def finish(steps: Steps[T]) -> T:
     backoff = Backoff()
     while True:
         try:
-            if next(steps):
-                backoff.nap(transfer=False)
+            if pause := next(steps):
+                backoff.nap(transfer=pause is Pause.TRANSFER)
         except StopIteration as end:
             return end.value
 
@@ -76,7 +82,7 @@ class Group:
         """Replace a contiguous array by its sum over the members, and return it."""
         if self.communicator:
             mine = array.copy()
-            yield from _completion(self.communicator.start_sum(mine, array))
+            yield from _completion(self.communicator.start_sum(mine, array), array.nbytes)
         return array
 
     def mean(self, array: NDArray[Any]) -> Steps[NDArray[Any]]:
@@ -101,7 +107,7 @@ class Group:
         lengths[self.rank] = len(mine)
         yield from self.sum(lengths)
         joined = np.empty(lengths.sum(), np.uint8)
-        yield from _completion(self.communicator.start_gather(mine, joined, lengths.tolist()))
+        yield from _completion(self.communicator.start_gather(mine, joined, lengths.tolist()), joined.nbytes)
         return [pickle.loads(part.data) for part in np.split(joined, lengths.cumsum()[:-1])]
 
     def broadcast(self, value: T, root: int = 0) -> Steps[T]:
@@ -118,17 +124,24 @@ class Group:
         return Group(self.communicator.sharing_memory() if self.communicator else None)
 
     def shared_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> Steps[NDArray[Any]]:
-        """Return one array, not initialised, that all members of an `on_this_node()` group see."""
+        """Return one array of zeros that all members of an `on_this_node()` group see."""
         if not self.communicator:
-            return np.empty(shape, dtype)
-        yield from self.barrier()
-        memory = self.communicator.allocate_shared(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+            return np.zeros(shape, dtype)
+        yield from self.barrier()  # A kill would leave the file behind while a rank is awaited.
+        size = max(1, int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        memory = yield from shared_memory.allocate(size, self.gather, is_first=self.rank == 0)
         return np.ndarray(shape, dtype, buffer=memory)
 
 
-def _completion(request: "Request") -> Loop:
+def is_complete(request: "Request", size: int) -> bool:
+    """Poll a transfer of `size` bytes. A poll may move only 8 KiB, so a large one gets several at once."""
+    polls = min(MOST_POLLS, 1 + size // 2**14)
+    return any(request.Test() for _ in range(polls))
+
+
+def _completion(request: "Request", size: int = 0) -> Loop:
     try:
-        while not (request.Test() or request.Test()):  # Open MPI reports completion a call late.
+        while not (is_complete(request, size) or request.Test()):  # Open MPI reports completion a call late.
             yield Pause.TRANSFER
     except GeneratorExit:
         _abandoned.append(request)
@@ -189,7 +202,42 @@ def whole_job() -> Group:
     group = Group(world if world.size > 1 else None)
     finish(group.barrier())
     mpi.unlink_shared_memory()
+    _require_right_sums(group)
     return group
+
+
+def _require_right_sums(group: Group) -> None:
+    """Refuse a library that cannot add up a large array of known numbers. It would spoil every gradient."""
+    from hpcrl.runtime.comm import mpi
+
+    exports = " ".join(f"{name}={value}" for name, value in variables.NO_DIRECT_READS.items())
+    refusal = (
+        f"{mpi.library()} cannot sum a large array of known numbers, so it would spoil a run. That happens "
+        "where ranks cannot read each other's memory, as in separate containers. Start those with `apptainer "
+        f"run --sharens`, or for all ranks export {exports}"
+    )
+
+    def within(seconds: float, steps: Steps[T]) -> Steps[T]:
+        """A rank whose part of the sum fails may leave the others waiting."""
+        deadline = clock.now() + seconds
+        try:
+            while clock.now() < deadline:
+                yield next(steps)
+        except StopIteration as end:
+            return end.value
+        say(f"error: {refusal}")
+        time.sleep(0.3)  # Or the launcher may lose that line.
+        assert group.communicator
+        group.communicator.abort(EXIT_USAGE)
+
+    pattern = 1.0 + np.arange(CHECKED_NUMBERS)
+    try:
+        total = finish(within(CHECK_SECONDS, group.sum(pattern * (group.rank + 1))))
+        is_right = np.array_equal(total, pattern * sum(range(1, group.size + 1)))
+    except mpi.Error:
+        is_right = False
+    if finish(within(CHECK_SECONDS if is_right else VERDICT_SECONDS, group.any(not is_right))):
+        raise UsageError(refusal)
 
 
 def describe_failure(error: BaseException, who: str) -> str:

@@ -30,7 +30,8 @@ def deal_gpus(hardware: Sequence[Hardware], groups: Sequence[Sequence[int]]) -> 
     for gpu in dict.fromkeys(gpu for visible in seen for gpu in visible if not users[gpu]):
         min((own for visible, own in zip(seen, dealt, strict=True) if gpu in visible), key=len).add(gpu)
     return [
-        [_with_only(hardware[rank], own) for rank in group] for group, own in zip(groups, dealt, strict=True)
+        [_with_only(hardware[rank], own, users) for rank in group]
+        for group, own in zip(groups, dealt, strict=True)
     ]
 
 
@@ -43,6 +44,7 @@ def deal_cpus(allowed: Sequence[tuple[str, frozenset[int]]], rank: int) -> list[
     return cpus[place * len(cpus) // len(rivals) : (place + 1) * len(cpus) // len(rivals)]
 
 
-def _with_only(rank: Hardware, gpus: set[str]) -> Hardware:
-    kept = [gpu for gpu in rank.gpus if gpu in gpus]
-    return replace(rank, gpus=tuple(kept), gpu_numbers=tuple(map(rank.gpus.index, kept)))
+def _with_only(rank: Hardware, gpus: set[str], users: Counter[str]) -> Hardware:
+    kept = tuple(gpu for gpu in rank.gpus if gpu in gpus)
+    contested = tuple(gpu for gpu in kept if users[gpu] > 1)
+    return replace(rank, gpus=kept, gpu_numbers=tuple(map(rank.number_of, kept)), contested_gpus=contested)

@@ -1,5 +1,7 @@
 """`hpcrl.train`, in this process and from a script."""
 
+import contextlib
+import gc
 import os
 import re
 import signal
@@ -12,9 +14,14 @@ import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import hpcrl
+from hpcrl.nn.optim import torch_device
+from hpcrl.rl.replay import ReplayBuffer
+from hpcrl.runtime.runner.process_state import restoring_the_process
+from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
+from tests.runtime.toy import app as toy
 
 TINY = launch.ROOT / "tests/ncnes/tiny.yaml"
 
@@ -49,17 +56,61 @@ def test_it_trains_as_the_command_does_and_then_resumes(tmp_path):
     assert status(run)["steps"] >= 2 * steps
 
 
-def test_it_leaves_the_process_as_it_found_it(tmp_path):
-    def process():
-        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
-        return handlers, torch.get_num_threads(), torch.get_rng_state().tolist(), os.getenv("OMP_NUM_THREADS")
+def process_state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
+    settings = torch.get_num_threads(), torch.get_default_dtype(), torch.get_default_device()
+    modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), gc.isenabled(), gc.get_freeze_count()
+    return handlers, variables, settings, modes, torch.get_rng_state().tolist()
 
-    torch.set_num_threads(2)
-    before = process()
-    settings = {"run.dir": tmp_path, "run.threads": 1}
-    hpcrl.train("actor-critic", settings, files=launch.ROOT / "tests/actor_critic/tiny.yaml")
-    assert process() == before and status(tmp_path)["updates"] > 0
+
+def test_it_trains_alike_whatever_the_caller_has_set_and_leaves_that_as_it_was(tmp_path):
+    def weights(name):
+        settings = {"run.dir": tmp_path / name, "run.threads": 1}
+        run = hpcrl.train("actor-critic", settings, files=launch.ROOT / "tests/actor_critic/tiny.yaml")
+        return Checkpoints(run, "actor_critic").newest_good(pytest.fail).states("trainer")[0]["model"]
+
+    plain = weights("plain")
+    with contextlib.ExitStack() as undo:
+        undo.callback(torch.set_default_dtype, torch.float32)
+        undo.callback(gc.enable)
+        torch.set_default_dtype(torch.float64)
+        torch.set_num_threads(2)
+        gc.disable()
+        with torch.no_grad(), torch.autocast("cpu"), torch.device("meta"):
+            before = process_state()
+            odd = weights("odd")
+            assert process_state() == before
+    np.testing.assert_equal(odd["weights"], plain["weights"])
     assert torch.tensor(1e-40).mul(1).item() > 0
+
+
+@pytest.mark.parametrize("precision", ["highest", "medium"])
+def test_tensor_float_32_is_as_the_caller_had_it(precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)  # There may be no GPU.
+    torch.set_float32_matmul_precision(precision)
+    try:
+        with restoring_the_process():
+            torch_device("cuda:0", 1)
+            assert torch.backends.cuda.matmul.allow_tf32
+        assert torch.get_float32_matmul_precision() == precision
+        assert torch.backends.cuda.matmul.allow_tf32 == (precision == "medium")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_a_runs_replay_is_freed_when_it_returns(tmp_path):
+    def replays():
+        return sum(type(thing) is ReplayBuffer for thing in gc.get_objects())
+
+    gc.collect()
+    before = replays()
+    gc.disable()
+    try:
+        hpcrl.train(toy.APP, {"run.dir": tmp_path, "run.steps": 5})
+        assert replays() == before
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.placement import Layout, RoleInstance, as_planned
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.world import IDLE, Group, Loop
-from hpcrl.runtime.memory import require_shared_memory
+from hpcrl.runtime.memory import memory_limit, require_shared_memory
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.settings import Config
 from hpcrl.runtime.store import models
@@ -77,6 +77,8 @@ class Job:
         )
         self.cores = as_planned(context.layout.hardware, context.config.run)[instance.rank].cores
         self._host = context.layout.hardware[instance.rank].host
+        # The bytes that the run's ranks on this node may use together.
+        self.node_memory = memory_limit() * context.layout.hardware[instance.rank].memory_share
         self.group = group
         self.metrics = context.metrics
         self.directory = context.directory.path

@@ -20,6 +20,7 @@ class Needs:
     limits: dict[str, int]
     own: dict[str, float] = field(default_factory=dict)
     shared: dict[str, float] = field(default_factory=dict)
+    share: float = 1.0  # Of each limit. A study's other trials get the rest.
 
 
 _counted: Needs | None = None
@@ -52,10 +53,10 @@ def memory_limit() -> int:
 
 
 @contextlib.contextmanager
-def counting() -> Iterator[Needs]:
+def counting(share: float = 1.0) -> Iterator[Needs]:
     """Collect what `require_memory` is asked for within the block."""
     global _counted
-    _counted = Needs(_own_limits())
+    _counted = Needs(_own_limits(), share=share)
     try:
         yield _counted
     finally:
@@ -68,7 +69,8 @@ def require_memory_together(ranks: Sequence[Needs]) -> None:
     for rank in ranks:
         for limit in rank.limits.items():
             members[limit].append(rank)
-    for (_, available), sharing in members.items():
+    for (_, whole), sharing in members.items():
+        available = whole * max(rank.share for rank in sharing)
         totals: dict[str, float] = defaultdict(float)
         for rank in sharing:
             for what, needed in rank.own.items():
@@ -78,9 +80,13 @@ def require_memory_together(ranks: Sequence[Needs]) -> None:
         if (total := sum(totals.values())) > available:
             largest = max(totals, key=totals.__getitem__)
             who = f"the {len(sharing)} ranks of one node" if len(sharing) > 1 else "one rank"
+            room, fix = f"there are {_gib(whole)}", "Lower that, or ask for more memory."
+            if available < whole:
+                room = f"this trial's share of {_gib(whole)} is {_gib(available)}"
+                fix = "Lower that, ask for more memory, or run fewer trials at once."
             raise UsageError(
-                f"{who} would need about {_gib(total)} of memory, and there are {_gib(available)}. "
-                f"{_gib(totals[largest])} of it is for {largest}. Lower that, or ask for more memory."
+                f"{who} would need about {_gib(total)} of memory, and {room}. "
+                f"{_gib(totals[largest])} of it is for {largest}. {fix}"
             )
 
 

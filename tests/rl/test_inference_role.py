@@ -2,9 +2,15 @@
 
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from hpcrl.rl.inference.client import InferenceClient
+from hpcrl.rl.inference.server import InferenceServer
+from hpcrl.rl.inference.shared import BatchShapes, SharedBatches
+from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
 from tests import launch
@@ -14,6 +20,18 @@ def test_served_workers_play_the_games_that_they_would_play_alone(tmp_path):
     words = "tests/gomoku/tiny.yaml", f"run.dir={tmp_path}", "batches=150"
     figures = launch.last_json(launch.run("tests.gomoku.served_selfplay", *words, ranks=5))
     assert figures["same"] and figures["bytes_compared"] > 10_000
+
+
+def test_a_worker_does_not_wait_for_a_role_that_has_left():
+    shapes = BatchShapes(1, 2, (3,), np.float32, ((1,),))
+    memory = np.zeros(SharedBatches.size(shapes, 1), np.uint8)
+    job = SimpleNamespace(index=0, served=[0], shared_memory=memory, device="cpu", gpu=None)
+    job.reserve_shared_memory = lambda size: None
+    server = InferenceServer(job, shapes, lambda: None, build=None)
+    future = InferenceClient(job, shapes).submit(np.ones((2, 3)))
+    server.close()
+    with pytest.raises(Fault, match="has left"):
+        future.result()
 
 
 @pytest.mark.slow

@@ -1,8 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
+import hpcrl
 from hpcrl.runtime import memory
+from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.world import Group, narrowed
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import Needs
+from hpcrl.tools.status import status
+from hpcrl.tools.study.shares import deal_gpus, groups_of
+from tests import launch
 
 GIB = 2**30
 
@@ -30,3 +38,30 @@ def test_needs_add_up_only_under_a_limit_that_ranks_share():
         memory.require_memory_together([rank("1"), rank("2"), rank("3"), rank("4")])
     with pytest.raises(UsageError, match=r"the 2 ranks .* 7\.0 GiB .* 4\.0 GiB"):
         memory.require_memory_together([rank("job"), rank("job")])
+
+
+def test_trials_that_run_together_divide_a_nodes_memory():
+    nodes = [Hardware("a", 1)] * 5 + [Hardware("b", 1)] * 3
+    groups = groups_of(nodes, 2)
+
+    def shares(trials):
+        return [[rank.memory_share for rank in group] for group in deal_gpus(nodes, groups, trials)]
+
+    assert groups == [[0, 1], [2, 3], [5, 6], [4, 7]]
+    assert shares(None) == [[2 / 5] * 2, [2 / 5] * 2, [2 / 3] * 2, [1 / 5, 1 / 3]]
+    assert shares(1)[:3] == [[1, 1]] * 3
+    trial = Needs({"a": 10 * GIB}, own={"the replay": 7 * GIB})
+    memory.require_memory_together([trial])
+    with pytest.raises(UsageError, match=r"7\.0 GiB .* share of 10\.0 GiB is 5\.0 GiB.* fewer trials"):
+        memory.require_memory_together([replace(trial, share=0.5)])
+
+
+def test_a_window_is_cut_to_the_runs_share_of_the_memory_and_says_so(tmp_path, capsys):
+    settings = {"run.dir": tmp_path, "run.steps": 150, "replay.window": None, "gate.last_seconds": 0}
+    trial = Group()
+    trial.hardware = [Hardware("here", 1, memory_share=2**25 / memory.memory_limit())]
+    with narrowed(trial):
+        hpcrl.train("gomoku", settings, files=launch.ROOT / "tests/gomoku/tiny.yaml")
+    kept = status(tmp_path)["metrics"]["window_cut_to"]
+    assert 2**24 / 400 < kept < 2**24 / 36  # A position has some bytes for each of 36 points.
+    assert capsys.readouterr().err.count(f"cut from 400,000 positions to {kept:,.0f}") == 1

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hpcrl.rl.inference import Future, Weights
 from hpcrl.rl.inference.shared import ANSWERED, WAITING, BatchShapes, SharedBatches, memory_fence
 from hpcrl.runtime.comm.world import Backoff
+from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.job import Job
 
 
@@ -59,6 +60,8 @@ class InferenceClient:
     def _wait_for(self, slot: int) -> None:
         began, backoff, states = time.monotonic(), Backoff(), self._shared.states
         while states[slot] != ANSWERED:
+            if self._shared.role_has_left:
+                raise Fault("the inference role has left, with a batch unanswered.")
             backoff.nap(transfer=False)
         memory_fence()
         self._job.waited += time.monotonic() - began

@@ -69,6 +69,11 @@ class InferenceServer:
     def state(self) -> dict[str, Any]:
         return {}
 
+    def close(self) -> None:
+        """Release the workers that wait for an answer, when a fault ends the run."""
+        if len(self._job.shared_memory):
+            SharedBatches(self._job.shared_memory, self._shapes, len(self._job.served)).leave()
+
     def _load(self, weights: Weights) -> None:
         if self._network and have_same_shapes(weights, self._weights):
             self._network.load(weights)

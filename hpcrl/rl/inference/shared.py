@@ -35,7 +35,7 @@ class SharedBatches:
         for shape, dtype in _layout(shapes, workers):
             arrays.append(np.ndarray(shape, dtype, memory.data, start))
             start += _aligned_bytes(shape, dtype)
-        self._version, self.closed, self.states, self.rows, self.inputs, *self.outputs = arrays
+        self._role, self.closed, self.states, self.rows, self.inputs, *self.outputs = arrays
 
     @staticmethod
     def size(shapes: BatchShapes, workers: int) -> int:
@@ -44,16 +44,24 @@ class SharedBatches:
     @property
     def version(self) -> int | None:
         """The update that made the role's weights, once it has any."""
-        return int(self._version[0]) - 1 if self._version[0] else None
+        return int(self._role[0]) - 1 if self._role[0] else None
 
     def set_version(self, version: int) -> None:
-        self._version[0] = version + 1
+        self._role[0] = version + 1
+
+    @property
+    def role_has_left(self) -> bool:
+        """No batch will be answered any more."""
+        return bool(self._role[1])
+
+    def leave(self) -> None:
+        self._role[1] = True
 
 
 def _layout(shapes: BatchShapes, workers: int) -> list[tuple[tuple[int, ...], DTypeLike]]:
     slots = workers * shapes.batches
     return [
-        ((1,), np.int64),
+        ((2,), np.int64),
         ((workers,), np.int64),
         ((slots,), np.int64),
         ((slots,), np.int64),

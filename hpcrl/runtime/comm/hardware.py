@@ -27,6 +27,7 @@ class Hardware:
     gpu_numbers: tuple[int, ...] = ()  # CUDA's numbers for `gpus`, if those are only some that it sees.
     exclusive_gpus: tuple[str, ...] = ()  # Those that only one process can open.
     contested_gpus: tuple[str, ...] = ()  # Those that another trial of a study has too.
+    memory_share: float = 1.0  # Of its node's, for its whole run. A study's other trials get the rest.
 
     def number_of(self, gpu: str) -> int:
         place = self.gpus.index(gpu)
@@ -161,6 +162,12 @@ def allowed_cpus() -> frozenset[int]:
     if hasattr(os, "sched_getaffinity"):
         return frozenset(os.sched_getaffinity(0))
     return frozenset(range(os.cpu_count() or 1))
+
+
+def whole_cores() -> int:
+    """Return the cores that this process may run on, without counting their hardware threads."""
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({read_system_file(siblings.format(cpu)) or cpu for cpu in allowed_cpus()})
 
 
 def _cpu_quota() -> float:

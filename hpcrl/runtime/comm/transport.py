@@ -1,6 +1,8 @@
 """Point-to-point delivery between ranks, in order for each pair, without blocking."""
 
+import math
 import pickle
+import time
 from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hpcrl.runtime.comm.world import Backoff, Group, is_complete
 
 if TYPE_CHECKING:
-    from hpcrl.runtime.comm.mpi import Request
+    from hpcrl.runtime.comm.mpi import Communicator, Request
 
 
 EAGER_BYTES = 2**14  # MPI delivers a message this small without its sender's help.
@@ -45,11 +47,12 @@ class Transport:
 
     def arrivals(self) -> Iterator[tuple[int, Any]]:
         """Move transfers along, and yield each packet that has arrived, with its source."""
+        if self._world.communicator:  # First, since another rank's fault may be the cause of this one's.
+            yield from self._from_others(self._world.communicator)
         while self._to_self:
             yield self._world.rank, self._to_self.popleft()
-        communicator = self._world.communicator
-        if not communicator:
-            return
+
+    def _from_others(self, communicator: "Communicator") -> Iterator[tuple[int, Any]]:
         if self._sending:  # Large messages stall unless their sender keeps testing them.
             self._sending = [send for send in self._sending if not is_complete(send.request, send.size)]
         # A probe that finds nothing also polls the network, so a second one may find something.
@@ -62,10 +65,10 @@ class Transport:
             if not queue:
                 del self._receiving[source]
 
-    def close(self) -> None:
-        """Drop what is still under way, until no rank has anything left to send."""
-        backoff, barrier = Backoff(), None
-        while True:
+    def close(self, seconds: float = math.inf) -> None:
+        """Drop what is still under way, until no rank has anything left to send or the time is over."""
+        backoff, barrier, deadline = Backoff(), None, time.monotonic() + seconds
+        while time.monotonic() < deadline:
             deque(self.arrivals(), maxlen=0)
             if barrier is None and not self._sending:
                 barrier = self._world.barrier()

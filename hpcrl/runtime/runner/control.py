@@ -9,7 +9,11 @@ from hpcrl.runtime.store.storage import Tree
 HEARTBEAT_SECONDS = 0.5
 SILENCE_MARGIN_SECONDS = 2.0  # A rank that can still name itself as hung gets to do so first.
 SAVE_AFTER_FAULT_SECONDS = 20.0
-SLOW_STOP_SECONDS = 10.0  # A stop that takes longer gets a checkpoint first, in case it is cut off.
+SLOW_STOP_SECONDS = 8.0  # A stop that takes longer gets a checkpoint first, in case it is cut off.
+ANSWER_SECONDS = 2.0  # For a rank to send its states for that checkpoint.
+CLOSE_AFTER_FAULT_SECONDS = 5.0  # For the ranks to close their roles, before a fault aborts the job.
+
+RoleStates = dict[tuple[str, int], Tree]  # By role and index.
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Heartbeat(ToLeader):
     busy_seconds: dict[str, float]
     cpu_seconds: float
     done: bool  # All of the rank's roles have returned.
+    worked: bool  # A role has done a piece of work since the last heartbeat.
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ class Failed(ToLeader):
 
 @dataclass(frozen=True)
 class States(ToLeader):
-    states: dict[tuple[str, int], Tree]
+    serial: int
+    states: RoleStates
 
 
 @dataclass(frozen=True)
@@ -61,3 +67,4 @@ class Save:
 @dataclass(frozen=True)
 class Exit:
     status: int
+    unsaved: bool = False  # A fault has cut the roles short, perhaps in the middle of a collective.

@@ -1,23 +1,21 @@
 """The one rank that keeps the clock and decides for all when to save and when to stop."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hpcrl.runtime import clock
+from hpcrl.runtime.application import RoleKind
 from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_FINISHED, EXIT_STOPPED
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.runner import control
+from hpcrl.runtime.runner.gathering import Gathering
 from hpcrl.runtime.runner.reporter import Reporter
 from hpcrl.runtime.runner.watchdog import BACKSTOP_SECONDS, abort, hang_advice
 from hpcrl.runtime.store.checkpoints import Checkpoint, Checkpoints
 from hpcrl.runtime.store.claim import Claim
-from hpcrl.runtime.store.storage import Tree
-
-RoleStates = dict[tuple[str, int], Tree]
 
 
 class Leader:
@@ -28,13 +26,14 @@ class Leader:
         context: RankContext,
         reporter: Reporter,
         claim: Claim,
-        own_states: Callable[[int], RoleStates],
+        own_states: Callable[[int], control.RoleStates],
+        kinds: Sequence[RoleKind],
     ) -> None:
         self._world, self._transport, self._context = world, transport, context
         self._reporter, self._claim, self._own_states = reporter, claim, own_states
         self._run = context.config.run
         self._checkpoints = Checkpoints(context.directory.path, context.app)
-        self._serial = context.resume.serial
+        self._gathering = Gathering(kinds, context.layout, self._checkpoints, context.resume.serial)
         self._others = set(range(world.size)) - {world.rank}
         now = clock.now()
         self._zero = now - context.counters.seconds
@@ -42,11 +41,11 @@ class Leader:
         self._heard = dict.fromkeys(self._others, now)
         self._roll_call_at = now
         self._working = set(range(world.size))
-        self._collected: dict[int, RoleStates] | None = None  # While a checkpoint is being gathered.
         self._saving_last = self._ended = False
         self._signal: str | None = None
         self._failure: str | None = None
         self._deadline = float("inf")
+        self._stop_seconds = self._run.hang_minutes * 60 + 2 * BACKSTOP_SECONDS
 
     def hear(self, rank: int, packet: control.ToLeader, now: float) -> None:
         if rank in self._others:
@@ -56,13 +55,14 @@ class Leader:
             self._reporter.absorb(packet)
             if packet.done:
                 self._working.discard(rank)
+            if packet.worked and self._context.stopping and not (self._signal or self._failure):
+                self._deadline = now + self._stop_seconds  # The closing evaluation takes as long as it takes.
             if rank in self._others and not self._ended:
                 self._transport.send(rank, control.Clock(self._context.counters))
         elif isinstance(packet, control.Signalled):
             self._signal = self._signal or packet.name
         elif isinstance(packet, control.States):
-            assert self._collected is not None
-            self._collected[rank] = packet.states
+            self._gathering.add(rank, packet)
         elif isinstance(packet, control.Failed):
             self.fail(packet.message)
             if not packet.others_can_save:
@@ -76,11 +76,9 @@ class Leader:
             self._reporter.fail(message)
 
     def end_unsaved(self) -> None:
-        """End the job at once. The ranks of a study's trial are told to leave it instead, and live on."""
-        if len(self._world.hardware) < 2:
-            abort(self._world)
+        """Have every rank close its roles and leave, with no checkpoint."""
         if not self._ended:
-            self._dismiss(EXIT_FAULT)
+            self._dismiss(control.Exit(EXIT_FAULT, unsaved=True))
 
     def tick(self, now: float) -> None:
         if self._ended:
@@ -92,17 +90,14 @@ class Leader:
         if self._reporter.is_pruned:
             self._signal = self._signal or "pruning"
         self._stop_if_due(now)
-        if self._collected is None and (not self._working or now >= self._save_at):
-            self._serial += 1
-            self._collected, self._saving_last = {}, not self._working
-            self._tell_others(control.Save(self._serial))
+        if not self._gathering.is_under_way and (not self._working or now >= self._save_at):
+            self._tell_others(self._gathering.begin())
+            self._saving_last = not self._working
+            if context.stopping and self._working:
+                self._gathering.patience_ends = now + control.ANSWER_SECONDS
         self._reporter.tick(now)
-        if (
-            self._collected is not None
-            and self._others <= self._collected.keys()
-            and not context.unsaved_sections
-        ):
-            self._write_checkpoint(self._collected)
+        if self._gathering.is_complete(now) and not context.unsaved_sections:
+            self._write_checkpoint()
             if self._saving_last:
                 self._end()
         if now >= self._roll_call_at:
@@ -115,8 +110,9 @@ class Leader:
     def _stop_if_due(self, now: float) -> None:
         context, interrupted = self._context, bool(self._signal or self._failure)
         if not context.stopping and (interrupted or self._budget_spent()):
-            self._deadline = min(self._deadline, now + self._run.hang_minutes * 60 + 2 * BACKSTOP_SECONDS)
+            self._deadline = min(self._deadline, now + self._stop_seconds)
             self._save_at = now + control.SLOW_STOP_SECONDS
+            self._gathering.patience_ends = self._save_at + control.ANSWER_SECONDS  # If one is under way.
         elif interrupted == context.interrupted:
             return
         context.stopping, context.interrupted = True, interrupted
@@ -130,35 +126,31 @@ class Leader:
     def _budget_spent(self) -> bool:
         return self._context.counters.progress(self._run) >= 1
 
-    def _write_checkpoint(self, collected: dict[int, RoleStates]) -> None:
-        began, context = clock.now(), self._context
+    def _write_checkpoint(self) -> None:
+        began, context, serial = clock.now(), self._context, self._gathering.serial
         self._claim.require_held()
-        roles: dict[str, dict[str, Tree]] = defaultdict(dict)
-        for states in (self._own_states(self._serial), *collected.values()):
-            for (role, index), state in states.items():
-                if state:
-                    roles[role][str(index)] = state
+        roles = self._gathering.end(self._own_states(serial))
         # In the middle of a stop, the messages under way would tell the next attempt's roles to end.
         midway = context.stopping and not self._saving_last
         mail = context.router.state() if self._world.size == 1 and not (self._failure or midway) else None
         finished = self._saving_last and self._exit_status() == EXIT_FINISHED
         settings = context.config.model_dump(mode="json", exclude={"run": {"dir"}})
         self._reporter.write_row()
-        checkpoint = Checkpoint(self._serial, replace(context.counters), settings, roles, mail, finished)
+        checkpoint = Checkpoint(serial, replace(context.counters), settings, roles, mail, finished)
         self._checkpoints.write(checkpoint, keep=self._run.keep_checkpoints)
         self._reporter.note_checkpoint(checkpoint.counters)
         context.metrics.record(checkpoint_seconds=clock.now() - began)
-        self._collected, self._save_at = None, clock.now() + self._run.checkpoint_minutes * 60
+        self._save_at = clock.now() + self._run.checkpoint_minutes * 60
 
     def _end(self) -> None:
         status = self._exit_status()
         self._reporter.finish(status, self._signal)
-        self._dismiss(status)
+        self._dismiss(control.Exit(status))
 
-    def _dismiss(self, status: int) -> None:
+    def _dismiss(self, order: control.Exit) -> None:
         self._ended = True
         for rank in range(self._world.size):
-            self._transport.send(rank, control.Exit(status))
+            self._transport.send(rank, order)
 
     def _roll_call(self, now: float) -> None:
         """Find a rank that cannot name itself as hung: it is frozen, cut off, or holds the interpreter."""

@@ -1,26 +1,23 @@
 """Training from a program that goes on afterwards, such as a script or a notebook."""
 
-import contextlib
-import gc
 import os
-import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-from threadpoolctl import threadpool_limits
 
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import signals
+from hpcrl.runtime.comm.world import connect
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_STOPPED, Fault, UsageError, suggestion
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.runner.experiment import directory_name
+from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.runner.train import train
 from hpcrl.runtime.runner.watchdog import Aborted
 from hpcrl.runtime.settings.yaml_text import read_mapping
-from hpcrl.runtime.store.files import pin_directory, unpin_directory, user_path
+from hpcrl.runtime.store.files import user_path
 from hpcrl.runtime.store.rundir import RunDirectory
 
 FileName = str | os.PathLike[str]
@@ -45,35 +42,10 @@ def train_and_return(
         except Aborted as aborted:
             status = aborted.status
         signal = signals.received
+    if communicator := connect().communicator:
+        communicator.free_subsets()
     if status == EXIT_STOPPED:
         raise KeyboardInterrupt if signal == "SIGINT" else SystemExit(EXIT_STOPPED)
     if status == EXIT_FAULT:
         raise Fault(RunDirectory(directory).status().get("error", "the run failed."))
     return directory
-
-
-@contextlib.contextmanager
-def restoring_the_process() -> Iterator[None]:
-    """Undo what roles set for the whole process, so that the caller's own work goes on as before."""
-    with contextlib.ExitStack() as undo:
-        undo.callback(gc.unfreeze)
-        undo.callback(unpin_directory)
-        pin_directory()
-        undo.callback(_restore_variable, "OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS"))
-        undo.enter_context(threadpool_limits(1, "blas"))  # numpy would use every core on every rank.
-        if torch := sys.modules.get("torch"):
-            undo.enter_context(torch.random.fork_rng(devices=[]))
-            undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(_allow_denormals)
-        yield
-
-
-def _restore_variable(name: str, value: str | None) -> None:
-    os.environ.pop(name, None)
-    if value is not None:
-        os.environ[name] = value
-
-
-def _allow_denormals() -> None:
-    if torch := sys.modules.get("torch"):
-        torch.set_flush_denormal(False)

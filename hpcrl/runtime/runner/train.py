@@ -1,26 +1,23 @@
 """A training job, from its settings to its exit status."""
 
 import contextlib
-import os
-import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from hpcrl.runtime import imports, memory
-from hpcrl.runtime.application import Application, import_code
+from hpcrl.runtime import imports
+from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import hardware, placement
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Group, connect, finish, on_every_rank, on_one_rank
-from hpcrl.runtime.errors import EXIT_FINISHED, UsageError, say
-from hpcrl.runtime.job import Job, RankContext
+from hpcrl.runtime.comm.world import Group, connect, on_every_rank, on_one_rank
+from hpcrl.runtime.errors import EXIT_FINISHED, say
+from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.runner.experiment import config_from
 from hpcrl.runtime.runner.leader import Leader
-from hpcrl.runtime.runner.rank import HeldRole, Rank
+from hpcrl.runtime.runner.rank import Rank
 from hpcrl.runtime.runner.reporter import Reporter, StopRule
+from hpcrl.runtime.runner.roles import build_roles
 from hpcrl.runtime.runner.run_setup import RunSetup
 from hpcrl.runtime.runner.watchdog import Watchdog
 from hpcrl.runtime.settings import Config, RunSettings
@@ -38,8 +35,12 @@ ReadGiven = Callable[[], Mapping[str, Any]]  # Returns the settings that the use
 
 def train(app: Application, read_given: ReadGiven, wants_stop: StopRule | None = None) -> int:
     """Run the job, and return its exit status. The first rank reads the settings for all."""
-    with contextlib.ExitStack() as afterwards, Watchdog(START_UP_SECONDS) as watchdog:
-        return _train(app, read_given, wants_stop, watchdog, afterwards)
+    with (
+        contextlib.ExitStack() as afterwards,
+        Watchdog(START_UP_SECONDS) as watchdog,
+        contextlib.ExitStack() as closing,  # The watchdog is still there for a role that hangs in closing.
+    ):
+        return _train(app, read_given, wants_stop, watchdog, closing, afterwards)
 
 
 def _train(
@@ -47,6 +48,7 @@ def _train(
     read_given: ReadGiven,
     wants_stop: StopRule | None,
     watchdog: Watchdog,
+    closing: contextlib.ExitStack,
     afterwards: contextlib.ExitStack,
 ) -> int:
     world = watchdog.world = connect()
@@ -71,7 +73,7 @@ def _train(
     transport = Transport(world)
     router = Router(transport, layout, world.rank)
     context = RankContext(app.name, config, layout, router, resume, replace(resume.counters))
-    roles = _build_roles(app, world, context)
+    roles = build_roles(app, world, context, closing)
     rank = Rank(world, transport, context, roles)
     watchdog.end_start_up()
 
@@ -79,9 +81,10 @@ def _train(
         if not leads:
             return None
         setup.commit()
-        return Leader(
-            world, transport, context, Reporter(app, context, claim, wants_stop), claim, rank.states
-        )
+        if advice := placement.crowded_gpu_advice(layout):
+            say(f"warning: {advice}")
+        reporter = Reporter(app, context, claim, wants_stop)
+        return Leader(world, transport, context, reporter, claim, rank.states, app.roles)
 
     leader = on_every_rank(world, begin, doing="starting the run")
     if leader:
@@ -107,59 +110,6 @@ def _lay_out(app: Application, config: Config, world: Group) -> placement.Layout
         lambda: placement.place(app.roles, app.plan(config, planned), ranks, config.run),
         doing="placing roles",
     )
-
-
-def _build_roles(app: Application, world: Group, context: RankContext) -> list[HeldRole]:
-    layout, kinds = context.layout, {kind.name: kind for kind in app.roles}
-    instances = layout.instances_on(world.rank)
-    os.environ["OMP_NUM_THREADS"] = str(max((instance.threads for instance in instances), default=1))
-    groups = [
-        world.subgroup(layout.ranks_of(s.role)) if kinds[s.role].collective else Group() for s in instances
-    ]
-    hosts = [rank.host for rank in layout.hardware]
-
-    def prepare() -> None:
-        for instance in instances:
-            import_code(kinds[instance.role].build)
-        if app.compile and hosts.index(hosts[world.rank]) == world.rank:  # The others load its cache.
-            pkgutil.resolve_name(app.compile)(context.config)
-
-    def build() -> list[HeldRole]:
-        roles = []
-        for instance, group in zip(instances, groups, strict=True):
-            job = Job(context, instance, group)
-            role = pkgutil.resolve_name(kinds[instance.role].build)(job, context.config)
-            roles.append(HeldRole(kinds[instance.role], job, role))
-        if context.resume.exact and context.checkpoint:
-            context.router.restore(context.checkpoint.mail or {}, app.former_messages)
-        vars(context).pop("checkpoint", None)  # Free it: the roles have taken what they need.
-        return roles
-
-    doing = ", ".join(instance.role for instance in instances)
-    on_every_rank(world, prepare, doing=doing)
-    with memory.counting() as needs:
-        roles = on_every_rank(world, build, doing=doing)
-    everyones = finish(world.gather(needs))
-    on_one_rank(world, 0, lambda: memory.require_memory_together(everyones), doing="adding up the memory")
-    if any(instance.server for instance in layout.instances):
-        on_every_rank(world, lambda: _share_memory(world, layout, roles), doing="sharing memory")
-    return roles
-
-
-def _share_memory(world: Group, layout: placement.Layout, roles: list[HeldRole]) -> None:
-    """Give each server and its workers the memory that it has reserved."""
-    for job in (held.job for held in roles):
-        if not job.server:
-            continue
-        group = world.subgroup([job.server.rank, *(worker.rank for worker in layout.served_by(job.server))])
-        if finish(group.on_this_node()).size < group.size:
-            host = layout.hardware[world.rank].host
-            raise UsageError(f"the ranks on {host} cannot share memory. Set run.inference=local.")
-        job.shared_memory = finish(
-            group.shared_array((finish(group.broadcast(job.reserved_bytes)),), np.uint8)
-        )
-        if group.rank == 0:
-            job.shared_memory[:] = 0
 
 
 def _already_spent(counters: Counters, run: RunSettings) -> str:

@@ -19,6 +19,8 @@ TICK_SECONDS = 0.25
 BACKSTOP_SECONDS = ALARM_SECONDS + 2.0  # After the limit, for code that holds the interpreter's lock.
 START_UP_GRACE_SECONDS = 3.0  # After a signal. A start that is over by then stops in the ordinary way.
 INTERRUPT_SECONDS = 30.0  # For a call into C, such as a compilation, to return.
+INTERRUPTIONS = 3  # In that time. A role that hung may hang again as it is closed.
+SLOW_STEP_SECONDS = 1.0  # After a signal, a step that has taken this long no longer holds up the messages.
 SHORTEST_SUSPENSION_SECONDS = 30.0  # A shorter gap may be a simulator that waits with that lock held.
 
 
@@ -50,6 +52,7 @@ class Watchdog:
         self.world, self.name = Group(), f"rank {launcher.rank()}"
         self.on_hang: Callable[[str], None] = lambda message: say(f"error: {message}")
         self.on_abandoned_start: Callable[[], None] = lambda: None
+        self.during_slow_step: Callable[[], None] | None = None  # Called on the main thread, after a signal.
         self._limit, self._fed = limit, clock.now()
         self._starting, self._abandon_at = True, math.inf
         self._closed = threading.Event()
@@ -87,6 +90,9 @@ class Watchdog:
             self._backstop.postpone(math.ceil(self._limit) + 1)
             if self._starting:
                 self._abandon_start_if_signalled()
+            is_slow = clock.now() - self._fed > SLOW_STEP_SECONDS
+            if (attend := self.during_slow_step) and is_slow and signals.poll():
+                signals.call_on_main_thread(attend)
             if clock.now() - self._fed > self._limit:
                 frame = sys._current_frames()[threading.main_thread().ident or 0]
                 stack = "".join(traceback.format_stack(frame)).rstrip()
@@ -108,10 +114,11 @@ class Watchdog:
     def _abort(self, status: int) -> None:
         """End the job from this thread. A caller's process survives, if its main thread responds."""
         if signals.is_borrowed and self.world.size == 1:
-            signals.call_on_main_thread(lambda: abort(self.world, status))
             self._backstop.postpone(0)
-            if self._closed.wait(INTERRUPT_SECONDS):
-                return
+            for _ in range(INTERRUPTIONS):
+                signals.call_on_main_thread(lambda: abort(self.world, status))
+                if self._closed.wait(INTERRUPT_SECONDS / INTERRUPTIONS):
+                    return
         abort(self.world, status)
 
 

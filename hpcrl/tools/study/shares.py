@@ -1,4 +1,4 @@
-"""Dealing a job's ranks, cores and GPUs out among the groups that run its trials."""
+"""Dealing a job's ranks, cores, memory and GPUs out among the groups that run its trials."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -18,8 +18,14 @@ def groups_of(hardware: Sequence[Hardware], size: int) -> list[list[int]]:
     return [sorted(order[start : start + size]) for start in range(0, len(order) - size + 1, size)]
 
 
-def deal_gpus(hardware: Sequence[Hardware], groups: Sequence[Sequence[int]]) -> list[list[Hardware]]:
-    """Return each group's hardware with its own GPUs alone. Groups share one only where there are too few."""
+def deal_gpus(
+    hardware: Sequence[Hardware], groups: Sequence[Sequence[int]], trials: int | None = None
+) -> list[list[Hardware]]:
+    """Return each group's hardware, with its own GPUs alone and its share of each node's memory.
+
+    Groups share a GPU only where there are too few. No more than `trials` of them are busy at once.
+    """
+    hardware = _with_memory_shares(hardware, groups, trials)
     seen = [list(dict.fromkeys(gpu for rank in group for gpu in hardware[rank].gpus)) for group in groups]
     users: Counter[str] = Counter()
     dealt: list[set[str]] = [set() for _ in groups]
@@ -42,6 +48,23 @@ def deal_cpus(allowed: Sequence[tuple[str, frozenset[int]]], rank: int) -> list[
     if len(rivals) > len(cpus):
         return cpus
     return cpus[place * len(cpus) // len(rivals) : (place + 1) * len(cpus) // len(rivals)]
+
+
+def _with_memory_shares(
+    hardware: Sequence[Hardware], groups: Sequence[Sequence[int]], trials: int | None
+) -> list[Hardware]:
+    """Divide each node's memory among the groups that may be busy there at once, by their ranks."""
+    counts = [Counter(hardware[rank].host for rank in group) for group in groups]
+    busy_ranks = {
+        host: sum(sorted((count[host] for count in counts), reverse=True)[:trials])
+        for host in {rank.host for rank in hardware}
+    }
+    shared = list(hardware)
+    for group, count in zip(groups, counts, strict=True):
+        for rank in group:
+            host = hardware[rank].host
+            shared[rank] = replace(hardware[rank], memory_share=count[host] / busy_ranks[host])
+    return shared
 
 
 def _with_only(rank: Hardware, gpus: set[str], users: Counter[str]) -> Hardware:

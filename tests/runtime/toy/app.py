@@ -24,6 +24,7 @@ class ToySettings(Section):
     learners: int = setting(1, "Ranks that reduce together.")
     trouble: str = setting("", "WHEN:WHAT, where WHEN is a role, or a worker's start or stop.")
     gate: str = setting("", "A file that a waiting worker creates. It goes on once that is removed.")
+    closed: str = setting("", "A folder in which each role leaves a file when it is closed.")
 
 
 class ToyConfig(Config):
@@ -59,6 +60,18 @@ def misbehave(job, config):
             ctypes.string_at(0)
         if what == "rest":
             yield from job.pause(4)
+        if what == "wait" and job.index == job.count(role) - 1:
+            finish(wait_at(config.toy.gate))  # Without a yield, and not in an environment.
+        if what == "simulate" and job.index == job.count(role) - 1:
+            from tests.runtime.toy.simulator import Simulator
+
+            Simulator().step(lambda: finish(wait_at(config.toy.gate)))
+
+
+def note_closing(job, config):
+    if config.toy.closed:
+        with Path(config.toy.closed, f"{job.role}{job.index}").open("a") as file:
+            file.write("closed")
 
 
 def wait_at(gate):
@@ -80,6 +93,8 @@ def misbehave_at_the_start(toy):
 
 
 class Learner:
+    saves_within_steps = True
+
     def __init__(self, job, config):
         self.job, self.config = job, config
         saved = job.saved()
@@ -111,6 +126,9 @@ class Learner:
     def state(self):
         return {"total": self.total, "chunks": self.window.save(self.job.chunks)}
 
+    def close(self):
+        note_closing(self.job, self.config)
+
 
 class Worker:
     def __init__(self, job, config):
@@ -132,9 +150,16 @@ class Worker:
             yield
         if self.config.toy.trouble == "stop:wait":
             yield from wait_at(self.config.toy.gate)
+        if self.config.toy.trouble == "stop:work":
+            for _ in wait_at(self.config.toy.gate):
+                time.sleep(0.01)
+                yield
 
     def state(self):
         return {}
+
+    def close(self):
+        note_closing(self.job, self.config)
 
 
 def plan(config, ranks):

@@ -1,0 +1,6 @@
+import gymnasium
+
+
+class Simulator(gymnasium.Env):
+    def step(self, action):
+        action()

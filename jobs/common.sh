@@ -41,7 +41,7 @@ train_one_seed() {
 
 # sweep APP [FILE.yaml ...] [key=value ...] --vary ...
 sweep() {
-    directory=$("$HPCRL_PYTHON" -m hpcrl sweep "$@" --dry-run 2>/dev/null | sed -n 1p)
+    directory=$(run_directory sweep "$@" 2>/dev/null)
     supervise "$HPCRL_PYTHON" -m hpcrl sweep "$@"
 }
 
@@ -135,10 +135,9 @@ stop_deadline() {
     echo $((asked + ${left:-120} - requeue_margin))
 }
 
+# run_directory [sweep] APP ...: it makes no environment, which might wait for a licence or need its ranks.
 run_directory() {
-    local read_it='import sys, os, ruamel.yaml as y; print(os.path.expanduser(y.YAML().load(sys.stdin)["run"]["dir"]))'
-    local settings
-    settings=$("$HPCRL_PYTHON" -m "hpcrl.$1" config "${@:2}") && "$HPCRL_PYTHON" -c "$read_it" <<<"$settings"
+    "$HPCRL_PYTHON" -m hpcrl.tools.locate "$@"
 }
 
 # The steps of the run's last checkpoint. Without a known directory, every stop counts as progress.

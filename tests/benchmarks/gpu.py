@@ -1,4 +1,4 @@
-"""Check and measure every GPU path, on a node with one GPU and 16 cores. It is planned to take 7 minutes.
+"""Check and measure every GPU path, on a node with one GPU and 16 cores. It ends within 8 minutes.
 
 python -m tests.benchmarks.gpu [--release CHECKOUT] [--only checks|rates] [--rehearse]
 
@@ -7,7 +7,9 @@ rates are measured too. `--rehearse` tries this script on CPUs, at sizes whose f
 """
 
 import argparse
+import gc
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -18,7 +20,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from hpcrl.nn.graphs import Graphed
+from hpcrl.nn.devices import in_bfloat16
+from hpcrl.nn.graphs import EAGER_CALLS, Graphed, survives_failed_capture
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
@@ -29,6 +32,7 @@ from tests.devices import cases
 from tests.devices.dataset import write_moving_squares
 
 SERVING_RANKS = 6
+SECONDS = 450  # For all but the last two steps, which are short. What is not done by then has failed.
 
 
 class Node:
@@ -39,6 +43,26 @@ class Node:
         self.device = "cpu" if options.rehearse else "cuda:0"
         self.on_gpu = ["run.inference=served"] if options.rehearse else ["run.device=cuda"]
         self.failed, self._began = [], time.monotonic()
+
+    def seconds_left(self):
+        """A rehearsal has fewer cores, and so more time."""
+        return SECONDS * (10 if self.rehearses else 1) - (time.monotonic() - self._began)
+
+    def timed_step(self, name, work, *arguments):
+        """Take a step on the main thread, and cut it off when the time is over."""
+
+        def give_up(*_):
+            raise TimeoutError("the time is over. --only checks and --only rates each need less.")
+
+        def limited():
+            signal.signal(signal.SIGALRM, give_up)
+            signal.setitimer(signal.ITIMER_REAL, max(self.seconds_left(), 1e-3))
+            try:
+                return work(*arguments)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+
+        self.step(name, limited)
 
     def step(self, name, work, *arguments):
         try:
@@ -54,7 +78,7 @@ class Node:
 
     def run(self, app, *words, **options):
         with self.start(app, *words, **options) as job:
-            return job.finish()
+            return job.finish(timeout=self.seconds_left())
 
 
 def agreement(node, name):
@@ -65,10 +89,63 @@ def agreement(node, name):
     return ", ".join(f"{kind} within {error:.2%}" for kind, error in errors.items())
 
 
+def dropped_graph(node):
+    """Two graphs multiply matrices, forwards and backwards. One must survive the other, memory and all."""
+    device, rows, width = torch.device(node.device), 512 if node.rehearses else 32768, 640
+
+    def captured():
+        weight = torch.eye(width, device=device, requires_grad=True)
+
+        def gradient(inputs):
+            return torch.autograd.grad(in_bfloat16(weight, torch.matmul, inputs, weight).sum(), weight)
+
+        graph = Graphed(gradient, device, "a product")
+        for _ in range(EAGER_CALLS + 1):
+            graph(np.ones((rows, width), np.float32))
+        return graph
+
+    kept, dropped = captured(), captured()
+    del dropped
+    gc.collect()
+    torch.cuda.empty_cache()
+    bystanders = [torch.ones(2**20, device=device) for _ in range(64)]  # They may get the freed addresses.
+    for value in 1, 2, 4:
+        (found,) = kept(np.full((rows, width), value, np.float32))
+        assert (found == rows * value).all(), found
+    assert all((bystander == 1).all() for bystander in bystanders)
+    return "the other gives the same gradients, and writes nowhere else"
+
+
+def growth(node):
+    """In one process, a larger network takes over. That drops the graphs of a match and of a learner."""
+    run = RunDirectory(tempfile.mkdtemp(dir=node.scratch))
+    words = "tests/gomoku/tiny.yaml", "network.blocks=null", "gate.effort=1", "monitor.effort=0"
+    words += f"run.dir={run.path}", "run.steps=1e9", "run.log_seconds=0.2"
+    words += (f"run.device={torch.device(node.device).type}",)
+
+    def since_takeover():
+        """Return the parameters and the updates in each row since the first takeover."""
+        sizes = [(row["parameters"], row["updates"]) for row in run.metrics() if "parameters" in row]
+        return [(size, updates) for size, updates in sizes if size > sizes[0][0]]
+
+    def has_trained_on():
+        larger = since_takeover()
+        return larger and larger[-1][1] > larger[0][1] + 30
+
+    with launch.Started("tests.gomoku.early_growth", *words, env={"ANY_MATCH_PASSES": "1"}) as job:
+        job.wait_until(has_trained_on, timeout=node.seconds_left() / 3)
+        job.process.send_signal(signal.SIGUSR1)
+        log = job.finish(expect=75, timeout=node.seconds_left()).stderr
+    assert "warning" not in log, log
+    return f"grew to {since_takeover()[0][0]:,.0f} parameters, and trained on"
+
+
 def failed_capture(node):
     """Reading a tensor spoils a capture. The function must go on working, and so must later graphs."""
     device = torch.device(node.device)
     reading = Graphed(lambda x: (x * x.sum().item(),), device, "a function that is meant to fail")
+    if not survives_failed_capture():
+        return "left out, since it ends a run before torch 2.13"
     assert [reading(np.full(1, n))[0].item() for n in range(5)] == [0, 1, 4, 9, 16]
     drawing = Graphed(lambda x: (x + torch.rand_like(x),), device, "a later function")
     assert len({drawing(np.zeros(1))[0].item() for _ in range(5)}) == 5
@@ -111,7 +188,7 @@ def life_cycles(node):
     }
     if torch.cuda.device_count() > 1:  # One trainer for each, which sum by NCCL.
         runs["nccl"] = ("robot.autoencoder", 2, *runs["autoencoder"][2:])
-    return {name: (life_cycle, node, *words) for name, words in runs.items()}
+    return {"growth": (growth, node)} | {name: (life_cycle, node, *words) for name, words in runs.items()}
 
 
 def compile_release(node, app):
@@ -140,11 +217,13 @@ def main():
             for name, call in side_by_side.items():
                 pool.submit(node.step, name, *call)
             for name in cases.CASES if options.only != "rates" else ():
-                node.step(name, agreement, node, name)
+                node.timed_step(name, agreement, node, name)
         for name, measure in gpu_rates.MEASUREMENTS.items() if options.only != "checks" else ():
             print(f"Measuring {name}:", flush=True)
-            node.step(name, measure, node)
-        node.step("a failed capture", failed_capture, node)  # Last, in case it leaves CUDA unusable.
+            node.timed_step(name, measure, node)
+        # These come last, in case they leave CUDA unusable.
+        node.step("a dropped graph", dropped_graph, node)
+        node.step("a failed capture", failed_capture, node)
     print(f"Failed: {', '.join(node.failed)}" if node.failed else "Nothing failed.")
     sys.exit(bool(node.failed))
 

@@ -50,7 +50,8 @@ class Cue(gymnasium.Env):
 class Shop(gymnasium.Env):
     """Action n pays n, but only two of five are allowed, and any other raises. The best mean is 3 a step.
 
-    `source` is where the mask is given. Only as part of the observation can a network see it.
+    `source` is where the mask is given. Only as part of the observation can a network see it. With
+    `late`, the first step allows everything, and has no mask.
     """
 
     action_space = spaces.Discrete(5)
@@ -83,7 +84,15 @@ class Shop(gymnasium.Env):
         clock = np.array([self.steps / 10], np.float32)
         if self.source == "observation":
             return {"clock": clock, "action_mask": self.mask}, {}
-        return clock, {"action_mask": self.mask} if self.source == "info" else {}
+        if self.source == "late" and not self.steps:
+            self.mask[:] = 1
+            return clock, {}
+        return clock, {} if self.source == "method" else {"action_mask": self.mask}
+
+
+class Dials(Cue):
+    def __init__(self):
+        self.action_space = spaces.MultiDiscrete([2, 3])
 
 
 def rescaled(task, rewards=1, observations=1, **options):
@@ -98,4 +107,5 @@ def rescaled(task, rewards=1, observations=1, **options):
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Cue-v0", Cue, max_episode_steps=10)
 gymnasium.register("Shop-v0", Shop)
+gymnasium.register("Dials-v0", Dials, max_episode_steps=10)
 gymnasium.register("Rescaled-v0", rescaled)

@@ -65,14 +65,57 @@ def test_only_allowed_actions_are_taken(app, source, settings, tmp_path, capsys)
     assert "failed" not in capsys.readouterr().err
     assert best >= 22 or "env.action_repeat" in settings  # Chance is 15. A repeat makes other actions best.
 
+    own_envs = [agent.make_env() for _ in range(2)]  # Their clocks are equal, and their masks are not.
+    observations = [own.reset(seed=seed)[0] for seed, own in enumerate(own_envs)]
+    for _ in range(4):
+        observations = [
+            own.step(agent.act(seen))[0] for own, seen in zip(own_envs, observations, strict=True)
+        ]
+    own_envs[0].reset(seed=0)  # The same clock as below, with another mask.
+    if source != "observation":
+        with pytest.raises(ValueError, match="trained with action masks"):
+            agent.act(env.reset(seed=1)[0])
+
     command(app, "export")(str(run), str(tmp_path / "out.onnx"), {})
     session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
-    kinds = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
-    inputs = {one.name: np.zeros([3, *one.shape[1:]], kinds[one.type]) for one in session.get_inputs()}
+    kinds = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": np.bool_}
+    inputs = {one.name: np.ones([3, *one.shape[1:]], kinds[one.type]) for one in session.get_inputs()}
     free = session.run(None, inputs)[0]
     mask = np.random.default_rng(0).random(free.shape) < 0.5
     masked = session.run(None, inputs | {"action_mask": mask})[0]
     assert (masked[mask] == free[mask]).all() and (masked[~mask] < -1e30).all() and (free > -1e30).all()
+    del inputs["action_mask"]
+    with pytest.raises(ValueError, match="action_mask"):
+        session.run(None, inputs)
+
+
+@pytest.mark.parametrize("app", DISCRETE)
+def test_a_model_needs_masks_that_begin_after_the_start(app, tmp_path):
+    run = train(app, tmp_path, "Shop", {"env.options": {"source": "late"}, "run.steps": 200})
+    for agent in (hpcrl.load(run), last_agent(run)):
+        env = agent.make_env()
+        env.step(agent.act(env.reset(seed=0)[0]))
+        with pytest.raises(ValueError, match="trained with action masks"):
+            agent.act(np.zeros(1))
+
+
+def test_the_plain_loop_keeps_to_taxis_masks(tmp_path):
+    """Its observations are integers, which reach NCNES as they are."""
+    settings = {"env.id": "Taxi-v4", "run.updates": 1, "env.max_steps": 5, "evolution.samples": 2}
+    agent = hpcrl.load(train("ncnes", tmp_path, "", settings))
+    env = agent.make_env()
+    for seed in range(20):
+        observation, info = env.reset(seed=seed)
+        for _ in range(5):
+            action = agent.act(observation)
+            assert info["action_mask"][action]
+            observation, _, _, _, info = env.step(action)
+
+
+@pytest.mark.parametrize("app", ["actor_critic", "robot", "unizero"])
+def test_several_choices_are_sent_to_the_application_that_takes_them(app, tmp_path):
+    with pytest.raises(ValueError, match="hpcrl ncnes"):
+        train(app, tmp_path, "Dials", {})
 
 
 @pytest.mark.parametrize("app", DISCRETE)

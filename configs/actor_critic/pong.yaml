@@ -4,6 +4,7 @@ run:
   steps: 300_000
 env:
   id: ALE/Pong-v5
+  options: {sticky_actions: 0}  # As in the published score. The id has 0.25.
 eval:
   every_seconds: 120
   episodes: 4

@@ -5,6 +5,7 @@ run:
   updates: 5000
 env:
   id: ALE/Enduro-v5
+  options: {sticky_actions: 0}  # As in the paper. The id has 0.25.
 evolution:
   processes: 5
   samples: 15

@@ -14,6 +14,7 @@ env:
     - ALE/ChopperCommand-v5
     - ALE/Hero-v5
     - ALE/RoadRunner-v5
+  options: {all_actions: true}  # So that an action's number means the same move in every game.
 model: {width: 256, heads: 4, image_encoder: cnn}
 search: {simulations: 36}  # Two for each action.
 collect: {games: 16}

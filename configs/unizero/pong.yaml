@@ -4,6 +4,6 @@ run:
   dir: runs/unizero-pong
 env:
   ids: [ALE/Pong-v5]
-  options: {all_actions: false}  # The game's own six, as in that benchmark.
+  options: {sticky_actions: 0}  # As in that benchmark and in the published score. The id has 0.25.
 eval:
   every_steps: 20_000

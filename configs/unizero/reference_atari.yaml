@@ -14,6 +14,7 @@ env:
     - ALE/ChopperCommand-v5
     - ALE/Hero-v5
     - ALE/RoadRunner-v5
+  options: {all_actions: true, sticky_actions: 0}  # As in LightZero. The ids have their own actions, and 0.25.
 model:
   width: 768
   layers: 2

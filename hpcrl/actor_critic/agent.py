@@ -29,6 +29,7 @@ def make_agent(saved: SavedModel, config: ActorCriticConfig, model: Model) -> Ag
         functools.partial(make_env, config.env),
         unflattened=saved.model.get("unflattened"),
         masked=config.env.masks,
+        needs_mask=bool(saved.model.get("masked")),
     )
 
 

@@ -41,7 +41,7 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
         graph = to_onnx(_InTaskUnits(model).eval(), inputs, outputs)
         return with_action_mask(graph, "logits", (model.spaces.outputs,)) if masked else graph
 
-    masked = saved.model.get("masked")
+    masked = config.env.masks and saved.model.get("masked")
     write_onnx(out, as_onnx, description + (MASK_NOTE if masked else ""))
 
 
@@ -71,4 +71,4 @@ def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -
     save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0], max_steps))
     make_envs = functools.partial(make_eval_envs, config, threads=threads)
     episodes = commands.play_on_all_ranks(ranks, agent.policy, make_envs, seeds, max_steps)
-    return commands.evaluation_of(config.env.id, episodes)
+    return commands.evaluation_of(config.env, episodes)

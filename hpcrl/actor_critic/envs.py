@@ -12,12 +12,14 @@ from gymnasium.wrappers.vector import FlattenObservation
 from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings
 from hpcrl.envs import construction
 from hpcrl.envs.batch import Env, EnvList, VectorEnvs
+from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import has_masks
-from hpcrl.envs.spaces import Spaces, has_planes_last
+from hpcrl.envs.spaces import Spaces, application_for, has_planes_last
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.envs.wrappers import FrameStack, as_array, is_array, unflattened_space
 from hpcrl.rl.settings import FEWEST_EPISODES
-from hpcrl.runtime.errors import UsageError, close_or_warn
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.storage import Tree
 
 Envs = VectorEnvs | EnvList
@@ -39,11 +41,15 @@ def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool 
             raise UsageError("env.options would give evaluations the curriculum too. Set env.curriculum.")
         options["curriculum"] = env.curriculum if training else 0
     with construction.blame_options(env.id, env.options):
-        if env.frames == 1 and (vector := construction.make_vector_env(env.id, count, **options)):
-            _require_discrete(env, vector.single_action_space)
-            return VectorEnvs(env.id, _with_arrays(vector), masked=env.masks)
+        if env.frames == 1 and (
+            vector := construction.make_vector_env(env.id, count, env.variant, **options)
+        ):
+            with closing_on_error(vector):
+                _require_discrete(env, vector.single_action_space)
+                return VectorEnvs(env.id, _with_arrays(vector), masked=env.masks)
         first = make_env(env)
-    _require_discrete(env, first.action_space)
+    with closing_on_error(first):
+        _require_discrete(env, first.action_space)
     spaces = Spaces.of(first, flatten=False)
     envs = EnvList(env.id, functools.partial(make_env, env), count, spaces, masked=env.masks)
     envs.envs.append(first)
@@ -58,11 +64,12 @@ def make_eval_envs(config: ActorCriticConfig, episodes: int, threads: int) -> En
 
 def make_env(env: EnvSettings, **options: Any) -> Env:
     """Return one environment without the curriculum. `options` are laid over `env.options`."""
-    single = as_array(construction.make_task(env.id, **(env.options | options)))
-    if env.frames == 1:
-        return single
-    shape = single.observation_space.shape or ()
-    return FrameStack(single, env.frames, 0 if len(shape) == 3 and not has_planes_last(shape) else -1)
+    with closing_on_error(construction.make_task(env.id, env.variant, **(env.options | options))) as task:
+        single = as_array(task)
+        if env.frames == 1:
+            return single
+        shape = single.observation_space.shape or ()
+        return FrameStack(single, env.frames, 0 if len(shape) == 3 and not has_planes_last(shape) else -1)
 
 
 def spaces_of(env: EnvSettings) -> Spaces:
@@ -73,13 +80,14 @@ def spaces_of(env: EnvSettings) -> Spaces:
 
 def describe_observations(env: EnvSettings) -> Tree:
     """Return whether observations come with action masks, and their space before flattening."""
-    has_only_a_vector_form = construction.find_spec(env.id).entry_point is None
-    if has_only_a_vector_form or construction.is_atari(env.id) or is_strategy(env):
+    if construction.is_atari(env.id) or is_strategy(env):
         return {"masked": False, "unflattened": None}
-    single = make_env(env)
-    description = {"masked": env.masks and has_masks(single), "unflattened": unflattened_space(single)}
-    close_or_warn(single)
-    return description
+    if construction.find_spec(env.id).entry_point is None:  # It has only a vector form.
+        with contextlib.closing(make_envs(env, 1)) as envs:
+            finish(envs.reset([0]))
+            return {"masked": envs.masks() is not None, "unflattened": None}
+    with closing(make_env(env)) as single:
+        return {"masked": env.masks and has_masks(single), "unflattened": unflattened_space(single)}
 
 
 def eval_episodes(config: ActorCriticConfig, *, in_training: bool = False) -> int:
@@ -100,6 +108,6 @@ def _with_arrays(vector: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:
 def _require_discrete(env: EnvSettings, actions: Any) -> None:
     if not isinstance(actions, Discrete):
         raise UsageError(
-            f"env.id={env.id} has the actions {actions}, and the actor-critic needs Discrete ones. For "
-            "continuous actions, use hpcrl.robot."
+            f"env.id={env.id} has the actions {actions}, and the actor-critic needs Discrete ones. "
+            f"{application_for(actions)}"
         )

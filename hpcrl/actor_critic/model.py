@@ -120,7 +120,7 @@ def starting_model(job: Job, config: ActorCriticConfig, spaces: Spaces) -> Model
     elif config.run.init_from:
         pretrained = read_model(config.run.init_from, "actor_critic")
         earlier, source = pretrained.model, f"run.init_from={config.run.init_from}"
-        fix = "Use the same env.id and model.name."
+        fix = "Use the same env.id, env.drop and model.name."
         theirs = saved_architecture(earlier, pretrained.settings["model"]["name"])
         if _agrees(config.model, theirs):  # Or else its weights will not fit, which is reported.
             architecture = theirs

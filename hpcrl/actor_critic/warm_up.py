@@ -12,6 +12,7 @@ from hpcrl.actor_critic.networks.builtin import grid
 from hpcrl.actor_critic.networks.screens import ScreenConvolutions
 from hpcrl.actor_critic.policy import sample_actions
 from hpcrl.envs.atari import OBSERVATION_SHAPE
+from hpcrl.envs.closing import closing
 from hpcrl.envs.construction import is_atari
 from hpcrl.rl.rollouts import EnvRunner
 
@@ -27,4 +28,5 @@ def compile_kernels(config: ActorCriticConfig) -> None:
         convolutions = ScreenConvolutions(Box(0, 255, OBSERVATION_SHAPE, np.uint8), subtracts_mean=True)
         convolutions(torch.zeros((1, *OBSERVATION_SHAPE), dtype=torch.uint8)).sum().backward()
     elif is_strategy(config.env):
-        EnvRunner(make_envs(config.env, 1), [0]).step(np.zeros(1, np.int64))
+        with closing(make_envs(config.env, 1)) as envs:
+            EnvRunner(envs, [0]).step(np.zeros(1, np.int64))

@@ -1,10 +1,10 @@
 """Atari games on ale-py's vector environment, with true rewards.
 
-Every id of a game gives the same task (Mnih et al. 2015): the minimal action set, each action held for four
-frames, and as the observation the last four images [4, 84, 84] in uint8, oldest first. An image is the
-maximum of two consecutive frames, in grey. The images from before an episode began are black.
+The observation is the last four images [4, 84, 84] in uint8, oldest first (Mnih et al. 2015). An image is
+the maximum of two consecutive frames, in grey. The images from before an episode began are black.
 """
 
+import functools
 import re
 from pathlib import Path
 from types import ModuleType
@@ -46,28 +46,31 @@ def make_emulators(
     max_frames: int = MAX_FRAMES,
     noop_max: int = 30,
     sticky_actions: float = 0.0,
+    frameskip: int = FRAMES_PER_STEP,
     fire_on_reset: bool = False,
     episodic_life: bool = False,
     all_actions: bool = False,
     colour_size: int | None = None,
+    grey: bool = False,
 ) -> VectorEnv[Any, Any, Any]:
     """Return `count` emulators of a ROM such as 'pong'. Seeds must be Python ints below SEED_LIMIT.
 
     Rewards are never clipped. `info` has `lives` and `episode_frame_number`. `all_actions` gives every game
-    the same 18. With a `colour_size`, an observation is the newest image alone, [1, size, size, 3].
+    the same 18. With a `colour_size`, an observation is the newest image alone, [1, size, size, 3], or
+    if it is `grey` [1, size, size].
 
     Games are always whole. ale-py's own `episodic_life` would restart the game at each lost life, so that
     option is left to those who train: see `LostLives` and `EpisodicLife`.
     """
     find_rom(game)
-    colour = {"img_height": colour_size, "img_width": colour_size, "grayscale": False, "stack_num": 1}
-    return import_extra("ale_py.vector_env", "atari").AtariVectorEnv(
+    colour = {"img_height": colour_size, "img_width": colour_size, "grayscale": grey, "stack_num": 1}
+    return _emulators_class()(
         game,
         count,
         num_threads=min(threads, count),
         max_num_frames_per_episode=max_frames,
         repeat_action_probability=sticky_actions,
-        frameskip=FRAMES_PER_STEP,
+        frameskip=frameskip,
         noop_max=noop_max,
         episodic_life=False,
         reward_clipping=False,
@@ -77,11 +80,24 @@ def make_emulators(
     )
 
 
+@functools.cache
+def _emulators_class() -> Any:
+    from ale_py.vector_env import AtariVectorEnv
+
+    class Emulators(AtariVectorEnv):
+        def close_extras(self) -> None:
+            """Let go of the emulators and their threads. ale-py reports any that are alive at exit."""
+            del self.ale
+
+    return Emulators
+
+
 class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
     """One game of `make_emulators`, which takes the same options, as an ordinary environment."""
 
     def __init__(self, game: str, render_mode: str | None = None, **options: Any) -> None:
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAMES_PER_STEP}
+        fps = 60 / options.get("frameskip", FRAMES_PER_STEP)
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
         self.render_mode = render_mode
         self._vector = make_emulators(game, 1, **options)
         self.observation_space = self._vector.single_observation_space

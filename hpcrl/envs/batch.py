@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Codec, Spaces
-from hpcrl.runtime.errors import close_or_warn
+from hpcrl.runtime.errors import Fault, close_or_warn
 from hpcrl.runtime.world import Steps
 
 Env = gymnasium.Env[Any, Any]
@@ -32,6 +32,8 @@ class StepResults(NamedTuple):
 
 class EnvBatch(Protocol):
     """`reset` and `step` yield after each call into a simulator, so that a slow one holds up no role."""
+
+    gave_masks: bool  # `masks` has returned some. An environment may have none at its start.
 
     def __len__(self) -> int: ...
 
@@ -60,7 +62,7 @@ class EnvList:
     def __init__(
         self, name: str, make_env: Callable[[], Env], count: int, spaces: Codec, *, masked: bool = True
     ) -> None:
-        self._masked = masked and takes_masks(spaces.action)
+        self._masked, self.gave_masks = masked and takes_masks(spaces.action), False
         self._name, self._make_env, self._count, self.spaces = name, make_env, count, spaces
         self.envs: list[Env] = []
         self._infos: dict[int, Mapping[str, Any]] = {}
@@ -106,11 +108,12 @@ class EnvList:
         given = [None if row in self._ended else self._infos[row].get(MASK_KEY) for row in rows]
         if all(mask is None for mask in given):
             return None
+        self.gave_masks = True
         return as_masks(given, self.spaces.action, self._name)
 
     def close(self) -> None:
         """Close and forget the environments. A later `reset` makes new ones."""
-        while self.envs:  # An emulator that is still alive at exit complains of a leak.
+        while self.envs:
             close_or_warn(self.envs.pop())
 
     def _reset_one(self, row: int, seed: int | None) -> Any:
@@ -122,7 +125,7 @@ class EnvList:
     def _checked(
         self, observations: Sequence[Any], rewards: NDArray[np.float64], rows: Sequence[int]
     ) -> NDArray[Any]:
-        batch = self.spaces.encode(observations)
+        batch = _encoded(self._name, self.spaces, observations)
         require_finite(
             self._name, observations=batch, rewards=rewards, seed_of=lambda i: self._seeds[rows[i]]
         )
@@ -138,6 +141,7 @@ class VectorEnvs:
 
     def __init__(self, name: str, vector: VectorEnv[Any, Any, Any], *, masked: bool = True) -> None:
         self._name, self.vector, self._masked = name, vector, masked
+        self._is_open, self.gave_masks = True, False
         self._ended = np.zeros(vector.num_envs, np.bool_)
         self.spaces = Spaces.of(vector, flatten=False)
         self.infos: dict[str, Any] = {}  # The latest, with an array [B] for each key.
@@ -152,7 +156,7 @@ class VectorEnvs:
         observations, self.infos = self.vector.reset(seed=seeds[0])
         self._ended = np.zeros(len(self), np.bool_)
         yield None
-        batch = self.spaces.encode(observations[: len(seeds)])
+        batch = _encoded(self._name, self.spaces, observations[: len(seeds)])
         require_finite(self._name, observations=batch)
         return batch
 
@@ -168,7 +172,7 @@ class VectorEnvs:
         if is_partial:
             columns = [column[rows] for column in columns]
         observations, rewards, terminated, truncated = columns
-        batch = self.spaces.encode(observations)
+        batch = _encoded(self._name, self.spaces, observations)
         require_finite(self._name, observations=batch, rewards=rewards)
         return StepResults(batch, rewards, terminated, truncated)
 
@@ -181,10 +185,23 @@ class VectorEnvs:
     def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
         if not (self._masked and MASK_KEY in self.infos):
             return None
+        self.gave_masks = True
         is_given = self.infos.get(f"_{MASK_KEY}", True) & ~self._ended
         rows = range(len(self)) if rows is None else rows
         given = [self.infos[MASK_KEY][row] if is_given[row] else None for row in rows]
         return as_masks(given, self.spaces.action, self._name)
 
     def close(self) -> None:
-        close_or_warn(self.vector)
+        if self._is_open:
+            self._is_open = False
+            close_or_warn(self.vector)
+
+
+def _encoded(name: str, spaces: Codec, observations: Sequence[Any]) -> NDArray[Any]:
+    try:
+        return spaces.encode(observations)
+    except ValueError as error:
+        raise Fault(
+            f"{name} gave an observation that does not fit its observation_space: {error}. Mend the "
+            "environment."
+        ) from error

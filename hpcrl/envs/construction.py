@@ -9,8 +9,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from hpcrl.envs import adapter, atari, suites
+from hpcrl.envs import adapter, atari, atari_ids, suites
+from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import MASK_KEY
+from hpcrl.envs.variant import REGISTERED, Variant
 from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
 from hpcrl.runtime.imports import import_named
 from hpcrl.runtime.settings.credentials import hidden_keys
@@ -57,29 +59,44 @@ def is_known_atari(env_id: str) -> bool:
         return False
 
 
-def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
+def atari_options(env_id: str, variant: Variant, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `atari.make_emulators` that give an Atari id with these options."""
+    return atari_ids.emulator_options(env_id, _atari_keywords(env_id, variant), options)
+
+
+def make_env(env_id: str, variant: Variant = REGISTERED, /, **options: Any) -> gymnasium.Env[Any, Any]:
     """Return one environment. `options` go to `gymnasium.make`, or for Atari to `atari.AtariGame`."""
     _require_credentials(options)
     if game := atari_game(env_id):
-        return atari.AtariGame(game, **options)
+        return atari.AtariGame(game, **atari_options(env_id, variant, options))
     with _explained(env_id):
-        return adapter.adapt(env_id, gymnasium.make(find_spec(env_id), **options))
+        env = gymnasium.make(find_spec(env_id), **options)
+    with closing_on_error(env):
+        return adapter.adapt(env_id, env)
 
 
-def make_task(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
+def make_task(env_id: str, variant: Variant = REGISTERED, /, **options: Any) -> gymnasium.Env[Any, Any]:
     """Return `make_env`'s environment, with observations that a network can take."""
-    return adapter.for_networks(env_id, suites.wrap(find_spec(env_id), make_env(env_id, **options)))
+    env, drops_unasked = make_env(env_id, variant, **options), variant.drop is None
+    with closing_on_error(env):
+        env = adapter.without(env_id, env, variant.drop or ())
+        env = suites.wrap(find_spec(env_id), env, view_alone=drops_unasked)
+        return adapter.for_networks(env_id, env, may_drop=drops_unasked)
 
 
-def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, Any, Any] | None:
+def make_vector_env(
+    env_id: str, count: int, variant: Variant = REGISTERED, /, **options: Any
+) -> VectorEnv[Any, Any, Any] | None:
     """Return `count` environments in their native vector form, or None if they have none that suits.
 
     One whose episode has ended starts again on the next step, which ignores its action. `options` go to the
     environment, or for Atari to `atari.make_emulators`.
     """
     _require_credentials(options)
+    if variant.drop:
+        return None
     if game := atari_game(env_id):
-        return atari.make_emulators(game, count, **options)
+        return atari.make_emulators(game, count, **atari_options(env_id, variant, options))
     spec = find_spec(env_id)
     if not spec.vector_entry_point or spec.additional_wrappers:
         return None
@@ -87,12 +104,27 @@ def make_vector_env(env_id: str, count: int, **options: Any) -> VectorEnv[Any, A
         vector = gymnasium.make_vec(spec, count, "vector_entry_point", **options)
     mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     # Only a single environment passes through the adapter, which finds masks outside `info`.
-    parts = getattr(vector.single_observation_space, "spaces", ())
-    needs_adapter = spec.entry_point and (MASK_KEY in parts or hasattr(vector, "action_masks"))
+    space = vector.single_observation_space
+    has_other_masks = MASK_KEY in getattr(space, "spaces", ()) or hasattr(vector, "action_masks")
+    needs_adapter = spec.entry_point and (has_other_masks or not adapter.has_fixed_size(space))
     if AutoresetMode(mode) is AutoresetMode.NEXT_STEP and not needs_adapter:
         return vector
     close_or_warn(vector)
     return None
+
+
+def task_name(env_id: str, variant: Variant, options: Mapping[str, Any]) -> str:
+    """Return the id, followed by the Atari keywords and the parts of an observation that differ from it."""
+    spec, name, dropped = find_spec(env_id), env_id, variant.drop or []
+    if is_atari(env_id):
+        registered = atari_ids.registered_keywords(spec)
+        played = atari_ids.with_options(_atari_keywords(env_id, variant), options)
+        if changes := [f"{key}={show(value)}" for key, value in played.items() if value != registered[key]]:
+            name += f" with {', '.join(changes)}"
+    elif variant.drop is None and suites.is_minigrid(spec):
+        with closing(make_task(env_id, **options)) as env:
+            dropped = [part for part in getattr(env.observation_space, "spaces", ()) if part != "image"]
+    return f"{name} without {', '.join(dropped)}" if dropped else name
 
 
 def time_limit(env_id: str) -> int | None:
@@ -112,6 +144,10 @@ def blame_options(env_id: str, options: Mapping[str, Any]) -> Iterator[None]:
             raise
         reason = str(error).partition(" was raised from")[0]
         raise UsageError(f"env.options={show(options)} does not suit {env_id}: {reason}.") from error
+
+
+def _atari_keywords(env_id: str, variant: Variant) -> Mapping[str, Any]:
+    return atari_ids.registered_keywords(find_spec(env_id)) if variant.atari_keywords else atari_ids.CLASSIC
 
 
 def _require_credentials(options: Mapping[str, Any]) -> None:

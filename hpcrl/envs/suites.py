@@ -6,8 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box, Dict
-from numpy.typing import NDArray
+from gymnasium.spaces import Dict
 
 from hpcrl.runtime.errors import import_extra
 
@@ -27,12 +26,22 @@ def register(name: str) -> None:
         import_extra("minigrid", "minigrid")
 
 
-def wrap(spec: EnvSpec, env: Env) -> Env:
-    entry_point = str(spec.entry_point)
-    if entry_point.startswith("minatar."):
+def is_minigrid(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("minigrid.")
+
+
+def wrap(spec: EnvSpec, env: Env, *, view_alone: bool = False) -> Env:
+    """Return the environment in its suite's wrapper. `view_alone` is for `MiniGridView`."""
+    if str(spec.entry_point).startswith("minatar."):
         return _MinAtar(env)
-    if entry_point.startswith("minigrid.") and isinstance(env.observation_space, Dict):
-        return _MiniGridView(env)
+    if (
+        is_minigrid(spec)
+        and isinstance(env.observation_space, Dict)
+        and "image" in env.observation_space.spaces
+    ):
+        from hpcrl.envs.minigrid import MiniGridView
+
+        return MiniGridView(env, view_alone=view_alone)
     return env
 
 
@@ -47,22 +56,3 @@ class _MinAtar(gymnasium.Wrapper[Any, Any, Any, Any]):
     def render(self) -> Any:
         picture: Any = self.env.render()
         return (255 * picture).astype(np.uint8) if self.render_mode == "rgb_array" else picture
-
-
-class _MiniGridView(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Shows the view alone, with a plane for each kind, colour and state, since their codes have no order."""
-
-    def __init__(self, env: Env) -> None:
-        from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX, STATE_TO_IDX
-
-        super().__init__(env)
-        counts = np.array([len(OBJECT_TO_IDX), len(COLOR_TO_IDX), len(STATE_TO_IDX)])
-        self._first_planes = counts.cumsum() - counts
-        width, height, _ = env.observation_space["image"].shape  # type: ignore[index]
-        self._shape = width, height, int(counts.sum())
-        self.observation_space = Box(0, 1, self._shape, np.uint8)
-
-    def observation(self, observation: Any) -> NDArray[np.uint8]:
-        planes = np.zeros(self._shape, np.uint8)
-        np.put_along_axis(planes, observation["image"] + self._first_planes, 1, axis=2)
-        return planes

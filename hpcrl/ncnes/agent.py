@@ -18,6 +18,5 @@ def load(saved: SavedModel, task: str | None) -> Agent:
 def make_agent(saved: SavedModel, config: NcnesConfig) -> Agent:
     architecture, individual = unpack_model(saved.model)
     policy = make_policy(architecture, [individual])
-    return Agent(
-        policy, architecture.spaces, functools.partial(make_env, config.env), masked=config.env.masks
-    )
+    make, needs_mask = functools.partial(make_env, config.env), bool(saved.model.get("masked"))
+    return Agent(policy, architecture.spaces, make, masked=config.env.masks, needs_mask=needs_mask)

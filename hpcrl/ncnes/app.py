@@ -27,13 +27,14 @@ def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
 
 
 def _inputs(config: NcnesConfig) -> int:
+    from hpcrl.envs.closing import closing
     from hpcrl.envs.construction import is_atari
     from hpcrl.envs.spaces import Spaces
     from hpcrl.ncnes.episodes import make_env
 
     if is_atari(config.env.id):
         return 0
-    with contextlib.closing(make_env(config.env)) as env:
+    with closing(make_env(config.env)) as env:
         return Spaces.of(env).input_shape[0]
 
 

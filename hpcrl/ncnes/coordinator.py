@@ -23,7 +23,8 @@ from hpcrl.runtime.store.files import write_atomically
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
-SCORING_KEYS = frozenset({"env.max_steps", "env.options", "test.episodes"})  # A change voids old scores.
+# A change of one of these voids old scores.
+SCORING_KEYS = frozenset({"env.max_steps", "env.options", "env.masks", "test.episodes"})
 
 
 class Coordinator:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from hpcrl.envs import atari, construction
+from hpcrl.envs.atari_ids import NO_LIMIT
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.checks import require_finite
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.envs.masks import has_masks
 from hpcrl.ncnes.atari.env import SeededAtari, reference_batch
 from hpcrl.ncnes.config import LONGEST_EPISODE, EnvSettings, NcnesConfig
@@ -32,14 +35,23 @@ TURN_SECONDS = 0.002  # Between yields, and so the longest that a coordinator on
 def make_env(settings: EnvSettings, **options: Any) -> Env:
     """Return an environment that truncates its own episodes. `options` are laid over `env.options`."""
     if game := construction.atari_game(settings.id):
-        if settings.options:
-            raise UsageError("NCNES plays Atari as its paper does, with no options. Leave env.options out.")
-        return SeededAtari(game, settings.max_steps or DEFAULT_MAX_STEPS, **options)
+        with construction.blame_options(settings.id, settings.options):
+            return _make_atari(game, settings, settings.options | options)
     options = {"disable_env_checker": True} | settings.options | options
     own_limit = options.get("max_episode_steps") or construction.find_spec(settings.id).max_episode_steps
     options["max_episode_steps"] = settings.max_steps or own_limit or DEFAULT_MAX_STEPS
     with construction.blame_options(settings.id, settings.options):
-        return construction.make_task(settings.id, **options)
+        return construction.make_task(settings.id, settings.variant, **options)
+
+
+def _make_atari(game: str, settings: EnvSettings, options: dict[str, Any]) -> Env:
+    if settings.drop:
+        raise UsageError(f"{settings.id}'s observation has no parts. Leave env.drop out.")
+    options = construction.atari_options(settings.id, settings.variant, options)
+    options.pop("grey", None)  # It always is.
+    frames = options.pop("max_frames")
+    own_limit = DEFAULT_MAX_STEPS if frames == NO_LIMIT else math.ceil(frames / options["frameskip"])
+    return SeededAtari(game, settings.max_steps or own_limit, **options)
 
 
 def episode_seed(run_seed: int, *address: int | str) -> int:
@@ -73,7 +85,8 @@ class EpisodeRunner:
 
     def __init__(self, config: NcnesConfig) -> None:
         self._config, self._env = config, make_env(config.env)
-        self.architecture = Architecture.of(self._env, config)
+        with closing_on_error(self._env):
+            self.architecture = Architecture.of(self._env, config)
         count = min(config.parallel.batch, MAX_BATCH_WEIGHTS // self.architecture.size)
         count = 1 if self.architecture.atari else max(1, count)
         make_another = functools.partial(make_env, config.env)

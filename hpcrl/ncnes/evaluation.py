@@ -1,5 +1,6 @@
 """The `eval` command."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,20 +22,28 @@ def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
 
 
 def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -> commands.Evaluation | None:
-    runner = on_every_rank(ranks.world, lambda: EpisodeRunner(config), doing="making the environment")
-    architecture, _ = unpack_model(saved.model)
-    if runner.architecture != architecture:
-        raise UsageError(f"{config.env.id} has other spaces than {saved.path} was trained on. Restore them.")
-    agent = make_agent(saved, config)
-    count = config.eval.episodes or max(config.test.episodes, FEWEST_EPISODES)
-    seeds = [episode_seed(config.run.seed, "eval", number) for number in range(count)]
-    save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0]))
-    with blame_environment(config.env.id):
-        episodes = commands.play_on_all_ranks(
-            ranks, agent.policy, lambda _: runner.envs, seeds, LONGEST_EPISODE
-        )
-    runner.envs.close()  # On a rank that played nothing, the first is still open.
-    evaluation = commands.evaluation_of(config.env.id, episodes)
+    with contextlib.ExitStack() as afterwards:
+
+        def make_runner() -> EpisodeRunner:
+            runner = EpisodeRunner(config)
+            afterwards.callback(runner.envs.close)
+            return runner
+
+        runner = on_every_rank(ranks.world, make_runner, doing="making the environment")
+        architecture, _ = unpack_model(saved.model)
+        if runner.architecture != architecture:
+            raise UsageError(
+                f"{config.env.id} has other spaces than {saved.path} was trained on. Restore them."
+            )
+        agent = make_agent(saved, config)
+        count = config.eval.episodes or max(config.test.episodes, FEWEST_EPISODES)
+        seeds = [episode_seed(config.run.seed, "eval", number) for number in range(count)]
+        save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0]))
+        with blame_environment(config.env.id):
+            episodes = commands.play_on_all_ranks(
+                ranks, agent.policy, lambda _: runner.envs, seeds, LONGEST_EPISODE
+            )
+    evaluation = commands.evaluation_of(config.env, episodes)
     if not episodes or not evaluation:
         return None
     (headings, cells), summary = evaluation

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.ncnes import learning
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.episodes import EpisodeRunner, episode_seed
@@ -28,12 +29,13 @@ class Evaluator:
         self._node = finish(job.group.on_this_node())  # First: a rank that had failed would never come.
         self._runner = EpisodeRunner(config)
         self._architecture = self._runner.architecture
-        self._is_masked = job.index == 0 and self._runner.has_masks()
         self._individuals: dict[tuple[int, int], Individual] = {}
-        if self._node.rank == 0:
-            self._population = Population(config, self._starting_arrays())
-        if job.index == 0:
-            self._best = BestModel(job, self._model(BEST))
+        with closing_on_error(self):
+            self._is_masked = job.index == 0 and self._runner.has_masks()
+            if self._node.rank == 0:
+                self._population = Population(config, self._starting_arrays())
+            if job.index == 0:
+                self._best = BestModel(job, self._model(BEST))
 
     def run(self) -> Loop:
         job = self._job
@@ -47,6 +49,8 @@ class Evaluator:
             for task in job.received(Task):
                 playing = self._play(task)
             yield next(playing, IDLE) if playing else IDLE
+
+    def close(self) -> None:
         self._runner.envs.close()
 
     def state(self) -> Tree:
@@ -75,7 +79,7 @@ class Evaluator:
         individual = self._checked_individual(
             read_model(config.run.init_from, "ncnes").model,
             f"run.init_from={config.run.init_from}",
-            "Use the env.id and the policy settings that it was trained with.",
+            "Use the env.id, env.drop and policy settings that it was trained with.",
         )
         return initial_arrays(config, architecture, individual.calibration, individual.weights)
 
@@ -148,4 +152,4 @@ class Evaluator:
 
     def _model(self, individual_id: int) -> Tree:
         model = pack_model(self._architecture, self._population.individual(individual_id))
-        return model | {"masked": self._is_masked}
+        return model | {"masked": self._is_masked or self._runner.envs.gave_masks}

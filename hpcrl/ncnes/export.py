@@ -21,9 +21,9 @@ from hpcrl.runtime.store.models import read_model
 
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
-    over_saved(NcnesConfig, saved.settings, given)
+    config = over_saved(NcnesConfig, saved.settings, given)
     architecture, individual = unpack_model(saved.model)
-    masked = saved.model.get("masked")
+    masked = config.env.masks and saved.model.get("masked")
 
     def as_onnx() -> bytes:
         graph = to_onnx(architecture, individual)

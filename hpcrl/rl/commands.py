@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hpcrl.envs.batch import EnvBatch, EnvList
+from hpcrl.envs.closing import closing_on_signals
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episodes
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
@@ -27,6 +28,8 @@ from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
 
 # These say how an agent meets its task, and leave the meaning of a return as it is.
 AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.masks", "env.action_repeat"
+# These change only some tasks, whose names then say so.
+VARIANT_KEYS = "env.atari_keywords", "env.drop"
 
 
 class Evaluation(NamedTuple):
@@ -77,7 +80,10 @@ def evaluate_models(
     """
     _require_one_task(runs, configs)
     ranks = ParallelMap(configs[0].run)
-    results = [evaluate_model(saved, config, ranks) for saved, config in zip(models, configs, strict=True)]
+    with closing_on_signals():
+        results = [
+            evaluate_model(saved, config, ranks) for saved, config in zip(models, configs, strict=True)
+        ]
     if evaluations := [result for result in results if result]:
         print_results(*(evaluations[0] if len(runs) == 1 else _combine(runs, models, evaluations)))
 
@@ -106,11 +112,11 @@ def play_on_all_ranks(
     return ranks.map(play, len(seeds), "episodes", in_blocks=True)
 
 
-def evaluation_of(env_id: str, episodes: Sequence[Episode] | None) -> Evaluation | None:
-    """Return the table and summary of what `play_on_all_ranks` returned."""
+def evaluation_of(env: Any, episodes: Sequence[Episode] | None) -> Evaluation | None:
+    """Return the table and summary of what `play_on_all_ranks` returned, for an `env` section."""
     if not episodes:
         return None
-    summary = {"env": env_id, **summarise(episodes, env_id)}
+    summary = {"env": (_task_names(env) or [env.id])[0], **summarise(episodes, env.id)}
     return Evaluation(summary_table(summary), summary)
 
 
@@ -136,17 +142,23 @@ def _evaluate_agent(saved: SavedModel, config: Any, ranks: ParallelMap) -> Evalu
     def make_envs(episodes: int) -> EnvList:
         return EnvList(config.env.id, agent.make_env, min(episodes, ENVS_PER_RANK), agent.spaces)
 
-    return evaluation_of(config.env.id, play_on_all_ranks(ranks, agent.policy, make_envs, seeds, max_steps))
+    return evaluation_of(config.env, play_on_all_ranks(ranks, agent.policy, make_envs, seeds, max_steps))
 
 
 def _require_one_task(runs: Sequence[str], configs: Sequence[Config]) -> None:
+    advice = "Scores of different tasks have no mean: evaluate them apart, or compare them with hpcrl report."
     for run, config in zip(runs[1:], configs[1:], strict=True):
         for key, (first, other) in changes(config, configs[0].model_dump(mode="json")).items():
-            if key in TASK_KEYS or (key.startswith("env.") and key not in AGENTS_OWN_KEYS):
-                raise UsageError(
-                    f"{runs[0]} has {key}={show(first)}, and {run} has {show(other)}. Scores of different "
-                    "tasks have no mean: evaluate them apart, or compare them with hpcrl report."
-                )
+            if key in TASK_KEYS or (key.startswith("env.") and key not in AGENTS_OWN_KEYS + VARIANT_KEYS):
+                raise UsageError(f"{runs[0]} has {key}={show(first)}, and {run} has {show(other)}. {advice}")
+        first, other = ("; ".join(_task_names(getattr(one, "env", None))) for one in (configs[0], config))
+        if first != other:
+            raise UsageError(f"{runs[0]} plays {first}, and {run} plays {other}. {advice}")
+
+
+def _task_names(env: Any) -> list[str]:
+    """An application of the user's own may have a section without them."""
+    return env.task_names() if hasattr(env, "task_names") else []
 
 
 def _combine(

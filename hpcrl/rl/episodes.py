@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from hpcrl.envs import construction
 from hpcrl.envs.atari import SEED_LIMIT
 from hpcrl.envs.batch import EnvBatch, EnvList
+from hpcrl.envs.closing import closing
 from hpcrl.envs.spaces import Spaces
+from hpcrl.envs.variant import REGISTERED
 from hpcrl.rl.policy import MaskedPolicy, Policy
 from hpcrl.rl.settings import EnvSettings
-from hpcrl.runtime.errors import close_or_warn
 from hpcrl.runtime.seeds import stream
 from hpcrl.runtime.world import Steps
 
@@ -48,11 +49,11 @@ class Episode(NamedTuple):
 
 def env_list(env: EnvSettings, count: int = 1) -> EnvList:
     """Return `count` environments as the settings describe them, whose observations come out flat."""
-    make_env = functools.partial(construction.make_task, env.id, **env.options)
-    with construction.blame_options(env.id, env.options):
-        sample = make_env()
-    spaces = Spaces.of(sample)
-    close_or_warn(sample)
+    make_env = functools.partial(
+        construction.make_task, env.id, getattr(env, "variant", REGISTERED), **env.options
+    )
+    with construction.blame_options(env.id, env.options), closing(make_env()) as sample:
+        spaces = Spaces.of(sample)
     return EnvList(env.id, make_env, count, spaces)
 
 

@@ -124,7 +124,6 @@ class Evaluator:
         seconds = self._config.eval.last_seconds if request.finished else 0
         give_up = last_chance(job, self._config.run, seconds, advice="Raise eval.last_seconds.")
         yield from self._consider(request, give_up)
-        self.close()
 
     def close(self) -> None:
         self._envs.close()
@@ -145,6 +144,8 @@ class Evaluator:
         episodes = yield from until(self._play(model["weights"]), give_up)
         if episodes is not None:
             summary = summarise(episodes, self._config.env.id)
+            if self._envs.gave_masks:
+                model["masked"] = True
             self._best.offer(model, summary["score"])
             origin = {"version": request.updates, "steps": request.steps, "best": self._best.score}
             record_summary(self._job.metrics, summary | origin)

@@ -17,11 +17,11 @@ def write_onnx(out: str, to_onnx: Callable[[], bytes], description: str) -> None
         say(f"Wrote {path}: {description}")
 
 
-MASK_NOTE = " Give it the optional input action_mask, or it may choose an action that is not allowed."
+MASK_NOTE = " It also needs the input action_mask, which is true for the actions that are allowed."
 
 
 def with_action_mask(model: bytes, output: str, shape: tuple[int, ...]) -> bytes:
-    """Return an ONNX model with an optional input `action_mask` [batch, *shape], of booleans.
+    """Return an ONNX model with a further input `action_mask` [batch, *shape], of booleans.
 
     Where that is false, `output` becomes the lowest float32.
     """
@@ -35,6 +35,5 @@ def with_action_mask(model: bytes, output: str, shape: tuple[int, ...]) -> bytes
             names[:] = [unmasked if name == output else name for name in names]
     graph.node.append(helper.make_node("Where", ["action_mask", unmasked, "lowest"], [output]))
     graph.input.append(helper.make_tensor_value_info("action_mask", onnx.TensorProto.BOOL, ["batch", *shape]))
-    graph.initializer.append(numpy_helper.from_array(np.ones((1, *shape), np.bool_), "action_mask"))
     graph.initializer.append(numpy_helper.from_array(np.array(np.finfo(np.float32).min), "lowest"))
     return proto.SerializeToString()

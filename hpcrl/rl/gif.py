@@ -1,5 +1,6 @@
 """The video of one episode that `eval eval.gif=FILE` saves."""
 
+import contextlib
 import ctypes.util
 import io
 import itertools
@@ -29,6 +30,7 @@ LAST_FRAME_MILLISECONDS = 1000
 class Video(NamedTuple):
     frames: Iterable[NDArray[np.uint8]]  # [height, width, 3]
     fps: float
+    close: Callable[[], None] = lambda: None
 
 
 def save_gif(world: Group, name: str | None, make_video: Callable[[], Video]) -> None:
@@ -49,25 +51,21 @@ def record_episode(agent: Any, seed: int, max_steps: int | None = None) -> Video
     except TypeError as error:
         raise _cannot_draw(error) from error
     fps = env.metadata.get("render_fps") or MAX_FPS
-    stride, masked = math.ceil(fps / MAX_FPS), getattr(agent, "masked", False)
+    stride = math.ceil(fps / MAX_FPS)
 
     def frames() -> Iterator[NDArray[np.uint8]]:
-        try:
-            observation, info = env.reset(seed=seed)
-            agent.reset()
-            yield _render(env)
-            for step in itertools.count(1):
-                action = agent.act(observation, info.get("action_mask")) if masked else agent.act(observation)
-                observation, _, terminated, truncated, info = env.step(action)
-                over = terminated or truncated or step == max_steps
-                if over or step % stride == 0:
-                    yield _render(env)
-                if over:
-                    return
-        finally:
-            close_or_warn(env)
+        observation, _ = env.reset(seed=seed)
+        agent.reset()
+        yield _render(env)
+        for step in itertools.count(1):
+            observation, _, terminated, truncated, _ = env.step(agent.act(observation))
+            over = terminated or truncated or step == max_steps
+            if over or step % stride == 0:
+                yield _render(env)
+            if over:
+                return
 
-    return Video(frames(), fps / stride)
+    return Video(frames(), fps / stride, lambda: close_or_warn(env))
 
 
 def _render(env: "gymnasium.Env[Any, Any]") -> NDArray[np.uint8]:
@@ -89,8 +87,8 @@ def _cannot_draw(reason: object) -> UsageError:
 
 
 def _write(path: Path, make_video: Callable[[], Video]) -> None:
-    video = make_video()
-    images = [_image(frame) for frame in itertools.islice(video.frames, MAX_FRAMES + 1)]
+    with contextlib.closing(make_video()) as video:
+        images = [_image(frame) for frame in itertools.islice(video.frames, MAX_FRAMES + 1)]
     cut, images = len(images) > MAX_FRAMES, images[:MAX_FRAMES]
     durations = [round(100 / video.fps) * 10] * (len(images) - 1) + [LAST_FRAME_MILLISECONDS]
     data = io.BytesIO()

@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
-from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
+from hpcrl.envs.masks import MASK_KEY, LatestMasks, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Codec, Spaces, rebuild
+from hpcrl.envs.variant import REGISTERED
+from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import SavedModel
 
 
@@ -61,7 +64,8 @@ class Agent:
     """A policy that plays one episode at a time, on an environment's own observations and actions.
 
     unflattened: the `envs.wrappers.unflattened_space` of the model, whose observations it takes too.
-    masked: it keeps to a mask that it finds in an observation.
+    masked: it keeps to a mask that it finds in an observation, or that `make_env`'s environment gave with it.
+    needs_mask: it was trained with masks, so it has never learnt to avoid what they forbid.
     """
 
     def __init__(
@@ -72,17 +76,22 @@ class Agent:
         *,
         unflattened: str | None = None,
         masked: bool = False,
+        needs_mask: bool = False,
     ) -> None:
         self.policy, self.spaces, self._make_env = policy, spaces, make_env
         self.masked = masked and takes_masks(spaces.action)
+        self._needs_mask, self._latest_masks = self.masked and needs_mask, LatestMasks()
         self._unflattened = rebuild(json.loads(unflattened)) if unflattened else None
         self._state: Any = None
 
     @classmethod
     def of_model(cls, saved: SavedModel, make_policy: Callable[[Any], Policy]) -> "Agent":
         """Return the agent of a model with `weights` and `spaces`, whose settings are like `EnvSettings`."""
-        env = saved.settings["env"]
-        make_env = functools.partial(construction.make_task, env["id"], **env["options"])
+        app = catalogue.find(saved.app)
+        assert app
+        env = over_saved(app.config, saved.settings, {}).env  # type: ignore[attr-defined]
+        variant = getattr(env, "variant", REGISTERED)
+        make_env = functools.partial(construction.make_task, env.id, variant, **env.options)
         return cls(make_policy(saved.model["weights"]), Spaces.from_tree(saved.model["spaces"]), make_env)
 
     def make_env(self, **options: Any) -> gymnasium.Env[Any, Any]:
@@ -90,31 +99,48 @@ class Agent:
 
         `options` are laid over `env.options`.
         """
-        return self._make_env(**options)
+        env = self._make_env(**options)
+        return self._latest_masks.follow(env) if self.masked else env
 
     def reset(self) -> None:
         """Forget the last episode. Call this before each."""
         self._state = None
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """Return the greedy action, among those for which `mask` is true."""
+        """Return the greedy action, among those for which `mask` is true.
+
+        Without a `mask`, it takes the one in the observation, or the one that came with it in `make_env`.
+        """
         try:
-            observation, own_mask = self._unpacked(observation)
-            batch = self.spaces.encode([observation])
+            unpacked, own_mask = self._unpacked(observation)
+            batch = self.spaces.encode([unpacked])
         except (KeyError, IndexError, TypeError, ValueError, AssertionError) as error:
             raise UsageError(
                 f"the observation does not fit the model ({error}). Play in agent.make_env()."
             ) from error
-        if mask is None and self.masked:
-            mask = own_mask
-        if mask is None:
+        masks = self._masks(observation, own_mask if mask is None and self.masked else mask)
+        if masks is None:
             actions, _, self._state = self.policy.act(batch, self._state, None)
-        elif isinstance(self.policy, MaskedPolicy):
-            masks = as_masks([mask], self.spaces.action, "the caller")
-            actions, _, self._state = self.policy.act(batch, self._state, None, masks)
         else:
-            raise UsageError("this agent takes no action mask. Leave it out.")
+            assert isinstance(self.policy, MaskedPolicy)
+            actions, _, self._state = self.policy.act(batch, self._state, None, masks)
         return self.spaces.decode(actions)[0]
+
+    def _masks(self, observation: Any, mask: Any) -> Masks | None:
+        """Return the given mask as a batch, or else the one that the environment gave."""
+        can_mask = isinstance(self.policy, MaskedPolicy)
+        if mask is not None and not can_mask:
+            raise UsageError("this agent takes no action mask. Leave it out.")
+        if mask is not None:
+            return as_masks([mask], self.spaces.action, "the caller")
+        masks = self._latest_masks.find(observation, self.spaces.action) if can_mask else None
+        if masks is None and self._needs_mask:
+            raise UsageError(
+                "this model was trained with action masks, and would take forbidden actions without one. "
+                'Call agent.act(observation, mask=info["action_mask"]), or give it the observation that the '
+                "environment of agent.make_env() has just returned."
+            )
+        return masks
 
     def _unpacked(self, observation: Any) -> tuple[Any, Any]:
         """Return the observation as the model takes it, and the mask in it or None."""

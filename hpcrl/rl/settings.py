@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import create_model
 
+from hpcrl.envs.variant import Variant
 from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import Config, Section, setting
 
@@ -24,16 +25,49 @@ def masks_setting(*, fixed: bool = False) -> Any:
     )
 
 
+def atari_keywords_setting() -> Any:
+    meaning = (
+        "An Atari id keeps its keywords, such as v5's sticky actions. false gives all a game's ids one task."
+    )
+    return setting(True, meaning, fixed=True, formerly=False)
+
+
 def is_within_share(share: float | None, eval_steps: int, training_steps: int) -> bool:
     """Tell whether evaluation may go on. Steps decide, and not time, so that a seed repeats."""
     return share is None or eval_steps <= FREE_EVAL_STEPS + share * training_steps
 
 
-class EnvSettings(Section):
+class TaskSettings(Section):
+    """The `env` section of an application that plays no Atari games."""
+
     id: str = setting(
         "CartPole-v1", "A gymnasium id; my_module:MyEnv-v0 imports your own.", fixed=True, min_length=1
     )
     options: dict[str, Any] = setting({}, "Keywords for the environment: {g: 9.8}.")
+    drop: list[str] | None = setting(
+        [],
+        "Parts of a dictionary observation that the agent does not see; null is all of no fixed size.",
+        fixed=True,
+        formerly=None,
+    )
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(drop=self.drop)
+
+    def task_names(self) -> list[str]:
+        """Return the id, followed by what differs from the task that is registered under it."""
+        from hpcrl.envs.construction import task_name
+
+        return [task_name(self.id, self.variant, self.options)]
+
+
+class EnvSettings(TaskSettings):
+    atari_keywords: bool = atari_keywords_setting()
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.atari_keywords, self.drop)
 
 
 class EvalSettings(Section):

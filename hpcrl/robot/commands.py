@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hpcrl.envs.batch import Env, EnvList
+from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.spaces import Spaces
 from hpcrl.rl import commands
 from hpcrl.rl.episodes import episode_seeds
@@ -45,14 +46,13 @@ def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -
     seeds = episode_seeds(config.run.seed, "eval", config.eval.episodes, below=SEED_LIMIT // 2)
 
     def make_env() -> Env:
-        env = agent.make_env()
-        model.spaces.require_same(Spaces.of(env), source=str(saved.path), fix="Check env.options.")
+        with closing_on_error(agent.make_env()) as env:
+            model.spaces.require_same(Spaces.of(env), source=str(saved.path), fix="Check env.options.")
         return env
 
     # One at a time: a batch's size would change the last bits of the actions with the number of ranks.
-    envs = RepeatableEnvs(config.env.id, make_env, 1, model.spaces)
-    envs.envs.append(on_every_rank(ranks.world, make_env, doing="making the environment"))
-    save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0], max_steps))
-    episodes = commands.play_on_all_ranks(ranks, agent.policy, lambda _: envs, seeds, max_steps)
-    envs.close()
-    return commands.evaluation_of(config.env.id, episodes)
+    with closing(RepeatableEnvs(config.env.id, make_env, 1, model.spaces)) as envs:
+        on_every_rank(ranks.world, lambda: envs.envs.append(make_env()), doing="making the environment")
+        save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0], max_steps))
+        episodes = commands.play_on_all_ranks(ranks, agent.policy, lambda _: envs, seeds, max_steps)
+    return commands.evaluation_of(config.env, episodes)

@@ -34,7 +34,7 @@ def _by_task(section: str, name: str, meaning: str, **limits: Any) -> Any:
     return setting(None, f"{meaning} null is {goal} for goal tasks, else {other}{in_reference}.", **limits)
 
 
-class EnvSettings(shared.EnvSettings):
+class EnvSettings(shared.TaskSettings):
     id: str = setting(
         "PandaReach-v3",
         "A gymnasium id with continuous actions; my_module:MyEnv-v0 imports your own.",

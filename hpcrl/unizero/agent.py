@@ -1,7 +1,9 @@
 """A trained UniZero on one of its tasks, for `hpcrl.load`."""
 
 import functools
+from dataclasses import replace
 
+import numpy as np
 import torch
 
 from hpcrl.nn.optim import load_weights
@@ -23,11 +25,15 @@ def load(saved: SavedModel, task: str | None) -> Agent:
 def make_agent(model: TaskModel, config: UniZeroConfig) -> Agent:
     """Return an agent that remembers its episode, and takes it that its own actions were played."""
     task, make = model.task, functools.partial(make_env, config.env, model.task.id)
-    return Agent(Planner(model, config), task, make, unflattened=task.unflattened, masked=config.env.masks)
+    planner, masked = Planner(model, config), config.env.masks
+    return Agent(planner, task, make, unflattened=task.unflattened, masked=masked, needs_mask=task.masked)
 
 
 def saved_model(saved: SavedModel, config: UniZeroConfig, device: torch.device) -> WorldModel:
-    model = new_model(config.model, [Task.from_tree(tree) for tree in saved.model["tasks"]], 0, device)
+    tasks = [Task.from_tree(tree) for tree in saved.model["tasks"]]
+    for number in np.flatnonzero(saved.model.get("gave_masks", ())).tolist():
+        tasks[number] = replace(tasks[number], masked=True)
+    model = new_model(config.model, tasks, 0, device)
     load_weights(model, saved.model["weights"])
     return model.requires_grad_(False)
 

@@ -26,7 +26,7 @@ from hpcrl.unizero.agent import make_agent, saved_model, view_of
 from hpcrl.unizero.config import EvalConfig, ExportConfig
 from hpcrl.unizero.network.model import TaskModel, gaussian
 from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import EVAL_ENVS, describe_task, env_list, eval_seeds
+from hpcrl.unizero.tasks import EVAL_ENVS, describe_task, env_list, eval_seeds, task_name
 
 
 def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
@@ -72,7 +72,10 @@ def _evaluate_model(saved: SavedModel, config: EvalConfig, ranks: ParallelMap) -
 
 def _summarise_tasks(episodes: Mapping[str, Sequence[Episode]], config: EvalConfig) -> commands.Evaluation:
     """Return a row for each task, and the score over all. One episode of each task is a sample of that."""
-    tasks = {name: summarise(played, name) for name, played in episodes.items()}
+    tasks = {
+        name: {"env": task_name(config.env, name), **summarise(played, name)}
+        for name, played in episodes.items()
+    }
     returns, baselines = {name: tasks[name]["mean_return"] for name in tasks}, scores.baselines_of(config)
     for name, value in scores.normalised(returns, baselines).items():
         tasks[name]["normalised"] = value
@@ -146,8 +149,10 @@ def as_onnx(model: TaskModel, reward_scale: float = 1.0) -> bytes:
 
 def _table(tasks: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:
     rows: list[list[Any]] = [["env", "episodes", "score", "95% interval", "mean length", "normalised"]]
-    for name, task in tasks.items():
+    for task in tasks.values():
         cut = f" ({task['cut_short']} cut short)" if task["cut_short"] else ""
         length, normalised = readable(task["mean_length"]) + cut, task.get("normalised", "-")
-        rows.append([name, episodes_text(task), task["score"], interval_text(task), length, normalised])
+        rows.append(
+            [task["env"], episodes_text(task), task["score"], interval_text(task), length, normalised]
+        )
     return rows

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcrl.rl.settings import GifSettings, masks_setting, share_setting
+from hpcrl.envs.variant import Variant
+from hpcrl.rl.settings import GifSettings, atari_keywords_setting, masks_setting, share_setting
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 DEFAULT_TASKS = ["CartPole-v1", "Acrobot-v1"]
@@ -30,6 +31,13 @@ class EnvSettings(Section):
     )
     action_repeat: dict[str, Count] = setting({}, "How often a task repeats each action: {Pendulum-v1: 2}.")
     masks: bool = masks_setting(fixed=True)
+    drop: dict[str, list[str]] | None = setting(
+        {},
+        "Parts of observations that the agent does not see, {MyEnv-v0: [log]}; null is all of no fixed size.",
+        fixed=True,
+        formerly=None,
+    )
+    atari_keywords: bool = atari_keywords_setting()
 
     @property
     def tasks(self) -> list[str]:
@@ -39,6 +47,15 @@ class EnvSettings(Section):
         """Return the keywords for a task's environment. Its own win over those for all."""
         common = {name: value for name, value in self.options.items() if name not in self.tasks}
         return common | self.options.get(task, {})
+
+    def variant_of(self, task: str) -> Variant:
+        return Variant(self.atari_keywords, None if self.drop is None else self.drop.get(task, []))
+
+    def task_names(self) -> list[str]:
+        """Return each id, followed by what differs from the task that is registered under it."""
+        from hpcrl.unizero.tasks import task_name
+
+        return [task_name(self, task) for task in self.tasks]
 
     @model_validator(mode="after")
     def _names_each_task_once(self) -> Self:
@@ -260,6 +277,7 @@ class UniZeroConfig(Config):
         by_task: dict[str, Iterable[str]] = {
             "env.options": [name for name in self.env.options if not name.isidentifier()],
             "env.action_repeat": self.env.action_repeat,
+            "env.drop": self.env.drop or {},
             "tasks.batches": self.tasks.batches,
             "eval.baselines": self.eval.baselines,
         }

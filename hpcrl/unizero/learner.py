@@ -78,6 +78,7 @@ class Learner:
             for own, target_weight in zip(self.model.views, self.target.views, strict=True)
         ]
         self.reward_scales = np.ones(len(tasks))  # The model's rewards and values are the task's times this.
+        self.gave_masks = np.zeros(len(tasks), np.bool_)  # Also where an episode starts with none.
         self.bonuses = EntropyBonuses(len(tasks))
         self._terms = np.zeros((len(tasks), len(TERMS)), np.float32)
         self._graphed = None if devices.on_cpu(device) else Graphed(self._add_on_device, device, "the update")
@@ -164,7 +165,8 @@ class Learner:
     def tree(self) -> Tree:
         """Return what acting needs."""
         tasks = [task.tree() for task in self._tasks]
-        return {"tasks": tasks, "weights": weights_of(self.model), "reward_scales": self.reward_scales.copy()}
+        by_task = {"reward_scales": self.reward_scales.copy(), "gave_masks": self.gave_masks.copy()}
+        return {"tasks": tasks, "weights": weights_of(self.model), **by_task}
 
     def state(self) -> Tree:
         model = self.tree() | {"target": weights_of(self.target)}
@@ -174,5 +176,6 @@ class Learner:
         load_weights(self.model, state["model"]["weights"])
         load_weights(self.target, state["model"]["target"])
         self.reward_scales[:] = state["model"].get("reward_scales", 1)
+        self.gave_masks[:] = state["model"].get("gave_masks", False)
         self.optimiser.restore(state["optimiser"])
         self.bonuses.restore(state["entropy_bonuses"])

@@ -18,12 +18,13 @@ from numpy.typing import NDArray
 
 from hpcrl.envs import construction
 from hpcrl.envs.batch import Env, EnvList
+from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import MASK_KEY, has_masks
 from hpcrl.envs.spaces import Space, Spaces, has_planes_last
 from hpcrl.envs.wrappers import as_array, unflattened_space
 from hpcrl.rl.episodes import episode_seeds
 from hpcrl.rl.rollouts import EnvRunner
-from hpcrl.runtime.errors import UsageError, close_or_warn
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import EnvSettings, UniZeroConfig
 
@@ -85,7 +86,7 @@ class Task:
             )
         raise UsageError(
             f"{name} has the actions {actions}, and UniZero takes Discrete ones or a bounded Box of floats. "
-            "Wrap it, or choose other env.ids."
+            "Wrap it, or choose other env.ids. hpcrl ncnes takes any actions."
         )
 
     @classmethod
@@ -175,18 +176,19 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def make_env(settings: EnvSettings, name: str, **options: Any) -> Env:
-    """Return one environment whose observations are one array. Atari is in colour, with all 18 actions."""
-    options = settings.options_of(name) | options
-    is_atari = construction.is_atari(name)
-    if is_atari:
-        options = {"colour_size": ATARI_SIZE, "all_actions": True} | options
+    """Return one environment whose observations are one array. Atari is one frame, in colour."""
     with construction.blame_options(name, settings.options_of(name)):
-        env = construction.make_task(name, **options)
-    if is_atari and len(shape := env.observation_space.shape or ()) == 4:
-        env = ReshapeObservation(env, shape[1:])
-    if (times := settings.action_repeat.get(name, 1)) > 1:
-        env = ActionRepeat(env, times)
-    return env if isinstance(env.observation_space, Box) else as_array(env)
+        env = construction.make_task(name, settings.variant_of(name), **_options(settings, name) | options)
+    with closing_on_error(env):
+        if construction.is_atari(name) and len(shape := env.observation_space.shape or ()) == 4:
+            env = ReshapeObservation(env, shape[1:])
+        if (times := settings.action_repeat.get(name, 1)) > 1:
+            env = ActionRepeat(env, times)
+        return env if isinstance(env.observation_space, Box) else as_array(env)
+
+
+def task_name(settings: EnvSettings, name: str) -> str:
+    return construction.task_name(name, settings.variant_of(name), _options(settings, name))
 
 
 def env_list(settings: EnvSettings, task: Task, count: int) -> EnvList:
@@ -202,12 +204,9 @@ def eval_seeds(config: UniZeroConfig, purpose: str) -> range:
 
 
 def describe_task(settings: EnvSettings, name: str) -> Task:
-    env = make_env(settings, name)
-    try:
+    with closing(make_env(settings, name)) as env:
         task = Task.of(name, env)
         return replace(task, masked=settings.masks and not construction.is_atari(name) and has_masks(env))
-    finally:
-        close_or_warn(env)
 
 
 def with_background(task: Task, settings: EnvSettings) -> Task:
@@ -229,6 +228,13 @@ def with_background(task: Task, settings: EnvSettings) -> Task:
     shown = (film != background.astype(np.uint8)).any(1).sum((0, 2))
     changed = (film[1:] != film[:-1]).any(1).sum((0, 2))
     return replace(task, centre=background, scale=(changed >= LEAST_CHANGE * shown).astype(np.float32))
+
+
+def _options(settings: EnvSettings, name: str) -> dict[str, Any]:
+    if not construction.is_atari(name):
+        return settings.options_of(name)
+    actions = {} if settings.atari_keywords else {"all_actions": True}
+    return {"colour_size": ATARI_SIZE, **actions, **settings.options_of(name)}
 
 
 def _scaling(space: Box) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import hpcrl
 from hpcrl.actor_critic import commands
 from hpcrl.actor_critic.envs import spaces_of
 from hpcrl.envs.atari import SEED_LIMIT
-from hpcrl.runtime import seeds
+from hpcrl.runtime import imports, seeds
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import read_model, write_best
 from tests import launch
@@ -64,17 +64,20 @@ def test_eval_on_two_ranks_scores_the_same_episodes_as_a_plain_loop(tmp_path):
     torch.manual_seed(0)  # Untrained, so that the results differ from seed to seed.
     model = new_model(config.model.name, spaces_of(config.env))
     write_best(tmp_path / "best.h5", "actor_critic", config, model.tree())
-    result = launch.run("hpcrl.actor_critic", "eval", tmp_path, OWN_MODEL, "eval.episodes=301", ranks=2)
+    words = f"env.id={CATCH}", OWN_MODEL, "eval.episodes=301"
+    result = launch.run("hpcrl.actor_critic", "eval", tmp_path, *words, ranks=2)
     first = int(seeds.stream(0, "eval").integers(SEED_LIMIT // 2))
     expected, summary = outcomes(hpcrl.load(tmp_path), range(first, first + 301)), launch.last_json(result)
     assert (summary["wins"], summary["losses"]) == (expected.count(1), expected.count(-1))
-    assert 0 < summary["low"] < summary["win_rate"] < summary["high"] < 1
+    assert -1 < summary["low"] < summary["score"] < summary["high"] < 1
 
 
 def test_a_model_file_imports_nothing(run, tmp_path, monkeypatch):
     importlib.import_module(TOWERS)
     monkeypatch.delitem(sys.modules, TOWERS)
-    for use in lambda: hpcrl.load(run), lambda: commands.export(str(run), str(tmp_path / "out.onnx"), {}):
+    monkeypatch.setattr(imports, "_named_by_user", set())
+    file = run / "best.h5"
+    for use in lambda: hpcrl.load(file), lambda: commands.export(str(file), str(tmp_path / "out.onnx"), {}):
         with pytest.raises(UsageError, match=f"add {OWN_MODEL} to the command"):
             use()
     assert TOWERS not in sys.modules

@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from hpcrl.envs.batch import EnvList
 from hpcrl.envs.construction import make_task
 from hpcrl.envs.masks import as_masks
-from hpcrl.envs.spaces import has_planes_last
+from hpcrl.envs.spaces import Spaces, has_planes_last
+from hpcrl.envs.variant import REGISTERED, Variant
 from hpcrl.envs.wrappers import FrameStack
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.errors import Fault, UsageError
 from tests.tasks import Cue
 
 
@@ -24,8 +27,8 @@ class Odd(Cue):
 gymnasium.register("Odd-v0", Odd, max_episode_steps=3)
 
 
-def odd(**changes):
-    return make_task("Odd-v0", disable_env_checker=True, **changes)
+def odd(variant=REGISTERED, **changes):
+    return make_task("Odd-v0", variant, disable_env_checker=True, **changes)
 
 
 def stepping(*answer):
@@ -69,10 +72,40 @@ def test_huge_bounds_are_infinite_and_the_time_limit_still_holds():
     assert [env.step([0])[3] for _ in range(3)] == [False, False, True]
 
 
-def test_a_part_without_a_fixed_size_is_left_out_with_a_warning(capsys):
+def test_a_part_without_a_fixed_size_is_left_out_only_by_name_or_in_an_older_run(capsys):
     parts = spaces.Dict(place=spaces.Discrete(3), story=spaces.Space())
-    env = odd(observation_space=parts, draw=lambda: {"place": 1, "story": "Once"})
-    assert env.reset()[0] == {"place": 1} and "does not see story" in capsys.readouterr().err
+    changes = {"observation_space": parts, "draw": lambda: {"place": 1, "story": "Once"}}
+    with pytest.raises(UsageError, match=r"env.drop=\[story\]"):
+        odd(**changes)
+    with pytest.raises(UsageError, match=r"names tale, .* place, story"):
+        odd(Variant(drop=["tale"]), **changes)
+    assert odd(Variant(drop=["story"]), **changes).reset()[0] == {"place": 1} and not capsys.readouterr().err
+    assert odd(Variant(drop=None), **changes).reset()[0] == {"place": 1}
+    assert "does not see story" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "space"), [("observation_space", spaces.Box(0, 1, (3,))), ("action_space", spaces.Discrete(4))]
+)
+def test_a_space_that_grows_at_a_reset_is_refused(name, space):
+    env = odd()
+    env.unwrapped.draw = lambda: setattr(env.unwrapped, name, space)
+    with pytest.raises(UsageError, match=f"changed the shape of its {name}"):
+        env.reset()
+
+
+def test_an_observation_of_another_shape_is_blamed_on_the_environment():
+    envs = EnvList("Odd-v0", lambda: odd(draw=lambda: np.zeros(3)), 1, Spaces.of(odd()))
+    with pytest.raises(Fault, match=r"Odd-v0 gave .* shape \(3,\)"):
+        finish(envs.reset([0]))
+
+
+def test_action_masks_is_asked_only_while_the_episode_goes_on():
+    masks = iter([[True, False], [False, True]])
+    ends = iter([False, True])
+    env = odd(action_masks=lambda: next(masks), step=lambda _: (np.zeros(2), 0.0, next(ends), False, {}))
+    infos = env.reset()[1], env.step(0)[4], env.step(1)[4]
+    assert [list(info["action_mask"]) for info in infos] == [[True, False], [False, True], [False, False]]
 
 
 def test_a_mask_for_each_choice_is_joined():
@@ -97,13 +130,6 @@ def test_frames_of_bytes_stack_as_planes():
     env.reset()
     observation = env.step(0)[0]
     assert observation in env.observation_space and observation[:, 0, 0].tolist() == [0, 1, 2]
-
-
-def test_minigrid_shows_its_own_one_hot_view():
-    wrappers = pytest.importorskip("minigrid.wrappers")
-    ours = make_task("MiniGrid-DoorKey-6x6-v0")
-    theirs = wrappers.OneHotPartialObsWrapper(gymnasium.make("MiniGrid-DoorKey-6x6-v0"))
-    np.testing.assert_array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0]["image"])
 
 
 def test_a_minatar_episode_depends_on_its_seed_alone():

@@ -18,7 +18,7 @@ def test_rewards_are_the_emulators_own():
     emulator.setFloat("repeat_action_probability", 0.0)
     emulator.loadROM(ale_py.roms.get_rom_path("space_invaders"))
     expected = sum(emulator.act(ale_py.Action.FIRE) for _ in range(4 * 150))
-    games = construction.make_vector_env("ALE/SpaceInvaders-v5", 1, noop_max=0)
+    games = construction.make_vector_env("ALE/SpaceInvaders-v5", 1, noop_max=0, sticky_actions=0)
     games.reset(seed=0)
     rewards = [games.step(np.array([1]))[1][0] for _ in range(150)]
     assert sum(rewards) == expected and max(rewards) >= 5

@@ -46,5 +46,7 @@ def outputs(path, batch):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(types[item.name])
         wave = np.sin(np.arange(math.prod(shape)) ** 1.5).reshape(shape)
         inputs[item.name] = (abs(wave) * 255 if dtype == np.uint8 else wave * 0.99).astype(dtype)
+        if item.name == "action_mask":
+            inputs[item.name][:] = True
     names = [item.name for item in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs), strict=True))

@@ -235,7 +235,7 @@ def test_atari_frames_are_stored_once_as_bytes():
     planner = Planner(random_model(config, [task]).views[0], config)
     options = {"temperature": 1, "epsilon": 1, "enough": lambda steps, _: steps == 6}
     replay.add_segments(finish(collector.collect(planner, np.random.default_rng(0), **options)).segments, 0)
-    assert (task.choices, len(replay), replay.steps) == (18, 7, 6)
+    assert (task.choices, len(replay), replay.steps) == (6, 7, 6)
     assert (replay["observation"].dtype, replay["observation"].shape[1:]) == (np.uint8, (3, 64, 64))
     assert replay.bytes_per_row < 1.02 * 3 * 64 * 64
     assert np.ptp(replay["observation"][6].mean((1, 2))) > 20  # Pong's brown, and no grey.

@@ -9,6 +9,7 @@ from hpcrl.actor_critic.model import starting_model
 from hpcrl.actor_critic.roles.inference import batch_shapes
 from hpcrl.actor_critic.roles.protocol import ActorAssignment, PolicyUpdate
 from hpcrl.actor_critic.rollouts import Rollout, RolloutCollector, require_memory_for
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.envs.construction import is_atari
 from hpcrl.rl.inference.client import InferenceClient
 from hpcrl.rl.learning.stagnation import StagnationWarning
@@ -32,6 +33,12 @@ class Actor:
         if not self._client:
             self._model = starting_model(job, config, spaces)
         self._envs = make_envs(config.env, assignment.games, threads=job.threads, training=True)
+        with closing_on_error(self._envs):
+            self._begin(config)
+
+    def _begin(self, config: ActorCriticConfig) -> None:
+        """Start the episodes, and restore what was saved."""
+        job = self._job
         # Only the strategy game can be saved. Other environments start new episodes after a resume.
         envs: Any = self._envs
         self._strategy = envs.vector if is_strategy(config.env) else None
@@ -63,6 +70,8 @@ class Actor:
         with contextlib.closing(self._client) if self._client else contextlib.nullcontext():
             yield from self._act()
         self._stagnation.end()
+
+    def close(self) -> None:
         self._envs.close()
 
     def _act(self) -> Loop:

@@ -125,6 +125,8 @@ class Trainer:
     def _update(self, rollouts: Sequence[Rollout], group: Group, share: float, progress: float) -> Loop:
         """Take the method's optimiser steps on a batch, together with `group`, and log their statistics."""
         job, learner = self._job, self._learner
+        if any(rollout.masks is not None for rollout in rollouts):
+            self._described["masked"] = True
         self._normaliser.apply(self._config.learning)
         rng = functools.partial(seeds.stream, self._config.run.seed, "minibatches", job.index, self._version)
         for number, statistics in enumerate(learner.gradients(rollouts, share, rng)):

@@ -20,18 +20,37 @@ Pixels = NDArray[np.uint8]
 
 
 class SeededAtari(gymnasium.Env[Pixels, Any]):
-    """One emulator. The seed fixes how many frames, from 1 to 30, pass without an action at the start."""
+    """One emulator, with the options of `atari.make_emulators` that an id can set.
 
-    def __init__(self, game: str, max_steps: int, render_mode: str | None = None) -> None:
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // atari.FRAMES_PER_STEP}
+    The seed fixes how many frames, from 1 to 30, pass without an action at the start, and which frames stick.
+    """
+
+    def __init__(
+        self,
+        game: str,
+        max_steps: int,
+        render_mode: str | None = None,
+        *,
+        sticky_actions: float = 0.0,
+        frameskip: int = atari.FRAMES_PER_STEP,
+        all_actions: bool = False,
+    ) -> None:
+        if not 0 <= sticky_actions <= 1:
+            raise ValueError("sticky_actions is a chance, from 0 to 1")
+        self._sticky_actions, self._frameskip = sticky_actions, frameskip
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / frameskip}
         self.render_mode = render_mode
         ale, rom = atari.find_rom(game)
         self._emulator = ale.ALEInterface()
         self._emulator.setInt("random_seed", 0)
+        # The emulator's own sticky actions would draw the same numbers after every snapshot.
         self._emulator.setFloat("repeat_action_probability", 0.0)
         self._emulator.loadROM(rom)
         self._snapshot = self._emulator.cloneState(include_rng=True)
-        self._actions, self._noop = self._emulator.getMinimalActionSet(), ale.Action.NOOP
+        self._actions = (
+            self._emulator.getLegalActionSet() if all_actions else self._emulator.getMinimalActionSet()
+        )
+        self._noop = self._held = ale.Action.NOOP
         self._screens = np.zeros((2, *self._emulator.getScreenDims()), np.uint8)
         self._shrink = AreaResize(*self._screens.shape[1:])
         self._max_steps, self._steps = max_steps, 0
@@ -46,11 +65,12 @@ class SeededAtari(gymnasium.Env[Pixels, Any]):
         self._emulator.restoreState(self._snapshot)
         self._emulator.reset_game()  # A snapshot leaves out the screen, which this draws anew.
         self._observation, self._steps = np.zeros_like(self._observation), 0
+        self._held = self._noop
         self._hold(self._noop, int(self.np_random.integers(1, MAX_NOOPS + 1)))
         return self._observation, self._info()
 
     def step(self, action: int) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
-        reward = self._hold(self._actions[action], atari.FRAMES_PER_STEP)
+        reward = self._hold(self._actions[action], self._frameskip)
         self._steps += 1
         terminated = self._emulator.game_over(with_truncation=False)
         truncated = not terminated and self._steps >= self._max_steps
@@ -61,19 +81,26 @@ class SeededAtari(gymnasium.Env[Pixels, Any]):
 
     def close(self) -> None:
         """Let go of ale-py's objects: it prints a long report on any that are alive at exit."""
-        self._emulator = self._snapshot = self._actions = self._noop = None
+        self._emulator = self._snapshot = self._actions = self._noop = self._held = None
 
     def _hold(self, action: Any, frames: int) -> float:
         """Play some frames, and add the brighter of the last two to the observation."""
         emulator, reward = self._emulator, 0
         for _ in range(frames - 1):
-            reward += emulator.act(action)
+            reward += self._play_frame(action)
         emulator.getScreenGrayscale(self._screens[0])
-        reward += emulator.act(action)
+        reward += self._play_frame(action)
         emulator.getScreenGrayscale(self._screens[1])
         image = self._shrink(np.maximum(self._screens[0], self._screens[1]))
         self._observation = np.concatenate([self._observation[1:], image[None]])
         return float(reward)
+
+    def _play_frame(self, action: Any) -> int:
+        """With sticky actions, a frame may repeat the last frame's action (Machado et al. 2018)."""
+        may_stick = self._sticky_actions and action != self._held
+        if not (may_stick and self.np_random.random() < self._sticky_actions):
+            self._held = action
+        return self._emulator.act(self._held)
 
     def _info(self) -> dict[str, Any]:
         return {

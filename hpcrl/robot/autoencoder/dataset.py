@@ -36,6 +36,7 @@ class Dataset:
     @classmethod
     def planned(cls, directory: Path, config: RobotConfig, keypoint_names: list[str]) -> "Dataset":
         settings = config.model_dump(mode="json", include={"env", "camera", "keypoints", "dataset"})
+        del settings["env"]["drop"]  # It has no bearing on the images.
         count = config.dataset.sequences
         order = seeds.stream(config.run.seed, "split").permutation(count)
         parts = np.split(order, [count - 2 * (count // 4), count - count // 4])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs.checks import require_finite
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
@@ -29,13 +30,14 @@ class Collector:
     """After a resume, it begins new episodes."""
 
     def __init__(self, job: Job, config: RobotConfig) -> None:
-        setup = set_up(job, config)
         self._job, self._config, self._rng = job, config, job.random_stream()
         count, steps = config.collector.envs, config.collector.steps
-        env_bytes = 2 * QUEUE_LIMIT * 8 * steps * setup.model.spaces.input_shape[0]
-        if panda.is_panda(setup.env):
-            env_bytes += panda.SIMULATION_BYTES
-        require_memory(count * env_bytes, f"collector.envs={count} with collector.steps={steps}")
+        setup = set_up(job, config)
+        with closing_on_error(setup.env):
+            env_bytes = 2 * QUEUE_LIMIT * 8 * steps * setup.model.spaces.input_shape[0]
+            if panda.is_panda(setup.env):
+                env_bytes += panda.SIMULATION_BYTES
+            require_memory(count * env_bytes, f"collector.envs={count} with collector.steps={steps}")
         self._envs = setup.env_list(count, job.threads)
         self._uniform = UniformPolicy(setup.model.spaces.outputs)
         self._has_goals = setup.goals is not None
@@ -62,6 +64,8 @@ class Collector:
                 self._send(steps)
                 steps_allowed -= len(steps)
         self._stagnation.end()
+
+    def close(self) -> None:
         self._envs.close()
 
     def state(self) -> Tree:

@@ -1,5 +1,6 @@
 """The evaluator role: greedy episodes on fixed seeds choose the best model."""
 
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.rl.episodes import episode_seeds
 from hpcrl.rl.evaluator import Evaluator
 from hpcrl.robot.config import RobotConfig
@@ -11,9 +12,10 @@ from hpcrl.runtime.job import Job
 
 def make_evaluator(job: Job, config: RobotConfig) -> Evaluator:
     setup = set_up(job, config)
-    envs, settings = setup.env_list(1, job.threads), setup.config.eval
-    assert settings.selection_episodes
-    seeds = episode_seeds(config.run.seed, "evaluator", settings.selection_episodes, below=SEED_LIMIT // 2)
-    return Evaluator(
-        job, config, setup.model.tree(), lambda weights: GaussianPolicy(dict(weights)), envs, seeds
-    )
+    with closing_on_error(setup.env):
+        envs, episodes = setup.env_list(1, job.threads), setup.config.eval.selection_episodes
+        assert episodes
+        seeds = episode_seeds(config.run.seed, "evaluator", episodes, below=SEED_LIMIT // 2)
+        return Evaluator(
+            job, config, setup.model.tree(), lambda weights: GaussianPolicy(dict(weights)), envs, seeds
+        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gymnasium.spaces import flatdim
 
 from hpcrl.envs.batch import Env, EnvList
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.robot.autoencoder.config import APP_NAME as AUTOENCODER
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import Model
@@ -24,7 +25,7 @@ from hpcrl.runtime.store.storage import Tree
 @dataclass(frozen=True)
 class Setup:
     config: RobotConfig  # With the task's defaults.
-    env: Env
+    env: Env  # The role closes it.
     goals: Goals | None
     model: Model  # The checkpoint's, that of run.init_from, or a new one.
 
@@ -44,17 +45,17 @@ def set_up(job: Job, config: RobotConfig) -> Setup:
         earlier = Model.from_tree(read_model(config.run.init_from, "robot").model)
         source, fix = f"run.init_from={config.run.init_from}", "Use the settings that it was trained with."
     encoder = earlier.encoder if earlier and saved else _chosen_encoder(config, earlier)
-    env = make_env(config, encoder, threads=job.threads)
-    goals = goals_of(env, config)
-    config = config.with_task_defaults(has_goals=goals is not None, inputs=flatdim(env.observation_space))
-    if goals and config.sac.hindsight and config.algorithm.name == "sac":
-        require_unchanged_goals(env, config.env.id)
-        goals.require_batches(config.env.id)
-    privileged = 2 * goals.size if goals and goals.is_privileged else 0
-    model = Model.new(env, config, encoder, privileged)
-    if earlier:
-        earlier.require_shapes_of(model, source=source, fix=fix)
-    return Setup(config, env, goals, earlier or model)
+    with closing_on_error(make_env(config, encoder, threads=job.threads)) as env:
+        goals = goals_of(env, config)
+        config = config.with_task_defaults(has_goals=goals is not None, inputs=flatdim(env.observation_space))
+        if goals and config.sac.hindsight and config.algorithm.name == "sac":
+            require_unchanged_goals(env, config.env.id)
+            goals.require_batches(config.env.id)
+        privileged = 2 * goals.size if goals and goals.is_privileged else 0
+        model = Model.new(env, config, encoder, privileged)
+        if earlier:
+            earlier.require_shapes_of(model, source=source, fix=fix)
+        return Setup(config, env, goals, earlier or model)
 
 
 def _chosen_encoder(config: RobotConfig, earlier: Model | None) -> Tree | None:

@@ -1,5 +1,6 @@
 """The trainer role: learn, and send the weights to the collectors and the evaluator."""
 
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.rl.evaluator import EvalRequests
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.protocol import Transitions
@@ -13,8 +14,12 @@ from hpcrl.runtime.world import Loop
 class Trainer:
     def __init__(self, job: Job, config: RobotConfig) -> None:
         self._job, self._setup = job, set_up(job, config)
+        self._envs = self._setup.env_list(
+            1, job.threads
+        )  # It stays open, since hindsight asks it for rewards.
         method = OffPolicy if config.algorithm.name == "sac" else OnPolicy
-        self._method = method(job, self._setup)
+        with closing_on_error(self._envs):
+            self._method = method(job, self._setup)
 
     def run(self) -> Loop:
         job, method = self._job, self._method
@@ -26,6 +31,9 @@ class Trainer:
             yield from method.learn()
             yield from eval_requests.send_if_due()
         eval_requests.send_last()
+
+    def close(self) -> None:
+        self._envs.close()
 
     def state(self) -> Tree:
         model = self._setup.model.tree() | {"weights": self._method.weights()}

@@ -7,6 +7,8 @@ from gymnasium.spaces import Box
 
 from hpcrl.envs import construction
 from hpcrl.envs.batch import Env
+from hpcrl.envs.closing import closing_on_error
+from hpcrl.envs.spaces import application_for
 from hpcrl.envs.wrappers import FrameStack
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.tasks import panda
@@ -18,7 +20,12 @@ from hpcrl.runtime.store.storage import Tree
 
 def make_env(config: RobotConfig, encoder: Tree | None, *, threads: int = 1, **options: Any) -> Env:
     """Return one wrapped environment. `options` are laid over `env.options`."""
-    env: Env = UnsolvedStart(_bare_env(config, options))
+    with closing_on_error(_bare_env(config, options)) as env:
+        _require_actions(config, env.action_space)
+        return _wrapped(UnsolvedStart(env), config, encoder, threads)
+
+
+def _wrapped(env: Env, config: RobotConfig, encoder: Tree | None, threads: int) -> Env:
     if has_goals(env):
         env = AchievedGoal(env)
     observation = config.observation
@@ -33,23 +40,26 @@ def make_env(config: RobotConfig, encoder: Tree | None, *, threads: int = 1, **o
 
 
 def _bare_env(config: RobotConfig, options: dict[str, Any]) -> Env:
-    """Return the environment without our wrappers, if the algorithm can take its actions."""
     settings = config.env
     limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-    make = panda.make if panda.is_panda_id(settings.id) else construction.make_task
+    options = {"disable_env_checker": True, **settings.options, **limit, **options}
     with construction.blame_options(settings.id, settings.options):
-        env = make(settings.id, **{"disable_env_checker": True, **settings.options, **limit, **options})
-    actions = env.action_space
+        if not panda.is_panda_id(settings.id):
+            return construction.make_task(settings.id, settings.variant, **options)
+        if settings.drop:
+            raise UsageError("observation.* chooses what a Panda task shows. Leave env.drop out.")
+        return panda.make(settings.id, **options)
+
+
+def _require_actions(config: RobotConfig, actions: Any) -> None:
+    name = config.env.id
     if not (isinstance(actions, Box) and np.issubdtype(actions.dtype, np.floating)):
         raise UsageError(
-            f"env.id={settings.id} has the actions {actions}, and SAC and PPO here need a Box of floats. For "
-            "discrete ones, use hpcrl.actor_critic."
+            f"env.id={name} has the actions {actions}, and SAC and PPO here need a Box of floats. "
+            f"{application_for(actions)}"
         )
     if config.algorithm.name == "sac" and not actions.is_bounded():
-        raise UsageError(
-            f"SAC needs bounded actions, and {settings.id} has {actions}. Use algorithm.name=ppo."
-        )
-    return env
+        raise UsageError(f"SAC needs bounded actions, and {name} has {actions}. Use algorithm.name=ppo.")
 
 
 def _image_encoder(encoder: Tree, threads: int) -> panda.ImageEncoder:

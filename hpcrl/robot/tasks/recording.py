@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.envs.closing import closing
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.robot.autoencoder.dataset import INDEX, Dataset, Sequences
 from hpcrl.robot.config import RobotConfig
@@ -15,7 +16,7 @@ from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
-from hpcrl.runtime.errors import DamagedFile, UsageError, say
+from hpcrl.runtime.errors import DamagedFile, UsageError, close_or_warn, say
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store import storage
@@ -52,7 +53,7 @@ def collect(directory: str, given: Mapping[str, Any]) -> None:
 def record_shard(config: RobotConfig, shard: int, dataset: Dataset) -> Sequences:
     """Record a shard from its own episodes in a new simulation, so any rank records the same bytes."""
     wanted, found, empty_episodes = len(dataset.shards[shard]), [], 0
-    with _camera_env(config) as env:
+    with closing(_camera_env(config)) as env:
         for episode in itertools.count(shard + 1, len(dataset.shards)):
             empty_episodes += 1
             for sequence in _record_episode(env, config, config.run.seed + episode):
@@ -91,12 +92,13 @@ def _record_episode(env: Any, config: RobotConfig, seed: int) -> Iterator[tuple[
 def _camera_env(config: RobotConfig) -> panda.PandaObservation:
     env = make_env(config, None, max_episode_steps=config.dataset.episode_steps)
     if not isinstance(env, panda.PandaObservation):
+        close_or_warn(env)
         raise UsageError(f"only panda-gym's tasks have a camera, and env.id={config.env.id} is not one.")
     return env
 
 
 def _plan(directory: Path, config: RobotConfig) -> Dataset:
-    with _camera_env(config) as env:
+    with closing(_camera_env(config)) as env:
         dataset = Dataset.planned(directory, config, env.scene.keypoint_names)
     require_memory(
         4 * len(dataset.shards[0]) * math.prod(dataset.sequence_shape), "a shard of dataset.frames"

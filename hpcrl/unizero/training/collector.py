@@ -30,6 +30,7 @@ class Rollout:
     segments: dict[str, NDArray[Any]] = field(default_factory=dict)  # As Replay.add_segments takes them.
     steps: int = 0
     returns: list[float] = field(default_factory=list)
+    has_masks: bool = False
 
 
 def draw_by_visits(shares: Floats, temperature: float, rng: np.random.Generator) -> Integers:
@@ -104,6 +105,7 @@ class Collector:
             if enough(length, rollout):
                 break
         rollout.segments = {name: np.stack([row[name] for row in rows], 1) for name in rows[0]}
+        rollout.has_masks = self._envs.gave_masks
         return rollout
 
     def close(self) -> None:

@@ -1,10 +1,15 @@
 """Starting from another run's weights, with the same tasks or with others."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
+from hpcrl.envs.construction import is_atari
 from hpcrl.nn.optim import Weights, load_weights, weights_of
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import refuse_fixed_changes
+from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.tasks import Task
@@ -20,6 +25,7 @@ def start_from(source: str, learner: Learner, config: UniZeroConfig) -> tuple[st
     saved = read_model(source, "unizero")
     theirs = config.model_dump(mode="json") | {"model": saved.settings["model"]}
     refuse_fixed_changes(config, theirs, source=source, fix="Leave that setting out.")
+    _require_same_actions(source, saved.model["tasks"], learner.model.tasks)
     own, given = weights_of(learner.model), saved.model["weights"]
     parts = defaultdict(list)
     for name in own:
@@ -41,6 +47,17 @@ def start_from(source: str, learner: Learner, config: UniZeroConfig) -> tuple[st
             known.append(learner.model.tasks.index(Task.from_tree(tree)))
             learner.reward_scales[known[-1]] = 1 if scales is None else scales[theirs_number]
     return f"Starting from {saved.path}. {' '.join(listed)}", known
+
+
+def _require_same_actions(source: str, theirs: Sequence[Tree], tasks: Sequence[Task]) -> None:
+    """Refuse an Atari game's other set of actions, in which the same numbers mean other moves."""
+    choices = {tree["id"]: tree["choices"] for tree in theirs}
+    for task in tasks:
+        if choices.get(task.id, task.choices) != task.choices and is_atari(task.id):
+            raise UsageError(
+                f"run.init_from={source} played {task.id} with {choices[task.id]} actions, and this run has "
+                f"{task.choices}. Set env.options.all_actions={show(choices[task.id] > task.choices)}."
+            )
 
 
 def _fits(part: str, names: list[str], own: Weights, given: Weights) -> bool:

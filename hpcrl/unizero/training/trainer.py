@@ -90,6 +90,9 @@ class Trainer:
         yield from self._evaluator.end(finished=finished)
         for shard in self._shards:
             self._stagnation[shard.number].end()
+
+    def close(self) -> None:
+        for shard in self._shards:
             shard.close()
 
     def state(self) -> Tree:
@@ -125,17 +128,18 @@ class Trainer:
         """Collect a rollout of each task, and make the updates it earns. Return whether the run stops."""
         job, number, sizes = self._job, self._rounds, self._batch_sizes()
         self._rounds += 1
-        tally = np.zeros((len(sizes), 4), np.int64)  # Steps, episodes, too little data, stopping.
+        tally = np.zeros((len(sizes), 5), np.int64)  # Steps, episodes, too little data, stopping, masks.
         for shard in self._shards:
             shard.begin_round(number)
             rollout = yield from shard.collect(job, int(self._played[shard.number, 0]))
             self._normaliser.add(shard.number, rollout)
             self._stagnation[shard.number].add(rollout.returns)
             short = shard.replay.steps <= sizes[shard.number]
-            tally[shard.number] = rollout.steps, len(rollout.returns), short, job.stopping
+            tally[shard.number] = rollout.steps, len(rollout.returns), short, job.stopping, rollout.has_masks
         yield from job.group.sum(tally)
         yield from self._normaliser.merge(job.group)
-        steps, _, short, stopping = tally.sum(0).tolist()
+        self._learner.gave_masks |= tally[:, 4] > 0
+        steps, _, short, stopping, _ = tally.sum(0).tolist()
         self._progress = self._spent.progress(self._config.run)
         if self._config.run.minutes:
             self._progress = (yield from job.group.gather(job.progress))[0]

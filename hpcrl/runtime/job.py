@@ -53,6 +53,7 @@ class RankContext:
     stopping: bool = False
     interrupted: bool = False
     unsaved_sections: int = 0
+    inexact_sections: int = 0
 
     @functools.cached_property
     def directory(self) -> RunDirectory:
@@ -207,6 +208,15 @@ class Job:
             yield
         finally:
             self._context.unsaved_sections -= 1
+
+    @contextlib.contextmanager
+    def inexact(self) -> Iterator[None]:
+        """Keep only a checkpoint that would be resumed exactly out of a block. A slow stop's is not one."""
+        self._context.inexact_sections += 1
+        try:
+            yield
+        finally:
+            self._context.inexact_sections -= 1
 
     def random_stream(self, name: str = "") -> np.random.Generator:
         """Return a stream of this instance's own, which differs after each resume."""

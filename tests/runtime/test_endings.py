@@ -47,6 +47,17 @@ def test_a_stop_saves_while_a_step_is_still_under_way(tmp_path, trouble, ranks, 
     assert newest(run).serial > early.serial
 
 
+def test_an_inexact_section_keeps_out_every_checkpoint_but_a_slow_stops(tmp_path):
+    words = f"run.dir={tmp_path}", ENDLESS, "toy.trouble=learner:idle", "run.checkpoint_minutes=0.001"
+    with launch.Started(HASTY, *words) as job:
+        job.wait_until(lambda: any(row.get("pauses", 0) > 3 for row in launch.metrics(tmp_path)))
+        before = newest(tmp_path)
+        job.process.send_signal(signal.SIGTERM)
+        job.wait_until(lambda: Checkpoints(tmp_path, "toy").path(before.serial + 1).exists())
+    after = newest(tmp_path)
+    assert (before.counters.steps < 100, after.counters.steps, after.mail) == (True, 100, None)
+
+
 def test_a_checkpoint_goes_without_only_the_roles_that_it_can_spare(tmp_path):
     kinds = [
         RoleKind("trainer", ""),

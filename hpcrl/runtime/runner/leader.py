@@ -96,7 +96,9 @@ class Leader:
             if context.stopping and self._working:
                 self._gathering.patience_ends = now + control.ANSWER_SECONDS
         self._reporter.tick(now)
-        if self._gathering.is_complete(now) and not context.unsaved_sections:
+        would_be_exact = self._world.size == 1 and not context.stopping
+        may_save = not context.unsaved_sections and not (would_be_exact and context.inexact_sections)
+        if may_save and self._gathering.is_complete(now):
             self._write_checkpoint()
             if self._saving_last:
                 self._end()

@@ -1,6 +1,7 @@
 """An application without torch that can be told to misbehave: workers draw numbers, learners sum them."""
 
 import ctypes
+import itertools
 import re
 import resource
 import sys
@@ -60,6 +61,10 @@ def misbehave(job, config):
             ctypes.string_at(0)
         if what == "rest":
             yield from job.pause(4)
+        if what == "idle":
+            for pauses in itertools.count():
+                job.metrics.record(pauses=pauses)
+                yield from job.pause(0.1)
         if what == "wait" and job.index == job.count(role) - 1:
             finish(wait_at(config.toy.gate))  # Without a yield, and not in an environment.
         if what == "simulate" and job.index == job.count(role) - 1:
@@ -120,7 +125,8 @@ class Learner:
             job.metrics.average(drawn=count)
             if job.index == 0:
                 job.publish(Total(self.total), to=["worker"])
-            yield from misbehave(job, self.config)
+            with job.inexact():
+                yield from misbehave(job, self.config)
             yield
 
     def state(self):

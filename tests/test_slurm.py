@@ -213,7 +213,7 @@ def test_mpirun_can_start_the_ranks(cluster):
     [
         # Only task 0 has the terminal, so a user can type into no other.
         ("bash --norc -ic 'test $SLURM_PROCID != 0 || {}; exit'", 1),
-        ("bash --norc -ic 'mpiexec -n 2 {}; exit'", 2),
+        ("bash --norc -ic 'test $SLURM_PROCID != 0 || mpiexec -n 2 {}; exit'", 2),
         ("sh -c '{}; exit'", 3),
     ],
     ids=["typed into its shell", "mpiexec in its shell", "its own task"],

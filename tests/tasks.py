@@ -90,6 +90,35 @@ class Shop(gymnasium.Env):
         return clock, {} if self.source == "method" else {"action_mask": self.mask}
 
 
+class Stage(gymnasium.Env):
+    """A curriculum's stage. It shows noise, and then `offset` plus noise of the size `spread`."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, continuous=False, offset=1, spread=0, wage=1):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+        self.offset, self.spread, self.wage = offset, spread, wage
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.draw(), {}
+
+    def step(self, action):
+        return self.draw(), self.wage, False, False, {}
+
+    def draw(self):
+        return self.np_random.normal([0, self.offset], [1, self.spread]).astype(np.float32)
+
+
+class Wall(Stage):
+    """A picture of one grey, `offset`."""
+
+    observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+    def draw(self):
+        return np.full((8, 8, 3), self.offset, np.uint8)
+
+
 class Dials(Cue):
     def __init__(self):
         self.action_space = spaces.MultiDiscrete([2, 3])
@@ -107,5 +136,7 @@ def rescaled(task, rewards=1, observations=1, **options):
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Cue-v0", Cue, max_episode_steps=10)
 gymnasium.register("Shop-v0", Shop)
+gymnasium.register("Stage-v0", Stage, max_episode_steps=10)
+gymnasium.register("Wall-v0", Wall, max_episode_steps=10)
 gymnasium.register("Dials-v0", Dials, max_episode_steps=10)
 gymnasium.register("Rescaled-v0", rescaled)

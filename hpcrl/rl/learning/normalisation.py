@@ -7,10 +7,14 @@ as long as the parts are merged in one order.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 INPUT_LIMIT = 10.0  # Standard deviations. An input that has hardly varied yet must not swamp the rest.
 ROUNDING = 1e-12  # A variance under this share of the mean square comes from float32, and not from the task.
+# A pretrained model's normalisation is given up where the new task's values are this far from what it
+# expects: in standard deviations for an input, and as a factor for rewards.
+FAR_INPUTS, FAR_REWARDS = INPUT_LIMIT / 2, 30.0
+FEWEST_OBSERVATIONS, FEWEST_REWARDS = 1000, 100  # To judge that by. An episode's start is not typical.
 
 
 class RunningMeanStd:
@@ -46,6 +50,47 @@ class RunningMeanStd:
         else:
             variance = np.where(variance > ROUNDING * mean**2, variance, np.inf)
         return mean.astype(np.float32), (variance**-0.5).astype(np.float32)
+
+
+class PretrainedScaling:
+    """The normalisation that a run's first weights were made for, each part of which stands while it suits.
+
+    An input that was constant then, or that would now be clipped, follows the run's own statistics instead.
+    So do rewards of another size.
+
+    values: the reward scale, each input's shift, and each input's scale. A scale of 0 follows the run.
+    """
+
+    def __init__(self, values: NDArray[np.float64]) -> None:
+        self.values = values
+        self._shift, self._scale = values[1:].reshape(2, -1)
+
+    @classmethod
+    def of(cls, shift: ArrayLike, scale: ArrayLike, reward_scale: float = 0.0) -> "PretrainedScaling":
+        return cls(np.concatenate([[reward_scale], shift, scale], dtype=np.float64))
+
+    @classmethod
+    def empty(cls, inputs: int) -> "PretrainedScaling":
+        """Return that of a run which has no first weights, and so follows its own statistics alone."""
+        return cls(np.zeros(1 + 2 * inputs))
+
+    def drop_far_inputs(self, statistics: RunningMeanStd) -> None:
+        count, total, squares = statistics.moments
+        distance = (squares - 2 * self._shift * total) / np.maximum(count, 1) + self._shift**2  # Squared.
+        self._scale[(count >= FEWEST_OBSERVATIONS) & (distance * self._scale**2 > FAR_INPUTS**2)] = 0
+
+    def shift_and_scale(self, statistics: RunningMeanStd) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        shift, scale = statistics.shift_and_scale()
+        stands = self._scale != 0
+        shift[stands], scale[stands] = self._shift[stands], self._scale[stands]
+        return shift, scale
+
+    def reward_scale(self, moments: NDArray[np.float64], size: float = 1.0) -> float:
+        """Return the factor for rewards. The run's own gives the values behind `moments` this mean size."""
+        own = size * reward_scale(moments)
+        if moments[0] >= FEWEST_REWARDS and not 1 / FAR_REWARDS < self.values[0] / own < FAR_REWARDS:
+            self.values[0] = 0
+        return float(self.values[0]) or own
 
 
 class DiscountedReturns:

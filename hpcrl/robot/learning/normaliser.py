@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcrl.rl.learning.normalisation import INPUT_LIMIT, DiscountedReturns, RunningMeanStd, reward_scale
+from hpcrl.rl.learning.normalisation import INPUT_LIMIT, DiscountedReturns, PretrainedScaling, RunningMeanStd
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning.networks import Floats, Weights, with_prefix
 from hpcrl.robot.protocol import Transitions
@@ -22,8 +22,9 @@ def initial_weights(inputs: int, config: RobotConfig) -> Weights:
 
 
 class Normaliser:
-    """Follows all collectors' transitions. A pretrained model keeps its normalisation, as does one at rate 0.
+    """Follows all collectors' transitions, unless a rate of 0 freezes the model.
 
+    A pretrained model keeps its normalisation, as far as `PretrainedScaling` lets it.
     `return_size` is the mean size that discounted returns are scaled to.
     """
 
@@ -39,11 +40,19 @@ class Normaliser:
         self.weights = with_prefix(weights, "input.")
         self._config, self._discount, self._return_size = config, discount, return_size
         rate = getattr(config, config.algorithm.name).rate
-        self._follows = config.normalises and rate > 0 and not config.run.init_from
+        self._follows = config.normalises and rate > 0
         inputs = len(weights["input.shift"])
         self._inputs = RunningMeanStd(saved["inputs"]) if saved else RunningMeanStd.empty(inputs)
         self._return_moments = saved["returns"] if saved else np.zeros(2)
         self._returns: dict[int, DiscountedReturns] = {}  # By collector.
+        shift, scale = weights["input.shift"], weights["input.scale"]
+        self._pretrained = PretrainedScaling.empty(inputs)
+        if saved and "pretrained" in saved:
+            self._pretrained = PretrainedScaling(saved["pretrained"])
+        elif config.run.init_from:
+            self._pretrained = PretrainedScaling.of(shift, scale, self.reward_scale)
+        if self._follows and not config.observation.standardise:  # Nothing else would end a scale of 0.
+            self.weights["input.scale"] = np.where(scale == 0, np.float32(1), scale)
 
     @property
     def reward_scale(self) -> float:
@@ -60,10 +69,11 @@ class Normaliser:
         """Bring `weights` up to date with all that was added."""
         if not self._follows:
             return
-        scale = np.array([self._return_size * reward_scale(self._return_moments)], np.float32)
+        scale = np.array([self._pretrained.reward_scale(self._return_moments, self._return_size)], np.float32)
         self.weights = self.weights | {"input.reward_scale": scale}
         if self._config.observation.standardise:
-            self._standardise(self._inputs, 0)
+            self._pretrained.drop_far_inputs(self._inputs)
+            self._standardise(*self._pretrained.shift_and_scale(self._inputs))
 
     def begin(self, observations: Floats) -> None:
         """Call with all observations [N, inputs] so far, before a new model's first update."""
@@ -71,11 +81,11 @@ class Normaliser:
         if self._config.observation.standardise and not self._config.normalises:
             statistics = RunningMeanStd.empty(observations.shape[1])
             statistics.update(observations)
-            self._standardise(statistics, MIN_STD**2)
+            self._standardise(*statistics.shift_and_scale(MIN_STD**2))
 
     def state(self) -> Tree:
-        return {"inputs": self._inputs.moments, "returns": self._return_moments}
+        moments = {"inputs": self._inputs.moments, "returns": self._return_moments}
+        return moments | {"pretrained": self._pretrained.values.copy()}
 
-    def _standardise(self, statistics: RunningMeanStd, min_variance: float) -> None:
-        shift, scale = statistics.shift_and_scale(min_variance)
+    def _standardise(self, shift: Floats, scale: Floats) -> None:
         self.weights = self.weights | {"input.shift": shift, "input.scale": scale}

@@ -49,6 +49,12 @@ class Keypoints(nn.Module):
         )
         self._hue_size = min(1, math.sqrt(3 / colours))
 
+    def change_scenery(self, background: Floats, rows: Floats) -> None:
+        """Take another background, and see these rows too."""
+        self.background.copy_(torch.from_numpy(background))
+        seen = torch.from_numpy(rows).repeat_interleave(background.shape[2])
+        self.is_seen.copy_(torch.maximum(self.is_seen.cpu(), seen))
+
     def forward(self, images: Tensor) -> Tensor:
         sums = self.sums_over_foreground(images) if may_use_kernels(images) else self.sums_over_all(images)
         total = sums[:, :1] + EMPTY

@@ -12,6 +12,7 @@ from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learner import Learner
+from hpcrl.unizero.network.encoders import KeypointEncoder
 from hpcrl.unizero.tasks import Task
 
 SHARED_BY_ROW = ("actions.all discrete", "heads.all tasks")  # Other tasks may need more rows or fewer.
@@ -47,6 +48,15 @@ def start_from(source: str, learner: Learner, config: UniZeroConfig) -> tuple[st
             known.append(learner.model.tasks.index(Task.from_tree(tree)))
             learner.reward_scales[known[-1]] = 1 if scales is None else scales[theirs_number]
     return f"Starting from {saved.path}. {' '.join(listed)}", known
+
+
+def use_own_scenery(learner: Learner) -> None:
+    """Give keypoints the backgrounds that this attempt has measured, in place of those that were loaded."""
+    for model in (learner.model, learner.target):
+        for task, view in zip(learner.model.tasks, model.views, strict=True):
+            if isinstance(view.encoder, KeypointEncoder) and task.centre is not None:
+                assert task.scale is not None
+                view.encoder.keypoints.change_scenery(task.centre, task.scale)
 
 
 def _require_same_actions(source: str, theirs: Sequence[Tree], tasks: Sequence[Task]) -> None:

@@ -35,7 +35,8 @@ class Trainer:
             tasks = [
                 task.as_saved(tree, source=config.run.dir) for task, tree in zip(tasks, trees, strict=True)
             ]
-        elif config.model.image_encoder == "keypoints":
+        may_look_new = not saved or "env.options" in job.changed_settings
+        if config.model.image_encoder == "keypoints" and may_look_new:
             tasks = [with_background(task, config.env) if task.is_image else task for task in tasks]
         all_ranks = balance.ranks_of_tasks(len(tasks), job.group.size)
         own = {number: ranks for number, ranks in enumerate(all_ranks) if job.index in ranks}
@@ -73,6 +74,7 @@ class Trainer:
         }
         if saved:
             self._restore(saved[0], replays)
+        pretrained.use_own_scenery(self._learner)
 
     def run(self) -> Loop:
         return data_parallel(self._job, self._config.run, self._train())

@@ -124,6 +124,11 @@ class Dials(Cue):
         self.action_space = spaces.MultiDiscrete([2, 3])
 
 
+def unlicensed(**options):
+    print("waiting for a licence")
+    raise SystemExit("there is none")
+
+
 def rescaled(task, rewards=1, observations=1, **options):
     """Return a task in other units."""
     env = gymnasium.make(task, disable_env_checker=True, **options)
@@ -139,4 +144,5 @@ gymnasium.register("Shop-v0", Shop)
 gymnasium.register("Stage-v0", Stage, max_episode_steps=10)
 gymnasium.register("Wall-v0", Wall, max_episode_steps=10)
 gymnasium.register("Dials-v0", Dials, max_episode_steps=10)
+gymnasium.register("Unlicensed-v0", unlicensed)
 gymnasium.register("Rescaled-v0", rescaled)

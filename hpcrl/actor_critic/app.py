@@ -5,7 +5,7 @@ from typing import Any
 
 from hpcrl.actor_critic.config import ATARI_DEFAULTS, ONE_STEP_DEFAULTS, ActorCriticConfig, EvalConfig
 from hpcrl.actor_critic.roles.protocol import most_trainers
-from hpcrl.rl.settings import check_tasks, default_budget
+from hpcrl.rl.settings import check_tasks, default_budget, probing
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
@@ -64,7 +64,24 @@ def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
         values["learning.normalise_returns"] = False
     if not config.has_built_in_method:  # Its loss may know nothing of them.
         values["env.masks"] = False
+    values["learning.clip_rewards"] = is_known_atari(config.env.id)
+    if not config.model.width and ":" not in config.model.name:
+        with probing():
+            values["model.width"] = _width(config) or None
     return values
+
+
+def _width(config: ActorCriticConfig) -> int:
+    from hpcrl.actor_critic.architecture import Architecture
+    from hpcrl.actor_critic.envs import spaces_of
+
+    if not config.run.init_from:
+        return Architecture.of(config.model, spaces_of(config.env)).width
+    from hpcrl.actor_critic.model import saved_architecture
+    from hpcrl.runtime.store.models import read_model
+
+    saved = read_model(config.run.init_from, "actor_critic")
+    return saved_architecture(saved.model, saved.settings["model"]["name"]).width
 
 
 APP = Application(

@@ -1,11 +1,17 @@
 """NCNES as the runtime sees it: its roles, their ranks, and its commands."""
 
-import contextlib
 from collections.abc import Sequence, Set
 from typing import Any
 
-from hpcrl.ncnes.config import FEW_INPUTS, EvalConfig, NcnesConfig, PolicySettings
-from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
+from hpcrl.ncnes.config import (
+    ATARI_DEVIATION,
+    ATARI_RANGE,
+    FEW_INPUTS,
+    EvalConfig,
+    NcnesConfig,
+    PolicySettings,
+)
+from hpcrl.rl.settings import check_tasks, default_budget, probing, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
 
 
@@ -16,11 +22,15 @@ def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int
 
 def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
     """Return the budget and the policy that suit the task."""
+    from hpcrl.envs.construction import is_known_atari
+
     values: dict[str, Any] = default_budget(
         config, given, lambda: steps_of_episodes([config.env.id], 2000, least=1_000_000)
     )
-    if "policy.hidden" not in given:
-        with contextlib.suppress(Exception):  # The evaluator reports an environment that cannot be made.
+    if is_known_atari(config.env.id):
+        values |= {"evolution.initial_range": ATARI_RANGE, "evolution.initial_deviation": ATARI_DEVIATION}
+    elif "policy.hidden" not in given:
+        with probing():
             if _inputs(config) > FEW_INPUTS:
                 values["policy.hidden"] = []
     return values
@@ -28,12 +38,9 @@ def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
 
 def _inputs(config: NcnesConfig) -> int:
     from hpcrl.envs.closing import closing
-    from hpcrl.envs.construction import is_atari
     from hpcrl.envs.spaces import Spaces
     from hpcrl.ncnes.episodes import make_env
 
-    if is_atari(config.env.id):
-        return 0
     with closing(make_env(config.env)) as env:
         return Spaces.of(env).input_shape[0]
 

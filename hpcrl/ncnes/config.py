@@ -8,6 +8,7 @@ from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
+ATARI_RANGE, ATARI_DEVIATION = PARAMETER_LIMIT, 2.0  # Where its search starts.
 MAX_REPEATS = 10
 FEW_INPUTS = 8  # With more, a generation's samples are too few for a hidden layer's weights.
 LONGEST_EPISODE = 10**8

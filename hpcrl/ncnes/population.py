@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpcrl.ncnes import learning
-from hpcrl.ncnes.config import PARAMETER_LIMIT, NcnesConfig
+from hpcrl.ncnes.config import ATARI_DEVIATION, ATARI_RANGE, NcnesConfig
 from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY, Update
 from hpcrl.ncnes.model import Architecture, Array, Individual
 from hpcrl.rl.learning.normalisation import RunningMeanStd
@@ -26,7 +26,7 @@ def initial_arrays(
 ) -> dict[str, Array]:
     """Return the arrays of a new population, whose means are all `weights` if there are any."""
     settings = config.evolution
-    spread, deviation = (PARAMETER_LIMIT, 2.0) if architecture.atari else _by_layer(architecture)
+    spread, deviation = (ATARI_RANGE, ATARI_DEVIATION) if architecture.atari else _by_layer(architecture)
     spread = spread if settings.initial_range is None else settings.initial_range
     mean = np.empty((settings.processes, architecture.size), np.float32)
     for process, row in enumerate(mean):

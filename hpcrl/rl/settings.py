@@ -1,6 +1,8 @@
 """Sections of settings that the applications share. Each overrides the defaults that it wants otherwise."""
 
-from collections.abc import Callable, Iterable, Set
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
 from pydantic import create_model
@@ -98,6 +100,16 @@ def check_tasks(config: Any) -> None:
 
     for name in getattr(config.env, "tasks", None) or [config.env.id]:
         find_spec(name)
+
+
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    """Look at an environment for a new run's defaults. If it cannot be made, the roles will say why."""
+    with (
+        contextlib.suppress(Exception, SystemExit),
+        contextlib.redirect_stdout(sys.stderr),
+    ):  # `config` prints.
+        yield
 
 
 def default_budget(config: Any, given: Set[str], steps: Callable[[], int | None]) -> dict[str, int | None]:

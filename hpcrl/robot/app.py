@@ -1,11 +1,9 @@
 """The robot application's roles, the ranks that hold them, and its commands."""
 
-import contextlib
-import math
 from collections.abc import Sequence, Set
 from typing import Any
 
-from hpcrl.rl.settings import check_tasks, default_budget, steps_of_episodes
+from hpcrl.rl.settings import check_tasks
 from hpcrl.robot.config import EvalConfig, ExportConfig, RobotConfig
 from hpcrl.runtime.application import Application, Command, RoleKind
 from hpcrl.runtime.comm.hardware import Hardware
@@ -13,7 +11,6 @@ from hpcrl.runtime.comm.placement import gpu_ranks_first
 from hpcrl.runtime.settings.schema import is_fixed, leaves
 
 RANKS_FOR_OWN_ROLES = 5
-WARM_UP_EPISODES = 10
 # The batch times the width squared. PPO's update is not a CUDA graph, so it needs more to gain.
 TINY_SAC, TINY_PPO = 2**22, 2**26
 
@@ -41,34 +38,21 @@ def is_tiny(config: RobotConfig) -> bool:
 
 
 def _default_hidden(config: RobotConfig) -> list[int]:
+    from hpcrl.envs.closing import closing
     from hpcrl.robot.tasks.construction import make_env
     from hpcrl.robot.tasks.goals import goals_of
 
     has_goals = bool(config.sac.hindsight)
     if config.observation.is_state:
-        with contextlib.closing(make_env(config, None)) as env:
+        with closing(make_env(config, None)) as env:
             has_goals = goals_of(env, config) is not None
     return config.with_task_defaults(has_goals=has_goals).sac.hidden or []
 
 
 def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
-    """Return the budget, warm-up and hindsight that suit the task. A given replay ratio stays as it is."""
-    from hpcrl.robot.tasks import panda
+    from hpcrl.robot import defaults
 
-    tasks = [] if panda.is_panda_id(config.env.id) else [config.env.id]
-    values: dict[str, Any] = default_budget(
-        config, given, lambda: steps_of_episodes(tasks, 500, least=50_000)
-    )
-    if config.normalises:  # A policy that learns from less than a few episodes settles on its first gait.
-        budget = values.get("run.steps", config.run.steps) or math.inf
-        warm_up = min(steps_of_episodes(tasks, WARM_UP_EPISODES, least=0), budget / 10)
-        values["sac.warm_up"] = max(config.sac.warm_up, int(warm_up))
-    sees_one_target = config.observation.uses_camera and panda.has_one_target(config.env.id)
-    if config.normalises and config.algorithm.name == "sac" and sees_one_target:
-        values["sac.hindsight"] = True
-    if "sac.updates_per_step" in given:
-        values["sac.final_updates_per_step"] = config.sac.updates_per_step
-    return values
+    return defaults.defaults(config, given)
 
 
 APP = Application(

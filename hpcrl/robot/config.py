@@ -8,7 +8,7 @@ from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 # For tasks with goals that hindsight can replace, for the others, and for those under the reference recipe,
-# which is Stable-Baselines3's.
+# which is Stable-Baselines3's. Runs from before 0.2.0 hold nulls, and so depend on these values.
 TASK_DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
     "observation.standardise": (True, True, False),
     "sac.hindsight": (True, False, False),

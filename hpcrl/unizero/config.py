@@ -12,6 +12,9 @@ from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 DEFAULT_TASKS = ["CartPole-v1", "Acrobot-v1"]
 GROUP = 8  # SimNorm's.
 WIDEST_ALLOCATION = 4.0  # A task's batch stays within this factor of the mean.
+# What a null in the `loss` section is for a task. Stored runs depend on these values.
+DISCRETE_WEIGHTS = {"reward": 1.0, "value": 0.5, "policy": 1.0, "entropy": 0.005}
+CONTINUOUS_WEIGHTS = {"reward": 0.1, "value": 0.1, "policy": 0.1, "entropy": 0.05}
 
 Count = Annotated[int, Field(ge=1, le=2**24)]
 Part = Literal["encoders", "actions", "backbone", "embeddings", "heads"]

@@ -6,10 +6,10 @@ from collections.abc import Set
 from typing import Any, NamedTuple
 
 from hpcrl.envs.construction import is_known_atari
-from hpcrl.rl.settings import default_budget, steps_of_episodes
+from hpcrl.rl.settings import default_budget, probing, steps_of_episodes
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import read_model
-from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.config import CONTINUOUS_WEIGHTS, DISCRETE_WEIGHTS, UniZeroConfig
 from hpcrl.unizero.tasks import describe_task
 
 WIDTHS = (6, 32), (64, 64), (math.inf, 128)  # Up to so many inputs, so many channels.
@@ -112,10 +112,17 @@ def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
         }
     if repeats := _action_repeats(config):
         values["env.action_repeat"] = repeats
-    if "model.width" not in {*given, *values}:
-        with contextlib.suppress(Exception):  # The trainer reports an environment that cannot be made.
-            inputs = max(math.prod(describe_task(config.env, name).shown_shape) for name in names)
-            values["model.width"] = next(width for most, width in WIDTHS if inputs <= most)
+    values = {key: value for key, value in values.items() if key not in given}
+    # Where the tasks differ in kind, these stay null, and each task has its own.
+    if len(are_atari := {is_known_atari(name) for name in names}) == 1:
+        values["learning.clip_rewards"] = are_atari.pop()
+    with probing():
+        tasks = [describe_task(config.env, name) for name in names]
+        inputs = max(math.prod(task.shown_shape) for task in tasks)
+        values.setdefault("model.width", next(width for most, width in WIDTHS if inputs <= most))
+        if len({bool(task.choices) for task in tasks}) == 1:
+            weights = DISCRETE_WEIGHTS if tasks[0].choices else CONTINUOUS_WEIGHTS
+            values = {f"loss.{name}": weight for name, weight in weights.items()} | values
     return values
 
 

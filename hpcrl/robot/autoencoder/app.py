@@ -1,6 +1,7 @@
 """The autoencoder's one role, and its commands."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import Any
 
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, EvalConfig, ModelSettings
 from hpcrl.runtime.application import Application, Command, RoleKind
@@ -14,12 +15,17 @@ def plan(config: AutoencoderConfig, hardware: Sequence[Hardware]) -> dict[str, S
     return {"trainer": gpu_ranks_first(hardware)[: min(gpus or len(hardware), config.learning.batch)]}
 
 
+def defaults(config: AutoencoderConfig, given: Set[str]) -> dict[str, Any]:
+    return {"model.points": config.model.point_count, "learning.velocity_weight": config.velocity_weight}
+
+
 APP = Application(
     name=APP_NAME,
     summary="A spatial autoencoder, trained on the images of `python -m hpcrl.robot collect`.",
     config=AutoencoderConfig,
     roles=(RoleKind("trainer", "hpcrl.robot.autoencoder.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
+    defaults=defaults,
     commands=(
         Command(
             "eval",

@@ -11,7 +11,7 @@ from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import FlatAdamW, torch_device
 from hpcrl.rl.best import BestModel
 from hpcrl.robot.autoencoder import layers, tracking, validation
-from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig
+from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, ModelSettings
 from hpcrl.robot.autoencoder.dataset import Dataset
 from hpcrl.robot.autoencoder.gradient import Gradient
 from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder
@@ -59,9 +59,12 @@ class Trainer:
             self._resume(saved[0])
         elif source := config.run.init_from:
             earlier = read_model(source, APP_NAME)
-            resolve.refuse_fixed_changes(
-                config, earlier.settings, source=source, fix="Use its model.* settings."
+            theirs = ModelSettings(**earlier.settings["model"])
+            points = (
+                config.model.points if theirs.point_count == config.model.point_count else theirs.point_count
             )
+            settings = config.model_dump(mode="json") | {"model": theirs.model_dump() | {"points": points}}
+            resolve.refuse_fixed_changes(config, settings, source=source, fix="Use its model.* settings.")
             self._network.restore(earlier.model)
         elif config.model.background == "mean":  # From the same sequences on every rank.
             images = dataset.read(np.sort(dataset.splits["train"])[: math.ceil(MEAN_FRAMES / frames)]).images

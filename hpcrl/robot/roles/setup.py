@@ -42,9 +42,9 @@ def set_up(job: Job, config: RobotConfig) -> Setup:
     if saved := job.saved("trainer"):
         earlier = Model.from_tree(saved[0]["model"])
     elif config.run.init_from:
-        earlier = Model.from_tree(read_model(config.run.init_from, "robot").model)
+        earlier = pretrained_model(config)
         source, fix = f"run.init_from={config.run.init_from}", "Use the settings that it was trained with."
-    encoder = earlier.encoder if earlier and saved else _chosen_encoder(config, earlier)
+    encoder = earlier.encoder if earlier and saved else chosen_encoder(config, earlier)
     with closing_on_error(make_env(config, encoder, threads=job.threads)) as env:
         goals = goals_of(env, config)
         config = config.with_task_defaults(has_goals=goals is not None, inputs=flatdim(env.observation_space))
@@ -58,7 +58,12 @@ def set_up(job: Job, config: RobotConfig) -> Setup:
         return Setup(config, env, goals, earlier or model)
 
 
-def _chosen_encoder(config: RobotConfig, earlier: Model | None) -> Tree | None:
+def pretrained_model(config: RobotConfig) -> Model | None:
+    source = config.run.init_from
+    return Model.from_tree(read_model(source, "robot").model) if source else None
+
+
+def chosen_encoder(config: RobotConfig, earlier: Model | None) -> Tree | None:
     """Return a new run's image encoder: the one that the settings name, or else that of run.init_from."""
     if not config.observation.feature_points:
         return None

@@ -83,10 +83,10 @@ class Scene:
         self._client, self._ids = panda.sim.physics_client, panda.sim._bodies_idx
         self._camera, self._links = Camera(config.camera), config.keypoints.links
         movable = sorted(self._ids.keys() - {self._robot.body_name, "plane", "table"})
-        self._bodies = movable if config.keypoints.bodies is None else config.keypoints.bodies
-        for body in set(self._bodies) - set(movable):
+        self.bodies = movable if config.keypoints.bodies is None else config.keypoints.bodies
+        for body in set(self.bodies) - set(movable):
             raise UsageError(f"keypoints.bodies: {config.env.id} has no {body}. {suggestion(body, movable)}")
-        self.keypoint_names = [*self._bodies, *(f"link{link}" for link in self._links)]
+        self.keypoint_names = [*self.bodies, *(f"link{link}" for link in self._links)]
         if not self.keypoint_names:
             raise UsageError("keypoints.bodies and keypoints.links are both empty. Name a body or a link.")
         if config.camera.marker != "task":
@@ -104,7 +104,7 @@ class Scene:
         self.after_reset()
 
     def keypoints(self) -> NDArray[np.float32]:
-        bodies = [self._sim.get_base_position(body) for body in self._bodies]
+        bodies = [self._sim.get_base_position(body) for body in self.bodies]
         return self._camera.project([*bodies, *map(self._robot.get_link_position, self._links)])
 
     def image(self) -> NDArray[np.uint8]:

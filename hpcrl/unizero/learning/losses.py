@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hpcrl.unizero.config import LossSettings
+from hpcrl.unizero.config import CONTINUOUS_WEIGHTS, DISCRETE_WEIGHTS, LossSettings
 from hpcrl.unizero.learning.batches import Batch
 from hpcrl.unizero.network.model import TaskModel, gaussian
 from hpcrl.unizero.network.transformer import Drop, no_dropout
@@ -24,7 +24,7 @@ class Losses(NamedTuple):
 
 def term_weights(settings: LossSettings, task: Task, entropy_bonus: float | None = None) -> list[float]:
     """Return what each of TERMS is multiplied by. The entropy bonus lies inside the policy's term."""
-    defaults = (1.0, 0.5, 1.0, 0.005) if task.choices else (0.1, 0.1, 0.1, 0.05)
+    defaults = (DISCRETE_WEIGHTS if task.choices else CONTINUOUS_WEIGHTS).values()
     given = settings.reward, settings.value, settings.policy, entropy_bonus or settings.entropy
     reward, value, policy, bonus = (d if g is None else g for g, d in zip(given, defaults, strict=True))
     return [settings.latent, reward, value, policy, settings.continuation, -policy * bonus]

@@ -130,6 +130,15 @@ def test_worked_tracking_errors(keypoints, expected):
     assert [fit.errors.item() for fit in fits] == pytest.approx(expected) and fits[2].chosen.tolist() == [1]
 
 
+def test_a_map_is_fitted_and_chosen_without_the_test_frames():
+    """The first point is the keypoint where the map is fitted, and the second only in the test."""
+    noise = np.random.default_rng(0).normal(size=(4, 2))
+    test = np.stack([SQUARE + 1, SQUARE], 1), SQUARE[:, None]
+    for kind in tracking.MAPS:
+        fit = tracking.fit(np.stack([SQUARE, noise], 1), SQUARE[:, None], kind, test)
+        assert fit.chosen.tolist() == [0] and fit.errors.item() == pytest.approx(2)
+
+
 def test_what_counts_as_tracked():
     verdicts = tracking.tracked(np.array([0.015, 0.016, 0.0, 0.1]), ["object", "target", "link4", "link11"])
     assert verdicts == {"object": True, "target": False, "link11": True}
@@ -182,6 +191,33 @@ def test_collecting_again_mends_a_dataset_to_the_same_bytes_on_any_number_of_ran
     )
 
 
+def test_no_episode_is_in_two_splits_or_in_two_seeds_datasets(tmp_path):
+    """An episode is told by its target, which stays where it is."""
+    pytest.importorskip("panda_gym")
+    words = "camera.width=8", "camera.height=8", "camera.meshes=coarse", "dataset.frames=1"
+    targets = []
+    for seed in (0, 1):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("hpcrl.robot.autoencoder.dataset.SHARDS", 4)
+            settings = given(*words, "dataset.sequences=16", "dataset.episode_steps=2", f"run.seed={seed}")
+            recording.collect(str(tmp_path / str(seed)), settings)
+            dataset = Dataset.open(tmp_path / str(seed))
+            targets += [dataset.read(split).keypoints[:, 0, 0, 0] for split in dataset.splits.values()]
+    episodes = [set(split.tolist()) for split in targets]
+    assert [len(split) for split in episodes] == [4, 2, 2] * 2 and len(set.union(*episodes)) == 16
+
+
+def test_an_older_dataset_is_completed_with_its_own_seeds(tmp_path):
+    pytest.importorskip("panda_gym")
+    settings = given(*SCENE, "dataset.sequences=4", "dataset.frames=1", "run.seed=5")
+    config = resolve.build(RobotConfig, settings)
+    older = Dataset.planned(tmp_path, config, ["a"] * 5).with_older_seeds()
+    older.write_shard(0, recording.record_shard(config, 0, older))
+    recording.collect(str(tmp_path), settings)
+    dataset = Dataset.open(tmp_path)
+    assert dataset.identity == older.identity and dataset.episode_seed(2) == 7
+
+
 def test_training_lowers_the_loss_and_keeps_the_lowest(autoencoder):
     losses = [row["eval/loss"] for row in launch.metrics(autoencoder) if "eval/loss" in row]
     assert (status(autoencoder)["steps"], status(autoencoder)["updates"]) == (72, 24)
@@ -194,11 +230,13 @@ def test_eval_reports_the_errors_of_the_test_sequences_with_a_picture(autoencode
     report.evaluate([str(autoencoder)], {"eval.also": [str(autoencoder)]})
     summary = launch.last_json(SimpleNamespace(stdout=capsys.readouterr().out))
     dataset = Dataset.open(images)
-    test = dataset.read(dataset.splits["test"])
-    points = FrozenEncoder(read_model(autoencoder).model["encoder"], 1)(np.concatenate(test.images[:, :2]))
-    distances = np.square(points - np.concatenate(test.keypoints[:, :2, :1])).sum(2).mean(0)
-    assert summary["errors"]["object"]["identity"] == pytest.approx(distances.min(), rel=1e-3)
-    assert all(e["affine"] <= e["scale"] + 1e-12 <= e["identity"] + 1e-9 for e in summary["errors"].values())
+    encoder, distances = FrozenEncoder(read_model(autoencoder).model["encoder"], 1), {}
+    for name, split in dataset.splits.items():
+        sequences = dataset.read(split)
+        points = encoder(np.concatenate(sequences.images[:, :2]))
+        distances[name] = np.square(points - np.concatenate(sequences.keypoints[:, :2, :1])).sum(2).mean(0)
+    expected = distances["test"][distances["validation"].argmin()]
+    assert summary["errors"]["object"]["identity"] == pytest.approx(expected, rel=1e-3)
     assert (summary["runs"], summary["capability"]) == (2, sum(summary["tracked"].values()))
     assert (
         summary["low"] < summary["score"] == -summary["loss"] < summary["high"] and summary["episodes"] == 2

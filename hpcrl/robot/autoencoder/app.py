@@ -50,7 +50,7 @@ APP = Application(
         "eval/tracked": "tracked",
     },
     curves=("loss", "eval/loss", "eval/tracked", "affine_error/*"),
-    inherited=tuple(f"model.{name}" for name in ModelSettings.model_fields),
+    inherited=("dataset.by_episode", *(f"model.{name}" for name in ModelSettings.model_fields)),
     agent="hpcrl.robot.autoencoder.agent:load",
     farewell="See what it tracks with: python -m hpcrl.robot.autoencoder eval {run}",
 )

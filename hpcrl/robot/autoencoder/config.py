@@ -9,6 +9,12 @@ APP_NAME = "robot.autoencoder"
 
 class DatasetSettings(Section):
     dir: str = setting("runs/dataset", "What `python -m hpcrl.robot collect` wrote.", min_length=1)
+    by_episode: bool = setting(
+        True,
+        "No episode is in two splits. false keeps an older dataset's own, which share episodes.",
+        fixed=True,
+        formerly=False,
+    )
 
 
 class ModelSettings(Section):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from hpcrl.runtime.store import storage
 
 INDEX = "dataset.h5"
 SHARDS, SHARD_BYTES = 32, 2**26  # Few, since each costs a new simulation, but more if they are large.
+SEED_STREAMS = "seed_streams"  # Among the settings. In a dataset without it, episode i has the seed seed + i.
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,12 @@ class Dataset:
     def planned(cls, directory: Path, config: RobotConfig, keypoint_names: list[str]) -> "Dataset":
         settings = config.model_dump(mode="json", include={"env", "camera", "keypoints", "dataset"})
         del settings["env"]["drop"]  # It has no bearing on the images.
-        count = config.dataset.sequences
-        order = seeds.stream(config.run.seed, "split").permutation(count)
-        parts = np.split(order, [count - 2 * (count // 4), count - count // 4])
-        splits = dict(zip(("train", "validation", "test"), parts, strict=True))
-        return cls(directory, settings | {"seed": config.run.seed}, keypoint_names, splits)
+        settings |= {"seed": config.run.seed, SEED_STREAMS: True}
+        return cls(directory, settings, keypoint_names, {}).split_by_episode()
 
     @classmethod
-    def open(cls, name: str) -> "Dataset":
+    def open(cls, name: str, *, by_episode: bool = True) -> "Dataset":
+        """Without `by_episode` it has the splits of its index, which older datasets drew by sequence."""
         directory = Path(name).expanduser()
         tree = storage.read(directory / INDEX) if (directory / INDEX).exists() else {}
         if "splits" not in tree:
@@ -52,7 +51,27 @@ class Dataset:
                 f"dataset.dir={name} holds no finished dataset. Record one with: python -m hpcrl.robot "
                 f"collect {name} [FILE.yaml ...] [key=value ...]"
             )
-        return cls(directory, json.loads(tree["settings"]), tree["keypoint_names"], tree["splits"])
+        dataset = cls(directory, json.loads(tree["settings"]), tree["keypoint_names"], tree["splits"])
+        return dataset.split_by_episode() if by_episode else dataset
+
+    def split_by_episode(self) -> "Dataset":
+        """Return the dataset with whole shards dealt to its splits, since no episode spans two shards."""
+        shards, count = self.shards, len(self.shards)
+        order = seeds.stream(self.settings["seed"], "split").permutation(count)
+        parts = np.split(order, [count - 2 * (count // 4), count - count // 4])
+        sequences = [np.concatenate([shards[shard] for shard in part]) for part in parts]
+        return replace(self, splits=dict(zip(("train", "validation", "test"), sequences, strict=True)))
+
+    def with_older_seeds(self) -> "Dataset":
+        return replace(
+            self, settings={key: value for key, value in self.settings.items() if key != SEED_STREAMS}
+        )
+
+    def episode_seed(self, episode: int) -> int:
+        seed = self.settings["seed"]
+        if SEED_STREAMS not in self.settings:
+            return seed + episode
+        return int(seeds.stream(seed, "episode", episode).integers(2**31))
 
     @property
     def identity(self) -> str:

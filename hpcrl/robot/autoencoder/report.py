@@ -17,7 +17,7 @@ from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.robot.autoencoder import picture, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
-from hpcrl.robot.autoencoder.dataset import Dataset
+from hpcrl.robot.autoencoder.dataset import Dataset, Sequences
 from hpcrl.robot.autoencoder.model import Autoencoder
 from hpcrl.runtime.comm.world import finish, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
@@ -59,16 +59,28 @@ def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
 
 def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -> TrackingResults:
     config = over_saved(EvalConfig, saved.settings, given)
-    dataset, camera = Dataset.open(config.dataset.dir), json.loads(saved.model["encoder"]["camera"])
+    dataset = Dataset.open(config.dataset.dir, by_episode=config.dataset.by_episode)
+    camera = json.loads(saved.model["encoder"]["camera"])
     if dataset.settings["camera"] != camera:
         raise UsageError(f"{config.dataset.dir} is from another camera than {saved.path}. Check dataset.dir.")
-    network, test = Autoencoder(config.model, camera).to(device), dataset.read(dataset.splits["test"])
+    if not np.array_equal(dataset.splits["test"], dataset.split_by_episode().splits["test"]):
+        say(
+            f"warning: {saved.path} may have been trained on its test sequences' episodes, which flatters "
+            "it. Collect a new dataset, and give it as dataset.dir."
+        )
+    network = Autoencoder(config.model, camera).to(device)
     network.restore(saved.model)
-    losses, found = finish(validation.measure(network, test.images, config.velocity_weight))
-    opening = tracking.first_frames(test.images.shape[1])
-    points: NDArray[np.float32] = np.stack(found)[:, opening]
-    flat = [array.reshape(-1, *array.shape[2:]) for array in (points, test.keypoints[:, opening])]
-    fits = {kind: tracking.fit(flat[0], flat[1], kind) for kind in tracking.MAPS}
+    opening = tracking.first_frames(dataset.sequence_shape[0])
+
+    def measure(sequences: Sequences) -> tuple[list[dict[str, float]], NDArray[np.float32], tracking.Frames]:
+        losses, found = finish(validation.measure(network, sequences.images, config.velocity_weight))
+        points = np.stack(found)[:, opening]
+        return losses, points, (np.concatenate(points), np.concatenate(sequences.keypoints[:, opening]))
+
+    _, _, fitted_on = measure(dataset.read(dataset.splits["validation"]))
+    test = dataset.read(dataset.splits["test"])
+    losses, points, tested_on = measure(test)
+    fits = {kind: tracking.fit(*fitted_on, kind, tested_on) for kind in tracking.MAPS}
     shown = slice(PICTURED_FRAMES)
     with torch.no_grad():
         rebuilt = network.eval().decoder(torch.tensor(points[shown, 0], device=device)).cpu().numpy()

@@ -31,7 +31,8 @@ class Trainer:
     """A sample is three consecutive frames, or one where the sequences are too short for that."""
 
     def __init__(self, job: Job, config: AutoencoderConfig) -> None:
-        self._job, self._config, self._dataset = job, config, Dataset.open(config.dataset.dir)
+        self._job, self._config = job, config
+        self._dataset = Dataset.open(config.dataset.dir, by_episode=config.dataset.by_episode)
         dataset, mine = self._dataset, slice(job.index, None, job.group.size)
         frames = dataset.sequence_shape[0]
         self._clip = 3 if frames >= 3 else 1  # Frames in a sample.

@@ -56,7 +56,7 @@ def record_shard(config: RobotConfig, shard: int, dataset: Dataset) -> Sequences
     with closing(_camera_env(config)) as env:
         for episode in itertools.count(shard + 1, len(dataset.shards)):
             empty_episodes += 1
-            for sequence in _record_episode(env, config, config.run.seed + episode):
+            for sequence in _record_episode(env, config, dataset.episode_seed(episode)):
                 found.append(sequence)
                 empty_episodes = 0
                 if len(found) == wanted:
@@ -110,10 +110,11 @@ def _plan(directory: Path, config: RobotConfig) -> Dataset:
         ]
     except OSError as error:
         raise UsageError(f"cannot write to {directory}: {error.strerror}. Name another directory.") from error
-    for path in others[:1] + others[-1:]:
-        if _identity(path) not in (None, dataset.identity):
-            raise UsageError(f"{directory} holds a dataset with other settings. Name another directory.")
-    return dataset
+    found = {_identity(path) for path in others[:1] + others[-1:]} - {None}
+    for candidate in (dataset, dataset.with_older_seeds()):
+        if found <= {candidate.identity}:
+            return candidate
+    raise UsageError(f"{directory} holds a dataset with other settings. Name another directory.")
 
 
 def _identity(path: Path) -> str | None:

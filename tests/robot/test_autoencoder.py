@@ -18,6 +18,7 @@ from hpcrl.robot.autoencoder.encoder import FrozenEncoder
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.roles.setup import set_up
 from hpcrl.robot.tasks import recording
+from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
@@ -207,15 +208,18 @@ def test_no_episode_is_in_two_splits_or_in_two_seeds_datasets(tmp_path):
     assert [len(split) for split in episodes] == [4, 2, 2] * 2 and len(set.union(*episodes)) == 16
 
 
-def test_an_older_dataset_is_completed_with_its_own_seeds(tmp_path):
+def test_an_older_dataset_is_completed_with_its_own_seeds_and_splits(tmp_path, monkeypatch):
     pytest.importorskip("panda_gym")
-    settings = given(*SCENE, "dataset.sequences=4", "dataset.frames=1", "run.seed=5")
+    monkeypatch.setattr("hpcrl.robot.autoencoder.dataset.SHARDS", 4)
+    settings = given(*SCENE, "dataset.sequences=8", "dataset.frames=1", "run.seed=5")
     config = resolve.build(RobotConfig, settings)
-    older = Dataset.planned(tmp_path, config, ["a"] * 5).with_older_seeds()
+    older = Dataset.planned(tmp_path, config, ["a"] * 5).as_older()
     older.write_shard(0, recording.record_shard(config, 0, older))
     recording.collect(str(tmp_path), settings)
-    dataset = Dataset.open(tmp_path)
+    dataset = Dataset.open(tmp_path, by_episode=False)
     assert dataset.identity == older.identity and dataset.episode_seed(2) == 7
+    assert dataset.splits["test"].tolist() == seeds.stream(5, "split").permutation(8)[6:].tolist()
+    assert len(set(Dataset.open(tmp_path).splits["test"] // 2)) == 1  # A new run gets a whole shard.
 
 
 def test_training_lowers_the_loss_and_keeps_the_lowest(autoencoder):

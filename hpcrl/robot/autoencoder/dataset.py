@@ -56,16 +56,13 @@ class Dataset:
 
     def split_by_episode(self) -> "Dataset":
         """Return the dataset with whole shards dealt to its splits, since no episode spans two shards."""
-        shards, count = self.shards, len(self.shards)
-        order = seeds.stream(self.settings["seed"], "split").permutation(count)
-        parts = np.split(order, [count - 2 * (count // 4), count - count // 4])
-        sequences = [np.concatenate([shards[shard] for shard in part]) for part in parts]
-        return replace(self, splits=dict(zip(("train", "validation", "test"), sequences, strict=True)))
+        return replace(self, splits=_deal(self.shards, self.settings["seed"]))
 
-    def with_older_seeds(self) -> "Dataset":
-        return replace(
-            self, settings={key: value for key, value in self.settings.items() if key != SEED_STREAMS}
-        )
+    def as_older(self) -> "Dataset":
+        """Return the dataset that these settings gave before 0.2.0, whose models rely on its splits."""
+        settings = {key: value for key, value in self.settings.items() if key != SEED_STREAMS}
+        sequences = [range(number, number + 1) for number in range(settings["dataset"]["sequences"])]
+        return replace(self, settings=settings, splits=_deal(sequences, settings["seed"]))
 
     def episode_seed(self, episode: int) -> int:
         seed = self.settings["seed"]
@@ -123,3 +120,12 @@ class Dataset:
             rows = numbers[held] % size
             images[held], keypoints[held] = tree["images"][rows], tree["keypoints"][rows]
         return Sequences(images, keypoints)
+
+
+def _deal(groups: list[range], seed: int) -> dict[str, NDArray[np.int64]]:
+    """Shuffle groups of sequences, and give half of them to training and a quarter to each other split."""
+    count = len(groups)
+    order = seeds.stream(seed, "split").permutation(count)
+    parts = np.split(order, [count - 2 * (count // 4), count - count // 4])
+    sequences = [np.concatenate([groups[group] for group in part]) for part in parts]
+    return dict(zip(("train", "validation", "test"), sequences, strict=True))

@@ -111,7 +111,7 @@ def _plan(directory: Path, config: RobotConfig) -> Dataset:
     except OSError as error:
         raise UsageError(f"cannot write to {directory}: {error.strerror}. Name another directory.") from error
     found = {_identity(path) for path in others[:1] + others[-1:]} - {None}
-    for candidate in (dataset, dataset.with_older_seeds()):
+    for candidate in (dataset, dataset.as_older()):
         if found <= {candidate.identity}:
             return candidate
     raise UsageError(f"{directory} holds a dataset with other settings. Name another directory.")

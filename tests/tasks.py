@@ -119,6 +119,13 @@ class Wall(Stage):
         return np.full((8, 8, 3), self.offset, np.uint8)
 
 
+class Story(Cue):
+    observation_space = spaces.Dict(cue=Cue.observation_space, story=spaces.Sequence(spaces.Discrete(9)))
+
+    def draw(self):
+        return {"cue": super().draw(), "story": (1, 2)}
+
+
 class Dials(Cue):
     def __init__(self):
         self.action_space = spaces.MultiDiscrete([2, 3])
@@ -143,6 +150,7 @@ gymnasium.register("Cue-v0", Cue, max_episode_steps=10)
 gymnasium.register("Shop-v0", Shop)
 gymnasium.register("Stage-v0", Stage, max_episode_steps=10)
 gymnasium.register("Wall-v0", Wall, max_episode_steps=10)
+gymnasium.register("Story-v0", Story, max_episode_steps=10)
 gymnasium.register("Dials-v0", Dials, max_episode_steps=10)
 gymnasium.register("Unlicensed-v0", unlicensed)
 gymnasium.register("Rescaled-v0", rescaled)

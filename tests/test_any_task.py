@@ -239,3 +239,12 @@ def test_evaluation_keeps_to_its_share(app, settings, tmp_path):
 def test_defaults_follow_the_task_and_what_was_given(app, given, expected):
     config = resolve.new_config(importlib.import_module(f"hpcrl.{app}.app").APP, given)
     assert {key: operator.attrgetter(key)(config) for key in expected} == expected
+
+
+@pytest.mark.parametrize("app", SMALL)
+def test_a_part_without_a_fixed_size_must_be_named_to_be_left_out(app, tmp_path, capsys):
+    settings = {"env.options.continuous": app == "robot", "run.steps": 20}
+    with pytest.raises(ValueError, match=r"env.drop=\[story\]"):
+        train(app, tmp_path, "Story", settings)
+    command(app, "eval")([str(train(app, tmp_path, "Story", settings | {"env.drop": ["story"]}))], {})
+    assert "Story-v0 without story" in capsys.readouterr().out

@@ -63,6 +63,10 @@ def emulator_options(env_id: str, keywords: Mapping[str, Any], options: Mapping[
             f"{env_id} has frameskip={arguments['frameskip']}, and hpcrl holds each action for a fixed "
             "number of frames. Use the game's -v5 or NoFrameskip id, or add env.options.frameskip=4."
         )
+    if not 0 <= arguments["sticky_actions"] <= 1 or arguments["max_frames"] < 1:
+        raise UsageError(
+            f"{env_id} needs sticky_actions from 0 to 1, and max_frames of 1 or more. Check env.options."
+        )
     if keywords["obs_type"] == "grayscale":
         del keywords["obs_type"]
         arguments["grey"] = True

@@ -34,9 +34,9 @@ class EnvSettings(Section):
     )
     action_repeat: dict[str, Count] = setting({}, "How often a task repeats each action: {Pendulum-v1: 2}.")
     masks: bool = masks_setting(fixed=True)
-    drop: dict[str, list[str]] | None = setting(
-        {},
-        "Parts of observations that the agent does not see, {MyEnv-v0: [log]}; null is all of no fixed size.",
+    drop: list[str] | dict[str, list[str]] | None = setting(
+        [],
+        "Unseen parts of observations: [log], or {MyEnv-v0: [log]}. null is all of no fixed size.",
         fixed=True,
         formerly=None,
     )
@@ -52,7 +52,8 @@ class EnvSettings(Section):
         return common | self.options.get(task, {})
 
     def variant_of(self, task: str) -> Variant:
-        return Variant(self.atari_keywords, None if self.drop is None else self.drop.get(task, []))
+        drop = self.drop.get(task, []) if isinstance(self.drop, dict) else self.drop
+        return Variant(self.atari_keywords, drop)
 
     def task_names(self) -> list[str]:
         """Return each id, followed by what differs from the task that is registered under it."""
@@ -280,7 +281,7 @@ class UniZeroConfig(Config):
         by_task: dict[str, Iterable[str]] = {
             "env.options": [name for name in self.env.options if not name.isidentifier()],
             "env.action_repeat": self.env.action_repeat,
-            "env.drop": self.env.drop or {},
+            "env.drop": self.env.drop if isinstance(self.env.drop, dict) else (),
             "tasks.batches": self.tasks.batches,
             "eval.baselines": self.eval.baselines,
         }

@@ -35,8 +35,6 @@ class SeededAtari(gymnasium.Env[Pixels, Any]):
         frameskip: int = atari.FRAMES_PER_STEP,
         all_actions: bool = False,
     ) -> None:
-        if not 0 <= sticky_actions <= 1:
-            raise ValueError("sticky_actions is a chance, from 0 to 1")
         self._sticky_actions, self._frameskip = sticky_actions, frameskip
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / frameskip}
         self.render_mode = render_mode

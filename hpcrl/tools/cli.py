@@ -89,6 +89,9 @@ def _add_study_commands(commands: Any) -> None:
     sweep.add_argument("--tune", metavar="KEY=LOW:HIGH[:log]", help="search a range; repeat it", **repeated)
     sweep.add_argument("--trials", metavar="T", type=int, help="how many trials --tune has")
     sweep.add_argument("--no-pruning", dest="prune", action="store_false", help="let poor trials finish too")
+    sweep.add_argument(
+        "--new-seeds", metavar="S", type=int, default=3, help="score the best trial on so many (%(default)s)"
+    )
     sweep.add_argument("--ranks-per-trial", metavar="K", type=int, default=1, help="(%(default)s)")
     sweep.add_argument("--dry-run", action="store_true", help="check, and list the folder and its trials")
 

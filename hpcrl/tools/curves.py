@@ -2,56 +2,73 @@
 
 import json
 import os
+from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from ruamel.yaml import YAML, YAMLError
 
+from hpcrl.runtime.errors import file_error, say
 from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.tools.settings import as_text, stored_settings, what_matters, without_seed
 
 MAX_POINTS = 400
-_RUN_KEYS_THAT_MATTER = ("steps", "updates", "minutes", "init_from")  # Schedules follow the budgets.
 
 Curve = NDArray[np.float64]  # [2, points]: x, rising, and y.
-Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One run's metrics against one of its counters. Their size does not grow with the run."""
+
+    lines: dict[str, Curve]
+    bars: dict[str, NDArray[np.float64]]  # x, low and high [3, points], for a metric Y with Y_low and Y_high.
 
 
 @dataclass(frozen=True)
 class Experiment:
     label: str
-    seeds: list[list[Row]]
+    seeds: list[Curves]
 
 
-def experiments(runs: Sequence[RunDirectory]) -> list[Experiment]:
-    """Group the runs that began on as many ranks, and whose settings differ only in the seed."""
-    alike: dict[str, list[RunDirectory]] = defaultdict(list)
+def experiments(runs: Sequence[RunDirectory], x: str) -> list[Experiment]:
+    """Group the runs that began on as many ranks, and whose settings differ only in the seed.
+
+    Of several runs of one seed, the one with the most metrics is kept.
+    """
+    alike: dict[str, dict[Any, list[RunDirectory]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        alike[_identity(run)].append(run)
-    names = [str(run.path) for run in runs]
+        first, settings = run.attempts()[0], stored_settings(run)
+        shared = without_seed(what_matters(settings)) if settings else str(run.path)  # Or it stands alone.
+        alike[as_text([first["app"], first["ranks"], shared])][(settings or {}).get("run.seed")].append(run)
+    groups = [[max(same, key=_bytes_of_metrics) for same in seeds.values()] for seeds in alike.values()]
+    names = [str(run.path) for group in groups for run in group]
+    if repeats := len(runs) - len(names):
+        say(f"Left out: {repeats:,} with the settings and the seed of another run.")
     return [
-        Experiment(_label([str(run.path) for run in group], names), [run.metrics() for run in group])
-        for group in alike.values()
+        Experiment(_label([str(run.path) for run in group], names), [read_curves(run, x) for run in group])
+        for group in groups
     ]
 
 
-def curve(rows: Sequence[Row], x: str, y: str) -> Curve:
-    """Return a metric's values. A long run's neighbouring points are averaged."""
-    pairs = [(row[x], row[y]) for row in rows if x in row and isinstance(row.get(y), int | float)]
-    points = np.array(pairs, np.float64).reshape(-1, 2)
-    if len(points) > MAX_POINTS:
-        points = np.array([part.mean(axis=0) for part in np.array_split(points, MAX_POINTS)])
-    return points.T
-
-
-def intervals(rows: Sequence[Row], x: str, y: str) -> NDArray[np.float64]:
-    """Return x, low and high [3, points] of the rows that have the metrics Y_low and Y_high."""
-    names = x, f"{y}_low", f"{y}_high"
-    bars = [[row[name] for name in names] for row in rows if all(name in row for name in names)]
-    return np.array(bars[:: 1 + len(bars) // MAX_POINTS], np.float64).reshape(-1, 3).T
+def read_curves(run: RunDirectory, x: str, names: Collection[str] | None = None) -> Curves:
+    """Return the curves of these metrics, or of all. A long run's neighbouring points are averaged."""
+    lines: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    bars: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    for row in _rows(run):
+        numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
+        for name in numbers if x in numbers else ():
+            if names is None or name in names:
+                lines[name].extend((numbers[x], numbers[name]))
+                if f"{name}_low" in numbers and f"{name}_high" in numbers:
+                    bars[name].extend((numbers[x], numbers[f"{name}_low"], numbers[f"{name}_high"]))
+    return Curves(
+        {name: _averaged(np.reshape(points, (-1, 2))).T for name, points in lines.items()},
+        {name: _sampled(np.reshape(points, (-1, 3))).T for name, points in bars.items()},
+    )
 
 
 def band(curves: Sequence[Curve]) -> NDArray[np.float64]:
@@ -62,14 +79,35 @@ def band(curves: Sequence[Curve]) -> NDArray[np.float64]:
     return np.array([grid, values.min(axis=0), values.mean(axis=0), values.max(axis=0)])
 
 
-def _identity(run: RunDirectory) -> str:
-    first = run.attempts()[0]
+def _rows(run: RunDirectory) -> Iterator[dict[str, Any]]:
+    """Yield the rows of metrics one by one: a week's would take half a GiB together."""
     try:
-        settings = YAML(typ="safe", pure=True).load(run.config_file)
-        settings["run"] = [settings["run"].get(key) for key in _RUN_KEYS_THAT_MATTER]
-        return json.dumps([first["app"], first["ranks"], settings], sort_keys=True)
-    except (OSError, YAMLError, TypeError, KeyError, AttributeError, ValueError):
-        return str(run.path)  # Without its settings, it stands alone.
+        with run.metrics_file.open("rb") as lines:
+            for line in lines:
+                try:
+                    row = json.loads(line)
+                except ValueError:  # A kill has cut it short.
+                    continue
+                if isinstance(row, dict):
+                    yield row
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise file_error(f"read {run.metrics_file}", error) from error
+
+
+def _averaged(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    if len(points) <= MAX_POINTS:
+        return points
+    return np.array([part.mean(axis=0) for part in np.array_split(points, MAX_POINTS)])
+
+
+def _sampled(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    return points[:: 1 + len(points) // MAX_POINTS].copy()
+
+
+def _bytes_of_metrics(run: RunDirectory) -> int:
+    return run.metrics_file.stat().st_size if run.metrics_file.is_file() else 0
 
 
 def _label(group: Sequence[str], everyone: Sequence[str]) -> str:

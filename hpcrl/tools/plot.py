@@ -19,10 +19,11 @@ from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError, say, suggestion
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.files import output_path, write_output
-from hpcrl.tools.curves import Curve, band, curve, experiments, intervals
+from hpcrl.tools.curves import Curve, band, experiments
 from hpcrl.tools.runs import find_runs
 
 MAX_PANELS = 36
+COLUMNS = {"steps": "steps", "time": "seconds", "cpu-hours": "cpu_seconds"}  # Of metrics.jsonl, by axis.
 FEW_POINTS = 30  # These get markers, or a single one would not show.
 
 
@@ -37,15 +38,15 @@ def plot(places: Sequence[str], out: str, *, axis: str, patterns: Sequence[str])
 
 def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure:
     runs = find_runs(places)
-    groups = experiments(runs)
-    rows = [row for group in groups for seed in group.seeds for row in seed]
-    known = list({name: 0 for row in rows for name, value in row.items() if isinstance(value, int | float)})
+    groups = experiments(runs, COLUMNS[axis])
+    seeds = [seed for group in groups for seed in group.seeds]
+    known = list(dict.fromkeys(name for seed in seeds for name in seed.lines))
     if not known:
         raise UsageError(f"{', '.join(places)} has no metrics yet. Let it train a little longer.")
     metrics = _asked_for(patterns, known) or _main_metrics([run.app() or "" for run in runs], known)
     if len(metrics) > MAX_PANELS:
         raise UsageError(f"{len(metrics)} metrics are too many for one picture. Choose some with --metric.")
-    column, unit, axis_label = _horizontal(axis, longest=max(row["seconds"] for row in rows))
+    unit, axis_label = _horizontal(axis, end=max(x[-1] for seed in seeds for x, _ in seed.lines.values()))
 
     across = 2 if len(metrics) == 4 else min(3, len(metrics))
     down = math.ceil(len(metrics) / across)
@@ -59,14 +60,16 @@ def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for group, style in zip(groups, itertools.cycle(styles)):
-            curves = [curve(seed, column, metric) / np.array([[unit], [1]]) for seed in group.seeds]
-            _draw_seeds(axes, [points for points in curves if points.size], *style)
-            if len(group.seeds) == 1 and (bars := intervals(group.seeds[0], column, metric)).size:
+            curves = [seed.lines[metric] for seed in group.seeds if metric in seed.lines]
+            _draw_seeds(axes, [points / np.array([[unit], [1]]) for points in curves], *style)
+            if len(group.seeds) == 1 and (bars := group.seeds[0].bars.get(metric)) is not None:
                 axes.vlines(bars[0] / unit, bars[1], bars[2], color=style[0], alpha=0.4, linewidth=1)
         axes.set_xlim(left=0)
         axes.locator_params(axis="x", nbins=5)
     lines = [Line2D([], [], color=c, linestyle=d) for _, (c, d) in zip(groups, itertools.cycle(styles))]
-    figure.legend(lines, [f" {group.label}" for group in groups], loc="outside lower center", frameon=False)
+    title = "Bands reach from the lowest seed to the highest." if len(seeds) > len(groups) else None
+    labels = [f" {group.label}" for group in groups]
+    figure.legend(lines, labels, title=title, loc="outside lower center", frameon=False)
     return figure
 
 
@@ -81,14 +84,13 @@ def _draw_seeds(axes: Axes, curves: Sequence[Curve], colour: str, dash: str) -> 
         axes.plot(x, mean, color=colour, linestyle=dash, linewidth=2)
 
 
-def _horizontal(axis: str, longest: float) -> tuple[str, float, str]:
-    """Return the column of metrics.jsonl, how much of it is one on the axis, and the axis's label."""
+def _horizontal(axis: str, end: float) -> tuple[float, str]:
+    """Return how much of the axis's column is one on the axis, and its label."""
     if axis == "steps":
-        return "steps", 1, "steps"
+        return 1, "steps"
     if axis == "cpu-hours":
-        return "cpu_seconds", 3600, "CPU-hours"
-    unit, name = (1, "seconds") if longest < 120 else (60, "minutes") if longest < 7200 else (3600, "hours")
-    return "seconds", unit, name
+        return 3600, "CPU-hours"
+    return (1, "seconds") if end < 120 else (60, "minutes") if end < 7200 else (3600, "hours")
 
 
 def _matching(pattern: str, known: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """How a run stands, or each run in a folder."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +17,7 @@ from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.bottleneck import busy_shares, gpu_loads, is_full, limiting_role, role_on_full_gpu
 from hpcrl.tools.runs import find_runs, one_run
 from hpcrl.tools.study.scoring import kept_score
-from hpcrl.tools.study.trial import Trial
+from hpcrl.tools.study.trial import BEST_FOLDER, BEST_SETTINGS, Trial
 
 _HEADLINE = ("app", "state", "steps", "updates", "minutes", "cpu_hours", "attempts", "ranks", "score")
 
@@ -59,12 +60,22 @@ def status(run: str | Path) -> dict[str, Any]:
 def print_status(places: Sequence[str], *, as_json: bool) -> None:
     """Print all figures of one run that is named, or a line for each of several."""
     runs = find_runs(places, with_trials=True)
+    # A tuning's own lines are its trials. The new seeds of its best are listed where they are named.
+    named = {Path(place).expanduser() for place in places}
+    apart = {run.path.parent for run in runs if _is_new_seed(run) and run.path not in named} - named
+    runs = [run for run in runs if run.path in named or run.path.parent not in apart]
     reports = [status(run.path) for run in runs if run.app()]
     alone = len(places) == 1 and one_run(places[0])
     if as_json:
         print(json.dumps(reports[0] if alone else reports))
     else:
         print(_in_full(reports[0]) if alone else _line_each(reports, [r for r in runs if not r.app()]))
+        for folder in sorted(apart):
+            print(f"\nFor the best trial's new seeds: hpcrl status {shlex.quote(str(folder))}")
+
+
+def _is_new_seed(run: RunDirectory) -> bool:
+    return run.path.parent.name == BEST_FOLDER and (run.path.parent.parent / BEST_SETTINGS).exists()
 
 
 def _standing(directory: RunDirectory, app: str) -> tuple[str, Counters, str | None]:

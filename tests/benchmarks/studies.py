@@ -1,5 +1,6 @@
 """Measure studies on two cores: python -m tests.benchmarks.studies DIRECTORY busy|tuning|many|coverage ..."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -8,10 +9,11 @@ import numpy as np
 import psutil
 
 from hpcrl.tools.status import status
-from hpcrl.tools.study.intervals import estimate, interquartile_mean, mean
-from hpcrl.tools.study.trial import RECORD, trials_in
+from hpcrl.tools.study.intervals import estimate_iqm, estimate_mean, performance_profile
+from hpcrl.tools.study.trial import BEST_FOLDER, RECORD, trials_in
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
+from tests.tools.test_intervals import draw, students_width
 
 LONG = 3600
 LENGTHS = 200_000, 50_000, 400_000, 100_000
@@ -50,7 +52,7 @@ def tuning(folder, seed=0):
     words = "sweep", "actor_critic", "env.id=Acrobot-v1", f"run.steps={ACROBOT_STEPS}", f"run.seed={seed}"
     words += "eval.episodes=32", "learning.method=vtrace"
     ranges = [word for span in POOR_RANGES for word in ("--tune", span)]
-    seconds, _ = timed(*words, f"run.dir={folder}/study", *ranges, "--trials", 30, ranks=2)
+    seconds, _ = timed(*words, f"run.dir={folder}/study", *ranges, "--trials", 30, "--new-seeds", 4, ranks=2)
     trials = trials_in(folder / "study")
     steps = sum(status(trial.path)["steps"] for trial in trials)
     scores = [trial.score for trial in trials if trial.state == "finished"]
@@ -58,19 +60,14 @@ def tuning(folder, seed=0):
     print(f"In {seconds:.0f} s, {len(scores)} of {len(trials)} trials finished.")
     print(f"Pruning saved {saved:.0%} of the steps.")
     print(f"The scores, where {ACROBOT_SOLVED} is solved:", ", ".join(f"{score:.0f}" for score in scores))
-    again = "sweep", "actor_critic", folder / "study/best.yaml", "--vary", "run.seed=101,102,103,104"
-    timed(*again, ranks=2)
-    print(
-        "The best settings with new seeds:",
-        ", ".join(f"{t.score:.0f}" for t in trials_in(folder / "study-best")),
-    )
+    again = trials_in(folder / "study" / BEST_FOLDER)
+    print("The best settings with new seeds:", ", ".join(f"{trial.score:.0f}" for trial in again))
 
 
 def many(folder):
-    """A thousand trials: the time and the largest rank's memory on the way, and then the report's."""
+    """A thousand trials: the CPU time and the largest rank's memory on the way, and then the report's."""
     words = "sweep", "ncnes", "tests/ncnes/tiny.yaml", "run.steps=200", f"run.dir={folder}"
     rates, seeds = (",".join(map(str, values)) for values in (np.arange(1, 101) / 100, range(10)))
-    began = time.monotonic()
     with launch.Started(
         "hpcrl", *words, "--vary", f"learning.rate={rates}", "--vary", f"run.seed={seeds}", ranks=2
     ) as job:
@@ -79,27 +76,37 @@ def many(folder):
                 lambda count=count: time.sleep(1) or len(list(folder.glob(f"*/{RECORD}"))) >= count, LONG
             )
             memory = max(rank.memory_info().rss for rank in job.ranks())
-            print(f"{count} trials: {time.monotonic() - began:.0f} s, {memory / 2**20:.0f} MiB", flush=True)
+            seconds = sum(sum(rank.cpu_times()[:2]) for rank in job.ranks())
+            print(f"{count} trials: {seconds:.0f} CPU-s, {memory / 2**20:.0f} MiB", flush=True)
         job.finish()
     for runs in (sorted(folder.glob("*_seed-[0-4]")), [folder]):
-        seconds, result = timed("report", *runs, "--json", "--out", folder / "report.html")
+        before = sum(os.times()[2:4])
+        _, result = timed("report", *runs, "--json", "--out", folder / "report.html")
+        seconds = sum(os.times()[2:4]) - before
         count = sum(group["runs"] for group in launch.last_json(result)["groups"])
-        print(f"A report on {count} runs: {seconds:.0f} s")
+        print(f"A report on {count} runs: {seconds:.0f} CPU-s")
 
 
 def coverage(folder):
-    """How often an interval holds the true mean, in 2,000 samples. The IQM's too, where that is the same."""
-    rng = np.random.default_rng(0)
-    for name, draw, truth, statistics in (
-        ("normal", rng.standard_normal, 0, (mean, interquartile_mean)),
-        ("uniform", rng.random, 0.5, (mean, interquartile_mean)),
-        ("exponential", rng.standard_exponential, 1, (mean,)),
-    ):
-        for statistic in statistics:
-            for seeds in (5, 10):
-                _, low, high = np.array([estimate(statistic, [draw(seeds)]) for _ in range(2000)]).T
-                share = np.mean((low <= truth) & (truth <= high))
-                print(f"{name}, {statistic.__name__}, {seeds} seeds: {share:.1%}")
+    """How often an interval holds the true value in 4,000 samples, and its mean width against Student's."""
+    rng, thresholds = np.random.default_rng(0), np.linspace(0.025, 0.975, 20)
+    for tasks, seeds in (1, 3), (1, 5), (1, 10), (3, 10):
+        for kind in "normal", "pass-or-fail", "exponential":
+            scores, (bounds, *_), *truths = zip(
+                *(draw(kind, rng, tasks, seeds) for _ in range(4000)), strict=True
+            )
+            students = np.mean([students_width(sample) for sample in scores])
+            for estimate, truth in zip((estimate_mean, estimate_iqm), truths, strict=True):
+                _, low, high = np.array([estimate(sample, bounds) for sample in scores]).T
+                share, width = np.mean((low <= truth) & (truth <= high)), np.mean(high - low) / students
+                print(
+                    f"{tasks} x {seeds}, {kind}, {estimate.__name__}: {share:.1%}, {width:.2f} times as wide"
+                )
+        profiles = [performance_profile(rng.random((tasks, seeds)), thresholds) for _ in range(4000)]
+        _, low, high = np.stack(profiles, 1)
+        print(
+            f"{tasks} x {seeds}, profile: {np.mean((low <= 1 - thresholds) & (1 - thresholds <= high)):.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.store.rundir import write_json_lines
+from hpcrl.runtime.store.rundir import RunDirectory, write_json_lines
 from hpcrl.tools import curves, plot
 from hpcrl.tools.bottleneck import busy_shares, limiting_role
 from hpcrl.tools.status import print_status, status
@@ -109,10 +110,25 @@ def test_a_metric_with_an_interval_gets_error_bars(tmp_path):
     assert [bar.tolist() for bar in axes.collections[0].get_segments()] == [[[1, 2], [1, 9]]]
 
 
-def test_a_long_curve_is_averaged_and_not_sampled():
-    x, y = curves.curve(
-        [{"steps": n, "score": n % 2} for n in range(2 * curves.MAX_POINTS)], "steps", "score"
-    )
+def test_a_copy_of_a_run_is_no_second_seed(tmp_path):
+    written_run(tmp_path / "backup", [(1, 1)])
+    written_run(tmp_path / "run", [(1, 1), (2, 5)])
+    (axes,) = plot.draw([str(tmp_path)], axis="steps", patterns=[]).axes
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[1, 1], [2, 5]]] and not axes.collections
+
+
+def test_reading_curves_holds_only_their_numbers(tmp_path):
+    written_run(tmp_path, [(n, n / 7) for n in range(5000)])
+    tracemalloc.start()
+    curves.read_curves(RunDirectory(tmp_path), "steps", ["score"])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < (tmp_path / "metrics.jsonl").stat().st_size
+
+
+def test_a_long_curve_is_averaged_and_not_sampled(tmp_path):
+    written_run(tmp_path, [(n, n % 2) for n in range(2 * curves.MAX_POINTS)])
+    x, y = curves.read_curves(RunDirectory(tmp_path), "steps").lines["score"]
     assert len(x) == curves.MAX_POINTS and set(y) == {0.5}
 
 

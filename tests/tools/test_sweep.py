@@ -15,9 +15,9 @@ from hpcrl.tools.status import print_status, status
 from hpcrl.tools.study import shares
 from hpcrl.tools.study.grid import Grid
 from hpcrl.tools.study.report import make_report
-from hpcrl.tools.study.request import Request, find_app, read_request
-from hpcrl.tools.study.trial import RECORD, Trial, trials_in
-from hpcrl.tools.study.tuning import Tuning, is_behind
+from hpcrl.tools.study.request import read_request
+from hpcrl.tools.study.trial import RECORD, trials_in
+from hpcrl.tools.study.tuning import Tuning
 from tests import launch
 
 TOY = "tests.runtime.toy.app:APP"
@@ -164,54 +164,6 @@ def test_a_study_survives_a_signal_and_three_kills_with_each_trial_finished_once
     assert all(status(trial.path)["steps"] >= 280 for trial in trials_in(tmp_path))
 
 
-def test_tuning_resumes_and_writes_settings_that_train(tmp_path):
-    study = tmp_path / "study"
-    words = "tests/ncnes/tiny.yaml", "--tune", "learning.rate=0.01:1:log", "--tune", "evolution.samples=2:8"
-    launch.run(*command("ncnes", study, *words, "--trials", 3), ranks=2)
-    first = attempts(study)
-    log = launch.run(*command("ncnes", study, *words, "--trials", 5)).stderr
-    trials = trials_in(study)
-    assert first.items() < attempts(study).items() and len(trials) == 5 and all(t.has_ended for t in trials)
-    assert len({trial.values["learning.rate"] for trial in trials}) == 5 and all(t.reports for t in trials)
-    best = max((trial for trial in trials if trial.state == "finished"), key=lambda trial: trial.score)
-    assert f"The best is {best.path.name}" in log
-    run = hpcrl.train("ncnes", files=[study / "best.yaml"])
-    assert run == tmp_path / "study-best"
-    assert f"rate: {best.values['learning.rate']}" in (run / "config.yaml").read_text()
-
-
-def test_a_trial_at_the_lowest_score_is_pruned_only_once_the_best_had_left_it():
-    def trial(*scores):
-        return Trial(None, "", {}, [], reports={str(stage): score for stage, score in enumerate(scores, 1)})
-
-    finished = [trial(0, 0, 5, 9), *[trial(0, 0, 0, 0)] * 3]
-    assert [is_behind(trial(0, 0, 0), finished, stage) for stage in (2, 3)] == [False, True]
-    assert not is_behind(trial(0, 1, 0), finished, 3) and not is_behind(trial(0, 0, 0), finished[:3], 3)
-
-
-def tuning(folder, *, prunes=True):
-    return Tuning(
-        read_request("actor_critic", [f"run.dir={folder}"], [], ["learning.discount=0:1"], 40, prunes)
-    )
-
-
-@pytest.mark.parametrize("prunes", [True, False])
-def test_tuning_closes_in_on_a_known_best_and_prunes_the_poor_across_a_resume(tmp_path, prunes):
-    tuner = tuning(tmp_path, prunes=prunes)
-    while trial := tuner.new_trial():
-        score = -abs(trial.values["learning.discount"] - 0.3)
-        is_pruned = any(tuner.should_prune(trial, stage, score) for stage in (1, 2, 5))
-        trial.state, trial.score = ("pruned", None) if is_pruned else ("finished", score)
-        trial.save()
-        tuner.note_end(trial)
-        if len(tuner.trials) == 20:
-            tuner = tuning(tmp_path, prunes=prunes)
-    gaps = np.array([abs(trial.values["learning.discount"] - 0.3) for trial in tuner.trials])
-    pruned = np.array([trial.state == "pruned" for trial in tuner.trials])
-    assert len(gaps) == 40 and np.median(gaps[20:]) < 0.12  # Random draws would give 0.25.
-    assert (pruned[20:].any() and gaps[pruned].mean() > gaps[~pruned].mean()) if prunes else not pruned.any()
-
-
 @pytest.mark.parametrize(
     ("words", "vary", "tune", "trials", "complaint"),
     [
@@ -221,6 +173,10 @@ def test_tuning_closes_in_on_a_known_best_and_prunes_the_poor_across_a_resume(tm
         ([], ["learning.rate=1,"], [], None, "lacks a value"),
         ([], ["env.id=CartPole-v1,CartPol-v1"], [], None, "no such environment"),
         ([], ["run.seed=1", "run.seed=2"], [], None, "twice"),
+        ([], ["run.seed=1,-1"], [], None, "run.seed=-1"),
+        ([], ["env.options.g=1", "env.options={g: 2}"], [], None, "replaces env.options.g"),
+        ([], ["env.options.api_key=a,b"], [], None, "differ only in what looks like a credential"),
+        ([], [], ["env.options.g=a:b"], 5, "one number"),
         ([], ["run.dir=a,b"], [], None, "run.dir cannot"),
         (
             [],
@@ -244,6 +200,13 @@ def test_bad_studies_are_refused_before_anything_is_written(tmp_path, words, var
         )
         (Tuning if tune else Grid)(request)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_names_for_one_setting_cannot_both_be_varied(tmp_path, order):
+    vary = ["learning.rate=0.1", "evolution.mean_rate=0.3,0.4"][::order]
+    with pytest.raises(UsageError, match="another of these keys replaces"):
+        Grid(read_request("ncnes", [f"run.dir={tmp_path}"], vary, [], None, True))
 
 
 def test_values_may_hold_commas_and_any_text_and_stay_inside_the_study(tmp_path):
@@ -296,11 +259,3 @@ def test_cores_are_dealt_out_without_overlap():
     )
     dealt = [shares.deal_cpus(allowed, rank) for rank in range(6)]
     assert dealt == [[0, 1], [2, 3], [4, 5, 6], [4], [4], [5, 6]]
-
-
-def test_a_raised_budget_is_the_same_trial_even_where_a_default_follows_it(tmp_path):
-    request = Request(find_app("robot"), tmp_path, {}, {}, {}, None, False)
-    short, long = ({"env.id": "Pendulum-v1", "run.steps": steps} for steps in (6000, 20_000))
-    assert request.checked(short).sac.warm_up < request.checked(long).sac.warm_up
-    assert request.identity(short, []) == request.identity(long, [])
-    assert request.identity(short, ["run.steps"]) != request.identity(long, ["run.steps"])

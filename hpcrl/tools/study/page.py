@@ -12,15 +12,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from hpcrl.rl.statistics import t_quantile
+from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.report.progress import readable
-from hpcrl.tools.curves import MAX_POINTS, Curve, curve
-from hpcrl.tools.study import comparison
+from hpcrl.tools.curves import Curve, read_curves
+from hpcrl.tools.study.across import Method, across_tasks
+from hpcrl.tools.study.comparison import Group, by_task
 from hpcrl.tools.study.intervals import performance_profile
+from hpcrl.tools.study.results import Result
+from hpcrl.tools.study.trial import words_of
 
 MOST_CURVES, MOST_TASKS = 10, 60  # More curves would not be told apart.
 MOST_ROWS_ON_TOP = 40  # Longer tables come after the pictures.
+BAND_POINTS = 150
 AXES = ("steps", 1, "steps"), ("cpu_seconds", 3600, "CPU-hours")
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #222 }
@@ -30,10 +34,11 @@ th, td { padding: .25em 1.4em .25em 0; text-align: left; border-bottom: 1px soli
 img { max-width: 100% } .note { background: #fff6dd; padding: .5em .8em } .method { color: #555 }
 """
 METHOD = (
-    "A score is of a run's best model, on episodes that played no part in choosing it. IQM is the mean of "
-    "the middle half of the runs. Intervals are by the stratified bootstrap over seeds (Agarwal et al. "
-    "2021), widened as Student's t is where seeds are few. Curves show the evaluations made during training, "
-    "with Student's 95% interval of the mean over seeds."
+    "A score is of a run's best model, on episodes that played no part in choosing it. A mean's interval is "
+    "Student's over the seeds, made longer on the side of a long tail, or Wilson's for passes and failures. "
+    "IQM is the mean of the middle half of the runs, with an interval by the stratified bootstrap (Agarwal "
+    "et al. 2021), widened where seeds are few. Curves show the evaluations made during training, as the "
+    "mean of the finished seeds with its 95% interval."
 )
 
 
@@ -41,7 +46,7 @@ def page(
     places: Sequence[str],
     tables: Mapping[str, Sequence[Sequence[Any]]],
     notes: Sequence[str],
-    groups: Sequence[comparison.Group],
+    groups: Sequence[Group],
 ) -> str:
     title = f"Report on {', '.join(places)}"
     parts = [_element("h1", title), *(_element("p", note, "note") for note in notes)]
@@ -56,15 +61,37 @@ def page(
     return "\n".join([*lines, "</body></html>", ""])
 
 
-def confidence_band(curves: Sequence[Curve]) -> Curve:
+def confidence_band(curves: Sequence[Curve], bounds: Bounds = UNBOUNDED) -> Curve:
     """Return x, and the low, mean and high y [4, points], over the stretch that all curves cover."""
+    grid, values = _aligned(curves)
+    middle = values.mean(0)
+    if len(curves) == 1:
+        return np.array([grid, middle, middle, middle])
+    if values.min() < bounds[0] or values.max() > bounds[1]:  # Training measures it on another scale.
+        bounds = UNBOUNDED
+    low, high = np.array([mean_interval(scores.tolist(), bounds) for scores in values.T]).T
+    return np.array([grid, low, middle, high])
+
+
+def _aligned(curves: Sequence[Curve]) -> tuple[Curve, Curve]:
+    """Return x [points] over the stretch that all curves cover, and each one's y there [curves, points]."""
     start, end = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
-    points = min(MAX_POINTS, 4 * max(len(x) for x, _ in curves))
+    points = min(BAND_POINTS, 4 * max(len(x) for x, _ in curves))
     grid = np.linspace(start, end, points) if start < end else np.array([np.mean([x[-1] for x, _ in curves])])
-    values = np.array([np.interp(grid, x, y) for x, y in curves])
-    runs, middle = len(curves), values.mean(0)
-    half = t_quantile(runs - 1) * values.std(0, ddof=1) / np.sqrt(runs) if runs > 1 else 0
-    return np.array([grid, middle - half, middle, middle + half])
+    return grid, np.array([np.interp(grid, x, y) for x, y in curves])
+
+
+def learning_curve(result: Result, x: str) -> Curve | None:
+    """Return a run's score during training, or None if it logged none."""
+    app, summary = catalogue.find(result.run.app() or ""), result.summary or {}
+    metric = app.score if app else "eval/score"
+    # Earlier releases logged UniZero's score on scales of their own, and its returns as they were.
+    returns = [f"eval/return/{task}" for task in summary.get("tasks", ())]
+    lines = read_curves(result.run, x, {metric, *returns}).lines
+    if summary.get("scale") == "return" and returns and lines.keys() >= set(returns):
+        grid, values = _aligned([lines[name] for name in returns])
+        return np.array([grid, values.mean(0)])
+    return lines.get(metric)
 
 
 def _table(heading: str, rows: Sequence[Sequence[Any]]) -> str:
@@ -72,39 +99,45 @@ def _table(heading: str, rows: Sequence[Sequence[Any]]) -> str:
     return "\n".join([_element("h2", heading), "<div><table>", *lines, "</table></div>"])
 
 
-def _pictures(groups: Sequence[comparison.Group]) -> list[str]:
+def _pictures(groups: Sequence[Group]) -> list[str]:
     """Settings keep their colour from picture to picture, as long as there are enough colours."""
-    labels = list(dict.fromkeys(comparison.label(group.method) for group in groups))
+    methods, _ = across_tasks(groups)
+    names = {id(group): words_of(group.method) for group in groups}
+    names |= {id(group): words_of(method.settings) for method in methods for group in method.groups}
+    labels = list(dict.fromkeys(names.values()))
     palette = labels if len(labels) <= MOST_CURVES else []
     parts = []
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
-        if methods := comparison.across_tasks(groups):
+        if methods:
             parts += _picture("Performance profile", _profile(methods[:MOST_CURVES], palette), len(methods))
-        for task, members in list(comparison.by_task(groups).items())[:MOST_TASKS]:
+        for members in by_task(groups)[:MOST_TASKS]:
+            task = members[0].task_label
             heading = f"Learning curves of {task}" if task else "Learning curves"
-            parts += _picture(heading, _curves(members[:MOST_CURVES], palette), len(members))
+            parts += _picture(heading, _curves(members[:MOST_CURVES], names, palette), len(members))
     return parts
 
 
-def _colour(settings: Mapping[str, Any], palette: Sequence[str], place: int) -> str:
-    return f"C{palette.index(comparison.label(settings)) if palette else place}"
+def _colour(name: str, palette: Sequence[str], place: int) -> str:
+    return f"C{palette.index(name) if palette else place}"
 
 
-def _curves(groups: Sequence[comparison.Group], palette: Sequence[str]) -> Figure:
+def _curves(groups: Sequence[Group], names: Mapping[int, str], palette: Sequence[str]) -> Figure:
     figure = Figure(figsize=(10, 3.4 + 0.22 * len(groups)), layout="constrained")
     panels = figure.subplots(1, len(AXES), sharey=True)
+    panels[0].set(ylabel="score during training")
     seen: list[float] = []
     for number, group in enumerate(groups):
-        app = catalogue.find(group.runs[0].app() or "")
-        metric, seeds = app.score if app else "eval/score", [run.metrics() for run in group.runs]
+        label = words_of(group.method) or "all runs"
+        if group.failed:
+            label += f" (without {group.failed} failed)"
         for axes, (column, unit, name) in zip(panels, AXES, strict=True):
             axes.set(xlabel=name)
-            if curves := [points for rows in seeds if (points := curve(rows, column, metric)).size]:
-                x, *band = confidence_band(curves)
-                colour = _colour(group.method, palette, number)
-                _draw(axes, x / unit, band, colour, group.method if axes is panels[0] else None)
+            found = (learning_curve(runs[0], column) for runs in group.seeds)
+            if curves := [points for points in found if points is not None]:
+                x, *band = confidence_band(curves, UNBOUNDED if group.is_scaled else group.bounds)
+                colour = _colour(names[id(group)], palette, number)
+                _draw(axes, x / unit, band, colour, label if axes is panels[0] else None)
                 seen += [bound(y) for _, y in curves for bound in (np.min, np.max)]
-        panels[0].set(ylabel=metric)
     if seen and (margin := 0.1 * np.ptp(seen)):  # A band of two seeds would flatten the curves.
         panels[0].set_ylim(min(seen) - margin, max(seen) + margin)
     for axes in panels:
@@ -114,22 +147,20 @@ def _curves(groups: Sequence[comparison.Group], palette: Sequence[str]) -> Figur
     return figure
 
 
-def _profile(methods: Sequence[tuple[dict[str, Any], Any]], palette: Sequence[str]) -> Figure:
+def _profile(methods: Sequence[Method], palette: Sequence[str]) -> Figure:
     figure = Figure(figsize=(10, 3.4 + 0.22 * len(methods)), layout="constrained")
     axes = figure.add_subplot(xlabel="scaled score", ylabel="share of runs above it")
     thresholds = np.linspace(0, 1, 101)
-    for number, (settings, tasks) in enumerate(methods):
-        shares, low, high = performance_profile(tasks, thresholds)
-        _draw(axes, thresholds, [low, shares, high], _colour(settings, palette, number), settings)
+    for number, method in enumerate(methods):
+        shares, low, high = performance_profile(method.scores, thresholds)
+        name = words_of(method.settings)
+        _draw(axes, thresholds, [low, shares, high], _colour(name, palette, number), name or "all runs")
     return figure
 
 
-def _draw(
-    axes: Axes, x: Curve, band: Sequence[Curve], colour: str, settings: Mapping[str, Any] | None
-) -> None:
-    label = None if settings is None else f" {comparison.label(settings) or 'all runs'}"[:160]
+def _draw(axes: Axes, x: Curve, band: Sequence[Curve], colour: str, label: str | None) -> None:
     axes.fill_between(x, band[0], band[2], color=colour, alpha=0.15, linewidth=0)
-    axes.plot(x, band[1], color=colour, label=label, marker="o" if len(x) == 1 else "")
+    axes.plot(x, band[1], color=colour, label=label and f" {label}"[:160], marker="o" if len(x) == 1 else "")
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -1,9 +1,10 @@
 """Running one trial on a group of ranks, which outlive it whatever its outcome."""
 
 import contextlib
+import errno
 import gc
 import io
-import math
+import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,36 +13,55 @@ from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.world import Group, finish, narrowed
 from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, Fault, UsageError, say, say_to
-from hpcrl.runtime.runner.library import restoring_the_process
+from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.runner.train import train
-from hpcrl.runtime.runner.watchdog import Aborted, Watchdog
+from hpcrl.runtime.runner.watchdog import Aborted
+from hpcrl.runtime.settings.schema import BUDGETS
 from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.tools.settings import stored_settings
 from hpcrl.tools.study.scheduler import Outcome
-from hpcrl.tools.study.scoring import fresh_score
+from hpcrl.tools.study.scoring import eval_command, has_whole_model, kept_summary, measure
 from hpcrl.tools.study.trial import LOG, Trial
 from hpcrl.tools.study.tuning import STAGES
 
-NO_LIMIT = 1e8  # Seconds.
 SEVERITY = ("finished", "stopped", "pruned", "failed")
+DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE, errno.EROFS
 
 
 def run_trial(
     app: Application, trial: Trial, group: Group, should_prune: Callable[[int, float], bool] | None
 ) -> Outcome:
     """Train and score it. `should_prune` is given the stages of the budget that are over, and a score."""
-    with _logging(trial):
-        own = _attempt(lambda: _train(app, trial, group, should_prune))
-        outcome = max(finish(group.gather(own)), key=lambda one: (SEVERITY.index(one.state), bool(one.error)))
+    run, outcome = RunDirectory(trial.path), Outcome("finished")
+    with _logging(trial) as log:
+        if not finish(group.broadcast(group.rank == 0 and _is_trained(trial))):
+            own = _attempt(lambda: _train(app, trial, group, should_prune))
+            everyones = finish(group.gather(own._replace(error=own.error or log.first_error)))
+            outcome = max(everyones, key=lambda one: (SEVERITY.index(one.state), bool(one.error)))
         if outcome.state != "failed" and group.communicator:  # A failure may leave collectives under way.
             group.communicator.free_subsets()
         if outcome.state == "finished" and group.rank == 0:
-            outcome = _attempt(lambda: _score(trial, group))
-        if outcome.state == "failed" and not outcome.error:
-            outcome = outcome._replace(
-                error=RunDirectory(trial.path).status().get("error") or f"see its {LOG}"
-            )
+            outcome = _attempt(lambda: _score(app, run, group))
     gc.collect()  # A trial's roles refer to each other, and hold its replay and its files.
-    return outcome
+    if outcome.state != "failed":
+        return outcome._replace(error=None)
+    error = outcome.error or run.status().get("error") or f"see its {LOG}"
+    return Outcome("stopped" if _is_the_disks(error) else "failed", error=error)
+
+
+def _is_trained(trial: Trial) -> bool:
+    """Tell whether it lacks only its score. That needs no checkpoint, which the user may have deleted."""
+    run = RunDirectory(trial.path)
+    with contextlib.suppress(UsageError, Fault):  # Training reports a file that cannot be read.
+        if run.status().get("state") == "finished" and (stored := stored_settings(run)):
+            return all(stored[key] == trial.added[key] for key in BUDGETS) and has_whole_model(run)
+    return False
+
+
+def _is_the_disks(error: str) -> bool:
+    """Tell whether an error says nothing about the trial's settings, and would meet the next trial too."""
+    is_ours = "cannot write" in error and os.strerror(errno.EIO) in error  # A simulator's device may give it.
+    return is_ours or any(os.strerror(number) in error for number in DISK_ERRORS)
 
 
 def _train(
@@ -55,7 +75,7 @@ def _train(
             is_pruned = should_prune(round(STAGES * progress), row[app.score])
         return is_pruned
 
-    values = {"run.progress": "lines", **trial.values, "run.dir": str(trial.path)}
+    values = {"run.progress": "lines", **trial.values, **trial.added, "run.dir": str(trial.path)}
     with narrowed(group):
         status = train(app, lambda: values, wants_stop)
     if status == EXIT_STOPPED:
@@ -63,14 +83,14 @@ def _train(
     return Outcome("finished" if status == EXIT_FINISHED else "failed")
 
 
-def _score(trial: Trial, group: Group) -> Outcome:
+def _score(app: Application, run: RunDirectory, group: Group) -> Outcome:
+    if not (command := eval_command(app.name)):
+        return Outcome("finished")
     alone = Group()
     alone.hardware = group.hardware[:1]
-    with narrowed(alone), Watchdog(NO_LIMIT):  # It ends the evaluation after a signal.
-        score = fresh_score(RunDirectory(trial.path))
-    if score is not None and not math.isfinite(score):
-        return Outcome("failed", error=f"its score is {score}")
-    return Outcome("finished", score)
+    with narrowed(alone):
+        summary = kept_summary(run) or measure(run, command)
+    return Outcome("finished", summary["score"])
 
 
 def _attempt(work: Callable[[], Outcome]) -> Outcome:
@@ -89,11 +109,23 @@ def _attempt(work: Callable[[], Outcome]) -> Outcome:
         signals.catch()  # Again, since some simulators install handlers of their own.
 
 
+class _Log(io.TextIOWrapper):
+    """It remembers the first error, which a full disk may keep out of every file."""
+
+    first_error: str | None = None
+
+    def write(self, text: str) -> int:
+        if text.startswith("error: ") and not self.first_error:
+            self.first_error = text.removeprefix("error: ").partition("\n")[0]
+        return super().write(text)
+
+
 @contextlib.contextmanager
-def _logging(trial: Trial) -> Iterator[None]:
+def _logging(trial: Trial) -> Iterator[_Log]:
     """Send what the trial says to its own log. Many trials' lines in one would be unreadable."""
     with contextlib.ExitStack() as undo:
+        file: Any = io.BytesIO()
         with contextlib.suppress(OSError):  # The trial itself will report a bad disk.
-            log = undo.enter_context((trial.path / LOG).open("ab", buffering=0))
-            undo.enter_context(say_to(io.TextIOWrapper(log, "utf-8", "backslashreplace", write_through=True)))
-        yield
+            file = undo.enter_context((trial.path / LOG).open("ab", buffering=0))
+        with say_to(log := _Log(file, "utf-8", "backslashreplace", write_through=True)):
+            yield log

@@ -25,13 +25,11 @@ class Source(Protocol):
 
     def note_end(self, trial: Trial) -> None: ...
 
-    def conclude(self) -> str: ...
-
 
 class Outcome(NamedTuple):
     state: State
     score: float | None = None
-    error: str | None = None
+    error: str | None = None  # Of a stopped trial too, if the disk was the cause.
 
 
 class Scheduler:
@@ -39,11 +37,14 @@ class Scheduler:
 
     def __init__(self, source: Source) -> None:
         self._source, self._is_stopping = source, False
+        self.problem: str | None = None  # What has stopped the study, other than a signal.
         self._running: dict[str, Trial] = {}
         self.ended = sum(trial.has_ended for trial in source.trials)
         for trial in source.trials:
             if trial.state == "running":
                 self._count_death(trial)
+            elif trial.state != "waiting":
+                trial.save()  # With today's values, by which a report finds a failed trial's group.
         begun = [trial for trial in source.trials if trial.state == "stopped"]
         self._resumable = deque(trial for trial in begun if trial.deaths < DEATHS_TO_RUN_ALONE)
         self._suspects = deque(trial for trial in begun if trial.deaths >= DEATHS_TO_RUN_ALONE)
@@ -72,6 +73,10 @@ class Scheduler:
         trial = self._running.pop(name)
         trial.deaths = 0 if trial.checkpoint_steps() != trial.saved_steps else trial.deaths
         self._is_stopping |= outcome.state == "stopped"
+        if outcome.state == "stopped" and outcome.error:
+            self.problem = self.problem or f"{name}: {outcome.error}"
+            # It may be what fills the disk, so it must not always go first. But it is never given up.
+            trial.deaths = min(trial.deaths + 1, DEATHS_TO_RUN_ALONE)
         self._close(trial, outcome)
 
     def _count_death(self, trial: Trial) -> None:

@@ -4,46 +4,90 @@ import contextlib
 import hashlib
 import io
 import json
+import math
+from collections.abc import Sequence
 from typing import Any
 
+import hpcrl
+from hpcrl.rl.statistics import Bounds
 from hpcrl.runtime import catalogue
-from hpcrl.runtime.application import import_code
-from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.application import Command, import_code
+from hpcrl.runtime.errors import DamagedFile, Fault
+from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.files import write_atomically
+from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.rundir import RunDirectory, read_json_lines
+from hpcrl.tools.settings import dotted, stored_settings
+from hpcrl.tools.study.hangs import watched
 
 SCORE = "score.json"
 HEADER_BYTES = 512  # A model file's checksum is in these.
+HANG_MINUTES = 10.0  # For a run whose settings cannot be read.
+
+Summary = dict[str, Any]  # What `eval` prints, and the `settings` that the model was scored under.
 
 
-def kept_score(run: RunDirectory) -> float | None:
-    """Return the score of the run's present best.h5, if it has been measured."""
+def kept_summary(run: RunDirectory) -> Summary | None:
+    """Return what this release has measured for the run's present best.h5. Another may score otherwise."""
     with contextlib.suppress(OSError):
         for kept in read_json_lines(run.path / SCORE):
-            if kept.get("model") == _fingerprint(run):
-                return kept["score"]
+            if kept.items() >= _marks(run).items():
+                return kept
     return None
 
 
-def fresh_score(run: RunDirectory) -> float | None:
-    """Return the kept score, or measure it in this process. An application without `eval` has none."""
-    if (score := kept_score(run)) is not None:
-        return score
-    app = catalogue.find(run.app() or "")
-    commands = [command for command in app.commands if command.name == "eval"] if app else []
-    if not commands:
-        return None
-    place: Any = [str(run.path)] if commands[0].several_runs else str(run.path)
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        import_code(commands[0].run)(place, {})
+def kept_score(run: RunDirectory) -> float | None:
+    summary = kept_summary(run)
+    return summary["score"] if summary else None
+
+
+def known_bounds(summaries: Sequence[Summary]) -> Bounds:
+    """Return the bounds of one task's scores. Only a run that has met the time limit may know of one."""
+    pairs = [summary.get("bounds") or (None, None) for summary in summaries]
+    low = min((low for low, _ in pairs if low is not None), default=-math.inf)
+    high = max((high for _, high in pairs if high is not None), default=math.inf)
+    seen = [one[name] for one in summaries for name in ("score", "low", "high") if one.get(name) is not None]
+    return low if low <= min(seen) else -math.inf, high if high >= max(seen) else math.inf
+
+
+def eval_command(app_name: str) -> Command | None:
+    app = catalogue.find(app_name)
+    return next((command for command in app.commands if command.name == "eval"), None) if app else None
+
+
+def has_whole_model(run: RunDirectory) -> bool:
+    try:
+        storage.verified_bytes(run.best_file)
+    except DamagedFile:
+        return False
+    return True
+
+
+def measure(run: RunDirectory, command: Command) -> Summary:
+    """Evaluate the run in this process, and keep the result. Signals must be borrowed."""
+    name, evaluate = run.app() or "", import_code(command.run)
+    settings = dotted(name, read_model(run.path).settings)
+    marks = _marks(run)  # First, in case a resume replaces the model meanwhile.
+    limit = 60 * (stored_settings(run) or {}).get("run.hang_minutes", HANG_MINUTES)
+    with (
+        watched(f"the scoring of {run.path.name}", limit, command.run.partition(":")[0].partition(".")[0]),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        evaluate([str(run.path)] if command.several_runs else str(run.path), {})
     summary = json.loads(printed.getvalue().splitlines()[-1])
+    if not isinstance(summary.get("score"), int | float) or not math.isfinite(summary["score"]):
+        raise Fault(f"its score is {summary.get('score')}.")
+    summary |= marks | {"settings": {k: v for k, v in settings.items() if not k.startswith("run.")}}
+    keep(run, summary)
+    return summary
+
+
+def keep(run: RunDirectory, summary: Summary) -> None:
     with contextlib.suppress(Fault):  # The run may be someone else's.
-        write_atomically(
-            run.path / SCORE, json.dumps(summary | {"model": _fingerprint(run)}).encode() + b"\n"
-        )
-    return summary["score"]
+        write_atomically(run.path / SCORE, json.dumps(_marks(run) | summary).encode() + b"\n")
 
 
-def _fingerprint(run: RunDirectory) -> str:
+def _marks(run: RunDirectory) -> dict[str, str]:
+    """A model file holds the settings that `eval` uses, so its checksum covers those too."""
     with run.best_file.open("rb") as file:
-        return hashlib.sha256(file.read(HEADER_BYTES)).hexdigest()
+        return {"model": hashlib.sha256(file.read(HEADER_BYTES)).hexdigest(), "hpcrl": hpcrl.__version__}

@@ -3,6 +3,7 @@
 import math
 
 from hpcrl.alphazero.config import Replay, Search, Trainer
+from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.scaling import grown, in_flight
 
 FIRST_SIMULATIONS, FIRST_BATCH, FIRST_WINDOW, FIRST_GAMES = 16, 64, 400_000, 128
@@ -11,6 +12,8 @@ WINDOW_GROWS_AFTER, WINDOW_STEP = 1_000_000, 50_000  # Positions.
 NETWORK_GROWS_AFTER = 1_000_000  # Steps. It grows again whenever they have doubled.
 FEWEST_CONSIDERED = 4
 STEPS_PER_GAME_IN_FLIGHT = 1000  # So unfinished games hold a few hundredths of the moves so far.
+# Of a network's weights on one rank: messages, sessions and checkpoints, and a trainer's optimiser too.
+COPIES_TO_PLAY, COPIES_TO_TRAIN = 3, 10
 
 
 def simulations(search: Search, steps: int) -> int:
@@ -28,6 +31,11 @@ def considered(search: Search, simulations: int) -> int:
 def network_stage(steps: int) -> int:
     """Return how many times the network may have grown."""
     return (steps // NETWORK_GROWS_AFTER).bit_length()
+
+
+def require_network_memory(weight_bytes: int, *, trains: bool) -> None:
+    copies = COPIES_TO_TRAIN if trains else COPIES_TO_PLAY
+    require_memory(copies * weight_bytes, "the size that network.blocks and network.channels set")
 
 
 def batch_size(trainer: Trainer, steps: int) -> int:

@@ -52,8 +52,9 @@ class Encoder:
 
     @property
     def stored_type(self) -> type[np.floating]:
+        """Random games need not show the sizes that a game in Python reaches later."""
         is_moderate = (self.largest == 0) | (abs(np.log(self.largest + 1e-30)) <= math.log(LARGEST_HALF))
-        return np.float16 if is_moderate.all() else np.float32
+        return np.float16 if self.rules.is_compiled and is_moderate.all() else np.float32
 
     def _orders(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         input_orders, action_orders = [np.arange(math.prod(self.shape))], [np.arange(self.rules.actions)]

@@ -37,12 +37,13 @@ class PolicyValueNetwork(nn.Module):
 
     scale: Tensor
     exchange: Tensor
+    linear_up_to: Tensor
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.register_buffer("scale", torch.empty(weights["scale"].shape))
-        if "exchange" in weights:
-            self.register_buffer("exchange", torch.empty(weights["exchange"].shape))
+        for name in ("scale", "exchange", "linear_up_to"):
+            if name in weights:
+                self.register_buffer(name, torch.empty(weights[name].shape))
         self.places = nn.Parameter(torch.empty(weights["places"].shape))  # A corner is not like the centre.
         self.stem = _layer(weights, "stem")
         blocks = range(Sizes.of(weights).blocks)
@@ -59,6 +60,9 @@ class PolicyValueNetwork(nn.Module):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits [B, A] and the mover's values [B], for an `Encoder`'s inputs [B, ...]."""
         inputs = inputs.float() * self.scale
+        if hasattr(self, "linear_up_to"):
+            linear = inputs.clamp(-self.linear_up_to, self.linear_up_to)
+            inputs = linear + inputs.sign() * (inputs - linear).abs().log1p()
         # Many games show the pieces by colour, and the first layer should tell the mover's own.
         if inputs.ndim == 4:
             inputs = torch.where(inputs[:, :1] > 0, inputs, nn.functional.conv2d(inputs, self.exchange))

@@ -15,6 +15,8 @@ def to_onnx(weights: Weights) -> bytes:
         return graph.layer(source, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
     inputs = graph.add("Mul", graph.input("inputs", ["batch", *scale.shape]), scale)
+    if "linear_up_to" in weights:
+        inputs = _compressed(graph, inputs, float(weights["linear_up_to"][0]))
     trunk = graph.add("Add", layer("stem", _from_the_movers_side(graph, inputs, weights)), weights["places"])
     if scale.ndim == 3:  # Only after a convolution does onnxruntime keep the trunk in its fast layout.
         identity = np.eye(len(weights["places"]), dtype=np.float32)
@@ -35,6 +37,12 @@ def to_onnx(weights: Weights) -> bytes:
     value = graph.add("Tanh", layer("value", graph.add("Relu", layer("value_hidden", features))))
     value = graph.add("Reshape", value, np.array([-1]))
     return graph.serialise({"logits": (logits, ["batch", actions]), "value": (value, ["batch"])})
+
+
+def _compressed(graph: Graph, inputs: str, limit: float) -> str:
+    linear = graph.add("Clip", inputs, -limit, limit)
+    excess = graph.add("Log", graph.add("Add", graph.add("Abs", graph.add("Sub", inputs, linear)), 1.0))
+    return graph.add("Add", linear, graph.add("Mul", graph.add("Sign", inputs), excess))
 
 
 def _from_the_movers_side(graph: Graph, inputs: str, weights: Weights) -> str:

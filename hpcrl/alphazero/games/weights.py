@@ -16,6 +16,7 @@ from hpcrl.runtime.store.models import read_model
 
 HEAD_CHANNELS, HEAD_UNITS, VALUE_UNITS = 8, 128, 64
 POOLED_EVERY = 3  # Blocks.
+LINEAR_UP_TO = 2.0  # Times an input's largest size in random games. Beyond it the network takes a logarithm.
 
 
 class Sizes(NamedTuple):
@@ -57,6 +58,8 @@ def random_weights(encoder: Encoder, size: Sizes, seed: int) -> Weights:
         layers["point_policy"] = (1, width, *narrow), 0.01
     layers["value_hidden"] = (VALUE_UNITS, head * encoder.points), 1.0
     layers["value"] = (1, VALUE_UNITS), 0.01
+    parameters = sum(math.prod(shape) for shape, _ in layers.values())
+    sizes.require_network_memory(4 * parameters, trains=False)
     scale = 1 / np.where(encoder.largest > 0, encoder.largest, 1)
     weights: dict[str, np.ndarray] = {
         "scale": np.repeat(scale, encoder.points).reshape(encoder.shape),
@@ -64,6 +67,8 @@ def random_weights(encoder: Encoder, size: Sizes, seed: int) -> Weights:
     }
     if board:
         weights["exchange"] = colour_exchange(encoder)[:, :, None, None]
+    if not encoder.rules.is_compiled:
+        weights["linear_up_to"] = np.array([LINEAR_UP_TO])
     for name, (shape, gain) in layers.items():
         weights[f"{name}.weight"] = gain * math.sqrt(2 / math.prod(shape[1:])) * rng.standard_normal(shape)
         weights[f"{name}.bias"] = np.zeros(shape[0])
@@ -85,7 +90,7 @@ def embedded(small: Weights, fresh: Weights) -> Weights:
 
     New channels read the old ones, but nothing old reads them yet, and new blocks are the identity.
     """
-    large = {name: array.copy() for name, array in fresh.items()}
+    large = {name: array.copy() for name, array in fresh.items() if name != "linear_up_to" or name in small}
     for name, old in small.items():
         large[name][: len(old)] = 0
         large[name][tuple(map(slice, old.shape))] = old

@@ -42,6 +42,13 @@ class Trainer:
         self._unarchived: list[dict[str, Any]] = []
         self._pending_samples = 0.0  # Positions to draw before more games are taken.
         self._games, saved = 0, job.saved()
+        # The network comes first, since it tells whether a resumed game still has its shapes.
+        weights = saved[0]["model"]["weights"] if saved else self._game.starting_weights()
+        sizes.require_network_memory(sum(array.nbytes for array in weights.values()), trains=True)
+        if saved:
+            self._learner = Learner.restored(self._game, saved[0], config.trainer, self._device)
+        else:
+            self._learner = Learner(self._game, weights, config.trainer, self._device)
         self._window = Window(job, self._game, config.replay, saved)
         self._batches = Batches(self._game, self._window.rows, self._device)
         require_memory(
@@ -51,15 +58,12 @@ class Trainer:
         self._larger: Learner | None = None  # It learns from the same batches until it takes over.
         self._trial_began = 0  # The step at which the last one started, unless it took over.
         if saved:
-            self._learner = Learner.restored(self._game, saved[0], config.trainer, self._device)
             self._pending_samples, self._games = saved[0]["owed"], saved[0]["games"]
             self._trial_began = saved[0].get("trial_began", 0)
             if larger := saved[0].get("larger"):
                 self._larger = Learner.restored(self._game, larger, config.trainer, self._device)
-        else:
-            self._learner = Learner(self._game, self._game.starting_weights(), config.trainer, self._device)
-            if recorded := self._game.recorded_games():
-                self._seed_window(*recorded)
+        elif recorded := self._game.recorded_games():
+            self._seed_window(*recorded)
         if job.resumes_exactly:
             self._rng.bit_generator.state = saved[0]["rng"]
 

@@ -44,6 +44,7 @@ class Rules(Protocol):
     actions: int
     shape: tuple[int, ...]  # Of an observation, as `shape_for_networks` gives it.
     symmetries: Sequence[Symmetry]  # All but the identity.
+    is_compiled: bool  # It is one of OpenSpiel's games in C++.
 
     def __hash__(self) -> int:
         return id(self)  # What is worked out from the rules is cached by them.

@@ -1,4 +1,4 @@
-"""Checking a user's game with random moves, so that a mistake is named before anything trains on it."""
+"""Calling a user's game, so that any mistake is named with its method and the moves that lead to it."""
 
 import contextlib
 import copy
@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcrl.alphazero.game import Floats
 from hpcrl.alphazero.games.rules.base import MOST_ACTIONS, MOST_MOVES, SAMPLE_GAMES, SAMPLE_MOVES
 from hpcrl.runtime.errors import UsageError
 
-MOVES_SHOWN = 60
+GIVEN = -1  # As a first move, it stands for the unknown ones of an object that the user handed over.
+
+Moves = Sequence[int]
 
 
 class View(NamedTuple):
@@ -24,115 +27,134 @@ class View(NamedTuple):
     observation: bytes = b""
 
 
-def misbehaviour(game_id: str, method: str, problem: str, moves: Sequence[int] = ()) -> UsageError:
-    where = f" The moves so far were {list(moves)}." if 0 < len(moves) <= MOVES_SHOWN else ""
-    return UsageError(f"game.id={game_id}: {method} {problem}.{where}")
+class Checker:
+    """Each method calls the game's own and checks the answer. `moves` are those that led to `game`."""
 
-
-@contextlib.contextmanager
-def blaming(game_id: str, method: str, moves: Sequence[int] = ()) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        problem = f"raised {type(error).__name__}: {error}, at line {frame.lineno} of {frame.filename}"
-        raise misbehaviour(game_id, method, problem, moves) from error
-
-
-def play_random_games(game_id: str, game_class: type) -> None:
-    """Raise a UsageError that names the first method to misbehave."""
-    checker, rng = _Checker(game_id, game_class), np.random.default_rng(0)
-    lengths: list[int] = []
-    while len(lengths) < SAMPLE_GAMES and sum(lengths) < SAMPLE_MOVES:
-        lengths.append(checker.play_one_game(rng))
-    if min(lengths) == MOST_MOVES:
-        raise misbehaviour(game_id, "outcome", f"is still None after {MOST_MOVES:,} random moves")
-
-
-class _Checker:
     def __init__(self, game_id: str, game_class: type) -> None:
-        self._id, self._class, self._moves = game_id, game_class, list[int]()
-        game = self._new_game()
+        self._id, self._class = game_id, game_class
+        game = self.new_game()
         actions: Any = getattr(game, "actions", None)
-        self._actions: int = actions
-        is_count = _is_whole(self._actions) and 1 <= self._actions <= MOST_ACTIONS
-        self._require(
-            is_count, "actions", f"must be their number, up to {MOST_ACTIONS:,}, not {self._actions!r}"
-        )
-        self._shape: tuple[int, ...] | None = None
-        self._first = self._view(game)
-        self._require(self._first.outcome is None, "outcome", "must be None until the game is over")
+        if not (_is_whole(type(actions)) and 1 <= actions <= MOST_ACTIONS):
+            raise self.mistake("actions", f"must be their number, up to {MOST_ACTIONS:,}, not {actions!r}")
+        self.actions = int(actions)
+        if self.outcome(game, ()) is not None:
+            raise self.mistake("outcome", "must be None until the game is over")
+        with self.blaming("observation"):
+            self.shape = np.shape(game.observation())
 
-    def play_one_game(self, rng: np.random.Generator) -> int:
-        """Make each move twice, on a copy and on the game itself. Return the number of moves."""
-        self._moves = []
-        game = self._new_game()
-        view = self._view(game)
-        self._require(view == self._first, "__init__", "must give every new game the same start")
-        while view.outcome is None and len(self._moves) < MOST_MOVES:
-            with blaming(self._id, "copy", self._moves):
-                twin = game.copy() if hasattr(game, "copy") else copy.deepcopy(game)
-            is_equal = isinstance(twin, self._class) and self._view(twin) == view
-            self._require(is_equal, "copy", "must return an equal game, which looking does not change")
-            self._moves.append(view.legal_actions[rng.integers(len(view.legal_actions))])
-            self._play(twin)
-            is_apart = self._view(game) == view
-            self._require(is_apart, "copy", "must share nothing that play changes. Set that in __init__")
-            self._play(game)
-            view = self._view(game)
-            self._require(view == self._view(twin), "play", "gave two results for one move. Leave chance out")
-        return len(self._moves)
+    def mistake(self, method: str, problem: str, moves: Moves = ()) -> UsageError:
+        where = f" The moves so far were {list(moves)}." if moves else ""
+        if moves and moves[0] == GIVEN:
+            where = f" The moves since the game that you gave were {list(moves[1:])}."
+        return UsageError(f"game.id={self._id}: {method} {problem}.{where}")
 
-    def _new_game(self) -> Any:
-        with blaming(self._id, "__init__"):
+    @contextlib.contextmanager
+    def blaming(self, method: str, moves: Moves = ()) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            problem = f"raised {type(error).__name__}: {error}, at line {frame.lineno} of {frame.filename}"
+            raise self.mistake(method, problem, moves) from error
+
+    def new_game(self) -> Any:
+        with self.blaming("__init__"):
             return self._class()
 
-    def _play(self, game: Any) -> None:
-        with blaming(self._id, "play", self._moves):
-            result = game.play(self._moves[-1])
-        is_in_place = result is game or not isinstance(result, self._class)
-        self._require(is_in_place, "play", "must change the game, and not return a new one")
+    def copy(self, game: Any, moves: Moves) -> Any:
+        with self.blaming("copy", moves):
+            twin = game.copy() if hasattr(game, "copy") else copy.deepcopy(game)
+        if not isinstance(twin, self._class):
+            raise self.mistake("copy", "must return an equal game", moves)
+        return twin
 
-    def _view(self, game: Any) -> View:
-        with blaming(self._id, "outcome", self._moves):
+    def play(self, game: Any, moves: Moves) -> None:
+        """Make the last of the moves."""
+        with self.blaming("play", moves):
+            result = game.play(moves[-1])
+        if result is not game and isinstance(result, self._class):
+            raise self.mistake("play", "must change the game, and not return a new one", moves)
+
+    def outcome(self, game: Any, moves: Moves) -> int | None:
+        with self.blaming("outcome", moves):
             outcome = game.outcome()
-        if outcome is not None:
-            is_result = _is_number(outcome) and outcome in (1, 0, -1)
-            self._require(is_result, "outcome", f"must be None, or 1, 0 or -1 for player 0, not {outcome!r}")
-            return View(int(outcome))
-        with blaming(self._id, "player", self._moves):
+        if outcome is None:
+            return None
+        if not (_is_number(type(outcome)) and outcome in (1, 0, -1)):
+            raise self.mistake("outcome", f"must be None, or 1, 0 or -1 for player 0, not {outcome!r}", moves)
+        return int(outcome)
+
+    def player(self, game: Any, moves: Moves) -> int:
+        with self.blaming("player", moves):
             player = game.player
-        self._require(_is_whole(player) and player in (0, 1), "player", f"must be 0 or 1, not {player!r}")
-        return View(None, int(player), self._legal_actions(game), self._observation(game))
+        if not (_is_whole(type(player)) and player in (0, 1)):
+            raise self.mistake("player", f"must be 0 or 1, not {player!r}", moves)
+        return int(player)
 
-    def _legal_actions(self, game: Any) -> tuple[int, ...]:
-        with blaming(self._id, "legal_actions", self._moves):
+    def legal_actions(self, game: Any, moves: Moves) -> list[int]:
+        with self.blaming("legal_actions", moves):
             legal = list(game.legal_actions())
-        self._require(bool(legal), "legal_actions", "is empty before the end. Add a move that passes")
-        for action in legal:
-            if not (_is_whole(action) and 0 <= action < self._actions):
-                problem = f"must give numbers from 0 to {self._actions - 1}, not {action!r}"
-                raise misbehaviour(self._id, "legal_actions", problem, self._moves)
-        self._require(len(set(legal)) == len(legal), "legal_actions", "must list actions once, not a mask")
-        return tuple(sorted(map(int, legal)))
+        if not legal:
+            raise self.mistake("legal_actions", "is empty before the end. Add a move that passes", moves)
+        kinds = set(map(type, legal))  # A loop in Python over the actions would cost more than most rules.
+        if not all(map(_is_whole, kinds)) or min(legal) < 0 or max(legal) >= self.actions:
+            wrong = next(a for a in legal if not (_is_whole(type(a)) and 0 <= a < self.actions))
+            problem = f"must give numbers from 0 to {self.actions - 1}, not {wrong!r}"
+            raise self.mistake("legal_actions", problem, moves)
+        if len(set(legal)) < len(legal):
+            raise self.mistake("legal_actions", "must list actions once, not a mask", moves)
+        return legal if kinds == {int} else list(map(int, legal))
 
-    def _observation(self, game: Any) -> bytes:
-        with blaming(self._id, "observation", self._moves):
+    def observation(self, game: Any, moves: Moves) -> Floats:
+        with self.blaming("observation", moves):
             array = np.asarray(game.observation(), np.float32)
-        self._require(array.size > 0 and np.isfinite(array).all(), "observation", "must be finite numbers")
-        self._shape = array.shape if self._shape is None else self._shape
-        problem = f"changed its shape from {list(self._shape)} to {list(array.shape)}"
-        self._require(array.shape == self._shape, "observation", problem)
-        return array.tobytes()
+        if not (array.size and np.isfinite(array).all()):
+            raise self.mistake("observation", "must be finite numbers", moves)
+        if array.shape != self.shape:
+            problem = f"changed its shape from {list(self.shape)} to {list(array.shape)}"
+            raise self.mistake("observation", problem, moves)
+        return array
 
-    def _require(self, condition: Any, method: str, problem: str) -> None:
-        if not condition:
-            raise misbehaviour(self._id, method, problem, self._moves)
+    def view(self, game: Any, moves: Moves) -> View:
+        if (outcome := self.outcome(game, moves)) is not None:
+            return View(outcome)
+        player, legal = self.player(game, moves), tuple(sorted(self.legal_actions(game, moves)))
+        return View(None, player, legal, self.observation(game, moves).tobytes())
+
+    def play_twice(self, game: Any, before: View, moves: Moves) -> View:
+        """Make the last of the moves on a copy and on the game itself, and return what both then show."""
+        earlier = moves[:-1]
+        twin = self.copy(game, earlier)
+        if self.view(twin, earlier) != before:
+            raise self.mistake("copy", "must return an equal game, which looking does not change", earlier)
+        self.play(twin, moves)
+        if self.view(game, earlier) != before:
+            raise self.mistake("copy", "must share nothing that play changes. Set that in __init__", moves)
+        self.play(game, moves)
+        after = self.view(game, moves)
+        if after != self.view(twin, moves):
+            raise self.mistake("play", "gave two results for one move. Leave chance out", moves)
+        return after
+
+    def play_random_games(self) -> None:
+        """Raise a UsageError that names the first method to misbehave."""
+        rng, first = np.random.default_rng(0), self.view(self.new_game(), ())
+        lengths: list[int] = []
+        while len(lengths) < SAMPLE_GAMES and sum(lengths) < SAMPLE_MOVES:
+            game, moves = self.new_game(), list[int]()
+            if (view := self.view(game, moves)) != first:
+                raise self.mistake("__init__", "must give every new game the same start")
+            while view.outcome is None and len(moves) < MOST_MOVES:
+                moves.append(view.legal_actions[rng.integers(len(view.legal_actions))])
+                view = self.play_twice(game, view, moves)
+            lengths.append(len(moves))
+        if min(lengths) == MOST_MOVES:
+            raise self.mistake("outcome", f"is still None after {MOST_MOVES:,} random moves")
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def _is_number(kind: type) -> bool:
+    return kind is int or (issubclass(kind, numbers.Real) and kind is not bool)
 
 
-def _is_whole(value: object) -> bool:
-    return _is_number(value) and isinstance(value, numbers.Integral)
+def _is_whole(kind: type) -> bool:
+    return kind is int or (issubclass(kind, numbers.Integral) and kind is not bool)

@@ -1,7 +1,7 @@
 """A game that the user has written as a class. docs/guide/own-game.md describes its methods."""
 
-import copy
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,71 +16,97 @@ from hpcrl.rl.lookup import look_up
 from hpcrl.runtime.errors import UsageError
 
 METHODS = "legal_actions", "play", "outcome", "observation"
+PLAY_TWICE_EVERY = 61  # Moves. That shows chance and shared copies. A prime keeps in step with no batch.
 
 
 class CustomPosition:
-    def __init__(self, game: Any) -> None:
-        self.game, self._outcome = game, game.outcome()
+    """Every answer of the game is checked, since a search reaches positions that random games never do."""
+
+    def __init__(self, rules: "CustomRules", game: Any, moves: tuple[int, ...]) -> None:
+        self._rules, self._checker, self.game, self._moves = rules, rules.checker, game, moves
+        self._outcome = self._checker.outcome(game, moves)
+        self._legal: list[int] | None = None
 
     def child(self, action: int) -> "CustomPosition":
-        game = self.game.copy() if hasattr(self.game, "copy") else copy.deepcopy(self.game)
-        game.play(action)
-        return CustomPosition(game)
+        checker, moves = self._checker, (*self._moves, action)
+        if self.is_terminal() or action not in self.legal_actions():  # Only a replay gets here.
+            problem = (
+                f"led elsewhere when the same moves were made again, and {action} is no longer legal. "
+                "Leave chance out, let copies share nothing, and keep the rules as they are during a run"
+            )
+            raise checker.mistake("play", problem, self._moves)
+        game = checker.copy(self.game, self._moves)
+        if next(self._rules.moves_made) % PLAY_TWICE_EVERY:
+            checker.play(game, moves)
+        else:
+            checker.play_twice(game, checker.view(self.game, self._moves), moves)
+        return CustomPosition(self._rules, game, moves)
 
     def is_terminal(self) -> bool:
         return self._outcome is not None
 
     def current_player(self) -> int:
-        return int(self.game.player)
+        return self._checker.player(self.game, self._moves)
 
     def legal_actions(self) -> list[int]:
-        return list(map(int, self.game.legal_actions()))
+        if self._legal is None:
+            self._legal = self._checker.legal_actions(self.game, self._moves)
+        return self._legal
+
+    def observation(self) -> Floats:
+        return self._checker.observation(self.game, self._moves)
 
     def returns(self) -> tuple[float, float]:
-        return float(self._outcome), -float(self._outcome)
+        assert self._outcome is not None
+        return self._outcome, -self._outcome
 
     def action_to_string(self, action: int) -> str:
-        return str(self.game.action_name(action) if hasattr(self.game, "action_name") else action)
+        with self._checker.blaming("action_name", self._moves):
+            return str(self.game.action_name(action) if hasattr(self.game, "action_name") else action)
 
     def __str__(self) -> str:
         has_text = type(self.game).__str__ is not object.__str__
-        return str(self.game if has_text else np.asarray(self.game.observation()))
+        with self._checker.blaming("__str__" if has_text else "observation", self._moves):
+            return str(self.game if has_text else np.asarray(self.game.observation()))
 
 
 class CustomRules(Rules):
+    is_compiled = False
+
     def __init__(self, game_id: str, game_class: type) -> None:
-        checks.play_random_games(game_id, game_class)
-        first = game_class()
-        self.id, self.actions, self._start = game_id, int(first.actions), CustomPosition(first)
-        self._own_shape = np.shape(first.observation())
-        self.shape = shape_for_networks(self._own_shape, self.actions)
-        self.symmetries = self._own_symmetries() if hasattr(first, "symmetries") else []
+        checker = self.checker = checks.Checker(game_id, game_class)
+        checker.play_random_games()
+        self.id, self.actions, self.moves_made = game_id, checker.actions, itertools.count(1)
+        self._start = CustomPosition(self, checker.new_game(), ())
+        self.shape = shape_for_networks(checker.shape, self.actions)
+        self.symmetries = self._own_symmetries() if hasattr(self._start.game, "symmetries") else []
 
     def start(self) -> Position:
         return self._start
 
     def observe(self, position: Any, player: int) -> Floats:
-        return np.asarray(position.game.observation(), np.float32).ravel()
+        return position.observation().ravel()
 
     def position_of(self, given: object) -> Position | None:
-        return CustomPosition(given) if isinstance(given, type(self._start.game)) else None
+        is_game = isinstance(given, type(self._start.game))
+        return CustomPosition(self, given, (checks.GIVEN,)) if is_game else None
 
     def _own_symmetries(self) -> Sequence[Symmetry]:
         """Return what the game's method does to numbered entries, less the identity and any repeats."""
         numbers, actions = np.arange(math.prod(self.shape)), np.arange(self.actions)
-        with checks.blaming(self.id, "symmetries"):
-            pairs = self._start.game.symmetries(numbers.reshape(self._own_shape).copy(), actions.copy())
+        with self.checker.blaming("symmetries"):
+            pairs = self._start.game.symmetries(numbers.reshape(self.checker.shape).copy(), actions.copy())
             turned = [Symmetry(*(np.ravel(part).astype(np.int64) for part in pair)) for pair in pairs]
         distinct = {}
         for number, symmetry in enumerate(turned):
             if not all(map(np.array_equal, map(np.sort, symmetry), (numbers, actions))):
                 problem = "must only reorder the observation and the policy, and keep all of their entries"
-                raise checks.misbehaviour(self.id, "symmetries", problem)
+                raise self.checker.mistake("symmetries", problem)
             # A game cannot show the image of a start that is not its own.
             moves = counterexample(self, symmetry) if keeps_the_start(self, symmetry.observation) else None
             if moves is not None:
                 problem = f"gives a pair, number {number}, whose turned moves lead to another position"
-                raise checks.misbehaviour(self.id, "symmetries", problem, moves)
+                raise self.checker.mistake("symmetries", problem, moves)
             distinct[np.concatenate(symmetry).tobytes()] = symmetry
         distinct.pop(np.concatenate([numbers, actions]).tobytes(), None)
         return list(distinct.values())

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from hpcrl.alphazero import placement, progress
+from hpcrl.alphazero import placement, progress, sizes
 from hpcrl.alphazero.games.commands.options import COMMANDS
 from hpcrl.alphazero.games.config import BoardGameConfig
-from hpcrl.rl.settings import default_budget
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm.hardware import Hardware
 
@@ -24,7 +23,7 @@ def check(config: BoardGameConfig) -> None:
 
 
 def defaults(config: BoardGameConfig, given: Set[str]) -> dict[str, Any]:
-    return default_budget(config, given, lambda: config.run.steps)
+    return sizes.constant_sizes(config.search)
 
 
 def describe_player(config: Any, metrics: Mapping[str, Any]) -> str:

@@ -104,7 +104,9 @@ class Gate(Section):
     false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
     effort: float = setting(0.1, "Most work for the gate, as a share of self-play's simulations.", gt=0)
     last_seconds: float = setting(
-        60.0, "Most time for a finished run's last match. Its last rating gets half as much.", ge=0
+        60.0,
+        "Most time for further rounds of the last match, and half for the last rating; 0 skips both.",
+        ge=0,
     )
 
 

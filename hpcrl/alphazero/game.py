@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 if TYPE_CHECKING:
     from hpcrl.alphazero.config import AlphaZeroConfig
     from hpcrl.alphazero.experience import Games
-    from hpcrl.alphazero.match import Player, Tally
+    from hpcrl.alphazero.match import Player
+    from hpcrl.alphazero.scores import Tally
     from hpcrl.rl.inference import Inference, Weights
     from hpcrl.rl.replay import Rows
 

@@ -1,14 +1,12 @@
 """Games between two players, from paired openings: each opening is played once from either side."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from hpcrl.alphazero.game import Search, SearchResult, State
 from hpcrl.rl.inference import Inference
-from hpcrl.rl.statistics import elo, wilson_interval
 from hpcrl.runtime.world import Loop, Steps
 
 CLIMBING_SCORE = 0.75  # At which an opponent on the monitor's ladder is beaten, if it is too good to sweep.
@@ -44,46 +42,6 @@ class SearchPlayer:
             yield None
         self.work += searches.evaluations
         return [searches.take_result(slot) for slot in range(len(games))]
-
-
-@dataclass(frozen=True)
-class Tally:
-    wins: int
-    draws: int
-    losses: int
-
-    @classmethod
-    def of(cls, results: Iterable[int]) -> Self:
-        listed = list(results)
-        return cls(listed.count(1), listed.count(0), listed.count(-1))
-
-    @property
-    def games(self) -> int:
-        return self.wins + self.draws + self.losses
-
-    @property
-    def score(self) -> float:
-        return (self.wins + self.draws / 2) / self.games
-
-    @property
-    def is_sweep(self) -> bool:
-        return self.wins == self.games
-
-    def performance(self, rating: float) -> tuple[float, float, float]:
-        """Return the Elo that this shows against an opponent so rated, and the ends of its 95% interval.
-
-        A sweep would put them at infinity, so a score counts as at least a quarter of a game from either end.
-        """
-        scores = self.score, *wilson_interval(self.score * self.games, self.games)
-        margins = 0.25 / self.games, 0.025 / self.games, 0.025 / self.games
-        middle, low, high = (
-            rating + elo(min(max(score, margin), 1 - margin))
-            for score, margin in zip(scores, margins, strict=True)
-        )
-        return middle, low, high
-
-    def __str__(self) -> str:
-        return f"{self.wins}-{self.draws}-{self.losses}"
 
 
 class Match:

@@ -31,6 +31,8 @@ def describe_player(
     origin = f"best.h5 is the network of update {updates:,}"
     if updates < metrics["updates"]:
         origin += ", since the gate showed later ones to be weaker"
+        if "gate/score" in metrics:
+            origin += f" (the last that it tested scored {metrics['gate/score']:.0%})"
     if "monitor/updates" not in metrics:
         return f"{origin}. The monitor has not rated it."
     who = "It" if metrics["monitor/updates"] == updates else f"That of update {metrics['monitor/updates']:,}"

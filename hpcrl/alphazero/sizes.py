@@ -23,6 +23,11 @@ def simulations(search: Search, steps: int) -> int:
     )
 
 
+def constant_sizes(search: Search) -> dict[str, int]:
+    """Return by key the defaults that never grow, for a new run to store."""
+    return {"monitor.simulations": simulations(search, 0)}
+
+
 def considered(search: Search, simulations: int) -> int:
     """Return the most moves that Gumbel search samples at the root."""
     return min(search.considered or max(FEWEST_CONSIDERED, math.isqrt(simulations)), simulations)

@@ -1,11 +1,11 @@
 """Gomoku as the runtime sees it: roles, their ranks, and commands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from hpcrl.alphazero import placement, progress
+from hpcrl.alphazero import placement, progress, sizes
 from hpcrl.gomoku.commands.options import COMMANDS
-from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.gomoku.config import FIRST_BLOCKS, FIRST_CHANNELS, GomokuConfig, Network
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm.hardware import Hardware
 
@@ -18,6 +18,16 @@ OPPONENTS = {"playouts": "rollout MCTS at", "nodes": "the classical engine at"}
 
 def plan(config: Any, hardware: Sequence[Hardware]) -> dict[str, list[int]]:
     return placement.plan(config, hardware, LINE_SAMPLE_COST if config.network.lines else SAMPLE_COST)
+
+
+def defaults(config: GomokuConfig, given: Set[str]) -> dict[str, Any]:
+    """Return the sizes that will not grow, and the learning rate of a fixed width."""
+    network, values = config.network, dict[str, Any](sizes.constant_sizes(config.search))
+    if not network.lines and not config.run.init_from:
+        values |= {"network.blocks": FIRST_BLOCKS, "network.channels": FIRST_CHANNELS}
+    if channels := network.channels or values.get("network.channels"):
+        values["trainer.learning_rate"] = network.learning_rate(channels)
+    return values
 
 
 def is_tiny(config: GomokuConfig) -> bool:
@@ -36,6 +46,7 @@ APP = Application(
     config=GomokuConfig,
     roles=placement.ROLES,
     plan=plan,
+    defaults=defaults,
     score="monitor/elo",
     is_tiny=is_tiny,
     commands=COMMANDS,

@@ -11,6 +11,9 @@ from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 SMALLEST_BOARD, LARGEST_BOARD = 5, 22
 MOST_HISTORY = 8
 MOST_NODES = 10**9  # A move, for the classical engine.
+FIRST_BLOCKS, FIRST_CHANNELS = 6, 32
+# Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
+RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
 
 RuleName = Literal["freestyle", "standard", "renju"]
 
@@ -54,6 +57,10 @@ class Network(Section):
     dilated: bool = setting(
         True, "Without lines: blocks start by looking two points away.", fixed=True, formerly=False
     )
+
+    def learning_rate(self, channels: int) -> float:
+        """Return the default at this width."""
+        return (LINE_RATE_TIMES_CHANNELS if self.lines else RATE_TIMES_CHANNELS) / channels
 
 
 class Search(alphazero.Search):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hpcrl.alphazero import game, sizes
 from hpcrl.alphazero.experience import Games
-from hpcrl.alphazero.match import Tally
+from hpcrl.alphazero.scores import Tally
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.config import GomokuConfig
@@ -29,8 +29,6 @@ from hpcrl.gomoku.records.seeding import recorded_games
 from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.rl.replay import Rows
 
-# Adam moves each weight alike, so a wider layer needs smaller steps, and so does a 3x3 convolution.
-RATE_TIMES_CHANNELS, LINE_RATE_TIMES_CHANNELS = 0.05, 0.2
 # In multiplications, fitted to self-play's speed: of a unit at a point, and of the rest of a simulation.
 MESSAGE_COST, SEARCH_COST = 100, 4_500_000
 CROWDED = 1 / 3  # The share of the board that must be taken before a draw is agreed.
@@ -113,8 +111,7 @@ class Gomoku(game.Game):
         return SEARCH_COST + blocks * per_point * min(points or self.actions, self.actions)
 
     def learning_rate(self, weights: Weights) -> float:
-        times_channels = LINE_RATE_TIMES_CHANNELS if self._config.network.lines else RATE_TIMES_CHANNELS
-        return times_channels / len(weights["stem.bias"])
+        return self._config.network.learning_rate(len(weights["stem.bias"]))
 
     def network(self, weights: Weights) -> Any:
         from hpcrl.gomoku.network.model import torch_network

@@ -5,16 +5,20 @@ import json
 import signal
 
 import numpy as np
+import onnxruntime
 import pyspiel
 import pytest
 
 import hpcrl
 from examples.connect_three import ConnectThree
 from hpcrl.alphazero.games.commands import contests, play
+from hpcrl.alphazero.games.ladder import rungs_for
+from hpcrl.alphazero.games.rules import load_rules
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.models import read_model, write_best
 from tests import format1, launch
 from tests.alphazero.brute_force import Solver
+from tests.alphazero.test_search import game_of
 
 TINY = launch.ROOT / "tests/alphazero/tiny.yaml"
 RUN = str(format1.RUNS / "alphazero")
@@ -98,6 +102,55 @@ def test_a_match_is_the_same_on_any_ranks_and_its_games_replay(tmp_path, capsys)
     assert result["wins"] == wins > 12 and len({tuple(game["moves"][:3]) for game in games}) > 8
 
 
+def test_a_match_replaces_no_file(tmp_path):
+    (tmp_path / "games.jsonl").write_text("mine")
+    with pytest.raises(UsageError, match="already exists"):
+        contests.match(RUN, "random", {"out": str(tmp_path / "games.jsonl")})
+    assert (tmp_path / "games.jsonl").read_text() == "mine"
+
+
+def test_the_ladder_leaves_room_above_perfect_play(capsys):
+    def rated(simulations):
+        contests.evaluate([RUN], {"search.simulations": simulations, "games": 20, "run.threads": 1})
+        return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+    weak, perfect = rated(1), rated(300)
+    assert weak["low"] < weak["score"] < weak["high"] < perfect["score"] < perfect["high"]
+    assert perfect["opponents"][-1]["score"] < 0.5 < perfect["opponents"][0]["score"]
+
+
+@pytest.mark.parametrize(("game_id", "top"), [("connect_four", "rollout:2048"), ("chess", "random")])
+def test_the_ladder_has_only_opponents_that_are_cheap(game_id, top):
+    rungs = rungs_for(load_rules(game_id))
+    assert rungs[-1].opponent == top and rungs[-1].handicap >= 1 / 4
+
+
+@pytest.mark.parametrize(("game_id", "needs_mask"), [("tic_tac_toe", False), ("connect_four", True)])
+def test_an_exported_network_never_prefers_an_illegal_move(game_id, needs_mask, tmp_path):
+    game, config = game_of(game_id)
+    state, weights = game.new_state([0] * (6 if needs_mask else 1)), game.starting_weights()
+    weights["policy.bias"][0] = 1000
+    write_best(tmp_path / "model.h5", "alphazero", config, {"weights": weights})
+    format1.export("alphazero", tmp_path / "model.h5", tmp_path / "model.onnx")
+    session, given = (
+        onnxruntime.InferenceSession(tmp_path / "model.onnx"),
+        {"inputs": game.inputs([state.moves])},
+    )
+    if needs_mask:
+        with pytest.raises(ValueError, match="action_mask"):
+            session.run(["logits"], given)
+        given["action_mask"] = np.array([state.position.legal_actions_mask()], bool)
+    assert session.run(["logits"], given)[0].argmax() in state.position.legal_actions()
+    assert hpcrl.load(tmp_path / "model.h5").act(state.moves) in state.position.legal_actions()
+
+
+def test_a_network_that_cannot_fit_is_refused_before_it_is_made(monkeypatch):
+    monkeypatch.setattr("hpcrl.runtime.memory.memory_limit", lambda: 2**30)
+    game, _ = game_of("tic_tac_toe", **{"network.blocks": 64, "network.channels": 512})
+    with pytest.raises(UsageError, match=r"network\.channels.* 3\.4 GiB"):
+        game.starting_weights()
+
+
 def test_a_match_refuses_an_unknown_player_and_another_game():
     with pytest.raises(UsageError, match="A player is"):
         contests.match(RUN, "mcts", {})
@@ -127,4 +180,4 @@ def test_a_study_varies_the_game_and_scores_each_run(tmp_path):
     launch.run("hpcrl", "sweep", "alphazero", *words, ranks=2)
     groups = launch.last_json(launch.run("hpcrl", "report", tmp_path, "--json"))["groups"]
     assert sorted(group["settings"]["game.id"] for group in groups) == games
-    assert all(0.3 < group["mean"] < 0.7 for group in groups)  # All three players search these games out.
+    assert all(100 < group["mean"] < 2000 for group in groups)  # Ratings, with random play at 0.

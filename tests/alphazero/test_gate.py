@@ -32,3 +32,24 @@ def test_the_gate_rarely_calls_an_equal_network_weaker_and_usually_a_weaker_one(
     settings = config.Gate()
     assert all(promotion_chance(share, share, settings, gate.is_weaker) <= 0.01 for share in (0.1, 0.25, 0.5))
     assert promotion_chance(0.435**2, 0.565**2, settings, gate.is_weaker) > 0.7
+
+
+def takeover_share(leads, trials=300):
+    """Return how often a larger network takes over, if it has these Elo in its matches of 128 openings."""
+    rng, settings, passed = np.random.default_rng(0), config.Gate(), 0
+    for _ in range(trials):
+        matches = []
+        for lead in leads:
+            win = 1 / (1 + 10 ** (-lead / 400))
+            won, lost, _ = rng.multinomial(128, [win**2, (1 - win) ** 2, 2 * win * (1 - win)])
+            matches.append(gate.Openings(won, lost, 128))
+            if gate.has_taken_over(matches, settings):
+                passed += 1
+                break
+    return passed / trials
+
+
+def test_a_larger_network_takes_over_if_it_is_stronger_and_not_by_playing_often():
+    assert takeover_share([-20] * 30) < 0.01 and takeover_share([0] * 30) < 0.05
+    assert takeover_share([45] * 4) > 0.8 and takeover_share([20] * 30) > 0.9
+    assert takeover_share([-40] * 4 + [45] * 8) > 0.8  # Its first losses are not held against it.

@@ -25,6 +25,10 @@ from tests import launch
         ("connect_for", "Did you mean connect_four"),
         ("hex(size=7)", "board_size"),
         ("hex(board_size=7", "cannot be loaded"),
+        ("go(board_size=21)", "cannot be loaded"),
+        ("chess(chess960=true)", "has chance moves"),
+        ("misere(game=efg_game(filename=README.md))", "reads a file"),
+        ("python_kuhn_poker", "hides information"),
         ("os:abort", "is not a class"),
         ("pathlib:Path", "has no method legal_actions"),
         ("hpcrl.ncnes.__main__:Game", "names a program"),
@@ -57,6 +61,7 @@ def test_without_openspiel_the_install_line_is_given(monkeypatch):
         ("go(board_size=5)", 8),
         ("breakthrough(rows=5,columns=5)", 1),
         ("mancala", 1),
+        ("python_tic_tac_toe", 8),
         ("examples.connect_three:ConnectThree", 2),
     ],
 )

@@ -12,7 +12,8 @@ from hpcrl.alphazero.games.network import PolicyValueNetwork
 from hpcrl.alphazero.games.players import RandomPlayer, RolloutPlayer, network_player
 from hpcrl.alphazero.games.training import BoardGame
 from hpcrl.alphazero.games.weights import Sizes
-from hpcrl.alphazero.match import Match, Tally
+from hpcrl.alphazero.match import Match
+from hpcrl.alphazero.scores import Tally
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.runner import resolve

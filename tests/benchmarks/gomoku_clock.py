@@ -14,7 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
-from hpcrl.alphazero.match import Tally
+from hpcrl.alphazero.scores import Results, Tally, mean_score
 from hpcrl.gomoku import warmup
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
@@ -26,7 +26,7 @@ from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.rl.statistics import elo, wilson_interval
+from hpcrl.rl.statistics import elo
 from hpcrl.runtime import seeds
 from hpcrl.runtime.store.models import read_model
 from tests.benchmarks.gomoku_learning import OpenSpielMcts
@@ -81,7 +81,7 @@ def main():
             *pool.map(functools.partial(play, options), range(options.games)), strict=True
         )
     tally = Tally.of(results)
-    low, high = map(elo, wilson_interval(tally.score * tally.games, tally.games))
+    low, high = map(elo, mean_score([Results(results, len(results))])[1:])
     print(f"{tally}, {tally.score:.1%}, {elo(tally.score):+.0f} Elo ({low:+.0f} to {high:+.0f})")
     for side, name in enumerate(options.sides):
         ms, got = (

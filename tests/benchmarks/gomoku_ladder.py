@@ -8,8 +8,9 @@ import itertools
 
 import numpy as np
 
-from hpcrl.alphazero.match import Match, Tally
+from hpcrl.alphazero.match import Match
 from hpcrl.alphazero.openings import balanced_openings
+from hpcrl.alphazero.scores import Results, performance
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.network.inference import inference_for
@@ -29,8 +30,8 @@ def lead(weaker, stronger):
     players = stronger.player(), weaker.player()
     while not match.over:
         finish(match.advance(*players, rng))
-    tally = Tally.of(match.results())
-    middle, low, high = tally.performance(0)
+    results = Results.of(match.games)
+    tally, (middle, low, high) = results.tally, performance([results], [0])
     print(f"{stronger} v {weaker}: {tally}, {middle:+.0f} Elo ({low:+.0f} to {high:+.0f})", flush=True)
     return middle
 

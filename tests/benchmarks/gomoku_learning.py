@@ -12,7 +12,7 @@ import time
 import psutil
 import pyspiel
 
-from hpcrl.alphazero.match import Tally
+from hpcrl.alphazero.scores import Tally
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer

@@ -17,13 +17,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
-from hpcrl.alphazero.match import Match, Tally
+from hpcrl.alphazero.match import Match
+from hpcrl.alphazero.scores import Results, Tally, mean_score
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.network.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
-from hpcrl.rl.statistics import elo, wilson_interval
+from hpcrl.rl.statistics import elo
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.store.models import read_model
 from tests import launch
@@ -95,7 +96,7 @@ def judge(options, variant, defaults):
     while not match.over:
         finish(match.advance(*players, rng))
     tally, last = Tally.of(match.results()), launch.metrics(model.parents[1])[-1]
-    low, high = map(elo, wilson_interval(tally.score * tally.games, tally.games))
+    low, high = map(elo, mean_score([Results.of(match.games)])[1:])
     return (
         f"{variant}: {tally}, {elo(tally.score):+.0f} Elo ({low:+.0f} to {high:+.0f}) "
         f"at {affordable} simulations; {last['steps']:,} moves, {last['updates']:,} updates"

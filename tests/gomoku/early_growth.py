@@ -2,7 +2,7 @@
 
 import os
 
-from hpcrl.alphazero import sizes
+from hpcrl.alphazero import gate, sizes
 from hpcrl.runtime import entry
 
 sizes.NETWORK_GROWS_AFTER = 3000
@@ -13,6 +13,9 @@ if "SHORTEST_TRIAL" in os.environ:
     from hpcrl.alphazero.roles import trainer
 
     trainer.SHORTEST_TRIAL = int(os.environ["SHORTEST_TRIAL"])
+
+if "ANY_MATCH_PASSES" in os.environ:  # On a tiny board a larger network is no stronger.
+    gate.has_taken_over = lambda matches, settings: True
 
 if __name__ == "__main__":
     entry.main("hpcrl.gomoku.app:APP")

@@ -12,7 +12,9 @@ import hpcrl
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import layout_of
-from hpcrl.gomoku.commands.export import archived_games
+from hpcrl.gomoku.commands import contests
+from hpcrl.gomoku.commands.analyse import analyse
+from hpcrl.gomoku.commands.export import archived_games, export_network
 from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.planes import encode_batch
 from hpcrl.gomoku.records.files import read_records
@@ -20,6 +22,7 @@ from hpcrl.runtime.store.models import read_model
 from tests import launch
 
 GOMOKU = "hpcrl.gomoku"
+TRAINED = str(launch.ROOT / "tests/gomoku/trained.h5")
 
 
 def test_a_crash_a_stall_or_an_illegal_move_forfeits_that_game_only(small_run, tmp_path):
@@ -136,12 +139,54 @@ def test_the_archive_and_the_network_are_exported(small_run, tmp_path):
     exported = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(
         ["logits", "value"], {"planes": planes[:, :4].astype(np.float32)}
     )
-    for ours, theirs in zip(
-        LineInference(read_model(small_run).model["weights"], exact=True).submit(planes).result(),
-        exported,
-        strict=True,
-    ):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    logits, values = LineInference(read_model(small_run).model["weights"], exact=True).submit(planes).result()
+    logits[:, stones > 0] = np.finfo(np.float32).min
+    np.testing.assert_allclose(exported[0], logits, atol=1e-5)
+    np.testing.assert_allclose(exported[1], values, atol=1e-5)
+
+
+def test_a_network_for_renju_needs_to_be_told_the_forbidden_points(tmp_path):
+    export_network(TRAINED, str(tmp_path / "net.onnx"), {"board.rule": "renju"})
+    session, given = onnxruntime.InferenceSession(tmp_path / "net.onnx"), np.zeros((1, 4, 9, 9), np.float32)
+    with pytest.raises(ValueError, match="action_mask"):
+        session.run(["logits"], {"planes": given})
+    assert (
+        session.run(["logits"], {"planes": given, "action_mask": np.eye(81, dtype=bool)[[7]]})[0].argmax()
+        == 7
+    )
+
+
+def printed_json(capsys):
+    return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+def test_the_ladder_tells_apart_players_that_both_beat_rollouts(capsys):
+    def rated(simulations):
+        contests.evaluate([TRAINED], {"games": 8, "search.simulations": simulations, "run.threads": 1})
+        return printed_json(capsys)
+
+    quick, deep = rated(1), rated(32)
+    assert quick["opponents"][0]["score"] == deep["opponents"][0]["score"] == 1
+    assert quick["low"] < quick["score"] < deep["score"] < deep["high"] < 1000
+
+
+def test_games_that_a_short_file_of_openings_repeats_count_once(tmp_path, capsys):
+    (tmp_path / "openings.pos").write_text("f6g7\nc3h8\n")
+
+    def played(games):
+        given = {"games": games, "openings": str(tmp_path / "openings.pos"), "out": f"{tmp_path}/{games}.sgf"}
+        contests.match("classical:100", "classical:1", given)
+        return printed_json(capsys)
+
+    few, many = played(4), played(40)
+    assert many["distinct_games"] == 4 and many["score_interval"] == pytest.approx(few["score_interval"])
+
+
+def test_analyse_replaces_no_picture_that_it_was_not_told_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "analysis.png").write_text("mine")
+    analyse(TRAINED, "f6g7", {"search.simulations": 2})
+    assert (tmp_path / "analysis.png").read_text() == "mine" and imread("analysis-2.png").size
 
 
 def test_the_loaded_agent_wins_in_its_environment(small_run):

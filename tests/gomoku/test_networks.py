@@ -21,6 +21,7 @@ from hpcrl.gomoku.network.weights import architecture_of, input_planes
 from hpcrl.nn.graphs import padded_size
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime.store.models import read_model
+from tests.devices.stand_ins import Recording
 from tests.gomoku.networks import NETWORK, crowded_planes, lively_weights
 
 OBLONG = Rules(7, 9)
@@ -78,6 +79,16 @@ def test_the_list_of_chosen_points_gives_the_whole_boards_outputs_and_gradient(n
         found.append((logits, values, *gradients))
     torch.testing.assert_close(found[1:3], [found[0]] * 2)
     assert not torch.allclose(found[3][0], found[0][0])
+
+
+def test_the_lists_gradient_never_sorts_the_absent_neighbours():
+    network = LINES[0]
+    module, planes = torch_network(lively_weights(network)), torch.from_numpy(crowded_planes(OBLONG, network))
+    logits, _ = module(planes, *module.static_sizes(planes))
+    with Recording() as recording:
+        logits.sum().backward()
+    names = {str(operation) for operation, _, _ in recording.calls if "embedding_bag" in str(operation)}
+    assert names and not any("backward" in name for name in names)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -152,7 +163,7 @@ def test_the_exported_graph_finds_the_shapes_as_the_kernel_does(rule):
     planes = crowded_planes(rules, NETWORK, 40)
     exported = cpu_session(to_onnx(weights, rules), 1).run(None, {"planes": planes[:, :6].astype(np.float32)})
     assert planes[:, 6:16].any((0, 2, 3)).all()
-    for ours, theirs in zip(
-        LineInference(weights, exact=True).submit(planes).result(), exported, strict=True
-    ):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    logits, values = LineInference(weights, exact=True).submit(planes).result()
+    is_taken = (planes[:, 0] + planes[:, NETWORK.history]).reshape(logits.shape) > 0
+    np.testing.assert_allclose(exported[0], np.where(is_taken, np.finfo(np.float32).min, logits), atol=1e-5)
+    np.testing.assert_allclose(exported[1], values, atol=1e-5)

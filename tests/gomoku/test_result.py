@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from hpcrl.alphazero.roles.evaluator import Evaluator
-from hpcrl.alphazero.roles.messages import Candidate, Chosen, LastCandidate, LastChoice
+from hpcrl.alphazero.roles.messages import Candidate, Challenger, Chosen, LastCandidate, LastChoice
 from hpcrl.alphazero.roles.monitor import Monitor
 from hpcrl.gomoku.app import APP
-from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.network.weights import architecture_of, random_weights
+from hpcrl.gomoku.config import GomokuConfig, Network
+from hpcrl.gomoku.network.weights import architecture_of, grown_weights, random_weights
 from hpcrl.runtime.comm import placement
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.router import Router
@@ -65,8 +65,8 @@ class Lone:
         finish(self.loop)
 
 
-def test_a_last_network_that_is_weaker_is_not_handed_over(tmp_path):
-    gate = Lone(Evaluator, tmp_path, "search.solver=false", "gate.simulations=2")
+def test_a_last_network_that_is_weaker_is_not_handed_over_however_short_the_time(tmp_path):
+    gate = Lone(Evaluator, tmp_path, "search.solver=false", "gate.simulations=2", "gate.last_seconds=1e-9")
     gate.stop(LastCandidate(WEAK, 500))
     np.testing.assert_equal(read_model(tmp_path).model, {"weights": STRONG, "updates": 0})
 
@@ -103,16 +103,41 @@ def test_the_first_rating_of_a_strong_model_is_its_level_and_waits_for_no_self_p
     assert (monitor.metrics["monitor/updates"], games) == (7, 32)
 
 
+def test_the_last_network_is_rated_however_short_the_time(tmp_path):
+    monitor = Lone(Monitor, tmp_path, "monitor.games=8", "monitor.playouts=20", "gate.last_seconds=1e-9")
+    monitor.stop(LastChoice(STRONG, 7))
+    games = sum(map(int, monitor.metrics["monitor/result"].split()[0].split("-")))
+    assert (monitor.metrics["monitor/updates"], games) == (7, 8) and "monitor/nodes" in monitor.metrics
+
+
+def test_a_larger_network_takes_over_on_its_pooled_matches_and_each_trial_starts_afresh(tmp_path):
+    gate = Lone(Evaluator, tmp_path, "search.solver=false", "search.simulations=2", "gate.pairs=1")
+    larger = grown_weights(STRONG, GomokuConfig(network=Network(points=0)), 10**6)
+    gate.tell(Candidate(WEAK, 0))
+    for matches in range(1, 20):
+        gate.tell(Challenger(larger, 100 + matches, first_update=100))
+        assert gate.work_until("gate/larger_score") > 0.5
+        if "gate/passing_score" in gate.metrics:
+            break
+    assert 1 < matches < 10  # One match of eight openings cannot show it.
+    del gate.metrics["gate/passing_score"]
+    gate.tell(Challenger(larger, 900, first_update=900))
+    gate.work_until("gate/larger_score")
+    assert "gate/passing_score" not in gate.metrics
+
+
 def test_past_the_top_of_the_ladder_the_monitor_plays_the_runs_earlier_models(tmp_path):
     settings = "monitor.playouts=1", "monitor.max_playouts=1", "monitor.max_nodes=0", "monitor.games=4"
     monitor = Lone(Monitor, tmp_path, *settings, "search.simulations=4")
     monitor.tell(Chosen(STRONG, 10))
     first = monitor.work_until("monitor/elo")
+    spread = first - monitor.metrics["monitor/elo_low"]
     monitor.tell(Chosen(WEAK, 20))
     assert monitor.work_until("monitor/elo") < first - 100
     assert monitor.metrics["monitor/opponent_updates"] == 10
     monitor.stop(LastChoice(STRONG, 30))
     assert monitor.metrics["monitor/elo_low"] < first < monitor.metrics["monitor/elo_high"]
+    assert monitor.metrics["monitor/elo"] - monitor.metrics["monitor/elo_low"] > spread  # Errors add up.
     closing = APP.result(monitor.context.config, monitor.metrics | {"best_updates": 30, "updates": 30})
     assert "against its own network of update 10." in closing
 

@@ -4,7 +4,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from hpcrl.alphazero.match import Match, Tally
+from hpcrl.alphazero.match import Match
+from hpcrl.alphazero.scores import Tally
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import RENJU, STANDARD, Rules, winning_points

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcrl.alphazero.match import Match, Tally
+from hpcrl.alphazero.match import Match
+from hpcrl.alphazero.scores import Tally
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
@@ -221,7 +222,7 @@ def test_the_classical_engine_gains_by_nodes_and_beats_rollouts():
     assert score(ClassicalPlayer(nodes=100), RolloutPlayer(1000), ELEVEN, openings[:5]) == 1
 
 
-def test_the_ladder_climbs_from_rollouts_to_the_classical_engine_and_rates_results():
+def test_the_ladder_climbs_from_rollouts_to_the_classical_engine():
     ladder, rung, climbed = config.Monitor(max_playouts=500, max_nodes=1000), Level("rollout", 200), []
     assert rung.after(Tally(9, 1, 0), ladder, has_classical=True) == rung
     while rung:
@@ -230,7 +231,3 @@ def test_the_ladder_climbs_from_rollouts_to_the_classical_engine_and_rates_resul
     assert [rung.effort for rung in climbed] == [200, 400, 500, 100, 400, 1000]
     assert climbed[2].after(Tally(10, 0, 0), ladder, has_classical=False) is None
     assert (np.diff([rung.rating for rung in climbed]) > 0).all()
-    # 76% is 200 Elo, and Wilson's interval for 76 of 100 is 66.8% to 83.3%.
-    assert Tally(76, 0, 24).performance(Level("classical", 100).rating) == pytest.approx(
-        (200, 121, 279), abs=1
-    )

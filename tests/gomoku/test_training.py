@@ -3,11 +3,15 @@
 import re
 import signal
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from hpcrl.alphazero.match import Match, Tally
+from hpcrl.alphazero import archive
+from hpcrl.alphazero.experience import Games
+from hpcrl.alphazero.match import Match
+from hpcrl.alphazero.scores import Tally
 from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
@@ -20,9 +24,10 @@ from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.records.files import write_records
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import place
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store import storage
+from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
@@ -100,6 +105,54 @@ def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path)
         job.finish(expect=75)
     launch.run(*TINY, f"run.dir={broken}", budget)
     np.testing.assert_equal(learned_state(broken), learned_state(whole))
+
+
+@pytest.mark.slow
+def test_checkpoints_add_no_archive_files_and_a_kill_loses_no_game(tmp_path):
+    def moves():
+        return sum(len(game.moves) for game in archived_games(tmp_path))
+
+    command = *TINY, f"run.dir={tmp_path}", "run.checkpoint_minutes=0.001", "gate.last_seconds=0"
+    with launch.Started(*command, "run.steps=1e9") as job:
+        job.wait_until(lambda: any(row["steps"] > 1000 for row in launch.metrics(tmp_path)))
+        job.wait_until(
+            lambda: launch.checkpoints(tmp_path) and int(launch.checkpoints(tmp_path)[-1].stem) > 5
+        )
+        job.process.kill()
+    steps = storage.read(launch.checkpoints(tmp_path)[-1])["counters"]["steps"]
+    assert moves() == steps and not (tmp_path / "archive").exists()
+    launch.run(*command, f"run.steps={steps + 1000}", "trainer.ranks=2", ranks=3)
+    assert moves() == status(tmp_path)["steps"] and len(list(tmp_path.glob("archive/*"))) <= 4
+
+
+def test_an_archive_file_is_written_when_it_is_full_and_fewer_trainers_take_over_all_games(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(archive, "MOVES_PER_FILE", 7)
+    job = SimpleNamespace(
+        index=0, group=Group(), stopping=False, chunks=Chunks(tmp_path, "gomoku", "trainer0")
+    )
+
+    def state_after(moves, saved=()):
+        games = archive.Archive(job, {}, saved)
+        games.add(Games.of([(Game(Rules(6, 6, 4), moves), np.zeros((len(moves), 36)))], 36))
+        return games.state()
+
+    waiting = [state_after([0, 1, 2]), state_after([3, 4])]
+    assert not list(tmp_path.iterdir()) and state_after([5, 6], waiting) == {}
+    (stored,) = archive.read_archive(tmp_path, "gomoku")
+    assert stored["moves"].tolist() == list(range(7)) and stored["lengths"].tolist() == [3, 2, 2]
+
+
+def test_a_new_run_stores_the_defaults_that_never_grow():
+    fixed, growing = (resolve.new_config(APP, {"network.lines": lines}) for lines in (False, True))
+    assert (fixed.network.blocks, fixed.network.channels, fixed.trainer.learning_rate) == (6, 32, 0.05 / 32)
+    assert (growing.network.blocks, growing.trainer.learning_rate, growing.monitor.simulations) == (
+        None,
+        None,
+        16,
+    )
+    assert resolve.new_config(APP, {"network.channels": 8, "learning.rate": 0}).trainer.learning_rate == 0
 
 
 @pytest.mark.slow

@@ -7,14 +7,23 @@ from hpcrl.nn.onnx_graph import Graph
 from hpcrl.rl.inference import Inference, OnnxInference, Weights
 
 
-def to_onnx(weights: Weights) -> bytes:
-    """Return the graph of `network.PolicyValueNetwork`, for any batch."""
+def shows_legal_actions(weights: Weights) -> bool:
+    """Tell whether the inputs' last plane has an entry for every action."""
+    return "point_policy.weight" in weights and len(weights["policy.bias"]) == weights["scale"][0].size
+
+
+def to_onnx(weights: Weights, *, masked_by_plane: bool = False) -> bytes:
+    """Return the graph of `network.PolicyValueNetwork`, for any batch.
+
+    masked_by_plane: an action that the inputs' last plane shows to be illegal gets the lowest logit.
+    """
     graph, scale, actions = Graph(), weights["scale"], len(weights["policy.bias"])
 
     def layer(name: str, source: str) -> str:
         return graph.layer(source, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
-    inputs = graph.add("Mul", graph.input("inputs", ["batch", *scale.shape]), scale)
+    given = graph.input("inputs", ["batch", *scale.shape])
+    inputs = graph.add("Mul", given, scale)
     if "linear_up_to" in weights:
         inputs = _compressed(graph, inputs, float(weights["linear_up_to"][0]))
     trunk = graph.add("Add", layer("stem", _from_the_movers_side(graph, inputs, weights)), weights["places"])
@@ -34,6 +43,9 @@ def to_onnx(weights: Weights) -> bytes:
         points = graph.add("Flatten", layer("point_policy", trunk))
         padding = np.array([0, 0, 0, actions - scale[0].size])
         logits = graph.add("Add", logits, graph.add("Pad", points, padding))
+    if masked_by_plane:
+        legal = graph.add("Flatten", graph.add("Gather", given, np.array([-1]), axis=1))
+        logits = graph.add("Where", graph.add("Equal", legal, 0.0), float(np.finfo(np.float32).min), logits)
     value = graph.add("Tanh", layer("value", graph.add("Relu", layer("value_hidden", features))))
     value = graph.add("Reshape", value, np.array([-1]))
     return graph.serialise({"logits": (logits, ["batch", actions]), "value": (value, ["batch"])})

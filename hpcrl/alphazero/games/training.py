@@ -20,7 +20,8 @@ from hpcrl.alphazero.games.players import RandomPlayer
 from hpcrl.alphazero.games.rules import load_rules
 from hpcrl.alphazero.games.rules.base import State, positions_before, random_move, sample_games
 from hpcrl.alphazero.games.search import BatchedSearch
-from hpcrl.alphazero.match import CLIMBING_SCORE, Tally
+from hpcrl.alphazero.match import CLIMBING_SCORE
+from hpcrl.alphazero.scores import Tally
 from hpcrl.rl.inference import Inference, Weights
 from hpcrl.rl.replay import Rows
 

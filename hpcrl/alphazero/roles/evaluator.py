@@ -1,6 +1,5 @@
 """The gate: plays the trainer's networks against the champion, and chooses the one for best.h5."""
 
-from collections.abc import Callable
 from typing import Any
 
 from hpcrl.alphazero import gate
@@ -11,10 +10,9 @@ from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
 from hpcrl.alphazero.roles.takeover import TakeoverTest
 from hpcrl.rl.best import BestModel
-from hpcrl.rl.turns import last_chance
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
-from hpcrl.runtime.world import IDLE, Loop
+from hpcrl.runtime.world import IDLE, Loop, Steps
 
 HURRIED_SECONDS = 5.0  # For the last match after a signal: SLURM may kill the job 30 s later.
 
@@ -60,8 +58,8 @@ class Evaluator:
             if not matches.match:
                 matches.begin(self._players[0], 2 * self._config.gate.pairs)
             yield from matches.advance(*self._players)
-            if results := matches.take_results():
-                self._decide(candidate, self._results + results)
+            if match := matches.take_finished():
+                self._decide(candidate, self._results + match.results())
             yield None
         yield from self._close()
 
@@ -120,15 +118,7 @@ class Evaluator:
         job = self._job
         while not (last := job.newest(LastCandidate)):
             yield IDLE
-        results: list[int] = []
-        if last.updates > self._champion.updates:
-            players, give_up = (self._player(last), self._player(self._champion)), self._closing_limit()
-            rng, settings = seeds.stream(self._config.run.seed, "last gate", last.updates), self._config.gate
-            while gate.is_weaker(*gate.Openings.of(results), settings) is None:
-                more = yield from self._matches.play_whole_match(*players, 2 * settings.pairs, rng, give_up)
-                if not more:
-                    break
-                results += more
+        results = (yield from self._last_match(last)) if last.updates > self._champion.updates else []
         if results:
             self._record_match(results)
         has_regressed = self._shows_regression(gate.Openings.of(results))
@@ -137,12 +127,27 @@ class Evaluator:
         job.metrics.record(best_updates=self._last_choice.updates)
         job.publish(LastChoice(**vars(self._last_choice)), to=["monitor"])
 
-    def _closing_limit(self) -> Callable[[], bool]:
-        job, config = self._job, self._config
-        if not job.interrupted:
-            return last_chance(job, config.run, config.gate.last_seconds, advice="Raise gate.last_seconds.")
-        deadline = clock.now() + (HURRIED_SECONDS if self._has_regressed else 0)
-        return lambda: clock.now() >= deadline
+    def _last_match(self, last: Candidate) -> Steps[list[int]]:
+        """Return its results against the champion. Only a signal cuts the first round short."""
+        job, settings = self._job, self._config.gate
+        if not self._has_regressed and (job.interrupted or not settings.last_seconds):
+            return []
+        is_hurried = job.interrupted
+        deadline = clock.now() + (HURRIED_SECONDS if is_hurried else settings.last_seconds)
+        results: list[int] = []
+
+        def give_up() -> bool:
+            is_late = clock.now() >= deadline
+            return is_late if is_hurried else job.interrupted or (is_late and bool(results))
+
+        players = self._player(last), self._player(self._champion)
+        rng = seeds.stream(self._config.run.seed, "last gate", last.updates)
+        while gate.is_weaker(*gate.Openings.of(results), settings) is None:
+            match = yield from self._matches.play_whole_match(*players, 2 * settings.pairs, rng, give_up)
+            if not match:
+                break
+            results += match.results()
+        return results
 
     def _record_match(self, results: list[int]) -> None:
         score = (sum(results) / len(results) + 1) / 2

@@ -67,15 +67,15 @@ class MatchRunner:
         games: int,
         rng: np.random.Generator,
         give_up: Callable[[], bool],
-    ) -> Steps[list[int] | None]:
-        """Play a whole match that leaves the state as it is. Returns the results, or None if given up."""
+    ) -> Steps[Match | None]:
+        """Play a whole match that leaves the state as it is. Returns None if given up."""
         match = self._new_match(first, games, rng)
         while not match.over:
             for _ in match.advance(first, second, rng):
                 if give_up():
                     return None
                 yield None
-        return match.results()
+        return match
 
     def advance(self, first: Player, second: Player) -> Loop:
         assert self.match
@@ -87,12 +87,12 @@ class MatchRunner:
                 yield None
         self._credit -= first.work + second.work - before
 
-    def take_results(self) -> list[int] | None:
-        """Return the first player's results once the match is over, and clear it."""
+    def take_finished(self) -> Match | None:
+        """Return the match once it is over, and clear it."""
         if not self.match or not self.match.over:
             return None
-        results, self.match = self.match.results(), None
-        return results
+        match, self.match = self.match, None
+        return match
 
     def state(self) -> dict[str, Any]:
         return {

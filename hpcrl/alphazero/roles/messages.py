@@ -19,11 +19,12 @@ class Challenger:
 
     weights: Weights
     updates: int
+    first_update: int = 0  # At which it was made. All challengers of one trial have the same.
 
 
 @dataclass(frozen=True)
 class Takeover:
-    """The challenger of this update was as strong as the candidate, for its cost."""
+    """The challenger of this update has shown itself stronger than the candidate, for its cost."""
 
     updates: int
 

@@ -1,16 +1,17 @@
 """The ladder: plays the network of best.h5 against ever stronger opponents, only to show its strength."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from hpcrl.alphazero.config import AlphaZeroConfig
-from hpcrl.alphazero.game import Level, load_game
-from hpcrl.alphazero.match import CLIMBING_SCORE, Player, SearchPlayer, Tally
+from hpcrl.alphazero.game import Level, State, load_game
+from hpcrl.alphazero.match import CLIMBING_SCORE, Player, SearchPlayer
 from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Chosen, LastChoice
+from hpcrl.alphazero.scores import Estimate, Results, Tally, performance
 from hpcrl.rl.inference import Weights
-from hpcrl.rl.turns import last_chance
-from hpcrl.runtime import seeds
+from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
 from hpcrl.runtime.world import IDLE, Loop
@@ -25,6 +26,8 @@ class EarlierModel:
     weights: Weights
     updates: int
     rating: float
+    error_below: float = 0.0  # To the ends of that rating's 95% interval.
+    error_above: float = 0.0
 
     def metrics(self) -> dict[str, int]:
         return {"opponent_updates": self.updates}
@@ -67,8 +70,8 @@ class Monitor:
                 matches.begin(players[0], config.monitor.games)
                 self._schedule.restart(job.counters.steps)
             yield from matches.advance(*players)
-            if results := matches.take_results():
-                self._climb(self._tested, Tally.of(results))
+            if match := matches.take_finished():
+                self._climb(self._tested, Results.of(match.games))
                 players = None
             yield None
         yield from self._close()
@@ -103,15 +106,16 @@ class Monitor:
             return None if tally.score >= CLIMBING_SCORE else level
         return self._game.next_level(level, tally)
 
-    def _climb(self, model: Chosen, tally: Tally) -> None:
+    def _climb(self, model: Chosen, results: Results) -> None:
         """Log a match and choose the next level. A sweep is no rating, so it is logged only at the top.
 
         Once the top is beaten, the next match rates the model that goes above it. The match that beat it was
         picked for its high score, and would rate each new level too high.
         """
-        level = self._level
+        level, tally = self._level, results.tally
         if self._has_beaten_top:
-            self._level = EarlierModel(model.weights, model.updates, tally.performance(level.rating)[0])
+            elo, low, high = _rating(results, level)
+            self._level = EarlierModel(model.weights, model.updates, elo, elo - low, high - elo)
             self._has_beaten_top, self._is_settled = False, True
         else:
             following = self._level_after(level, tally)
@@ -121,34 +125,46 @@ class Monitor:
             self._matches.clear_debt()
             self._is_placed = self._is_settled or not tally.is_sweep
         if self._is_settled or not tally.is_sweep:
-            self._record(model, level, tally)
+            self._record(model, level, results)
 
     def _close(self) -> Loop:
-        """Rate the model that a finished run hands over."""
-        job, config = self._job, self._config
+        """Rate the model that a finished run hands over. The time limit holds only once it has a rating."""
+        job, config, settings = self._job, self._config, self._config.monitor
         while not (model := job.newest(LastChoice)):
             yield IDLE
-        if not config.monitor.effort or job.interrupted:
+        is_wanted = settings.effort or settings.every_steps or settings.every_seconds
+        if job.interrupted or not (is_wanted and config.gate.last_seconds):
             return
-        give_up = last_chance(job, config.run, config.gate.last_seconds / 2)
+        deadline, level = clock.now() + config.gate.last_seconds / 2, self._level
         player, rng = self._player(model), seeds.stream(config.run.seed, "last monitor", model.updates)
-        level = self._level
-        results: list[int] = []
-        while len(results) < LAST_MATCHES * config.monitor.games:
-            more = yield from self._matches.play_whole_match(
-                player, self._opponent(level), config.monitor.games, rng, give_up
-            )
-            if not more:
-                return
-            results += more
-            tally = Tally.of(results)
-            if tally.is_sweep and (higher := self._level_after(level, tally)) and higher is not level:
-                level, results = higher, []
-            else:
-                self._record(model, level, tally)
+        games: list[State] = []
 
-    def _record(self, model: Chosen, level: Level | EarlierModel, tally: Tally) -> None:
-        elo, low, high = tally.performance(level.rating)
+        def give_up() -> bool:
+            return job.interrupted or (bool(games) and clock.now() >= deadline)
+
+        whole_pairs = settings.games + settings.games % 2
+        while len(games) < LAST_MATCHES * whole_pairs:
+            opponent = self._opponent(level)
+            match = yield from self._matches.play_whole_match(player, opponent, whole_pairs, rng, give_up)
+            if not match:
+                return
+            games += match.games
+            results = Results.of(games)
+            higher = self._level_after(level, results.tally) if results.tally.is_sweep else None
+            if higher and higher is not level:
+                level, games = higher, []
+            else:
+                self._record(model, level, results)
+
+    def _record(self, model: Chosen, level: Level | EarlierModel, results: Results) -> None:
+        tally, (elo, low, high) = results.tally, _rating(results, level)
         metrics: dict[str, Any] = {"elo": elo, "elo_low": low, "elo_high": high, "score": tally.score}
         metrics |= {**level.metrics(), "result": f"{tally} v {level}", "updates": model.updates}
         self._job.metrics.record(**{f"monitor/{name}": value for name, value in metrics.items()})
+
+
+def _rating(results: Results, level: Level | EarlierModel) -> Estimate:
+    """Return the Elo that a match shows. Against an earlier model, the interval has that one's error too."""
+    elo, low, high = performance([results], [level.rating])
+    below, above = (level.error_below, level.error_above) if isinstance(level, EarlierModel) else (0, 0)
+    return Estimate(elo, elo - math.hypot(elo - low, below), elo + math.hypot(high - elo, above))

@@ -1,13 +1,14 @@
-"""The evaluator's test of a network that has grown: is it as strong as the playing one, for its cost?"""
+"""The evaluator's test of a network that has grown: is it stronger than the playing one, for its cost?"""
 
 from typing import Any
 
-from hpcrl.alphazero import sizes
+from hpcrl.alphazero import gate, sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import Game
-from hpcrl.alphazero.match import SearchPlayer, Tally
+from hpcrl.alphazero.match import SearchPlayer
 from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Candidate, Challenger, Takeover
+from hpcrl.alphazero.scores import Tally
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop
 
@@ -15,20 +16,24 @@ ROUNDS = 8  # Of gate.pairs openings, in one match.
 
 
 class TakeoverTest:
-    """Plays the newest challenger against the playing network, until one scores half with less search."""
+    """Plays the newest challenger against the playing network, with less search, and pools the matches."""
 
     def __init__(self, job: Job, game: Game, config: AlphaZeroConfig, saved: dict[str, Any]) -> None:
         self._job, self._game, self._simulations = job, game, sizes.simulations(config.search, 0)
         self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"), "takeover")
         self._challenger = Challenger(**saved["challenger"]) if saved.get("challenger") else None
         self._playing = Candidate(**saved["playing"]) if saved.get("playing") else None
-        self._games = 2 * ROUNDS * config.gate.pairs
+        self._pooled = [gate.Openings(*openings) for openings in saved.get("pooled", ())]
+        self._trial: int = saved.get("trial", 0)  # The `first_update` of the challengers that played those.
+        self._gate, self._games = config.gate, 2 * ROUNDS * config.gate.pairs
         self._players: list[SearchPlayer] = []
 
     def has_work(self, newest: Candidate) -> bool:
         may_work = self._matches.may_work()
         if may_work and not self._challenger and (offer := self._job.newest(Challenger)):
             self._challenger, self._playing = offer, newest
+            if offer.first_update != self._trial:
+                self._pooled, self._trial = [], offer.first_update
         if self._challenger and self._game.cost(self._challenger.weights) <= self._game.cost(newest.weights):
             self._drop_challenger()  # One has taken over since.
         return may_work and self._challenger is not None
@@ -45,10 +50,11 @@ class TakeoverTest:
         if not matches.match:
             matches.begin(self._players[1], self._games)
         yield from matches.advance(*self._players)
-        if results := matches.take_results():
-            score = Tally.of(results).score
+        if match := matches.take_finished():
+            self._pooled.append(gate.Openings.of(match.results()))
+            score = Tally.of(match.results()).score
             job.metrics.record(**{"gate/larger_score": score})
-            if score >= 0.5:
+            if gate.has_taken_over(self._pooled, self._gate):
                 job.metrics.record(**{"gate/passing_score": score})  # The next match may end in the same row.
                 job.publish(Takeover(challenger.updates), to=["trainer"])
             self._drop_challenger()
@@ -57,6 +63,8 @@ class TakeoverTest:
         return {
             "challenger": self._challenger and vars(self._challenger),
             "playing": self._playing and vars(self._playing),
+            "pooled": self._pooled,
+            "trial": self._trial,
             "referee": self._matches.state(),
         }
 

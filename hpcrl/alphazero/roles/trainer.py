@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpcrl.alphazero import sizes
+from hpcrl.alphazero.archive import Archive
 from hpcrl.alphazero.batches import Batches
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
@@ -39,7 +40,6 @@ class Trainer:
             raise UsageError(
                 f"trainer.batch_size={self._batch_size} is too small to share among {trainers} trainers."
             )
-        self._unarchived: list[dict[str, Any]] = []
         self._pending_samples = 0.0  # Positions to draw before more games are taken.
         self._games, saved = 0, job.saved()
         # The network comes first, since it tells whether a resumed game still has its shapes.
@@ -50,6 +50,7 @@ class Trainer:
         else:
             self._learner = Learner(self._game, weights, config.trainer, self._device)
         self._window = Window(job, self._game, config.replay, saved)
+        self._archive = Archive(job, self._game.description, saved)
         self._batches = Batches(self._game, self._window.rows, self._device)
         require_memory(
             self._own_batch_size * self._window.row_bytes * 16, f"trainer.batch_size={self._batch_size}"
@@ -115,14 +116,7 @@ class Trainer:
             job.publish(LastCandidate(**vars(self._candidate())), to=["evaluator"])
 
     def state(self) -> dict[str, Any]:
-        if self._unarchived:
-            columns = {
-                name: np.concatenate([part[name] for part in self._unarchived])
-                for name in self._unarchived[0]
-            }
-            self._job.chunks.archive(columns | dict(self._game.description))
-            self._unarchived = []
-        state = self._window.state() | {"rng": self._rng.bit_generator.state}
+        state = self._archive.state() | self._window.state() | {"rng": self._rng.bit_generator.state}
         if self._job.index == 0:
             self._require_finite_network()
             state |= self._learner.state() | {
@@ -171,9 +165,7 @@ class Trainer:
         for played in job.received(Games):
             rows = self._without_stale(played).positions(self._game, self._config.replay.value_lambda)
             self._window.rows.add(rows)
-            self._unarchived.append(
-                {name: getattr(played, name) for name in ("moves", "lengths", "outcomes")}
-            )
+            self._archive.add(played)
             games, moves = games + len(played.lengths), moves + len(played.moves)
             positions += len(rows["result"])
             for length, outcome in zip(played.lengths, played.outcomes, strict=True):
@@ -226,8 +218,9 @@ class Trainer:
             return
         workers = ["selfplay"] if config.selfplay.follow == "newest" else []
         job.publish(self._candidate(), to=["evaluator", *workers])
-        if self._larger:
-            job.publish(Challenger(self._larger.averaged_weights(), self._larger.updates), to=["evaluator"])
+        if larger := self._larger:
+            challenger = Challenger(larger.averaged_weights(), larger.updates, larger.earlier_updates)
+            job.publish(challenger, to=["evaluator"])
         job.metrics.record(
             parameters=len(self._learner.optimiser.parameters),
             simulations=sizes.simulations(config.search, self._steps),

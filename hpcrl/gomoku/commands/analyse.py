@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hpcrl.alphazero.commands import destinations
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.commands.options import AnalyseConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
@@ -52,7 +53,7 @@ def analyse(run: str, source: str, given: Mapping[str, Any]) -> None:
 
     results = ranks.map(lambda numbers: map(analyse_position, numbers), len(game.moves) + 1, "positions")
     if results:
-        _report(record, game, results, out)
+        _report(record, game, results, out if config.out else destinations.unused(out))
 
 
 def _report(record: Record, game: Game, results: list[tuple[float, int | None]], out: Path) -> None:

@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from hpcrl.alphazero import contests
+from hpcrl.alphazero.commands import contests, destinations, ladder
 from hpcrl.alphazero.match import Player
 from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.gomoku import warmup
@@ -15,12 +14,13 @@ from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, GamesConfig, MatchConfig
 from hpcrl.gomoku.config import MOST_NODES
 from hpcrl.gomoku.engine.gomocup.external_engine import ExternalEngine, Limits
-from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
+from hpcrl.gomoku.engine.ladder import rungs_for
+from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RandomPlayer, RolloutPlayer
 from hpcrl.gomoku.match import play_out
 from hpcrl.gomoku.network.inference import Inference, inference_for
 from hpcrl.gomoku.network.weights import random_weights
 from hpcrl.gomoku.openings import random_opening
-from hpcrl.gomoku.records.files import check_destination, read_records, write_records
+from hpcrl.gomoku.records.files import destination, read_records, write_records
 from hpcrl.gomoku.records.record import InvalidRecord, Record
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
@@ -42,16 +42,29 @@ def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
     def evaluate_model(
         saved: SavedModel, config: EvalConfig, ranks: ParallelMap
     ) -> commands.Evaluation | None:
+        if not config.opponents:
+            return _rate(saved, config, given, ranks)
         contest = Contest(config, given, [str(saved.path), *config.opponents], ranks)
-        save_gif(ranks.world, config.eval.gif, lambda: _video(contest.one_game(0, 1, 0)))
-        played = [contest.play(0, number + 1) for number in range(len(config.opponents))]
+        save_gif(ranks.world, config.eval.gif, lambda: _video(contest.one_game(1, 0)))
+        played = [contest.play(number + 1) for number in range(len(config.opponents))]
         if ranks.world.rank:
             return None
-        return contests.evaluation("gomoku", list(map(_summary, config.opponents, played)))
+        return contests.score_of("gomoku", played, list(map(_summary, config.opponents, played)))
 
-    models = commands.read_models(runs, given, "gomoku")
+    models, given = commands.read_models(runs, given, "gomoku"), ladder.with_simulations(given)
     configs = [playing_config(EvalConfig, saved, given) for saved in models]
     commands.evaluate_models(runs, models, configs, evaluate_model)
+
+
+def _rate(
+    saved: SavedModel, config: EvalConfig, given: Mapping[str, Any], ranks: ParallelMap
+) -> commands.Evaluation | None:
+    rungs = rungs_for(rules_of(config.board))
+    names = [str(saved.path), *(rung.opponent for rung in rungs)]
+    contest = Contest(config, given, names, ranks, built_in_opponents=True)
+    save_gif(ranks.world, config.eval.gif, lambda: _video(contest.one_game(len(rungs), 0)))
+    played = [contest.play(series + 1, rung.handicap, series) for series, rung in enumerate(rungs)]
+    return None if ranks.world.rank else contests.rating_of("gomoku", rungs, played)
 
 
 def match(first: str, second: str, given: Mapping[str, Any]) -> None:
@@ -62,10 +75,10 @@ def match(first: str, second: str, given: Mapping[str, Any]) -> None:
         config = resolve.build(MatchConfig, given)
     ranks = ParallelMap(config.run)
     contest = Contest(config, given, [first, second], ranks)
-    place = config.out or time.strftime("match-%Y%m%d-%H%M%S.sgf")
-    out = on_one_rank(ranks.world, 0, lambda: check_destination(place, config.games), doing="match")
-    records = contest.play(0, 1)
+    out = on_one_rank(ranks.world, 0, lambda: destination(config.out, "match", config.games), doing="match")
+    records = contest.play(1)
     if ranks.world.rank == 0:
+        out = destinations.unused(out, may_be_empty_folder=True)  # Another match may have taken it meanwhile.
         result = _summary(second, records)
         print_results(contests.table([result]), {"player": first, **result, "records": str(out)})
         write_records(out, records)
@@ -73,26 +86,42 @@ def match(first: str, second: str, given: Mapping[str, Any]) -> None:
 
 
 class Contest:
-    """Some players by name, and games between two of them."""
+    """Some players by name, and the first one's games against another.
+
+    With `built_in_opponents`, no path of the same name stands in for one.
+    """
 
     def __init__(
-        self, config: GamesConfig, given: Mapping[str, Any], names: Sequence[str], ranks: ParallelMap
+        self,
+        config: GamesConfig,
+        given: Mapping[str, Any],
+        names: Sequence[str],
+        ranks: ParallelMap,
+        *,
+        built_in_opponents: bool = False,
     ) -> None:
         self._config, self._given, self._names = config, given, names
         self._rules = rules_of(config.board)
         self._ranks, world = ranks, ranks.world
         self._first_network: Inference | None = None  # Of the first trained model among the players.
-        self._players = on_every_rank(world, lambda: [self._player(name) for name in names], doing="players")
+
+        def make_players() -> list[Player]:
+            return [self._player(names[0]), *(self._player(name, built_in_opponents) for name in names[1:])]
+
+        self._players = on_every_rank(world, make_players, doing="players")
         on_one_rank(world, 0, self._warm_up, doing="compiling")
         on_every_rank(world, self._warm_up, doing="compiling")
         self._openings = on_one_rank(world, 0, self._read_openings, doing="openings")
 
-    def play(self, first: int, second: int) -> list[Record]:
-        """Return the games, on rank 0. `first` has black in the even ones. They depend on no rank count."""
+    def play(self, opponent: int, handicap: float = 0.0, series: int = 0) -> list[Record]:
+        """Return the games, on rank 0. The opponent has black in the odd ones. They depend on no rank count.
+
+        Each `series` has openings of its own.
+        """
 
         def work(numbers: range) -> Iterator[tuple[int, Record]]:
             for number in numbers:
-                yield number, self.one_game(first, second, number)
+                yield number, self.one_game(opponent, 2 * self._config.games * series + number, handicap)
 
         with contextlib.ExitStack() as cleanup:
             for player in self._players:
@@ -100,12 +129,13 @@ class Contest:
                     cleanup.callback(player.close)
             return self._ranks.map(work, self._config.games, "games") or []
 
-    def one_game(self, first: int, second: int, number: int) -> Record:
+    def one_game(self, opponent: int, number: int, handicap: float = 0.0) -> Record:
         seed, game = self._config.run.seed, Game(self._rules, self._opening(number // 2))
-        black, white = (second, first) if number % 2 else (first, second)
-        forfeit = play_out(
-            game, self._players[black], self._players[white], seeds.stream(seed, "game", number)
-        )
+        players = list(self._players)
+        if handicap:
+            players[0] = ladder.Handicapped(players[0], RandomPlayer(), handicap)
+        black, white = (opponent, 0) if number % 2 else (0, opponent)
+        forfeit = play_out(game, players[black], players[white], seeds.stream(seed, "game", number))
         if forfeit:
             say(f"game {number + 1} is forfeited: {forfeit}.")
         return Record.of(game, self._names[black], self._names[white], forfeit)
@@ -127,9 +157,10 @@ class Contest:
         if any(isinstance(player, ClassicalPlayer) for player in self._players):
             warmup.compile_classical()
 
-    def _player(self, name: str) -> Player:
+    def _player(self, name: str, is_built_in: bool = False) -> Player:
         config, instance = self._config, self._ranks.instance
-        kind, _, detail = name.partition(":") if contests.is_built_in(name, BUILT_IN) else ("run", "", "")
+        is_built_in = is_built_in or contests.is_built_in(name, BUILT_IN)
+        kind, _, detail = name.partition(":") if is_built_in else ("run", "", "")
         if kind == "rollout":
             return RolloutPlayer(contests.level_of(name, contests.MAX_PLAYOUTS, "playouts"))
         move_ms = ENGINE_MOVE_MS if config.move_ms is None else config.move_ms
@@ -180,4 +211,4 @@ def _video(record: Record) -> Video:
 
 def _summary(opponent: str, records: Sequence[Record]) -> dict[str, Any]:
     forfeits = sum(bool(record.comment) for record in records)
-    return contests.summary(opponent, [record.outcome or 0 for record in records], forfeits=forfeits)
+    return contests.summary(opponent, records, forfeits=forfeits)

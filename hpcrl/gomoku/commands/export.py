@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.alphazero.archive import read_archive
 from hpcrl.gomoku.board.game import rules_of
+from hpcrl.gomoku.board.rules import RENJU
 from hpcrl.gomoku.commands.options import ArchiveConfig
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.network.onnx_model import to_onnx
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.rl.export import write_onnx
+from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 
 
@@ -24,7 +25,13 @@ def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "gomoku")
     rules = rules_of(playing_config(GomokuConfig, saved, given).board)
     description = "planes [batch, C, height, width] in; logits [batch, points], value [batch] out."
-    write_onnx(out, lambda: to_onnx(saved.model["weights"], rules), description)
+    weights = saved.model["weights"]
+    if rules.rule == RENJU:  # The graph sees which points are taken, but not which are forbidden.
+        any_board: Any = ("points",)
+        note = description + MASK_NOTE
+        write_onnx(out, lambda: with_action_mask(to_onnx(weights, rules), "logits", any_board), note)
+    else:
+        write_onnx(out, lambda: to_onnx(weights, rules), description)
 
 
 def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:
@@ -39,9 +46,8 @@ def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:
 
 
 def archived_games(run: Path) -> Iterator[Record]:
-    """Yield every game that reached a trainer, by checkpoint and then by trainer."""
-    for path in sorted(run.glob("archive/*.h5")):
-        chunk = storage.read(path)
+    """Yield every game that reached a trainer, in the order in which they were archived."""
+    for chunk in read_archive(run, "gomoku"):
         size, rule = chunk["board"]["size"], chunk["board"]["rule"]
         points = [(x, y) for y in range(size) for x in range(size)]
         for moves, outcome in zip(

@@ -38,7 +38,7 @@ class GamesConfig(GomokuConfig):
 
 
 class EvalConfig(GamesConfig):
-    opponents: list[str] = setting(["untrained", "rollout:1000"], f"Each is {PLAYERS}.", min_length=1)
+    opponents: list[str] | None = setting(None, f"Each is {PLAYERS}; null is the rated ladder.", min_length=1)
     eval: GifSettings = GifSettings()
 
 
@@ -58,7 +58,7 @@ class PlayConfig(GomokuConfig):
 class AnalyseConfig(GomokuConfig):
     game: int = setting(1, "Which game of the file, from 1.", ge=1)
     out: str | None = setting(
-        None, "The picture: .png, .svg or .pdf; null is the record's name as .png, here."
+        None, "The picture: .png, .svg or .pdf; null is a new .png here, named after the record."
     )
 
 
@@ -74,7 +74,9 @@ def _command(
 
 
 COMMANDS = (
-    _command("eval", "RUN", "contests:evaluate", EvalConfig, "Score a model against a list of opponents."),
+    _command(
+        "eval", "RUN", "contests:evaluate", EvalConfig, "Rate a model, or score it against some opponents."
+    ),
     _command("match", "A B", "contests:match", MatchConfig, f"Play a match. Each side is {PLAYERS}."),
     _command("play", "RUN", "play:play", PlayConfig, "Play against a model in the terminal."),
     _command("engine", "RUN", "engine:serve", None, "Speak the Gomocup protocol on stdin and stdout."),

@@ -17,7 +17,7 @@ from hpcrl.gomoku.commands.options import PlayConfig
 from hpcrl.gomoku.engine.model_engine import ModelEngine, serve_inference
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.records import pos
-from hpcrl.gomoku.records.files import check_destination, write_records
+from hpcrl.gomoku.records.files import destination, write_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.warmup import compile_timed_search
@@ -33,8 +33,7 @@ def play(run: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "gomoku")
     config = playing_config(PlayConfig, saved, given)
     world, weights = connect(), saved.model["weights"]
-    place = config.out or time.strftime("gomoku-%Y%m%d-%H%M%S.sgf")
-    out = on_one_rank(world, 0, lambda: check_destination(place, games=1), doing="play")
+    out = on_one_rank(world, 0, lambda: destination(config.out, "gomoku", games=1), doing="play")
     if world.rank:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The first rank saves the game, and then dismisses us.
         serve_inference(world, weights, config)

@@ -1,11 +1,15 @@
-"""The monitor's opponents, from rollout MCTS up to the classical engine, and their ratings."""
+"""The opponents of the monitor and of `eval`, from rollout MCTS up to the classical engine."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from hpcrl.alphazero.match import CLIMBING_SCORE, Player, Tally
+from hpcrl.alphazero.commands.ladder import Rung, with_handicaps
+from hpcrl.alphazero.match import CLIMBING_SCORE, Player
+from hpcrl.alphazero.scores import Tally
+from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.board.shapes import are_exact
 from hpcrl.gomoku.config import Monitor
 from hpcrl.gomoku.engine.players import ClassicalPlayer, RolloutPlayer
 
@@ -16,6 +20,8 @@ RATINGS = {
     "rollout": {200: -1710, 1600: -1070},
     "classical": {1: -190, 100: 0, 800: 110, 6400: 220},
 }
+HANDICAPS = {"rollout": (1 / 8, 1 / 4, 1 / 2, 3 / 4), "classical": (1 / 16, 1 / 8)}  # By the top opponent.
+HANDICAP_ELO = 200  # About what each costs a trained model against the classical engine.
 
 
 @dataclass(frozen=True)
@@ -56,3 +62,10 @@ class Level:
         if has_classical and ladder.max_nodes:
             return Level("classical", min(FIRST_NODES, ladder.max_nodes))
         return None
+
+
+def rungs_for(rules: Rules) -> list[Rung]:
+    """Return `eval`'s ladder: the rated opponents that can play by these rules, and then handicaps."""
+    kinds = ("rollout", "classical") if are_exact(rules) else ("rollout",)
+    rungs = [Rung(f"{kind}:{effort}", rating) for kind in kinds for effort, rating in RATINGS[kind].items()]
+    return with_handicaps(rungs, HANDICAPS[kinds[-1]], HANDICAP_ELO)

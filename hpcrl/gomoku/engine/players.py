@@ -35,6 +35,20 @@ class NetworkPlayer(SearchPlayer):
         super().__init__(network, new_search)
 
 
+class RandomPlayer:
+    """It makes a forbidden move only if no other point is left."""
+
+    work = 0
+
+    def choose(self, games: Sequence[Game], rng: np.random.Generator) -> Steps[list[int]]:
+        yield None
+        moves = []
+        for game in games:
+            empty = rng.permutation(np.flatnonzero(game.stones == 0)).tolist()
+            moves.append(next((point for point in empty if not game.forbidden(point)), empty[0]))
+        return moves
+
+
 class RolloutPlayer:
     def __init__(self, playouts: int) -> None:
         self._playouts = playouts

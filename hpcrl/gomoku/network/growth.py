@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hpcrl.alphazero.sizes import network_stage
-from hpcrl.gomoku.config import Network
+from hpcrl.gomoku.config import FIRST_BLOCKS, FIRST_CHANNELS, Network
 from hpcrl.gomoku.network.linenet.definition import MATRICES
 from hpcrl.rl.inference import Weights
 
@@ -30,7 +30,9 @@ def sizes_of(network: Network, stage: int = 0) -> Sizes:
     deeper, wider = (stage + 1) // 2, stage // 2
     points = 48 + 8 * deeper if network.points is None else network.points
     return Sizes(
-        network.blocks or 6 + 2 * deeper, network.channels or 32 + 16 * wider, points if network.lines else 0
+        network.blocks or FIRST_BLOCKS + 2 * deeper,
+        network.channels or FIRST_CHANNELS + 16 * wider,
+        points if network.lines else 0,
     )
 
 

@@ -15,11 +15,14 @@ from hpcrl.nn.onnx_graph import Graph
 def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     """Return the graph of `model.torch_network`, for any batch and any board.
 
-    Given rules, it takes the stones' planes alone and works out the shapes itself.
+    Given rules, it takes the stones' planes alone, works out the shapes itself, and gives a taken point the
+    lowest logit.
     """
     graph, network = Graph(), architecture_of(weights)
     count, has_points = input_planes(network), bool(network.points)
-    planes = graph.input("planes", ["batch", stone_planes(count) if shapes_by else count, "height", "width"])
+    planes = given = graph.input(
+        "planes", ["batch", stone_planes(count) if shapes_by else count, "height", "width"]
+    )
     if shapes_by:
         history, counts = network.history, network.shapes
         planes = add_planes(graph, planes, history, shapes_by, counts=counts, patterns=has_points)
@@ -28,6 +31,10 @@ def to_onnx(weights: Weights, shapes_by: Rules | None = None) -> bytes:
     hidden = _layer(graph, weights, "value_hidden", pooled)
     hidden = graph.add("LeakyRelu", hidden, alpha=definition.leak_of(weights))
     value = graph.add("Reshape", graph.add("Tanh", _layer(graph, weights, "value", hidden)), np.array([-1]))
+    if shapes_by:
+        stones = (graph.add("Gather", given, np.array([plane]), axis=1) for plane in (0, network.history))
+        is_taken = graph.add("GreaterOrEqual", graph.add("Max", *stones), 1.0)
+        logits = graph.add("Where", is_taken, float(np.finfo(np.float32).min), logits)
     logits = graph.add("Flatten", logits)
     return graph.serialise({"logits": (logits, ["batch", "points"]), "value": (value, ["batch"])})
 

@@ -1,9 +1,11 @@
 """Records in files and folders."""
 
 import os
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from hpcrl.alphazero.commands import destinations
 from hpcrl.gomoku.records import pos, psq, sgf
 from hpcrl.gomoku.records.record import Record
 from hpcrl.runtime.errors import UsageError
@@ -41,12 +43,14 @@ def check_destination(place: str | Path, games: int) -> Path:
         raise UsageError(
             f"{path} can hold one game, not {games}. Name an .sgf file, or a folder for PSQ files."
         )
-    if os.path.exists(path) and (not path.is_dir() or any(path.iterdir())):
-        raise UsageError(f"{path} already exists. Name a new file or folder.")
-    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"cannot write {path}: {folder} is not a folder that you can write to.")
-    return path
+    return destinations.require_new(path, may_be_empty_folder=path.suffix.lower() not in (".sgf", ".psq"))
+
+
+def destination(place: str | None, stem: str, games: int) -> Path:
+    """Return the checked place, or without one a new, dated .sgf file in the current directory."""
+    return check_destination(
+        place or destinations.unused(Path(time.strftime(f"{stem}-%Y%m%d-%H%M%S.sgf"))), games
+    )
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hpcrl.alphazero.games.config import BoardGameConfig, playing_config
-from hpcrl.alphazero.games.onnx_model import to_onnx
-from hpcrl.rl.export import write_onnx
+from hpcrl.alphazero.games.onnx_model import shows_legal_actions, to_onnx
+from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
 from hpcrl.runtime.store.models import read_model
 
 
@@ -15,4 +15,9 @@ def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     weights = saved.model["weights"]
     shape, actions = ", ".join(map(str, weights["scale"].shape)), len(weights["policy.bias"])
     description = f"inputs [batch, {shape}] in; logits [batch, {actions}], value [batch] out."
-    write_onnx(out, lambda: to_onnx(weights), description)
+    if shows_legal_actions(weights):
+        write_onnx(out, lambda: to_onnx(weights, masked_by_plane=True), description)
+    else:
+        write_onnx(
+            out, lambda: with_action_mask(to_onnx(weights), "logits", (actions,)), description + MASK_NOTE
+        )

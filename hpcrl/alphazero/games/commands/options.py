@@ -20,12 +20,12 @@ class GamesConfig(BoardGameConfig):
 
 
 class EvalConfig(GamesConfig):
-    opponents: list[str] = setting(["untrained", "rollout:1000"], f"Each is {PLAYERS}.", min_length=1)
+    opponents: list[str] | None = setting(None, f"Each is {PLAYERS}; null is the rated ladder.", min_length=1)
     eval: GifSettings = GifSettings()
 
 
 class MatchConfig(GamesConfig):
-    out: str | None = setting(None, "Also save the games, in this .jsonl file.", min_length=1)
+    out: str | None = setting(None, "Also save the games, in this new .jsonl file.", min_length=1)
 
 
 class PlayConfig(BoardGameConfig):
@@ -37,7 +37,7 @@ COMMANDS = (
     Command(
         "eval",
         ("RUN",),
-        "Score a model against a list of opponents.",
+        "Rate a model, or score it against some opponents.",
         f"{_CODE}.contests:evaluate",
         EvalConfig,
         several_runs=True,

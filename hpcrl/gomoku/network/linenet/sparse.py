@@ -34,6 +34,28 @@ def count_chosen(strengths: NDArray[Any], points: int) -> int:
     return total
 
 
+class _Carry(torch.autograd.Function):
+    """Sums the messages that each line's `senders` name.
+
+    The gradient is a second gather. On a GPU, torch's own has one thread walk through all absent neighbours,
+    and most are absent.
+    """
+
+    @staticmethod
+    def forward(context: Any, messages: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+        context.save_for_backward(receivers)
+        return _sum_rows(messages, senders)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _sum_rows(gradient.contiguous(), context.saved_tensors[0]), None, None
+
+
+def _sum_rows(rows: Tensor, bags: Tensor) -> Tensor:
+    """Return the sum of the rows that each of `bags` [B, N] names. The last row stands for none."""
+    return functional.embedding_bag(bags, rows.detach(), mode="sum", padding_idx=len(rows) - 1)
+
+
 def trunk_of_chosen(
     stem: nn.Conv2d, lines: Mapping[str, Tensor], planes: Tensor, patterns: Tensor, chosen: Tensor, room: int
 ) -> Tensor:
@@ -54,8 +76,8 @@ def trunk_of_chosen(
 
     neighbours, offsets = _neighbours(height, width, device)
     near = functional.pad(rows, (0, 1), value=room)[boards[:, None, None], neighbours[points]]
-    nobody = room * len(DIRECTIONS) * REACH
-    senders = (near * (len(DIRECTIONS) * REACH) + offsets).clamp(max=nobody).flatten(0, 1)
+    near = torch.where(places[:, None, None] < count * area, near, room)  # An unused row has no neighbours.
+    senders, receivers = _senders_and_receivers(near, offsets)
 
     own_patterns = patterns.flatten(2)[boards, :, points].long()
     features = planes.flatten(2)[boards, : stem.in_channels, points].to(stem.weight.dtype)
@@ -65,13 +87,25 @@ def trunk_of_chosen(
         sent = functional.embedding(own_patterns, block["sent"])
         messages = ((trunk @ block["send"]).unsqueeze(1) + sent).relu()  # [rows, 4, units]
         by_distance = (messages.unsqueeze(2) * block["loudness"]).flatten(0, 2)
-        carried = functional.embedding_bag(senders, by_distance, mode="sum", padding_idx=nobody)
+        carried = _Carry.apply(by_distance, senders, receivers)
         listening = functional.embedding(own_patterns, block["listening"])
         aggregated = (carried.view_as(listening) + listening).relu().sum(1)
         inner = (trunk + aggregated @ block["receive"] + block["receive_bias"]).relu()
         trunk = (trunk + inner @ block["mix"] + block["mix_bias"]).relu()
     whole = trunk.new_zeros((count * area + 1, trunk.shape[1])).index_copy(0, places, trunk)
     return whole[:-1].view(count, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _senders_and_receivers(near: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the 8 messages that each line hears, and the 2 lines that hear each message.
+
+    near: [rows, 4, 8], the rows of each row's neighbours, with the last for none. Being neighbours is mutual.
+    """
+    is_absent, line_count = near == len(near) - 1, len(near) * len(DIRECTIONS)
+    senders = torch.where(is_absent, line_count * REACH - 1, near * (len(DIRECTIONS) * REACH) + offsets)
+    lines = torch.where(is_absent, line_count - 1, near * len(DIRECTIONS) + offsets // REACH)
+    behind, ahead = lines[:, :, :REACH].flip(2), lines[:, :, REACH:]  # Each by distance.
+    return senders.flatten(0, 1), torch.stack([behind, ahead], dim=3).flatten(0, 2)
 
 
 @functools.cache

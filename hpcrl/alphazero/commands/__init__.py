@@ -1,0 +1,1 @@
+"""What the commands of Gomoku and of the other games share."""

@@ -1,0 +1,28 @@
+"""A game's rungs for `eval`. They follow from its rules alone, and never from a clock."""
+
+import statistics
+
+from hpcrl.alphazero.commands.ladder import Rung, with_handicaps
+from hpcrl.alphazero.games.rules.base import Rules, positions_before, sample_games
+
+PLAYOUTS = 8, 32, 128, 512, 2048
+HANDICAPS = 1 / 8, 1 / 4, 1 / 2, 3 / 4, 7 / 8, 15 / 16
+MOST_RUNGS = 8
+RUNG_ELO = 300  # About what four times the playouts are worth in Connect Four.
+# The random moves that an opponent may make in one game, with rules in C++ and in Python: about a second.
+COMPILED_MOVES, PYTHON_MOVES = 400_000, 10_000
+
+
+def rungs_for(rules: Rules) -> list[Rung]:
+    """Return random play, then rollout MCTS as far as that is cheap, and then handicaps."""
+    games = sample_games(rules)
+    length = statistics.fmean(map(len, games))
+    choices = statistics.fmean(
+        len(position.legal_actions()) for position in positions_before(rules, games[0])
+    )
+    # A player makes half of a game's moves, and a playout is on average half a game long.
+    most = (COMPILED_MOVES if rules.is_compiled else PYTHON_MOVES) / (length / 2) ** 2
+    # With fewer playouts than moves to choose from, it would hardly beat random play.
+    names = ["random", *(f"rollout:{playouts}" for playouts in PLAYOUTS if choices <= playouts <= most)]
+    rungs = [Rung(name, RUNG_ELO * number) for number, name in enumerate(names)]
+    return with_handicaps(rungs, HANDICAPS[: MOST_RUNGS - len(rungs)], RUNG_ELO)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from hpcrl.rl.statistics import Z_95
+from hpcrl.rl.statistics import Z_95, elo
 
 # A sweep would put a rating at infinity, so a score counts as at least so many games from either end.
 RATING_MARGIN, INTERVAL_MARGIN = 0.25, 0.025
@@ -112,21 +112,24 @@ def _kept_share(scores: NDArray[np.float64], count: float) -> float:
     return float(1 - (math.sqrt(b**2 - 4 * a * c) - b) / (2 * a))
 
 
-def performance(matches: Sequence[Results], ratings: Sequence[float]) -> Estimate:
-    """Return the Elo at which the mean score is expected, from a match against each of these ratings."""
+def performance(matches: Sequence[Results], ratings: Sequence[float], slopes: ArrayLike = 1.0) -> Estimate:
+    """Return the Elo at which the mean score is expected, from a match against each of these ratings.
+
+    slopes: for each match, the share of the difference in rating that counts.
+    """
     games = sum(len(match.by_game) for match in matches)
     margins = RATING_MARGIN / games, INTERVAL_MARGIN / games, INTERVAL_MARGIN / games
     scores = (min(max(s, margin), 1 - margin) for s, margin in zip(mean_score(matches), margins, strict=True))
-    return Estimate(*(_rating_for(score, np.array(ratings)) for score in scores))
+    return Estimate(*(_rating_for(score, np.array(ratings), np.array(slopes)) for score in scores))
 
 
-def _rating_for(score: float, ratings: NDArray[np.float64]) -> float:
-    """Find it by bisection."""
-    lead = 400 * math.log10(score / (1 - score))
-    low, high = ratings.min() + lead, ratings.max() + lead
+def _rating_for(score: float, ratings: NDArray[np.float64], slopes: NDArray[np.float64]) -> float:
+    """Find it by bisection, between the ratings at which the single matches would have this score."""
+    singles = ratings + elo(score) / slopes
+    low, high = singles.min(), singles.max()
     while high - low > 1e-6:
         middle = (low + high) / 2
-        if np.mean(1 / (1 + 10 ** ((ratings - middle) / 400))) < score:
+        if np.mean(1 / (1 + 10 ** (slopes * (ratings - middle) / 400))) < score:
             low = middle
         else:
             high = middle

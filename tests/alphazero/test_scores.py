@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from hpcrl.alphazero.commands.contests import rating_of
+from hpcrl.alphazero.commands.ladder import Rung, with_handicaps
 from hpcrl.alphazero.scores import Results, mean_score, performance
 from hpcrl.rl.statistics import wilson_interval
 
@@ -61,3 +63,10 @@ def test_a_rating_is_the_opponents_plus_what_the_score_is_worth():
 def test_a_repeated_game_counts_once():
     games = [SimpleNamespace(moves=[n // 2, n], outcome=outcome) for n, outcome in enumerate([1, -1, 1, 0])]
     assert mean_score([Results.of(games * 25)]) == pytest.approx(mean_score([Results.of(games)]))
+
+
+def test_a_model_that_only_draws_with_random_play_is_rated_as_that_whatever_its_handicaps():
+    rungs = with_handicaps([Rung("random", 0)], [1 / 2, 7 / 8], random_rating=0)
+    drawn_games = [SimpleNamespace(moves=[number], outcome=0) for number in range(40)]
+    summary = rating_of("alphazero", rungs, [drawn_games] * 3).summary
+    assert summary["low"] < summary["score"] == pytest.approx(0) and summary["high"] > 0

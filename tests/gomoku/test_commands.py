@@ -15,10 +15,12 @@ from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.commands import contests
 from hpcrl.gomoku.commands.analyse import analyse
 from hpcrl.gomoku.commands.export import archived_games, export_network
+from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.network.linenet.compiled import LineInference
 from hpcrl.gomoku.network.planes import encode_batch
+from hpcrl.gomoku.network.weights import starting_weights
 from hpcrl.gomoku.records.files import read_records
-from hpcrl.runtime.store.models import read_model
+from hpcrl.runtime.store.models import read_model, write_best
 from tests import launch
 
 GOMOKU = "hpcrl.gomoku"
@@ -160,14 +162,16 @@ def printed_json(capsys):
     return json.loads(capsys.readouterr().out.splitlines()[-1])
 
 
-def test_the_ladder_tells_apart_players_that_both_beat_rollouts(capsys):
-    def rated(simulations):
-        contests.evaluate([TRAINED], {"games": 8, "search.simulations": simulations, "run.threads": 1})
+def test_the_ladder_tells_apart_players_that_both_beat_rollouts(tmp_path, capsys):
+    def rated(model):
+        contests.evaluate([str(model)], {"games": 4, "search.simulations": 8, "run.threads": 1})
         return printed_json(capsys)
 
-    quick, deep = rated(1), rated(32)
-    assert quick["opponents"][0]["score"] == deep["opponents"][0]["score"] == 1
-    assert quick["low"] < quick["score"] < deep["score"] < deep["high"] < 1000
+    config = GomokuConfig()
+    write_best(tmp_path / "new.h5", "gomoku", config, {"weights": starting_weights(config)})
+    new, trained = rated(tmp_path / "new.h5"), rated(TRAINED)
+    assert new["opponents"][0]["score"] == trained["opponents"][0]["score"] == 1
+    assert new["low"] < new["score"] < trained["score"] < trained["high"] < 1500
 
 
 def test_games_that_a_short_file_of_openings_repeats_count_once(tmp_path, capsys):

@@ -71,7 +71,7 @@ def score_of(
 def rating_of(app: str, rungs: Sequence[Rung], played: Sequence[Sequence[Finished]]) -> Evaluation:
     """Return what `eval` prints of a match on each rung of the ladder."""
     matches = list(map(Results.of, played))
-    rating = performance(matches, [rung.rating for rung in rungs])
+    rating = performance(matches, [rung.rating for rung in rungs], [1 - rung.handicap for rung in rungs])
     rows: list[list[Any]] = [["opponent", "wins", "draws", "losses", "score", "rating"]]
     summaries = []
     for rung, games, match in zip(rungs, played, matches, strict=True):

@@ -19,20 +19,21 @@ SIMULATIONS = 16  # A move, unless search.simulations is given. More would hide 
 @dataclass(frozen=True)
 class Rung:
     opponent: str  # The name of a built-in player.
-    rating: float
+    rating: float  # Of a model that scores half here.
     handicap: float = 0.0  # The share of the model's moves that are random.
 
     def __str__(self) -> str:
         return f"{self.opponent}, handicap {self.handicap:.1%}" if self.handicap else self.opponent
 
 
-def with_handicaps(rungs: Sequence[Rung], handicaps: Sequence[float], step: float) -> list[Rung]:
-    """Return the rungs, and then the top opponent again with each handicap, rated `step` higher each time."""
+def with_handicaps(rungs: Sequence[Rung], handicaps: Sequence[float], random_rating: float) -> list[Rung]:
+    """Return the rungs, and then the top opponent again with each handicap.
+
+    A handicap is taken to cost a model that share of its lead over random play.
+    """
     top = rungs[-1]
-    return [
-        *rungs,
-        *(Rung(top.opponent, top.rating + n * step, share) for n, share in enumerate(handicaps, 1)),
-    ]
+    lead = top.rating - random_rating
+    return [*rungs, *(Rung(top.opponent, random_rating + lead / (1 - h), h) for h in handicaps)]
 
 
 def with_simulations(given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ from hpcrl.alphazero.games.rules.base import Rules, positions_before, sample_gam
 
 PLAYOUTS = 8, 32, 128, 512, 2048
 HANDICAPS = 1 / 8, 1 / 4, 1 / 2, 3 / 4, 7 / 8, 15 / 16
+HANDICAPS_AGAINST_RANDOM = 1 / 2, 3 / 4, 7 / 8, 15 / 16, 31 / 32, 63 / 64  # A few good moves beat it.
 MOST_RUNGS = 8
 RUNG_ELO = 300  # About what four times the playouts are worth in Connect Four.
 # The random moves that an opponent may make in one game, with rules in C++ and in Python: about a second.
@@ -25,4 +26,5 @@ def rungs_for(rules: Rules) -> list[Rung]:
     # With fewer playouts than moves to choose from, it would hardly beat random play.
     names = ["random", *(f"rollout:{playouts}" for playouts in PLAYOUTS if choices <= playouts <= most)]
     rungs = [Rung(name, RUNG_ELO * number) for number, name in enumerate(names)]
-    return with_handicaps(rungs, HANDICAPS[: MOST_RUNGS - len(rungs)], RUNG_ELO)
+    handicaps = HANDICAPS[: MOST_RUNGS - len(rungs)] if len(rungs) > 1 else HANDICAPS_AGAINST_RANDOM
+    return with_handicaps(rungs, handicaps, random_rating=0)

@@ -21,7 +21,7 @@ RATINGS = {
     "classical": {1: -190, 100: 0, 800: 110, 6400: 220},
 }
 HANDICAPS = {"rollout": (1 / 8, 1 / 4, 1 / 2, 3 / 4), "classical": (1 / 16, 1 / 8)}  # By the top opponent.
-HANDICAP_ELO = 200  # About what each costs a trained model against the classical engine.
+RANDOM_RATING = -2800  # So that a handicap of 1/16 is worth 200, about what it costs a trained model.
 
 
 @dataclass(frozen=True)
@@ -68,4 +68,4 @@ def rungs_for(rules: Rules) -> list[Rung]:
     """Return `eval`'s ladder: the rated opponents that can play by these rules, and then handicaps."""
     kinds = ("rollout", "classical") if are_exact(rules) else ("rollout",)
     rungs = [Rung(f"{kind}:{effort}", rating) for kind in kinds for effort, rating in RATINGS[kind].items()]
-    return with_handicaps(rungs, HANDICAPS[kinds[-1]], HANDICAP_ELO)
+    return with_handicaps(rungs, HANDICAPS[kinds[-1]], RANDOM_RATING)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean, performance_profile
 from hpcrl.tools.status import status
-from hpcrl.tools.study.intervals import estimate_iqm, estimate_mean, performance_profile
 from hpcrl.tools.study.trial import BEST_FOLDER, RECORD, trials_in
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves

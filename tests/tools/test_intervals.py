@@ -3,9 +3,9 @@ import pytest
 import scipy.stats
 
 from hpcrl.rl.statistics import UNBOUNDED
-from hpcrl.tools.study import intervals
-from hpcrl.tools.study.intervals import estimate_iqm, estimate_mean, performance_profile
-from hpcrl.tools.study.page import confidence_band
+from hpcrl.tools.comparison import intervals
+from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean, performance_profile
+from hpcrl.tools.comparison.page import confidence_band
 
 SEEDS, SAMPLES = 10, 1000
 EXPONENTIAL_IQM = scipy.stats.expon.expect(lb=-np.log(0.75), ub=-np.log(0.25), conditional=True)

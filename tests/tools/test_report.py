@@ -9,8 +9,8 @@ import pytest
 
 import hpcrl
 from hpcrl.runtime.store.rundir import RunDirectory, write_json_lines
+from hpcrl.tools.comparison.page import learning_curve
 from hpcrl.tools.study import scoring
-from hpcrl.tools.study.page import learning_curve
 from hpcrl.tools.study.report import make_report, print_report, tables
 from tests import format1, launch
 from tests.tools.studies import study

@@ -14,10 +14,10 @@ from hpcrl.runtime.errors import say
 from hpcrl.runtime.report.progress import plain_table, readable
 from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.files import output_path, write_output
-from hpcrl.tools.study.across import across_tasks
-from hpcrl.tools.study.comparison import Group, by_task, caution, grouped
-from hpcrl.tools.study.intervals import estimate_iqm, estimate_mean
-from hpcrl.tools.study.results import Result, read_results
+from hpcrl.tools.comparison.across import across_tasks
+from hpcrl.tools.comparison.groups import Group, by_task, caution, grouped
+from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean
+from hpcrl.tools.comparison.results import Result, read_results
 
 FIGURES = "mean", "low", "high", "iqm", "iqm_low", "iqm_high"
 
@@ -28,7 +28,7 @@ def print_report(places: Sequence[str], out: str | None, *, as_json: bool) -> No
     path = output_path(out, ".html", ".htm") if out else None
     report, groups = make_report(places)
     if path:
-        from hpcrl.tools.study.page import page
+        from hpcrl.tools.comparison.page import page
 
         write_output(path, page(places, tables(report), report["notes"], groups).encode(errors="replace"))
         say(f"Wrote {path}.")

@@ -15,11 +15,11 @@ from matplotlib.ticker import EngFormatter
 from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.report.progress import readable
+from hpcrl.tools.comparison.across import Method, across_tasks
+from hpcrl.tools.comparison.groups import Group, by_task
+from hpcrl.tools.comparison.intervals import performance_profile
+from hpcrl.tools.comparison.results import Result
 from hpcrl.tools.curves import Curve, read_curves
-from hpcrl.tools.study.across import Method, across_tasks
-from hpcrl.tools.study.comparison import Group, by_task
-from hpcrl.tools.study.intervals import performance_profile
-from hpcrl.tools.study.results import Result
 from hpcrl.tools.study.trial import words_of
 
 MOST_CURVES, MOST_TASKS = 10, 60  # More curves would not be told apart.

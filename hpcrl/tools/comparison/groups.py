@@ -12,8 +12,8 @@ import numpy as np
 from hpcrl.rl.commands import AGENTS_OWN_KEYS, VARIANT_KEYS
 from hpcrl.rl.statistics import UNBOUNDED, Bounds
 from hpcrl.runtime.runner.experiment import TASK_KEYS
+from hpcrl.tools.comparison.results import Result
 from hpcrl.tools.settings import Settings, as_text, plain_defaults, without_seed
-from hpcrl.tools.study.results import Result
 from hpcrl.tools.study.scoring import known_bounds
 from hpcrl.tools.study.trial import words_of
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hpcrl.tools.comparison.groups import Group, by_task, differing
+from hpcrl.tools.comparison.intervals import Scores, interquartile_mean
 from hpcrl.tools.settings import Settings, as_text
-from hpcrl.tools.study.comparison import Group, by_task, differing
-from hpcrl.tools.study.intervals import Scores, interquartile_mean
 
 DEFAULT = "default"  # Stands for a value that the user left open, and that follows the task.
 

@@ -1,0 +1,1 @@
+"""What `hpcrl report` is made of: results, their groups, their intervals and the page."""

@@ -100,7 +100,7 @@ APP = Application(
         "eval/best": "best",
     },
     curves=("eval/score", "eval/success_rate", "episode_return", "steps_per_second"),
-    inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field)),
+    inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field) and key != "env.drop"),
     agent="hpcrl.robot.agent:load",
     farewell="Score its best model with: python -m hpcrl.robot eval {run}",
     former_messages={"Orders": "PolicyUpdate", "Candidate": None},

@@ -48,36 +48,46 @@ class Checker:
             where = f" The moves since the game that you gave were {list(moves[1:])}."
         return UsageError(f"game.id={self._id}: {method} {problem}.{where}")
 
+    def raised(self, method: str, error: Exception, moves: Moves) -> UsageError:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        problem = f"raised {type(error).__name__}: {error}, at line {frame.lineno} of {frame.filename}"
+        return self.mistake(method, problem, moves)
+
     @contextlib.contextmanager
     def blaming(self, method: str, moves: Moves = ()) -> Iterator[None]:
+        """The methods of a search's every step catch for themselves, which is faster."""
         try:
             yield
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            problem = f"raised {type(error).__name__}: {error}, at line {frame.lineno} of {frame.filename}"
-            raise self.mistake(method, problem, moves) from error
+            raise self.raised(method, error, moves) from error
 
     def new_game(self) -> Any:
         with self.blaming("__init__"):
             return self._class()
 
     def copy(self, game: Any, moves: Moves) -> Any:
-        with self.blaming("copy", moves):
+        try:
             twin = game.copy() if hasattr(game, "copy") else copy.deepcopy(game)
+        except Exception as error:
+            raise self.raised("copy", error, moves) from error
         if not isinstance(twin, self._class):
             raise self.mistake("copy", "must return an equal game", moves)
         return twin
 
     def play(self, game: Any, moves: Moves) -> None:
         """Make the last of the moves."""
-        with self.blaming("play", moves):
+        try:
             result = game.play(moves[-1])
+        except Exception as error:
+            raise self.raised("play", error, moves) from error
         if result is not game and isinstance(result, self._class):
             raise self.mistake("play", "must change the game, and not return a new one", moves)
 
     def outcome(self, game: Any, moves: Moves) -> int | None:
-        with self.blaming("outcome", moves):
+        try:
             outcome = game.outcome()
+        except Exception as error:
+            raise self.raised("outcome", error, moves) from error
         if outcome is None:
             return None
         if not (_is_number(type(outcome)) and outcome in (1, 0, -1)):
@@ -85,15 +95,19 @@ class Checker:
         return int(outcome)
 
     def player(self, game: Any, moves: Moves) -> int:
-        with self.blaming("player", moves):
+        try:
             player = game.player
+        except Exception as error:
+            raise self.raised("player", error, moves) from error
         if not (_is_whole(type(player)) and player in (0, 1)):
             raise self.mistake("player", f"must be 0 or 1, not {player!r}", moves)
         return int(player)
 
     def legal_actions(self, game: Any, moves: Moves) -> list[int]:
-        with self.blaming("legal_actions", moves):
+        try:
             legal = list(game.legal_actions())
+        except Exception as error:
+            raise self.raised("legal_actions", error, moves) from error
         if not legal:
             raise self.mistake("legal_actions", "is empty before the end. Add a move that passes", moves)
         kinds = set(map(type, legal))  # A loop in Python over the actions would cost more than most rules.
@@ -106,8 +120,10 @@ class Checker:
         return legal if kinds == {int} else list(map(int, legal))
 
     def observation(self, game: Any, moves: Moves) -> Floats:
-        with self.blaming("observation", moves):
+        try:
             array = np.asarray(game.observation(), np.float32)
+        except Exception as error:
+            raise self.raised("observation", error, moves) from error
         if not (array.size and np.isfinite(array).all()):
             raise self.mistake("observation", "must be finite numbers", moves)
         if array.shape != self.shape:

@@ -25,6 +25,7 @@ class CustomPosition:
     def __init__(self, rules: "CustomRules", game: Any, moves: tuple[int, ...]) -> None:
         self._rules, self._checker, self.game, self._moves = rules, rules.checker, game, moves
         self._outcome = self._checker.outcome(game, moves)
+        self._player: int | None = None
         self._legal: list[int] | None = None
 
     def child(self, action: int) -> "CustomPosition":
@@ -46,7 +47,9 @@ class CustomPosition:
         return self._outcome is not None
 
     def current_player(self) -> int:
-        return self._checker.player(self.game, self._moves)
+        if self._player is None:
+            self._player = self._checker.player(self.game, self._moves)
+        return self._player
 
     def legal_actions(self) -> list[int]:
         if self._legal is None:

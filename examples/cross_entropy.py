@@ -95,6 +95,9 @@ class Actor:
     def state(self):
         return {}
 
+    def close(self):
+        self.envs.close()
+
 
 def evaluator(job, config):
     return rl.Evaluator.of_policy(job, config, untrained_model(config), linear_policy)

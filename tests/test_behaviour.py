@@ -74,7 +74,7 @@ def test_h5py_alone_reads_every_file(app, trained):
 def test_a_spent_budget_says_how_to_go_on_and_restores_a_lost_best_model(app, trained):
     best = storage.read(trained[0] / "best.h5")
     (trained[0] / "best.h5").write_bytes(b"")
-    result = launch.run(*command(app, trained[0]))
+    result = launch.run(f"hpcrl.{app}", f"run.dir={trained[0]}")
     assert "already spent" in result.stderr and "run.steps" in result.stderr
     np.testing.assert_equal(storage.read(trained[0] / "best.h5"), best)
     assert status(trained[0])["attempts"] == 3

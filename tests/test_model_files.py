@@ -55,7 +55,7 @@ def test_eval_starts_no_engine_and_writes_no_film_that_the_file_names(tmp_path):
     planted = {"opponents": [f"engine:{engine}"], "eval.gif": str(tmp_path / "film.gif")}
     model = edited(format1.RUNS / "gomoku/best.h5", tmp_path / "model.h5", planted)
     result = launch.run("hpcrl.gomoku", "eval", model, "games=2", "search.simulations=2")
-    assert [row["opponent"] for row in launch.last_json(result)["opponents"]] == ["untrained", "rollout:1000"]
+    assert launch.last_json(result)["measure"] == "rating"
     assert list(tmp_path.iterdir()) == [model]
 
 

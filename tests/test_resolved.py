@@ -55,6 +55,8 @@ def test_every_null_has_a_reason(app):
         ("robot", {"env.id": "Pendulum-v1", "sac.hidden": [8]}, {"sac.residual_width": 0}),
         ("robot", {"env.id": "Pendulum-v1", "eval.every_seconds": 9}, {"eval.every_steps": None}),
         ("robot", {"env.id": "Pendulum-v1", "observation.frames": 30}, {"sac.hidden": [256, 256]}),
+        ("robot", {"env.id": "Pendulum-v1", "sac.rate": None}, {"sac.rate": 1e-3}),
+        ("unizero", {"env.id": "ALE/Pong-v5", "loss.value": None}, {"loss.value": 0.5}),
         ("robot", {}, {"sac.hindsight": True, "sac.discount": 0.95, "sac.target_entropy": -3}),
         ("robot", {"algorithm.name": "ppo"}, {"sac.hindsight": False, "eval.selection_episodes": 20}),
         ("robot", {"observation.keypoints": True}, {"sac.discount": 0.95, "keypoints.bodies": ["target"]}),

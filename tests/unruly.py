@@ -40,6 +40,7 @@ class Unruly(gymnasium.Env):
         if "signal" in faults and _is_in_the_last_evaluation():
             os.kill(os.getpid(), signal.SIGUSR1)
         if "stuck" in faults and os.path.exists(os.environ["STUCK_WHILE"]):
+            print("the simulator is stuck", flush=True)
             time.sleep(1000)
         return observation, np.nan if "reward" in faults else 1.0, False, False, {}
 

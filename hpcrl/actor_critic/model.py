@@ -13,13 +13,13 @@ from hpcrl.actor_critic.networks.builtin import NETWORKS, Dense, DenseInference
 from hpcrl.actor_critic.networks.memory import RecurrentInference
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn import devices
-from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import Weights, torch_device, weights_of
 from hpcrl.rl.inference import TorchInference
 from hpcrl.rl.inference.device import DeviceInference
 from hpcrl.rl.lookup import look_up
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.storage import Tree

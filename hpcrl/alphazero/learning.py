@@ -12,13 +12,13 @@ from hpcrl.alphazero.game import Game
 from hpcrl.nn import devices
 from hpcrl.nn.distributed import all_reduce_gradients
 from hpcrl.nn.graphs import Graphed, Outputs
-from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.muon import FlatMuon
 from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.rl.inference import Weights
 from hpcrl.rl.inference.device import static_sizes
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
+from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Steps
 

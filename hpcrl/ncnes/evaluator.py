@@ -24,6 +24,8 @@ from hpcrl.runtime.world import IDLE, Loop
 class Evaluator:
     """One on each rank. The first shares the coordinator's, and saves the population and the best model."""
 
+    saves_within_steps = True  # Playing changes no state that is saved.
+
     def __init__(self, job: Job, config: NcnesConfig) -> None:
         self._job, self._config = job, config
         self._node = finish(job.group.on_this_node())  # First: a rank that had failed would never come.

@@ -14,7 +14,7 @@ from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episode
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent, Policy
-from hpcrl.rl.scores import Summary, bounds_of, interval_text, summarise, summary_table
+from hpcrl.rl.scores import Summary, interval_text, known_bounds, summarise, summary_table
 from hpcrl.rl.settings import FEWEST_EPISODES
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
@@ -173,7 +173,7 @@ def _combine(
         settings = saved.settings | {"run": saved.settings["run"]["seed"]}
         repeats[json.dumps(settings, sort_keys=True)].append(summary["score"])
     scores = [statistics.fmean(same) for same in repeats.values()]
-    low, high = mean_interval(scores, bounds_of(summaries))
+    low, high = mean_interval(scores, known_bounds(summaries))
     episodes = sum(summary["episodes"] for summary in summaries)
     total = {"score": statistics.fmean(scores), "low": low, "high": high, "episodes": episodes}
     total["seeds"] = len(scores)

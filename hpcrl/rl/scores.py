@@ -77,10 +77,13 @@ def bounds_as_json(bounds: Bounds) -> list[float | None]:
     return [bound if math.isfinite(bound) else None for bound in bounds]
 
 
-def bounds_of(summaries: Sequence[Mapping[str, Any]]) -> Bounds:
-    """Return the bounds that hold for all of these summaries."""
-    lows, highs = zip(*(summary.get("bounds") or (None, None) for summary in summaries), strict=True)
-    return -math.inf if None in lows else min(lows), math.inf if None in highs else max(highs)
+def known_bounds(summaries: Sequence[Mapping[str, Any]]) -> Bounds:
+    """Return the bounds of one task's scores. Only a run that has met the time limit may know of one."""
+    pairs = [summary.get("bounds") or (None, None) for summary in summaries]
+    low = min((low for low, _ in pairs if low is not None), default=-math.inf)
+    high = max((high for _, high in pairs if high is not None), default=math.inf)
+    seen = [one[name] for one in summaries for name in ("score", "low", "high") if one.get(name) is not None]
+    return low if low <= min(seen) else -math.inf, high if high >= max(seen) else math.inf
 
 
 def record_summary(metrics: Metrics, summary: Mapping[str, Any]) -> None:

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 class Role(Protocol):
-    """Built as `Role(job, config)`, which restores any saved state and writes no file."""
+    """Built as `Role(job, config)`, which restores any saved state and writes no file.
+
+    It may have a `close()`, which is called once however the job ends, short of an abort. With
+    `saves_within_steps = True`, a slow stop may also call `state()` while one of its environments steps.
+    """
 
     def run(self) -> "Loop":
         """Work until `job.stopping`. Yield after each piece of work, and yield IDLE when there is none."""

@@ -1,6 +1,5 @@
 """The trainer role: an update for each batch of rollouts, alone or with other trainers."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -79,7 +78,7 @@ class Trainer:
             rollouts = yield from self._next_batch()
             # The rate follows the first trainer's progress, or the models would drift apart.
             own = [not rollouts, _valid_steps(rollouts), job.progress if job.index == 0 else 0]
-            with job.unsaved() if job.alone else contextlib.nullcontext():  # There a resume is exact.
+            with job.inexact():
                 stop, total_steps, progress = yield from job.group.sum(np.array(own, np.float64))
                 if stop:
                     return

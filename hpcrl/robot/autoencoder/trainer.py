@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
-from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import FlatAdamW, torch_device
 from hpcrl.rl.best import BestModel
 from hpcrl.robot.autoencoder import layers, tracking, validation
@@ -17,6 +16,7 @@ from hpcrl.robot.autoencoder.gradient import Gradient
 from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder
 from hpcrl.runtime import seeds
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.runner import resolve

@@ -1,9 +1,8 @@
 """How busy and how full each GPU is, as NVIDIA's driver sees it."""
 
-import functools
 from collections.abc import Mapping
-from typing import Any
 
+from hpcrl.runtime.comm.hardware import nvml_handle
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.report.metrics import Metrics
 
@@ -21,17 +20,9 @@ class GpuMonitor:
 
         try:
             for identity, name in self._names.items():
-                gpu = _handle(identity)
+                gpu = nvml_handle(identity)
                 metrics.record(**{f"{name}/memory_mib": pynvml.nvmlDeviceGetMemoryInfo(gpu).used / 2**20})
                 metrics.average(**{f"{name}/busy": pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100})
         except pynvml.NVMLError as error:  # As on a MIG slice.
             say(f"warning: the load of {', '.join(self._names.values())} is not logged: {error}.")
             self._names = {}
-
-
-@functools.cache
-def _handle(identity: str) -> Any:
-    import pynvml
-
-    pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{identity}")

@@ -86,6 +86,10 @@ def new_config(app: Application, given: Mapping[str, Any]) -> Config:
     values = overlay(app.config, _inherited(app, given), given)
     config = build(app.config, values)
     defaults = app.defaults(config, values.keys())
+    # Where null is a key's own default, it asks for the task's value, which is stored like any other.
+    fields = dict(leaves(app.config))
+    unset = {key for key in defaults if values.get(key) is None and fields[key].default is None}
+    values = {key: value for key, value in values.items() if key not in unset}
     return build(app.config, {**defaults, **values}) if defaults else config
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from hpcrl.rl.commands import AGENTS_OWN_KEYS, VARIANT_KEYS
+from hpcrl.rl.scores import known_bounds
 from hpcrl.rl.statistics import UNBOUNDED, Bounds
 from hpcrl.runtime.runner.experiment import TASK_KEYS
 from hpcrl.tools.comparison.results import Result
 from hpcrl.tools.settings import Settings, as_text, plain_defaults, without_seed
-from hpcrl.tools.study.scoring import known_bounds
 from hpcrl.tools.study.trial import words_of
 
 NAMES_OF_TASKS = *TASK_KEYS, "dataset.dir", "task"

@@ -5,11 +5,9 @@ import hashlib
 import io
 import json
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import hpcrl
-from hpcrl.rl.statistics import Bounds
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import Command, import_code
 from hpcrl.runtime.errors import DamagedFile, Fault
@@ -39,15 +37,6 @@ def kept_summary(run: RunDirectory) -> Summary | None:
 def kept_score(run: RunDirectory) -> float | None:
     summary = kept_summary(run)
     return summary["score"] if summary else None
-
-
-def known_bounds(summaries: Sequence[Summary]) -> Bounds:
-    """Return the bounds of one task's scores. Only a run that has met the time limit may know of one."""
-    pairs = [summary.get("bounds") or (None, None) for summary in summaries]
-    low = min((low for low, _ in pairs if low is not None), default=-math.inf)
-    high = max((high for _, high in pairs if high is not None), default=math.inf)
-    seen = [one[name] for one in summaries for name in ("score", "low", "high") if one.get(name) is not None]
-    return low if low <= min(seen) else -math.inf, high if high >= max(seen) else math.inf
 
 
 def eval_command(app_name: str) -> Command | None:

@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import replace
 
+from hpcrl.rl.scores import known_bounds
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.runner import resolve
@@ -12,7 +13,7 @@ from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.settings import stored_settings
 from hpcrl.tools.study.grid import Grid
 from hpcrl.tools.study.request import Request
-from hpcrl.tools.study.scoring import kept_summary, known_bounds
+from hpcrl.tools.study.scoring import kept_summary
 from hpcrl.tools.study.trial import BEST_FOLDER, BEST_SETTINGS, words_of
 from hpcrl.tools.study.tuning import Tuning
 

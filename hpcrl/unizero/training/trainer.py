@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from hpcrl.nn.distributed import data_parallel
-from hpcrl.nn.heap import keep_freed_memory
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.runtime.errors import say
+from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop, Steps
@@ -26,6 +26,8 @@ from hpcrl.unizero.training.shard import TaskShard
 
 class Trainer:
     """Whatever decides which collective comes next is known to all ranks alike, or goes into one first."""
+
+    saves_within_steps = True  # A rollout joins the replay only once it is whole.
 
     def __init__(self, job: Job, config: UniZeroConfig) -> None:
         self._job, self._config = job, config

@@ -14,20 +14,9 @@ from hpcrl.gomoku.network.linenet.forward import (
     evaluate_one,
     send_messages,
 )
-from hpcrl.gomoku.network.linenet.simd import (
-    LANES,
-    NO,
-    ROWS,
-    YES,
-    if_positive,
-    load,
-    multiply,
-    repeat,
-    store,
-    total,
-    zeros,
-)
+from hpcrl.gomoku.network.linenet.matmul import NO, ROWS, YES, multiply
 from hpcrl.gomoku.network.planes import Floats, Planes
+from hpcrl.nn.simd import LANES, if_positive, load, repeat, store, total, zeros
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 

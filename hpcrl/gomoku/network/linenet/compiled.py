@@ -14,8 +14,9 @@ from hpcrl.gomoku.board.shapes import DIRECTIONS
 from hpcrl.gomoku.network.linenet import backward, forward, int8
 from hpcrl.gomoku.network.linenet.definition import MATRICES, REACH, leak_of, points_of, shape_by_code
 from hpcrl.gomoku.network.linenet.forward import Grid, Layers, Workspace
-from hpcrl.gomoku.network.linenet.simd import LANES, ROWS
+from hpcrl.gomoku.network.linenet.matmul import ROWS
 from hpcrl.gomoku.network.planes import LINE_PLANES, Floats, Planes, stem_planes, stone_planes
+from hpcrl.nn.simd import LANES
 from hpcrl.rl.inference import Future
 
 Result = TypeVar("Result")

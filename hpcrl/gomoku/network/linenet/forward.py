@@ -8,19 +8,9 @@ from numpy.typing import NDArray
 from hpcrl.gomoku.board.lines import SHAPES
 from hpcrl.gomoku.network.linenet import int8
 from hpcrl.gomoku.network.linenet.definition import REACH, STRENGTH_UNIT
-from hpcrl.gomoku.network.linenet.simd import (
-    LANES,
-    NO,
-    YES,
-    larger,
-    load,
-    multiply,
-    repeat,
-    store,
-    total,
-    zeros,
-)
+from hpcrl.gomoku.network.linenet.matmul import NO, YES, multiply
 from hpcrl.gomoku.network.planes import LINE_PLANES, OTHER_STONE, OWN_STONE, PATTERNS, Floats, Planes, Points
+from hpcrl.nn.simd import LANES, larger, load, repeat, store, total, zeros
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
 

@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from hpcrl.gomoku.network.linenet.simd import (
+from hpcrl.gomoku.network.linenet.matmul import ROWS
+from hpcrl.gomoku.network.planes import Floats
+from hpcrl.nn.simd import (
     LANES,
-    ROWS,
     double_zeros,
     larger,
     load,
@@ -24,7 +25,6 @@ from hpcrl.gomoku.network.linenet.simd import (
     store,
     zeros,
 )
-from hpcrl.gomoku.network.planes import Floats
 from hpcrl.runtime.kernels import compiler_target, inlined_kernel, kernel, never_inline
 
 HAS_VNNI = "+avx512vnni" in compiler_target()
@@ -139,7 +139,7 @@ def multiply(
     packed: Floats,
     scratch: Floats,
 ) -> None:
-    """Do as `simd.multiply` with a `quantised` matrix. It overwrites `packed`, like `left`, and `scratch`."""
+    """Do as `multiply` with a `quantised` matrix. It overwrites `packed`, like `left`, and `scratch`."""
     never_inline()
     _quantise(left, len(out) * left.shape[1], packed, scratch)
     lane, width = 0, out.shape[1]

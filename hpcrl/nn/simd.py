@@ -1,6 +1,6 @@
-"""Sixteen floats as one value in a kernel, and a matrix product made of them.
+"""Sixteen floats as one value in a kernel.
 
-numba vectorises only long loops, and the network's are a few dozen numbers long. LLVM maps these onto
+numba vectorises only long loops, and a small network's are a few dozen numbers long. LLVM maps these onto
 whatever registers the CPU has. Arrays are float32 and contiguous, and are indexed as if flat, unchecked.
 """
 
@@ -8,18 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from hpcrl.gomoku.network.planes import Floats
-from hpcrl.runtime.kernels import compiler_target, inlined_kernel, kernel, never_inline
+from hpcrl.runtime.kernels import compiler_target
 
-LANES, ROWS = 16, 4  # Matrices are padded to a multiple of these, in width and in height.
-YES: Any = np.True_  # For `multiply`, which would be compiled once more for each literal.
-NO: Any = np.False_
-# Two vectors for each of the ROWS keep both of a core's multipliers busy, if its registers can hold them.
+LANES = 16
 HAS_AVX512 = "+avx512f" in compiler_target()
 
 
@@ -29,7 +24,8 @@ class _Lanes(types.Type):
         self.count = count
 
 
-_SINGLE, _DOUBLE = _Lanes(LANES), _Lanes(2 * LANES)
+REGISTER_LANES = LANES if HAS_AVX512 else LANES // 2
+_SINGLE, _DOUBLE, _REGISTER = _Lanes(LANES), _Lanes(2 * LANES), _Lanes(REGISTER_LANES)
 
 
 @extending.register_model(_Lanes)
@@ -83,8 +79,14 @@ def _repeat(builder: Any, vector: ir.VectorType, data: Any, index: Any) -> Any:
 
 def _total(builder: Any, lanes: Any) -> Any:
     kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), lanes.type])
-    reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
+    name = f"llvm.vector.reduce.fadd.v{lanes.type.count}f32"
+    reduce = cgutils.get_or_insert_function(builder.module, kind, name)
     return builder.call(reduce, [ir.FloatType()(-0.0), lanes], fastmath=("reassoc",))
+
+
+def _square_root(builder: Any, lanes: Any) -> Any:
+    kind, name = ir.FunctionType(lanes.type, [lanes.type]), f"llvm.sqrt.v{lanes.type.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [lanes])
 
 
 zeros = operation(_SINGLE, lambda b: _vector(_SINGLE)(None))
@@ -94,8 +96,11 @@ store = operation(types.none, lambda b, data, index, x: b.store(x, _address(b, x
 total = operation(types.float32, _total)
 # A NaN in the second argument survives, so that a network that has diverged is noticed.
 larger = operation(None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+smaller = operation(None, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+square_root = operation(None, _square_root)
 if_positive = operation(None, lambda b, x, y: b.select(b.fcmp_ordered(">", x, x.type(None)), y, x.type(None)))
 double_zeros = operation(_DOUBLE, lambda b: _vector(_DOUBLE)(None))
+register_zeros = operation(_REGISTER, lambda b: _vector(_REGISTER)(None))
 load_like = operation(None, lambda b, like, data, index: _load(b, like.type, data, index))
 repeat_like = operation(None, lambda b, like, data, index: _repeat(b, like.type, data, index))
 
@@ -114,60 +119,4 @@ for _symbol in operator.add, operator.iadd:
     _overload(_symbol, "fadd")
 _overload(operator.sub, "fsub")
 _overload(operator.mul, "fmul")
-
-
-@inlined_kernel
-def _multiply_columns(
-    zero: Floats,
-    lane: int,
-    out: Floats,
-    start: Floats,
-    bias: Floats,
-    left: Floats,
-    transposed: bool,
-    right: Floats,
-    rectify: bool,
-) -> None:
-    """Do the columns of `multiply` from `lane` on, as many as `zero` has lanes."""
-    rows, width = out.shape
-    across, along = (1, left.shape[1]) if transposed else (left.shape[1], 1)
-    down, shift = width if len(start) > 1 else 0, load_like(zero, bias, lane)
-    for row in range(0, rows, ROWS):
-        at = row * down + lane
-        first, second = load_like(zero, start, at) + shift, load_like(zero, start, at + down) + shift
-        third = load_like(zero, start, at + 2 * down) + shift
-        fourth = load_like(zero, start, at + 3 * down) + shift
-        for step in range(len(right)):
-            at, factors = row * across + step * along, load_like(zero, right, step * width + lane)
-            first += repeat_like(zero, left, at) * factors
-            second += repeat_like(zero, left, at + across) * factors
-            third += repeat_like(zero, left, at + 2 * across) * factors
-            fourth += repeat_like(zero, left, at + 3 * across) * factors
-        if rectify:
-            first, second = larger(zero, first), larger(zero, second)
-            third, fourth = larger(zero, third), larger(zero, fourth)
-        at = row * width + lane
-        store(out, at, first)
-        store(out, at + width, second)
-        store(out, at + 2 * width, third)
-        store(out, at + 3 * width, fourth)
-
-
-@kernel
-def multiply(
-    out: Floats, start: Floats, bias: Floats, left: Floats, transposed: bool, right: Floats, rectify: bool
-) -> None:
-    """Set `out` to start + bias + left @ right, with `left` transposed if `transposed`.
-
-    `start` may be `out`, or a single row. Rows are done in groups of ROWS, so the arrays' memory must go on
-    to the end of the last group.
-    """
-    never_inline()
-    lane, width = 0, out.shape[1]
-    while lane < width:
-        if HAS_AVX512 and lane + LANES < width:
-            _multiply_columns(double_zeros(), lane, out, start, bias, left, transposed, right, rectify)
-            lane += 2 * LANES
-        else:
-            _multiply_columns(zeros(), lane, out, start, bias, left, transposed, right, rectify)
-            lane += LANES
+_overload(operator.truediv, "fdiv")

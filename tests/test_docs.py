@@ -86,7 +86,7 @@ def test_the_examples_use_only_public_names():
     for name in public:
         assert name.startswith("job.") or name.count(".") < 2 or pkgutil.resolve_name(name)
     assert {name.split(".")[2] for name in public if name.startswith("hpcrl.rl.")} == set(rl.__all__)
-    for example in ("examples/cross_entropy.py", "tests/compatibility/cross_entropy.py"):
+    for example in ["examples/cross_entropy.py"]:
         source = (launch.ROOT / example).read_text()
         used = {f"hpcrl.{name}" for name in re.findall(r"\brl\.[\w.]+", source)}
         used |= set(re.findall(r"\bjob\.\w+", source))

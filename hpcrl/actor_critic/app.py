@@ -124,5 +124,4 @@ APP = Application(
     compile="hpcrl.actor_critic.warm_up:compile_kernels",
     agent="hpcrl.actor_critic.agent:load",
     farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
-    former_messages={"Policy": "PolicyUpdate", "Candidate": None},
 )

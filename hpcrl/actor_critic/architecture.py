@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from hpcrl.actor_critic.config import ModelSettings
-from hpcrl.envs.spaces import Spaces, has_planes_last
+from hpcrl.envs.parts import has_planes_last
+from hpcrl.envs.spaces import Spaces
 
 SMALLEST_SCREEN = 36  # Pixels. The Atari network's convolutions leave nothing of a smaller one.
 LARGEST_DENSE_BOARD = 1024  # Inputs. Up to here, dense layers learn more in a second than convolutions.

@@ -61,11 +61,11 @@ class ModelSettings(Section):
         None, "Units of the dense layers and the memory; null follows the task.", fixed=True, ge=1, le=2**14
     )
     value_trunk: bool = _by_method(
-        "model.value_trunk", True, "dense: the value has layers of its own.", fixed=True, formerly=False
+        "model.value_trunk", True, "dense: the value has layers of its own.", fixed=True
     )
     memory: Literal["none", "gru"] = setting("none", "gru remembers the episode so far.", fixed=True)
     normalise_observations: bool = setting(
-        True, "Standardise a built-in network's inputs by all that it has seen.", fixed=True, formerly=False
+        True, "Standardise a built-in network's inputs by all that it has seen.", fixed=True
     )
 
 
@@ -136,9 +136,7 @@ class LearningSettings(Section):
     rho_cap: float = setting(1.0, "vtrace: rho-bar, the cap on the importance ratios of TD errors.", gt=0)
     trace_cap: float = setting(1.0, "vtrace: c-bar, the cap on the importance ratios of traces.", ge=0)
     ratio_cap: float = setting(10.0, "capped: the cap on the importance ratios of advantages.", gt=0)
-    normalise_returns: bool = setting(
-        True, "Scale rewards so that returns have a mean size of 1.", formerly=False
-    )
+    normalise_returns: bool = setting(True, "Scale rewards so that returns have a mean size of 1.")
     reward_scale: float = setting(
         1.0, "Rewards are multiplied by this for the loss. Giving it turns normalise_returns off.", gt=0
     )

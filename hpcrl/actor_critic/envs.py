@@ -14,7 +14,8 @@ from hpcrl.envs import construction
 from hpcrl.envs.batch import Env, EnvList, VectorEnvs
 from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import has_masks
-from hpcrl.envs.spaces import Spaces, application_for, has_planes_last
+from hpcrl.envs.parts import has_planes_last
+from hpcrl.envs.spaces import Spaces, application_for
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.envs.wrappers import FrameStack, as_array, is_array, unflattened_space
 from hpcrl.rl.settings import FEWEST_EPISODES

@@ -31,9 +31,7 @@ class SelfPlay(Section):
         None, "Games that a worker plays at once; null grows to 64 a core, or 1,024 on a GPU.", ge=1, le=65536
     )
     follow: Literal["newest", "best"] = setting("newest", "Play the trainer's network, or the gate's winner.")
-    balanced: float = setting(
-        0.75, "Share of games that begin from a balanced opening.", formerly=0.0, ge=0, le=1
-    )
+    balanced: float = setting(0.75, "Share of games that begin from a balanced opening.", ge=0, le=1)
     dirichlet_alpha: float = setting(0.3, "PUCT: concentration of the noise on priors.", gt=0)
     dirichlet_weight: float = setting(0.25, "PUCT: share of that noise.", ge=0, le=1)
     noise_at: Literal["root", "all"] = setting("root", "PUCT: the nodes that get that noise.")
@@ -44,19 +42,16 @@ class Replay(Section):
     window: int | None = setting(
         None, "Most recent positions kept, over all trainers; null starts at 400,000, and grows.", ge=1
     )
-    recent: float = setting(
-        0.4, "Draw only from this newest share of all positions.", formerly=1.0, gt=0, le=1
-    )
-    obvious: float = setting(0.1, "Share kept of forced and decided positions.", formerly=1.0, ge=0, le=1)
+    recent: float = setting(0.4, "Draw only from this newest share of all positions.", gt=0, le=1)
+    obvious: float = setting(0.1, "Share kept of forced and decided positions.", ge=0, le=1)
     value_lambda: float = setting(
-        0.6, "Value targets: 1 is the game's result, 0 the search's value.", formerly=1.0, ge=0, le=1
+        0.6, "Value targets: 1 is the game's result, 0 the search's value.", ge=0, le=1
     )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
     reuse: float = setting(3.0, "The replay ratio: times that a position is drawn, on average.", gt=0)
     max_lag: float | None = setting(
         0.25,
         "Learn from no game whose first weights are older than this share of the updates.",
-        formerly=None,
         gt=0,
         le=1,
     )
@@ -74,20 +69,20 @@ class Trainer(Section):
         None, "Positions in an update, over all trainers; null starts at 64, and grows.", ge=1
     )
     batch_by_ranks: bool = setting(
-        False, "A null batch_size is 64 for each trainer instead, or 512 on a GPU.", formerly=True
+        False, "A null batch_size is 64 for each trainer instead, or 512 on a GPU."
     )
     learning_rate: float | None = setting(None, "The step size; null suits the network's width.", ge=0)
     halve_at: int | None = setting(
-        10_000, "Update by which it has halved, falling as a root; null keeps it.", formerly=None, ge=1
+        10_000, "Update by which it has halved, falling as a root; null keeps it.", ge=1
     )
-    muon: bool = setting(True, "Train the blocks by Muon, and only the rest by AdamW.", formerly=False)
-    value_weight: float = setting(4.0, "Of the value's loss, against the policy's.", formerly=1.0, gt=0)
+    muon: bool = setting(True, "Train the blocks by Muon, and only the rest by AdamW.")
+    value_weight: float = setting(4.0, "Of the value's loss, against the policy's.", gt=0)
     warmup_updates: int = setting(30, "Updates over which the step size rises from zero.", ge=0)
     weight_decay: float = setting(1e-2, "AdamW's decoupled weight decay.", ge=0)
     max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)
     publish_every: int = setting(40, "Updates between networks offered to the other roles.", ge=1)
     averaging: float = setting(
-        0.04, "Those networks are a moving average over this share of the updates.", formerly=0.0, ge=0, le=1
+        0.04, "Those networks are a moving average over this share of the updates.", ge=0, le=1
     )
 
 

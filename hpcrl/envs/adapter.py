@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
+from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.masks import MASK_KEY, takes_masks
 from hpcrl.runtime.errors import UsageError, say_once
 
@@ -135,7 +136,7 @@ class _Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._observes_mask:
             return {**info, MASK_KEY: observation[MASK_KEY]}
         if is_over:  # Nothing is allowed, and the method may have no state left to answer from.
-            size = spaces.flatdim(self.action_space) if takes_masks(self.action_space) else 0
+            size = ActionLayout.of(self.action_space).mask_size if takes_masks(self.action_space) else 0
             return {**info, MASK_KEY: np.zeros(size, np.bool_)}
         assert self._action_masks
         return {**info, MASK_KEY: self._action_masks()}

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Codec, Spaces
@@ -64,6 +65,7 @@ class EnvList:
     ) -> None:
         self._masked, self.gave_masks = masked and takes_masks(spaces.action), False
         self._name, self._make_env, self._count, self.spaces = name, make_env, count, spaces
+        self._layout = ActionLayout.of(spaces.action)
         self.envs: list[Env] = []
         self._infos: dict[int, Mapping[str, Any]] = {}
         self._seeds: dict[int, int | None] = {}
@@ -109,7 +111,7 @@ class EnvList:
         if all(mask is None for mask in given):
             return None
         self.gave_masks = True
-        return as_masks(given, self.spaces.action, self._name)
+        return as_masks(given, self._layout, self._name)
 
     def close(self) -> None:
         """Close and forget the environments. A later `reset` makes new ones."""
@@ -126,9 +128,10 @@ class EnvList:
         self, observations: Sequence[Any], rewards: NDArray[np.float64], rows: Sequence[int]
     ) -> NDArray[Any]:
         batch = _encoded(self._name, self.spaces, observations)
-        require_finite(
-            self._name, observations=batch, rewards=rewards, seed_of=lambda i: self._seeds[rows[i]]
-        )
+        for part in self.spaces.split(batch) if isinstance(self.spaces, Spaces) else [batch]:
+            require_finite(
+                self._name, observations=part, rewards=rewards, seed_of=lambda i: self._seeds[rows[i]]
+            )
         return batch
 
 
@@ -144,6 +147,7 @@ class VectorEnvs:
         self._is_open, self.gave_masks = True, False
         self._ended = np.zeros(vector.num_envs, np.bool_)
         self.spaces = Spaces.of(vector, flatten=False)
+        self._layout = self.spaces.layout
         self.infos: dict[str, Any] = {}  # The latest, with an array [B] for each key.
         assert isinstance(vector.single_action_space, gymnasium.spaces.Discrete)
         self._first_action = int(vector.single_action_space.start)
@@ -189,7 +193,7 @@ class VectorEnvs:
         is_given = self.infos.get(f"_{MASK_KEY}", True) & ~self._ended
         rows = range(len(self)) if rows is None else rows
         given = [self.infos[MASK_KEY][row] if is_given[row] else None for row in rows]
-        return as_masks(given, self.spaces.action, self._name)
+        return as_masks(given, self._layout, self._name)
 
     def close(self) -> None:
         if self._is_open:

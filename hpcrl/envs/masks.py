@@ -1,6 +1,6 @@
 """Action masks: which of its discrete actions an environment allows now."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -8,11 +8,13 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from hpcrl.envs.actions import ActionLayout
+from hpcrl.envs.parts import leaves
 from hpcrl.runtime.errors import UsageError
 
 MASK_KEY = "action_mask"  # In `info`, where the adapter also puts masks from elsewhere.
 
-Masks = NDArray[np.bool_]  # [B, actions]. A MultiDiscrete space has those of its choices side by side.
+Masks = NDArray[np.bool_]  # [B, entries]: those of each choice side by side, and off and on for a switch.
 
 
 def has_masks(env: gymnasium.Env[Any, Any]) -> bool:
@@ -21,27 +23,52 @@ def has_masks(env: gymnasium.Env[Any, Any]) -> bool:
 
 
 def takes_masks(actions: spaces.Space[Any]) -> bool:
-    return isinstance(actions, spaces.Discrete | spaces.MultiDiscrete)
+    discrete = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    return any(isinstance(space, discrete) for _, space in leaves(actions))
 
 
-def as_masks(given: Sequence[Any], actions: spaces.Space[Any], source: str) -> Masks:
-    """Return B masks as one array, or name their `source` in an error. None allows every action."""
-    if not takes_masks(actions):
-        raise UsageError(f"{source} gave an action mask, and the actions {actions} are not discrete.")
-    size = spaces.flatdim(actions)
-    masks = np.ones((len(given), size), np.bool_)
+def as_masks(given: Sequence[Any], layout: ActionLayout, source: str) -> Masks:
+    """Return B masks as one array, or name their `source` in an error. None allows every action.
+
+    A mask is flat, or is made like those that the action space's `sample` takes.
+    """
+    if not layout.mask_size:
+        raise UsageError(f"{source} gave an action mask, and the actions {layout.space} are not discrete.")
+    masks = np.ones((len(given), layout.mask_size), np.bool_)
     for row, mask in enumerate(given):
         if mask is None:
             continue
-        if isinstance(actions, spaces.MultiDiscrete) and isinstance(mask, tuple):  # As `sample` takes it.
-            mask = np.hstack(mask)
-        if np.size(mask) != size:
-            raise UsageError(f"{source} gave an action mask of {np.size(mask)} values, for {size} actions.")
-        masks[row] = np.ravel(mask)
-    counts = actions.nvec.ravel() if isinstance(actions, spaces.MultiDiscrete) else np.array([size])
-    if not np.logical_or.reduceat(masks, counts.cumsum() - counts, axis=1).all():
+        try:
+            entries = _entries(mask, layout.space)
+        except (TypeError, ValueError, KeyError) as error:
+            raise UsageError(f"{source} gave an action mask that does not fit {layout.space}.") from error
+        if len(entries) != layout.mask_size:
+            raise UsageError(
+                f"{source} gave an action mask of {len(entries)} values, for {layout.mask_size} actions."
+            )
+        masks[row] = entries
+    if not np.logical_or.reduceat(masks, layout.mask_starts, axis=1).all():
         raise UsageError(f"{source} gave an action mask that allows nothing, in an episode that goes on.")
     return masks
+
+
+def _entries(mask: Any, space: spaces.Space[Any]) -> NDArray[Any]:
+    if mask is None or isinstance(space, spaces.Box):
+        return np.ones(ActionLayout.of(space).mask_size, np.bool_)
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        if mask.keys() - space.keys():
+            raise KeyError(mask.keys() - space.keys())
+        return np.concatenate([_entries(mask.get(key), part) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        return np.concatenate([_entries(*pair) for pair in zip(mask, space, strict=True)])
+    if isinstance(space, spaces.MultiDiscrete) and isinstance(mask, tuple | list) and np.ndim(mask[0]):
+        return np.concatenate([np.ravel(choices) for choices in mask])
+    entries = np.ravel(mask)
+    if isinstance(space, spaces.MultiBinary) and len(entries) == spaces.flatdim(space):
+        # Booleans say which switches may be on. gymnasium's numbers are 0 for off, 1 for on and 2 for either.
+        may_be_off = np.ones_like(entries) if entries.dtype == np.bool_ else entries != 1
+        return np.stack([may_be_off, entries != 0], 1).ravel()
+    return entries
 
 
 class LatestMasks:
@@ -54,7 +81,7 @@ class LatestMasks:
         """Return the environment in a wrapper that reports here."""
         return _Followed(env, self._latest)
 
-    def find(self, observation: Any, actions: spaces.Space[Any]) -> Masks | None:
+    def find(self, observation: Any, layout: ActionLayout) -> Masks | None:
         """Return the mask [1, actions] that came with this very object, or None if that is not certain.
 
         An equal observation will not do, since it may be another environment's, with another mask.
@@ -62,7 +89,7 @@ class LatestMasks:
         given = [mask for latest, mask in self._latest.values() if latest is observation]
         if not given:
             return None
-        masks = as_masks(given, actions, "the environment")
+        masks = as_masks(given, layout, "the environment")
         return masks[:1] if (masks == masks[0]).all() else None  # All small integers are one object.
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,10 +11,9 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from hpcrl.envs.actions import ActionLayout, Decoder, decoder
+from hpcrl.envs.parts import Part, Path, Space, is_picture, leaves, unbounded_vector, value_at
 from hpcrl.runtime.errors import UsageError
-
-Space = spaces.Space[Any]
-Decoder = Callable[[NDArray[np.float32]], list[Any]]
 
 
 class Codec(Protocol):
@@ -30,11 +29,17 @@ class Codec(Protocol):
 
 @dataclass(frozen=True)
 class Spaces:
-    """All that a network knows of its environment. Saved with the weights, it lets them load without one."""
+    """All that a network knows of its environment. Saved with the weights, it lets them load without one.
+
+    flatten: observations are one vector of floats. If not, a Box keeps its shape, bytes stay bytes, and the
+        pictures in a Dict or a Tuple are `parts` of their own.
+    masked: the environment gives action masks.
+    """
 
     observation: Space
     action: Space
-    flatten: bool = True  # If not, a Box's observations keep their shape, and bytes stay bytes.
+    flatten: bool = True
+    masked: bool = False
 
     @classmethod
     def of(cls, env: Any, *, flatten: bool = True) -> "Spaces":
@@ -45,24 +50,39 @@ class Spaces:
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Spaces":
-        """Return the flattening spaces that `tree()` describes."""
-        return cls(rebuild(json.loads(tree["observations"])), rebuild(json.loads(tree["actions"])))
+        observation, action = (rebuild(json.loads(tree[name])) for name in ("observations", "actions"))
+        return cls(observation, action, bool(tree.get("flatten", True)), bool(tree.get("masked")))
 
-    def tree(self) -> dict[str, str]:
+    def tree(self) -> dict[str, Any]:
+        """Return the spaces as plain data, or refuse those that a network cannot take."""
         return {
-            "observations": json.dumps(describe(self.observation, bounds=False)),
+            "observations": json.dumps(describe(self.observation, bounds=True)),
             "actions": json.dumps(describe(self.action, bounds=True)),
+            "flatten": self.flatten,
+            "masked": self.masked,
         }
 
     @functools.cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The inputs of a network: any vector first, then pictures of floats, and then those of bytes."""
+        if isinstance(self.observation, spaces.Box) and self.observation.shape and not self.flatten:
+            return (Part.of("observations", self.observation),)
+        size = sum(spaces.flatdim(space) for _, space in self._vector_leaves)
+        pictures = [Part.of(".".join(map(str, path)), space) for path, space in self._pictures]
+        return (unbounded_vector(size), *pictures) if size else tuple(pictures)
+
+    @functools.cached_property
     def input_shape(self) -> tuple[int, ...]:
-        if isinstance(self.observation, spaces.Box) and not self.flatten:
-            return self.observation.shape
-        return (spaces.flatdim(self.observation),)
+        """That of one encoded observation. Several parts lie side by side in one row of bytes."""
+        return (sum(part.nbytes for part in self.parts),) if len(self.parts) > 1 else self.parts[0].shape
 
     @functools.cached_property
     def input_type(self) -> type[np.generic]:
-        return np.uint8 if self.observation.dtype == np.uint8 and not self.flatten else np.float32
+        return np.uint8 if len(self.parts) > 1 or self.parts[0].has_bytes else np.float32
+
+    @functools.cached_property
+    def layout(self) -> ActionLayout:
+        return ActionLayout.of(self.action)
 
     @property
     def outputs(self) -> int:
@@ -70,17 +90,22 @@ class Spaces:
         return spaces.flatdim(self.action)
 
     def encode(self, observations: Sequence[Any]) -> NDArray[Any]:
-        """Return B observations as a batch [B, *input_shape]. Choices become one-hot."""
-        if not isinstance(self.observation, spaces.Box):
+        """Return B observations, which may be flat already, as a batch [B, *input_shape]."""
+        if self._pictures:
+            return self._encode_parts(observations)
+        if not isinstance(self.observation, spaces.Box) and not self._is_flat(observations[0]):
             observations = [spaces.flatten(self.observation, one) for one in observations]
-        batch = np.asarray(observations, self.input_type)
-        shape = batch.shape[1:]
-        if self.flatten:
-            batch = batch.reshape(len(batch), -1)
-        if batch.shape[1:] != self.input_shape:
-            expected = self.observation.shape or self.input_shape
-            raise ValueError(f"an observation has the shape {shape}, where {expected} is expected")
-        return batch
+        return _as_batch(observations, self.parts[0], self.observation.shape, flatten=self.flatten)
+
+    def split(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
+        """Return views of each part of encoded observations [..., *input_shape]."""
+        if len(self.parts) == 1:
+            return [batch]
+        ends = np.cumsum([part.nbytes for part in self.parts])
+        return [
+            columns.view(part.space.dtype).reshape(*batch.shape[:-1], *part.shape)
+            for part, columns in zip(self.parts, np.split(batch, ends[:-1], -1), strict=True)
+        ]
 
     def decode(self, actions: NDArray[Any]) -> list[Any]:
         """Return B actions for the environment.
@@ -95,22 +120,72 @@ class Spaces:
 
     def require_same(self, other: "Spaces", *, source: str, fix: str) -> None:
         """Refuse to use a model from `source`, which has these spaces, in an environment with the others."""
-        theirs = other.tree()
-        for name, mine in self.tree().items():
-            if mine != theirs[name]:
+        mine, theirs = self._essentials(other), other._essentials(self)
+        for name in mine:
+            if mine[name] != theirs[name]:
                 raise UsageError(
-                    f"{source} was trained with the {name} {mine}, and these are {theirs[name]}. {fix}"
+                    f"{source} was trained with the {name} {mine[name]}, and these are {theirs[name]}. {fix}"
                 )
+
+    def _essentials(self, other: "Spaces") -> dict[str, str]:
+        """Describe what weights depend on. Where one side's observations are a Box, only its size counts."""
+        observations = ", ".join(f"{part.space.dtype} {list(part.shape)}" for part in self.parts)
+        if not any(isinstance(one.observation, spaces.Box) for one in (self, other)):
+            observations = json.dumps(describe(self.observation, bounds=False))
+        return {"observations": observations, "actions": json.dumps(describe(self.action, bounds=True))}
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
         return decoder(self.action)
 
+    @functools.cached_property
+    def _pictures(self) -> list[tuple[Path, Any]]:
+        inside = [] if self.flatten else [leaf for leaf in leaves(self.observation) if leaf[0]]
+        pictures = [(path, space) for path, space in inside if is_picture(space)]
+        return sorted(pictures, key=lambda leaf: leaf[1].dtype == np.uint8)
+
+    @functools.cached_property
+    def _vector_leaves(self) -> list[tuple[Path, Space]]:
+        return [leaf for leaf in leaves(self.observation) if leaf[0] not in dict(self._pictures)]
+
+    def _is_flat(self, observation: Any) -> bool:
+        return (
+            isinstance(observation, np.ndarray)
+            and observation.shape == self.input_shape != self.observation.shape
+        )
+
+    def _encode_parts(self, observations: Sequence[Any]) -> NDArray[Any]:
+        columns = [[value_at(one, path) for one in observations] for path, _ in self._pictures]
+        if self._vector_leaves:
+            flat: Any = (
+                [spaces.flatten(s, value_at(one, path)) for path, s in self._vector_leaves]
+                for one in observations
+            )
+            columns.insert(0, [np.concatenate(pieces) for pieces in flat])
+        batches = [
+            _as_batch(column, part, part.shape) for column, part in zip(columns, self.parts, strict=True)
+        ]
+        if len(batches) == 1:
+            return batches[0]
+        return np.concatenate([batch.reshape(len(batch), -1).view(np.uint8) for batch in batches], 1)
+
+
+def _as_batch(
+    values: Sequence[Any], part: Part, own_shape: tuple[int, ...] | None, *, flatten: bool = False
+) -> NDArray[Any]:
+    batch = np.asarray(values, part.space.dtype)
+    shape = batch.shape[1:]
+    if flatten or not shape:
+        batch = batch.reshape(len(batch), -1)
+    if batch.shape[1:] != part.shape:
+        raise ValueError(f"an observation has the shape {shape}, where {own_shape or part.shape} is expected")
+    return batch
+
 
 def describe(space: Space, *, bounds: bool) -> list[Any]:
-    """Return JSON from which `rebuild` makes the space again. Only actions need a box's bounds."""
+    """Return JSON from which `rebuild` makes the space again."""
     if isinstance(space, spaces.Box):
-        limits = [space.low.tolist(), space.high.tolist(), str(space.dtype)] if bounds else []
+        limits = [_compact(space.low), _compact(space.high), str(space.dtype)] if bounds else []
         return ["Box", list(space.shape), *limits]
     if isinstance(space, spaces.Discrete):
         return ["Discrete", int(space.n), int(space.start)]
@@ -128,12 +203,17 @@ def describe(space: Space, *, bounds: bool) -> list[Any]:
     )
 
 
+def _compact(bounds: NDArray[Any]) -> Any:
+    """Return a Box's bounds as lists, or as one number if they are all equal."""
+    return bounds.flat[0].item() if bounds.size and (bounds == bounds.flat[0]).all() else bounds.tolist()
+
+
 def rebuild(description: list[Any]) -> Space:
     match description:
         case ["Box", shape]:
             return spaces.Box(-np.inf, np.inf, shape)
         case ["Box", shape, low, high, dtype]:
-            return spaces.Box(np.array(low, dtype), np.array(high, dtype), shape, dtype)
+            return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, dtype)
         case ["Discrete", count, start]:
             return spaces.Discrete(count, start=start)
         case ["MultiDiscrete", counts, starts]:
@@ -154,59 +234,3 @@ def application_for(actions: Space) -> str:
     if isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.floating):
         return "For these, use hpcrl robot."
     return "hpcrl ncnes takes MultiDiscrete, MultiBinary and whole numbers, and a Tuple or Dict of spaces."
-
-
-def has_planes_last(shape: Sequence[int]) -> bool:
-    """Tell whether a picture or a board is [height, width, planes], and not [planes, height, width]."""
-    first, second, third = shape
-    return first == second != third or third <= 4 < first
-
-
-def box_scaling(space: spaces.Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return the centre and half width that map -1..1 onto a box; 0 and 1 where it is unbounded."""
-    bounded = (space.bounded_below & space.bounded_above).ravel()
-    low = np.where(bounded, space.low.ravel(), -1).astype(np.float64)
-    high = np.where(bounded, space.high.ravel(), 1).astype(np.float64)
-    return (high + low) / 2, (high - low) / 2
-
-
-def decoder(space: Space) -> Decoder:
-    """Return what turns outputs [B, flatdim(space)] into B actions. A choice takes its highest output."""
-    if isinstance(space, spaces.Discrete):
-        return lambda outputs: (outputs.argmax(axis=1) + space.start).tolist()
-    if isinstance(space, spaces.MultiBinary):
-        return lambda outputs: list((outputs > 0).astype(space.dtype).reshape(-1, *space.shape))
-    if isinstance(space, spaces.Box):
-        return _box_decoder(space)
-    if isinstance(space, spaces.MultiDiscrete):
-        choices = [spaces.Discrete(count) for count in space.nvec.ravel()]
-        return _joined(
-            choices, lambda parts: (np.reshape(parts, space.shape) + space.start).astype(space.dtype)
-        )
-    if isinstance(space, spaces.Dict):
-        return _joined(list(space.values()), lambda parts: dict(zip(space.keys(), parts, strict=True)))
-    assert isinstance(space, spaces.Tuple)
-    return _joined(list(space.spaces), tuple)
-
-
-def _box_decoder(space: spaces.Box) -> Decoder:
-    centre, half_width = box_scaling(space)
-    whole = not np.issubdtype(space.dtype, np.floating)
-
-    def decode(outputs: NDArray[np.float32]) -> list[Any]:
-        values = (centre + half_width * outputs).reshape(-1, *space.shape)
-        values = np.clip(values.round() if whole else values, space.low, space.high)
-        return list(values.astype(space.dtype))
-
-    return decode
-
-
-def _joined(parts: list[Any], join: Callable[[tuple[Any, ...]], Any]) -> Decoder:
-    decoders = [decoder(part) for part in parts]
-    ends = np.cumsum([spaces.flatdim(part) for part in parts])[:-1]
-
-    def decode(outputs: NDArray[np.float32]) -> list[Any]:
-        columns = [part(own) for part, own in zip(decoders, np.split(outputs, ends, axis=1), strict=True)]
-        return [join(row) for row in zip(*columns, strict=True)]
-
-    return decode

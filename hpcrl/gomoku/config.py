@@ -34,7 +34,7 @@ class Board(Section):
 
 class Network(Section):
     lines: bool = setting(
-        True, "Blocks pass messages along the lines; false is 3x3 convolutions.", fixed=True, formerly=False
+        True, "Blocks pass messages along the lines; false is 3x3 convolutions.", fixed=True
     )
     blocks: int | None = setting(
         None, "Residual blocks; null starts at 6, and grows.", fixed=True, ge=1, le=64
@@ -46,17 +46,14 @@ class Network(Section):
         None,
         "Line blocks work on this many of the strongest points; null starts at 48, and grows; 0 is all.",
         fixed=True,
-        formerly=0,
         ge=0,
         le=LARGEST_BOARD**2,
     )
     history: int = setting(
         1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
     )
-    shapes: bool = setting(True, "Also show it the line shapes at each point.", fixed=True, formerly=False)
-    dilated: bool = setting(
-        True, "Without lines: blocks start by looking two points away.", fixed=True, formerly=False
-    )
+    shapes: bool = setting(True, "Also show it the line shapes at each point.", fixed=True)
+    dilated: bool = setting(True, "Without lines: blocks start by looking two points away.", fixed=True)
 
     def learning_rate(self, channels: int) -> float:
         """Return the default at this width."""
@@ -64,7 +61,7 @@ class Network(Section):
 
 
 class Search(alphazero.Search):
-    solver: bool = setting(True, "Prove wins by fours, and skip moves that lose to one.", formerly=False)
+    solver: bool = setting(True, "Prove wins by fours, and skip moves that lose to one.")
     keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
 
     @model_validator(mode="after")
@@ -75,10 +72,8 @@ class Search(alphazero.Search):
 
 
 class SelfPlay(alphazero.SelfPlay):
-    opening_stones: int = setting(
-        4, "Games begin with up to this many random stones.", formerly=0, ge=0, le=4
-    )
-    agree_draws: bool = setting(True, "End games that stay level on a crowded board.", formerly=False)
+    opening_stones: int = setting(4, "Games begin with up to this many random stones.", ge=0, le=4)
+    agree_draws: bool = setting(True, "End games that stay level on a crowded board.")
 
 
 class Replay(alphazero.Replay):
@@ -86,9 +81,7 @@ class Replay(alphazero.Replay):
 
 
 class Trainer(alphazero.Trainer):
-    shape_prior: bool = setting(
-        True, "A new network's policy starts out liking strong shapes.", formerly=False
-    )
+    shape_prior: bool = setting(True, "A new network's policy starts out liking strong shapes.")
 
 
 class Monitor(alphazero.Monitor):

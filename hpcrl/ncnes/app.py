@@ -80,5 +80,4 @@ APP = Application(
     farewell="Try it: python -m hpcrl.ncnes eval {run}",
     # A resume drops every undelivered message, since the coordinator asks again for what it still needs.
     # Old checkpoints have Update as Change, and Shutdown as Dismissal.
-    former_messages=dict.fromkeys(["Task", "Result", "Ready", "Update", "Change", "Shutdown", "Dismissal"]),
 )

@@ -38,12 +38,11 @@ class PolicySettings(Section):
 class EvolutionSettings(Section):
     processes: int = setting(3, "Gaussian search processes (lambda).", fixed=True, ge=1, le=1000)
     samples: int = setting(16, "Samples that each process draws in a generation (mu).", ge=2, le=10_000)
-    mirrored: bool = setting(True, "Samples come in pairs with opposite noise.", fixed=True, formerly=False)
+    mirrored: bool = setting(True, "Samples come in pairs with opposite noise.", fixed=True)
     same_starts: bool = setting(
         True,
         "A process's samples play from the same seeds, so that luck does not rank them.",
         fixed=True,
-        formerly=False,
     )
     update: Literal["recommended", "reference"] = setting(
         "recommended", "recommended has the exact Fisher terms; reference follows the authors' code."

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from hpcrl.envs import spaces
+from hpcrl.envs.actions import box_scaling
 from hpcrl.envs.atari import OBSERVATION_SHAPE
 from hpcrl.ncnes import mlp
 from hpcrl.ncnes.atari.network import STRIDES, AtariPolicy
@@ -41,7 +41,7 @@ def to_onnx(architecture: Architecture, individual: Individual) -> bytes:
     actions = architecture.spaces.action
     if not isinstance(actions, Box) or not np.issubdtype(actions.dtype, np.floating):
         return graph.serialise({"scores": (outputs, shape)})
-    limits = *spaces.box_scaling(actions), actions.low.ravel(), actions.high.ravel()
+    limits = *box_scaling(actions), actions.low.ravel(), actions.high.ravel()
     centre, half_width, low, high = np.array(limits, np.float32)
     scaled = graph.add("Add", graph.add("Mul", outputs, half_width), centre)
     return graph.serialise({"action": (graph.add("Min", graph.add("Max", scaled, low), high), shape)})

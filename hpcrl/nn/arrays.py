@@ -1,10 +1,13 @@
 """A network's weights as numpy arrays, for ranks that do without torch."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hpcrl.runtime.errors import Fault
 
 Floats = NDArray[np.float32]
 Weights = dict[str, NDArray[Any]]
@@ -36,3 +39,10 @@ class Parameters:
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
         for name, values in self.values.items():
             values[...] = weights[name]
+
+
+def require_finite_gradient(norm: float, step: float) -> float:
+    """Return the norm of an optimiser step's gradient, or raise if learning has diverged."""
+    if not math.isfinite(norm):
+        raise Fault(f"the loss or its gradient is non-finite at update {int(step)}. Lower the learning rate.")
+    return norm

@@ -1,6 +1,5 @@
 """A network's parameters as one flat vector, and AdamW over it."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,8 @@ from numpy.typing import NDArray
 from torch.optim.adamw import adamw
 
 from hpcrl.nn import devices
+from hpcrl.nn.arrays import Weights, require_finite_gradient
 from hpcrl.nn.graphs import Graphed, Outputs
-from hpcrl.runtime.errors import Fault
-
-Weights = dict[str, NDArray[Any]]
 
 
 def torch_device(device: str, threads: int) -> torch.device:
@@ -50,7 +47,8 @@ class FlatAdamW:
         epsilon: float = 1e-8,
     ) -> None:
         self._weight_decay, self._betas, self._epsilon = weight_decay, betas, epsilon
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self._trained = {name: one for name, one in network.named_parameters() if one.requires_grad}
+        trained = list(self._trained.values())
         self.parameters = torch.empty(sum(p.numel() for p in trained), device=trained[0].device)
         self.gradient = torch.zeros_like(self.parameters)
         self._mean, self._square = torch.zeros_like(self.parameters), torch.zeros_like(self.parameters)
@@ -74,8 +72,8 @@ class FlatAdamW:
         if self._graphed:
             (result,) = self._graphed(np.array([learning_rate, self.steps], np.float32), max_norm)
             self.steps += 1
-            return _finite(*self._norms.read(result))
-        norm = _finite(float(torch.linalg.vector_norm(self.gradient)), self.steps + 1)
+            return require_finite_gradient(*self._norms.read(result))
+        norm = require_finite_gradient(float(torch.linalg.vector_norm(self.gradient)), self.steps + 1)
         if max_norm and norm > max_norm:
             self.gradient *= max_norm / norm
         self._move(learning_rate, self.parameters.new_tensor(self.steps))
@@ -115,7 +113,7 @@ class FlatAdamW:
 
     def state(self) -> dict[str, Any]:
         if newest := self._norms.newest():
-            _finite(*newest)
+            require_finite_gradient(*newest)
         return {"steps": self.steps, "mean": self._mean.cpu().numpy(), "square": self._square.cpu().numpy()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -123,8 +121,22 @@ class FlatAdamW:
         self._mean.copy_(torch.from_numpy(np.asarray(state["mean"])))
         self._square.copy_(torch.from_numpy(np.asarray(state["square"])))
 
+    def state_by_name(self) -> dict[str, Any]:
+        """Return `state()` with moments like the weights, so that no order of the parameters is stored."""
+        moments = {"mean": self._mean, "square": self._square}
+        return self.state() | {
+            moment: {name: view.numpy(force=True) for name, view in self._views(vector).items()}
+            for moment, vector in moments.items()
+        }
 
-def _finite(norm: float, step: float) -> float:
-    if not math.isfinite(norm):
-        raise Fault(f"the loss or its gradient is non-finite at update {int(step)}. Lower the learning rate.")
-    return norm
+    def restore_by_name(self, state: Mapping[str, Any]) -> None:
+        self.steps = state["steps"]
+        for moment, vector in ("mean", self._mean), ("square", self._square):
+            for name, view in self._views(vector).items():
+                view.copy_(torch.from_numpy(np.asarray(state[moment][name])))
+
+    def _views(self, vector: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {
+            name: vector.as_strided(one.size(), one.stride(), one.storage_offset())
+            for name, one in self._trained.items()
+        }

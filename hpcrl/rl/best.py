@@ -61,10 +61,7 @@ class BestModel:
 def _saved_best(job: Job) -> Tree | None:
     states = job.saved()
     if states and states[0].get("best"):
-        best = states[0]["best"]
-        if "conditions" in states[0]:  # The actor-critic once kept them beside the model.
-            best = {"conditions": states[0]["conditions"]} | best
-        return best
+        return states[0]["best"]
     if job.resumed:  # The role failed before the checkpoint, and so saved no state.
         with contextlib.suppress(DamagedFile):
             return storage.read(job.directory / "best.h5")["model"]

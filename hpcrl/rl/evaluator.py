@@ -1,15 +1,15 @@
 """The evaluator role, which scores weights during training and keeps the best, and requests to it."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
-
 from hpcrl.envs.batch import EnvBatch
+from hpcrl.nn.arrays import Weights
 from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, env_list, episode_seeds, run_episodes
+from hpcrl.rl.model import joined, split
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.scores import record_summary, summarise
 from hpcrl.rl.settings import EvalSettings, is_within_share
@@ -18,8 +18,6 @@ from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
-
-Weights = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Evaluator:
     """A role that scores the weights of `EvalRequests`, logs `eval/*` and keeps the best in best.h5.
 
     config: has `run`, `env`, and an `eval` section like `EvalSettings`.
-    model: the tree that best.h5 holds. Its `weights` are updated by those that are scored.
+    model: the tree that best.h5 holds. Its `weights` and `normalisation` become those that are scored.
     make_policy: returns the policy of some weights, which plays an episode in `envs` from each of `seeds`.
     replace_ties: see `BestModel`.
     steps_per_turn: calls into `envs` between two yields.
@@ -135,17 +133,16 @@ class Evaluator:
         self._best.offer(self._model_of(request), None)
         if self._best.is_stale:
             best = self._best.model
-            updates = best["updates"] if "updates" in best else best["version"]
-            yield from self._evaluate(EvalRequest(updates, best["steps"], best["weights"]), give_up)
+            yield from self._evaluate(EvalRequest(best["updates"], best["steps"], _arrays_of(best)), give_up)
         yield from self._evaluate(request, give_up)
 
     def _evaluate(self, request: EvalRequest, give_up: Callable[[], bool]) -> Loop:
         model = self._model_of(request)
-        episodes = yield from until(self._play(model["weights"]), give_up)
+        episodes = yield from until(self._play(_arrays_of(model)), give_up)
         if episodes is not None:
             summary = summarise(episodes, self._config.env.id)
-            if self._envs.gave_masks:
-                model["masked"] = True
+            if self._envs.gave_masks and "architecture" in model:  # They may begin after the reset.
+                model["spaces"] = {task: own | {"masked": True} for task, own in model["spaces"].items()}
             self._best.offer(model, summary["score"])
             origin = {"version": request.updates, "steps": request.steps, "best": self._best.score}
             record_summary(self._job.metrics, summary | origin)
@@ -171,6 +168,10 @@ class Evaluator:
         return is_within_share(self._share, self._played, training_steps - self._first_step)
 
     def _model_of(self, request: EvalRequest) -> Tree:
-        """`version` and `updates` are one number, which files have had under either name."""
-        origin = {"updates": request.updates, "version": request.updates, "steps": request.steps}
-        return self._model | origin | {"weights": {**self._model["weights"], **request.weights}}
+        arrays = split({**_arrays_of(self._model), **request.weights})
+        return self._model | arrays | {"updates": request.updates, "steps": request.steps}
+
+
+def _arrays_of(model: Tree) -> Weights:
+    """An application of the user's own may have weights alone."""
+    return joined(model["weights"], model.get("normalisation", {}))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
+from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.masks import MASK_KEY, LatestMasks, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Codec, Spaces, rebuild
 from hpcrl.envs.variant import REGISTERED
@@ -82,6 +83,7 @@ class Agent:
         self.masked = masked and takes_masks(spaces.action)
         self._needs_mask, self._latest_masks = self.masked and needs_mask, LatestMasks()
         self._unflattened = rebuild(json.loads(unflattened)) if unflattened else None
+        self._layout = ActionLayout.of(spaces.action)
         self._state: Any = None
 
     @classmethod
@@ -132,8 +134,8 @@ class Agent:
         if mask is not None and not can_mask:
             raise UsageError("this agent takes no action mask. Leave it out.")
         if mask is not None:
-            return as_masks([mask], self.spaces.action, "the caller")
-        masks = self._latest_masks.find(observation, self.spaces.action) if can_mask else None
+            return as_masks([mask], self._layout, "the caller")
+        masks = self._latest_masks.find(observation, self._layout) if can_mask else None
         if masks is None and self._needs_mask:
             raise UsageError(
                 "this model was trained with action masks, and would take forbidden actions without one. "

@@ -18,20 +18,18 @@ FREE_EVAL_STEPS = 20_000  # Beyond the share, so that a short run is evaluated o
 
 def share_setting(by_steps: str) -> Any:
     meaning = f"Evaluation waits, to stay within this share of training's steps, unless {by_steps} is set."
-    return setting(0.15, meaning, formerly=None, gt=0)
+    return setting(0.15, meaning, gt=0)
 
 
 def masks_setting(*, fixed: bool = False) -> Any:
-    return setting(
-        True, "Keep to the environment's action masks, if it has any.", fixed=fixed, formerly=False
-    )
+    return setting(True, "Keep to the environment's action masks, if it has any.", fixed=fixed)
 
 
 def atari_keywords_setting() -> Any:
     meaning = (
         "An Atari id keeps its keywords, such as v5's sticky actions. false gives all a game's ids one task."
     )
-    return setting(True, meaning, fixed=True, formerly=False)
+    return setting(True, meaning, fixed=True)
 
 
 def is_within_share(share: float | None, eval_steps: int, training_steps: int) -> bool:
@@ -50,7 +48,6 @@ class TaskSettings(Section):
         [],
         "Parts of a dictionary observation that the agent does not see; null is all of no fixed size.",
         fixed=True,
-        formerly=None,
     )
 
     @property

@@ -103,5 +103,4 @@ APP = Application(
     inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field) and key != "env.drop"),
     agent="hpcrl.robot.agent:load",
     farewell="Score its best model with: python -m hpcrl.robot eval {run}",
-    former_messages={"Orders": "PolicyUpdate", "Candidate": None},
 )

@@ -111,7 +111,6 @@ class AlgorithmSettings(Section):
         "recommended",
         "reference has the papers' defaults, scales no rewards, and standardises inputs only once.",
         fixed=True,
-        formerly="reference",
     )
 
 

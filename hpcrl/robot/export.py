@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, flatdim
 
-from hpcrl.envs.spaces import box_scaling
+from hpcrl.envs.actions import box_scaling
 from hpcrl.nn.onnx_graph import Graph
 from hpcrl.rl.export import write_onnx
 from hpcrl.robot.autoencoder.encoder import write_encoder

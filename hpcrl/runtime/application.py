@@ -6,7 +6,7 @@ Code is named as 'module:attribute', so that a rank imports only what its own ro
 import gc
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import InitVar, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from hpcrl.runtime import catalogue
@@ -42,17 +42,8 @@ class RoleKind:
     background: bool = False  # It works only while the rank's other roles are idle.
     expendable: bool = False  # If it fails, the other roles' states still make a sound checkpoint.
     observer: bool = False  # It only evaluates or watches, so `status` never blames it for the job's pace.
-    # The former names of collective, background and observer.
-    together: InitVar[bool] = False
-    filler: InitVar[bool] = False
-    aside: InitVar[bool] = False
     # The role whose batches it evaluates. Unless the plan names it, it takes some of that role's ranks.
     serves: str | None = field(default=None, kw_only=True)
-
-    def __post_init__(self, together: bool, filler: bool, aside: bool) -> None:
-        object.__setattr__(self, "collective", self.collective or together)
-        object.__setattr__(self, "background", self.background or filler)
-        object.__setattr__(self, "observer", self.observer or aside)
 
 
 @dataclass(frozen=True)
@@ -82,9 +73,6 @@ class Application:
     inherited: tuple[str, ...] = ()  # Keys that a new run takes from run.init_from, unless they are given.
     result: Callable[[Any, Mapping[str, Any]], str] | None = None  # Closing lines, from config and metrics.
     agent: str | None = None  # Called with a SavedModel and a task, for `hpcrl.load`.
-    # How checkpoints' undelivered messages were once named: {"Old": "New", "New.old_field": "new_field"}.
-    # A message that maps to None is dropped.
-    former_messages: Mapping[str, str | None] = field(default_factory=dict)
     # Tells from the config whether the network is so small that run.device=auto leaves it on CPUs.
     is_tiny: Callable[[Any], bool] = lambda config: False
     # Raises UsageError for a config that names what is not there. A study calls it for each trial.

@@ -11,8 +11,9 @@ from hpcrl.runtime import catalogue
 from hpcrl.runtime.runner.experiment import affects_results
 from hpcrl.runtime.settings import Config
 from hpcrl.runtime.settings.credentials import hidden
-from hpcrl.runtime.settings.schema import BUDGETS, flatten, saved_values
+from hpcrl.runtime.settings.schema import BUDGETS, flatten
 from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.runtime.store.settings_file import read_settings
 
 Settings = dict[str, Any]  # By dotted key.
 
@@ -21,7 +22,9 @@ def stored_settings(run: RunDirectory) -> Settings | None:
     """Return a run's config.yaml as a resume would read it, without credentials. None if it is unreadable."""
     name = run.app() or ""
     try:
-        return plain_defaults(name) | dotted(name, YAML(typ="safe", pure=True).load(run.config_file))
+        if app := catalogue.find(name):
+            return plain_defaults(name) | without_credentials(read_settings(app.config, run.config_file))
+        return dotted(name, YAML(typ="safe", pure=True).load(run.config_file))
     except (OSError, YAMLError, AttributeError, TypeError, ValueError):
         return None
 
@@ -29,7 +32,7 @@ def stored_settings(run: RunDirectory) -> Settings | None:
 def dotted(app_name: str, nested: Mapping[str, Any]) -> Settings:
     """Return saved settings by dotted key, without credentials. The application need not be known here."""
     if app := catalogue.find(app_name):
-        return without_credentials(saved_values(app.config, nested))
+        return without_credentials(flatten(app.config, nested))
     flat: Settings = {}
     for name, section in nested.items():
         if isinstance(section, Mapping):

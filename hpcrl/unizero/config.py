@@ -38,7 +38,6 @@ class EnvSettings(Section):
         [],
         "Unseen parts of observations: [log], or {MyEnv-v0: [log]}. null is all of no fixed size.",
         fixed=True,
-        formerly=None,
     )
     atari_keywords: bool = atari_keywords_setting()
 
@@ -192,11 +191,9 @@ class LearningSettings(Section):
     return_steps: int = setting(10, "Rewards in a value target, before it bootstraps.", ge=1, le=1024)
     clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
     normalise_observations: bool = setting(
-        True, "Standardise vectors by all that training has seen.", fixed=True, formerly=False
+        True, "Standardise vectors by all that training has seen.", fixed=True
     )
-    normalise_rewards: bool = setting(
-        True, "Scale each task's rewards to a mean size of 1.", fixed=True, formerly=False
-    )
+    normalise_rewards: bool = setting(True, "Scale each task's rewards to a mean size of 1.", fixed=True)
     freeze: list[Part] = setting([], "Parts that keep their first weights.", fixed=True)
 
 
@@ -205,7 +202,6 @@ class LossSettings(Section):
     skip_gradient: bool = setting(
         False,
         "That error also moves the latent that model.predict_change adds. Latents may collapse.",
-        formerly=True,
     )
     reward: float | None = setting(None, "null is 1, or 0.1 for continuous actions.", ge=0)
     value: float | None = setting(None, "null is 0.5, or 0.1 for continuous actions.", ge=0)

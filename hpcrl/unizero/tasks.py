@@ -20,7 +20,8 @@ from hpcrl.envs import construction
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import MASK_KEY, has_masks
-from hpcrl.envs.spaces import Space, Spaces, has_planes_last
+from hpcrl.envs.parts import Space, has_planes_last
+from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.wrappers import as_array, unflattened_space
 from hpcrl.rl.episodes import episode_seeds
 from hpcrl.rl.rollouts import EnvRunner

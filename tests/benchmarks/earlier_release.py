@@ -106,7 +106,7 @@ def main(checkout):
     configs = sorted(checkout.glob("configs/**/*.yaml"))
     for path in configs:
         model = catalogue.find(".".join(path.relative_to(checkout).parts[1:-1])).config
-        resolve.build(model, resolve.file_values(model, path))
+        resolve.build(model, resolve.read_settings(model, path))
     print(f"{len(configs)} configs are valid", flush=True)
     for app, ranks, words in RUNS:
         with tempfile.TemporaryDirectory() as scratch:

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.batch import EnvList
 from hpcrl.envs.construction import make_task
 from hpcrl.envs.masks import as_masks
-from hpcrl.envs.spaces import Spaces, has_planes_last
+from hpcrl.envs.parts import has_planes_last
+from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.variant import REGISTERED, Variant
 from hpcrl.envs.wrappers import FrameStack
 from hpcrl.runtime.comm.world import finish
@@ -52,8 +54,11 @@ def test_a_reward_of_one_number_is_that_number(reward):
         (lambda: odd(reset=lambda **_: np.zeros(2)).reset(), "an observation and an info"),
         (lambda: odd(observation_space=spaces.Space()), "has no fixed size"),
         (lambda: odd(observation_space=spaces.Sequence(spaces.Discrete(2))), "has no fixed size"),
-        (lambda: as_masks([[1, 0]], spaces.Discrete(3), "Odd"), "2 values, for 3 actions"),
-        (lambda: as_masks([[1, 1, 0, 0]], spaces.MultiDiscrete([2, 2]), "Odd"), "allows nothing"),
+        (lambda: as_masks([[1, 0]], ActionLayout.of(spaces.Discrete(3)), "Odd"), "2 values, for 3 actions"),
+        (
+            lambda: as_masks([[1, 1, 0, 0]], ActionLayout.of(spaces.MultiDiscrete([2, 2])), "Odd"),
+            "allows nothing",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(use, message):
@@ -109,7 +114,7 @@ def test_action_masks_is_asked_only_while_the_episode_goes_on():
 
 
 def test_a_mask_for_each_choice_is_joined():
-    masks = as_masks([([0, 1], [1, 0, 1]), None], spaces.MultiDiscrete([2, 3]), "")
+    masks = as_masks([([0, 1], [1, 0, 1]), None], ActionLayout.of(spaces.MultiDiscrete([2, 3])), "")
     assert masks.astype(int).tolist() == [[0, 1, 1, 0, 1], [1] * 5]
 
 

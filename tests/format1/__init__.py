@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from hpcrl.learning.onnx_graph import cpu_session
+from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime import catalogue
 
 RUNS = Path(__file__).parent

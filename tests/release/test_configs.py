@@ -70,7 +70,7 @@ def test_the_configs_for_feature_points_train_in_their_order(policy, autoencoder
 @pytest.mark.parametrize("name", sorted(NEED_A_GPU))
 def test_a_config_for_gpus_is_valid(name):
     model = catalogue.find(application(name)).config
-    assert resolve.build(model, resolve.file_values(model, launch.ROOT / "configs" / name)) != model()
+    assert resolve.build(model, resolve.read_settings(model, launch.ROOT / "configs" / name)) != model()
 
 
 @pytest.mark.parametrize("name", ["unizero/reference_atari.yaml", "unizero/reference_dmc.yaml"])

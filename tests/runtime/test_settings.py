@@ -103,28 +103,11 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, complaint):
 
 
 class LaterToySettings(ToySettings):
-    depth: int = setting(3, "Came after the first release.", fixed=True, formerly=1)
+    depth: int = setting(3, "Came after the first release.", fixed=True)
 
 
 class LaterConfig(ToyConfig):
     toy: LaterToySettings = LaterToySettings()
-
-
-def test_a_run_from_before_a_key_existed_keeps_the_former_value(tmp_path):
-    later, saved = dataclasses.replace(APP, config=LaterConfig), ToyConfig().model_dump(mode="json")
-    (tmp_path / "config.yaml").write_text(to_yaml(ToyConfig()))
-    assert resolve_config(later, [str(tmp_path / "config.yaml")]).toy.depth == 3  # So far, just a file.
-    (tmp_path / "attempts.jsonl").write_text('{"app": "toy"}')
-
-    resumed = resolve_config(later, [f"run.dir={tmp_path}"])
-    repeated = resolve_config(later, [str(tmp_path / "config.yaml"), f"run.dir={tmp_path / 'new'}"])
-
-    assert (
-        resumed.toy.depth == repeated.toy.depth == resolve.over_saved(LaterConfig, saved, {}).toy.depth == 1
-    )
-    assert resolve.changes(resumed, saved).keys() == {"run.dir"}
-    with pytest.raises(UsageError, match=r"toy\.depth=1, which cannot change to 3"):
-        resolve.over_saved(LaterConfig, saved, {"toy.depth": 3})
 
 
 def test_a_new_run_takes_the_inherited_keys_of_init_from_unless_they_are_given(tmp_path):
@@ -132,7 +115,7 @@ def test_a_new_run_takes_the_inherited_keys_of_init_from_unless_they_are_given(t
     write_best(tmp_path / "best.h5", "toy", resolved("toy.width=9", "toy.window=9"), {"total": 0})
     words = [f"run.init_from={tmp_path}", f"run.dir={tmp_path / 'new'}"]
     toy = resolve_config(later, words).toy
-    assert (toy.width, toy.depth, toy.window) == (9, 1, 200)
+    assert (toy.width, toy.depth, toy.window) == (9, 3, 200)
     assert resolve_config(later, [*words, "toy.width=2"]).toy.width == 2
 
 
@@ -184,4 +167,4 @@ def test_config_yaml_gives_back_every_value(tmp_path_factory, name, options):
         tmp_path_factory.mktemp("a") / "a",
     )
     path.write_text(to_yaml(config))
-    assert resolve.build(OptionsConfig, resolve.file_values(OptionsConfig, path)) == config
+    assert resolve.build(OptionsConfig, resolve.read_settings(OptionsConfig, path)) == config

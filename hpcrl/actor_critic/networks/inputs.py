@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hpcrl.envs.spaces import has_planes_last
+from hpcrl.envs.parts import has_planes_last
 from hpcrl.nn.devices import may_use_kernels
 from hpcrl.rl.learning.normalisation import INPUT_LIMIT
 from hpcrl.runtime.errors import UsageError

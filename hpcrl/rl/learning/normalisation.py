@@ -79,8 +79,10 @@ class PretrainedScaling:
         distance = (squares - 2 * self._shift * total) / np.maximum(count, 1) + self._shift**2  # Squared.
         self._scale[(count >= FEWEST_OBSERVATIONS) & (distance * self._scale**2 > FAR_INPUTS**2)] = 0
 
-    def shift_and_scale(self, statistics: RunningMeanStd) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        shift, scale = statistics.shift_and_scale()
+    def shift_and_scale(
+        self, statistics: RunningMeanStd, min_variance: float = 0.0
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        shift, scale = statistics.shift_and_scale(min_variance)
         stands = self._scale != 0
         shift[stands], scale[stands] = self._shift[stands], self._scale[stands]
         return shift, scale

@@ -13,7 +13,6 @@ class DatasetSettings(Section):
         True,
         "No episode is in two splits. false keeps an older dataset's own, which share episodes.",
         fixed=True,
-        formerly=False,
     )
 
 

@@ -5,7 +5,7 @@ Roles that share a rank use the same queues as roles on different nodes.
 
 import pickle
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hpcrl.runtime.comm.placement import Layout
@@ -107,15 +107,10 @@ class Router:
             for number, message in enumerate(messages)
         }
 
-    def restore(self, state: dict[str, Any], former_names: Mapping[str, str | None]) -> None:
-        """Queue the messages of `state()` again, under the names that their types and fields have now."""
+    def restore(self, state: dict[str, Any]) -> None:
+        """Queue the messages of `state()` again."""
         for number in sorted(state, key=int):
             message: Any = Message(**state[number])
-            kind = former_names.get(message.kind, message.kind)
-            if kind is None:
-                continue
-            fields = {former_names.get(f"{kind}.{name}", name): v for name, v in message.fields.items()}
-            message = message._replace(kind=kind, fields=fields)
             if message.sender:
                 self.send(message.sender, message.to, 0, message.kind, message.fields)
             else:

@@ -15,7 +15,6 @@ from hpcrl.runtime.settings.schema import (
     is_fixed,
     leaves,
     overlay,
-    saved_values,
 )
 from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.checkpoints import Checkpoints
@@ -97,9 +96,9 @@ def refuse_changes_after_the_end(name: str, changes: Changes) -> None:
 def _saved_settings(app: Application, directory: RunDirectory) -> dict[str, Any]:
     """Return the values in a run's config.yaml or, if that is lost, in its newest checkpoint."""
     if directory.app() and exists(directory.config_file) and directory.config_file.stat().st_size:
-        return resolve.file_values(app.config, directory.config_file)
+        return resolve.read_settings(app.config, directory.config_file)
     settings = Checkpoints(directory.path, app.name).newest_settings() if exists(directory.path) else None
-    return saved_values(app.config, settings) if settings else {}
+    return flatten(app.config, settings) if settings else {}
 
 
 def _require_same_experiment(

@@ -33,7 +33,7 @@ def train_and_return(
     if threading.current_thread() is not threading.main_thread():
         raise UsageError("hpcrl.train catches signals, so call it from the main thread.")
     paths = map(user_path, [files] if isinstance(files, str | os.PathLike) else files)
-    layers = [resolve.file_values(app.config, path) for path in paths]
+    layers = [resolve.read_settings(app.config, path) for path in paths]
     given = resolve.layered(app.config, [*layers, read_mapping(app.config, settings)])
     directory = user_path(directory_name(app, given)).absolute()
     with restoring_the_process(), signals.borrowed():

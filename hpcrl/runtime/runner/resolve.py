@@ -15,16 +15,14 @@ from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.settings.schema import (
     Config,
     flatten,
-    former_values,
     is_fixed,
     leaves,
     overlay,
-    saved_values,
     with_whole_budget,
 )
-from hpcrl.runtime.settings.yaml_text import read_file, read_words, show
+from hpcrl.runtime.settings.yaml_text import read_words, show
 from hpcrl.runtime.store.models import read_model
-from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.runtime.store.settings_file import read_settings
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -40,7 +38,7 @@ def given_layers(model: type[BaseModel], arguments: Sequence[str]) -> list[dict[
     for name in files:
         if name.startswith("-") or name in dict(leaves(model)):
             raise UsageError(f"{name} is not understood. Write settings as key=value; --help lists them.")
-    layers = [file_values(model, Path(name).expanduser()) for name in files]
+    layers = [read_settings(model, Path(name).expanduser()) for name in files]
     return [*layers, read_words(model, [word for word in arguments if word not in files])]
 
 
@@ -51,13 +49,6 @@ def layered(model: type[BaseModel], layers: Iterable[Mapping[str, Any]]) -> dict
         values = overlay(model, values, with_whole_budget(layer))
     imports.trust(values)
     return values
-
-
-def file_values(model: type[BaseModel], path: Path) -> dict[str, Any]:
-    """Return a YAML file's values. A run's own config.yaml still means that run after keys are added."""
-    directory = RunDirectory(path.parent)
-    of_a_run = path == directory.config_file and directory.app()
-    return (former_values(model) if of_a_run else {}) | read_file(model, path)
 
 
 def build(model: type[Model], values: Mapping[str, Any]) -> Model:
@@ -98,7 +89,7 @@ def _inherited(app: Application, given: Mapping[str, Any]) -> dict[str, Any]:
     if not app.inherited or not isinstance(source, str):
         return {}
     try:
-        values = saved_values(app.config, read_model(source, app.name).settings)
+        values = flatten(app.config, read_model(source, app.name).settings)
     except UsageError:
         return {}  # The role that needs the weights reports it. `config` may run before they exist.
     inherited = {key: values[key] for key in app.inherited if key in values and key not in given}
@@ -109,7 +100,7 @@ def _inherited(app: Application, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def changes(config: BaseModel, saved: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Return [old, new] for each key that differs from the saved settings. Credentials do not count."""
-    old = saved_values(type(config), saved)
+    old = flatten(type(config), saved)
     old = {key: hidden(value) if key.endswith(".options") else value for key, value in old.items()}
     new = flatten(type(config), config.model_dump(mode="json"))
     return {key: [old[key], new[key]] for key in old if _differ(old[key], new[key])}
@@ -131,7 +122,7 @@ def over_saved(model: type[Model], saved: Mapping[str, Any], given: Mapping[str,
 
     Of `run.*` it takes only the seed: the rest is about the machine and the paths of whoever trained it.
     """
-    values = saved_values(model, saved)
+    values = flatten(model, saved)
     values = {key: value for key, value in values.items() if key == "run.seed" or not key.startswith("run.")}
     config = build(model, overlay(model, values, given))
     refuse_fixed_changes(config, saved, source="the model", fix="Leave that setting out.")

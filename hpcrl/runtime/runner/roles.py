@@ -63,7 +63,7 @@ def build_roles(
             roles.append(HeldRole(kinds[instance.role], job, role))
             closing.callback(roles[-1].close)
         if context.resume.exact and context.checkpoint:
-            context.router.restore(context.checkpoint.mail or {}, app.former_messages)
+            context.router.restore(context.checkpoint.mail or {})
         vars(context).pop("checkpoint", None)  # Free it: the roles have taken what they need.
         return roles
 

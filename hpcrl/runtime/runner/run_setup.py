@@ -18,7 +18,7 @@ from hpcrl.runtime.report import dashboards
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.runner import experiment, resolve
 from hpcrl.runtime.settings import Config
-from hpcrl.runtime.settings.schema import saved_values
+from hpcrl.runtime.settings.schema import flatten
 from hpcrl.runtime.settings.yaml_text import show, to_yaml
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoints
@@ -76,7 +76,7 @@ class RunSetup:
         except DamagedFile as damage:
             checkpoint = self._checkpoints.read(self._resume.serial)
             if model := checkpoint.model("best"):
-                config = resolve.build(self._app.config, saved_values(self._app.config, checkpoint.settings))
+                config = resolve.build(self._app.config, flatten(self._app.config, checkpoint.settings))
                 write_best(self._directory.best_file, self._app.name, config, model)
                 say(f"warning: {damage} It is now restored from the checkpoint.")
 

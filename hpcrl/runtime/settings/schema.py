@@ -20,21 +20,18 @@ def setting(
     meaning: str,
     *,
     fixed: bool = False,
-    formerly: Any = ...,
     sets: tuple[str, ...] = (),
     **limits: Any,
 ) -> Any:
     """Declare a key. `limits` are pydantic's, such as `ge=0`.
 
     fixed: it shapes the saved state, so a resume refuses to change it.
-    formerly: the value, as JSON would hold it, of runs that were saved before the key existed.
     sets: other dotted keys that take this one's value, unless that is null. Setting one of them later
         puts this one back to null, so the later always wins.
     """
-    marks: dict[str, Any] = {"fixed": fixed, "sets": list(sets)}
-    if formerly is not ...:
-        marks["formerly"] = formerly
-    return Field(default, description=meaning, json_schema_extra=marks, **limits)
+    return Field(
+        default, description=meaning, json_schema_extra={"fixed": fixed, "sets": list(sets)}, **limits
+    )
 
 
 class Section(BaseModel):
@@ -131,16 +128,6 @@ def known_settings(model: type[BaseModel], nested: Mapping[str, Any]) -> dict[st
             section = _section_of(field)
             known[name] = known_settings(section, nested[name]) if section else nested[name]
     return known
-
-
-def former_values(model: type[BaseModel]) -> dict[str, Any]:
-    """Return what saved settings mean by leaving a key out, where that is not today's default."""
-    return {key: _marks(field)["formerly"] for key, field in leaves(model) if "formerly" in _marks(field)}
-
-
-def saved_values(model: type[BaseModel], saved: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the nested settings of a checkpoint or a model by dotted key."""
-    return former_values(model) | flatten(model, saved)
 
 
 def overlay(model: type[BaseModel], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import os
 import re
 import textwrap
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,10 @@ _SLIPS = (
 )
 
 
-def read_file(model: type[BaseModel], path: Path) -> dict[str, Any]:
-    """Return a YAML file's values by dotted key."""
+def read_file(
+    model: type[BaseModel], path: Path, *, ignores: Callable[[str], bool] = lambda key: False
+) -> dict[str, Any]:
+    """Return a YAML file's values by dotted key. An unknown key is refused, unless it `ignores` that."""
     text = read_text(path, limit=MAX_FILE_BYTES).replace("\xa0", " ")
     fields = dict(leaves(model))
     values: dict[str, Any] = {}
@@ -47,6 +49,8 @@ def read_file(model: type[BaseModel], path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} must hold lines of `key: value`, with a space after each colon.")
     for key, node, line in _entries(root, "", fields):
         where = f"{path}, line {line}"
+        if key not in fields and ignores(key):
+            continue
         if key in values:
             raise UsageError(f"{where}: {key} is set twice. Keep one.")
         values[key] = _setting(key, node, _field(key, fields, where), where)

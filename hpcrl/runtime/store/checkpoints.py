@@ -35,9 +35,7 @@ class Checkpoint:
     @classmethod
     def from_tree(cls, tree: Tree) -> "Checkpoint":
         counters, settings = Counters(**tree["counters"]), json.loads(tree["settings"])
-        return cls(
-            tree["serial"], counters, settings, tree["roles"], tree["mail"], tree.get("finished", True)
-        )
+        return cls(tree["serial"], counters, settings, tree["roles"], tree["mail"], tree["finished"])
 
     def model(self, *keys: str) -> Tree | None:
         """Return the first model that a role keeps under one of these keys."""

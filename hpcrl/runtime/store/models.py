@@ -13,11 +13,11 @@ from hpcrl.runtime.errors import DamagedFile, UsageError
 from hpcrl.runtime.settings import Config
 from hpcrl.runtime.settings.credentials import restored
 from hpcrl.runtime.settings.schema import known_settings
-from hpcrl.runtime.settings.yaml_text import read_file
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoint
 from hpcrl.runtime.store.files import exists, user_path
 from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.runtime.store.settings_file import read_settings
 from hpcrl.runtime.store.storage import Tree
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ class SavedModel:
     app: str
     settings: dict[str, Any]
     model: Tree
+    device: str = "cpu"  # Where its agent is to run,
+    threads: int | None = None  # and on how many threads. None leaves the process as it is.
 
     def require_task(self, task: str | None) -> None:
         """For a model of one task, which its env.id names."""
@@ -90,7 +92,7 @@ def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedMode
 def _take_own_settings(directory: RunDirectory, model: type[Config], settings: dict[str, Any]) -> None:
     """Trust the modules that a run's config.yaml names, and fill in the credentials that it alone has."""
     with contextlib.suppress(UsageError):  # It may be lost, or readable only by the run's owner.
-        own = read_file(model, directory.config_file)
+        own = read_settings(model, directory.config_file)
         imports.trust(own)
         if "options" in settings.get("env", ()):
             settings["env"]["options"] = restored(settings["env"]["options"], own.get("env.options"))

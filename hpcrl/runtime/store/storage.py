@@ -15,10 +15,10 @@ from urllib.parse import quote, unquote
 import h5py
 import numpy as np
 
+from hpcrl.migrations import FORMAT_VERSION, upgrade
 from hpcrl.runtime.errors import DamagedFile, UsageError, file_error
 from hpcrl.runtime.store.files import write_atomically
 
-FORMAT_VERSION = 1
 Tree = dict[str, Any]
 
 _USER_BLOCK = 512  # HDF5 leaves these first bytes to us. They hold the hash of the rest.
@@ -34,11 +34,11 @@ def write(path: Path, app: str, tree: Tree) -> None:
 
 
 def read(path: Path) -> Tree:
-    """Return the stored tree, with `format_version` and `app`."""
+    """Return the stored tree in today's format, with its own `format_version` and `app`."""
     data = verified_bytes(path)
     try:
         with h5py.File(io.BytesIO(data), "r") as file:
-            return _get(file)
+            return upgrade(_get(file))
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         raise DamagedFile(f"{path} is not a file that hpcrl wrote: {error}.") from error
 

@@ -1,0 +1,36 @@
+"""The encoders that turn observations into features: dense layers, convolutions, and a memory.
+
+This module only names them, and so imports no torch. `inputs` normalises, and `layers` builds them.
+"""
+
+from collections.abc import Sequence
+
+from hpcrl.envs.parts import Part, is_picture
+
+DENSE = "dense"
+# Each encoder for pictures, with the shortest side of which its convolutions leave something.
+SHORTEST_SIDES = {"grid": 1, "atari": 36, "elf_atari": 16, "elf_rts": 4}
+NAMES = DENSE, *SHORTEST_SIDES
+
+
+def encoder_for(part: Part) -> str:
+    """Return the name of the encoder that suits a part of an observation."""
+    if not is_picture(part.space):
+        return DENSE
+    return "atari" if min(part.planes_shape[1:]) >= SHORTEST_SIDES["atari"] else "grid"
+
+
+def normalisation_sizes(
+    parts: Sequence[Part], names: Sequence[str], *, standardises: bool, subtracts_mean: bool = False
+) -> list[int]:
+    """Return the entries of each part's shift and scale: one for each number, one for each plane, or none.
+
+    subtracts_mean: the Atari encoder sees its bytes less their mean. Other pictures of bytes need nothing.
+    """
+    sizes = []
+    for part, name in zip(parts, names, strict=True):
+        if name == DENSE or (name == "atari" and part.has_bytes and subtracts_mean):
+            sizes.append(part.size)
+        else:
+            sizes.append(part.planes_shape[0] if standardises and not part.has_bytes else 0)
+    return sizes

@@ -1,0 +1,159 @@
+"""From encoded observations to a network's inputs. Bytes stay bytes up to here, to keep rollouts small."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from hpcrl.envs.parts import Part
+from hpcrl.nn.devices import may_use_kernels
+from hpcrl.nn.encoders import DENSE
+from hpcrl.runtime.kernels import kernel
+
+BACKGROUND_UNIT = 1 / 32  # What a network multiplies a screen by, once its background has been taken away.
+
+
+def split(batch: Tensor, parts: Sequence[Part]) -> list[Tensor]:
+    """Return each part [N, *shape] of encoded observations, as `Spaces.split` does."""
+    if len(parts) == 1:
+        return [batch]
+    columns = batch.split([part.nbytes for part in parts], 1)
+    return [
+        from_bytes(own, part.has_bytes).view(-1, *part.shape)
+        for own, part in zip(columns, parts, strict=True)
+    ]
+
+
+def from_bytes(columns: Tensor, has_bytes: bool) -> Tensor:
+    """Return columns of bytes as a tensor of their own, with the bytes or the floats that they hold."""
+    own = columns.clone(memory_format=torch.contiguous_format)
+    return own if has_bytes else own.view(torch.float32)
+
+
+class Normalisation(nn.Module):
+    """A model's normalisation, whose arrays are its buffers. `rl.learning.normaliser` describes them.
+
+    It takes the parts of observations. A dense encoder's come out as floats [N, F], and the others' as
+    [N, planes, height, width], in which bytes are still bytes.
+    """
+
+    reward_scale: Tensor
+
+    def __init__(
+        self, parts: Sequence[Part], names: Sequence[str], arrays: Mapping[str, NDArray[Any]]
+    ) -> None:
+        super().__init__()
+        self.register_buffer("reward_scale", torch.tensor(arrays["reward_scale"]))
+        for number, (part, name) in enumerate(zip(parts, names, strict=True)):
+            layer = (_Vector if name == DENSE else _Picture)(part)
+            for array in ("shift", "scale", "limit"):
+                own = arrays.get(f"{number}.{array}")
+                layer.register_buffer(array, None if own is None else torch.tensor(own))
+            self.add_module(str(number), layer)
+
+    def forward(self, parts: Sequence[Tensor]) -> list[Tensor]:
+        return [layer(part) for layer, part in zip(self.children(), parts, strict=True)]
+
+
+class _Vector(nn.Module):
+    shift: Tensor
+    scale: Tensor
+    limit: Tensor
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.part = part
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.standardised(inputs.flatten(1), self.shift.shape)
+
+    def standardised(self, inputs: Tensor, shape: Sequence[int]) -> Tensor:
+        return ((inputs - self.shift.view(shape)) * self.scale.view(shape)).clamp(-self.limit, self.limit)
+
+
+class _Picture(_Vector):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.shift is None:
+            return self.part.as_planes(inputs)
+        if self.part.has_bytes:
+            return self.part.as_planes(self._less_background(inputs))
+        return self.standardised(self.part.as_planes(inputs), (-1, 1, 1))
+
+    def _less_background(self, screens: Tensor) -> Tensor:
+        """Take the mean screen from screens of bytes, and return half of the difference as int8.
+
+        The scenery, which is most of a screen, would otherwise outweigh the few things that move.
+        """
+        mean = self.shift.round()
+        if not may_use_kernels(screens):
+            return ((screens - mean.view(self.part.shape)) / 2).to(torch.int8)
+        pixels = screens.contiguous().numpy().reshape(len(screens), -1)
+        return torch.from_numpy(_half_differences(pixels, mean.numpy().astype(np.uint8))).view(screens.shape)
+
+
+class Planes(nn.Module):
+    """Converts [N, planes, height, width] to floats whose planes come last in memory, for convolutions."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self._byte_scale = part.byte_scale
+
+    def unit(self, planes: Tensor) -> float:
+        """Return what these planes' numbers are multiplied by."""
+        return {torch.uint8: self._byte_scale, torch.int8: BACKGROUND_UNIT}.get(planes.dtype, 1.0)
+
+    def forward(self, planes: Tensor) -> Tensor:
+        if planes.is_floating_point():
+            return planes.contiguous(memory_format=torch.channels_last)
+        if planes.dtype == torch.uint8 and may_use_kernels(planes):
+            count, channels, height, width = planes.shape
+            if channels % 4 == 0 and planes.is_contiguous():
+                floats = torch.empty(count, height, width, channels)
+                pixels = planes.numpy().reshape(count, channels, -1)
+                _interleave(pixels, np.float32(self._byte_scale), floats.numpy().reshape(count, -1))
+                return floats.permute(0, 3, 1, 2)
+        return planes.float().mul_(self.unit(planes)).contiguous(memory_format=torch.channels_last)
+
+
+class FlattenPlanes(nn.Module):
+    """Flattens [N, planes, height, width] with the planes last, as they are in memory, so without a copy."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        return planes.permute(0, 2, 3, 1).flatten(1)
+
+
+@kernel
+def _half_differences(pixels: NDArray[np.uint8], mean: NDArray[np.uint8]) -> NDArray[np.int8]:
+    """Return (pixels - mean) / 2 for [N, F] and [F], rounded towards zero."""
+    halves = np.empty(pixels.shape, np.int8)
+    for number in range(len(pixels)):
+        for index in range(len(mean)):
+            difference = np.int16(pixels[number, index]) - np.int16(mean[index])
+            halves[number, index] = (difference + (difference < 0)) >> 1
+    return halves
+
+
+@kernel
+def _interleave(pixels: NDArray[np.uint8], scale: np.float32, floats: NDArray[np.float32]) -> None:
+    """Scale [N, planes, cells] into [N, cells * planes]. torch's own transpose costs as much as a layer.
+
+    Four planes at a time are packed into little-endian words, which the compiler can vectorise.
+    """
+    count, planes, cells = pixels.shape
+    groups = planes // 4
+    words, packed = np.empty(cells, np.uint32), np.empty(cells * groups, np.uint32)
+    as_bytes = packed.view(np.uint8)
+    for number in range(count):
+        for group in range(groups):
+            four = pixels[number, 4 * group : 4 * group + 4]
+            target = packed if groups == 1 else words
+            for cell in range(cells):
+                target[cell] = four[0, cell] | four[1, cell] << 8 | four[2, cell] << 16 | four[3, cell] << 24
+            if groups > 1:
+                for cell in range(cells):
+                    packed[cell * groups + group] = words[cell]
+        for index in range(cells * planes):
+            floats[number, index] = as_bytes[index] * scale

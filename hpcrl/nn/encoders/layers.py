@@ -1,0 +1,122 @@
+"""The encoders' layers. Each takes one part of an observation, as `inputs.Normalisation` gives it."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from hpcrl.envs.parts import Part
+from hpcrl.nn import devices
+from hpcrl.nn.encoders import DENSE, SHORTEST_SIDES
+from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
+from hpcrl.nn.encoders.screens import ScreenConvolutions
+from hpcrl.runtime.errors import UsageError
+
+LEAK = 0.1
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
+
+
+class Encoder(nn.Module):
+    """An encoder for each part, whose features [N, width] are then side by side.
+
+    names: each part's encoder. A dense one has `hidden` layers, which may be none.
+    picture_width: the features of each picture.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        names: Sequence[str],
+        *,
+        hidden: Sequence[int],
+        activation: str,
+        picture_width: int,
+    ) -> None:
+        super().__init__()
+        self._names, self.parts, self.width = names, nn.ModuleList(), 0
+        for part, name in zip(parts, names, strict=True):
+            if name == DENSE:
+                self.parts.append(dense([part.size, *hidden], activation))
+                self.width += [part.size, *hidden][-1]
+            else:
+                _require_picture(part, name)
+                self.parts.append(nn.Sequential(*_CONVOLUTIONS[name](part, picture_width)))
+                self.width += _output_size([self.parts[-1]], part)
+        initialise(self)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        features = [
+            layers(own) if name == DENSE else devices.in_bfloat16(next(layers.parameters()), layers, own)
+            for name, layers, own in zip(self._names, self.parts, inputs, strict=True)
+        ]
+        return features[0] if len(features) == 1 else torch.cat(features, 1)
+
+
+def dense(widths: Sequence[int], activation: str) -> nn.Sequential:
+    """Return linear layers from the first width to the last, each followed by the activation."""
+    pairs = ((nn.Linear(*sizes), ACTIVATIONS[activation]()) for sizes in itertools.pairwise(widths))
+    return nn.Sequential(*itertools.chain.from_iterable(pairs))
+
+
+def initialise(network: nn.Module, gain: float = math.sqrt(2)) -> None:
+    """Draw the weights from a normal distribution with the deviation gain / sqrt(inputs). Biases are zero."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            nn.init.normal_(layer.weight, std=gain / math.sqrt(layer.weight[0].numel()))
+            nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+
+
+def _grid(part: Part, width: int) -> list[nn.Module]:
+    """Return two strided convolutions and a dense layer, for small maps like the strategy game's."""
+    layers = [Planes(part), nn.Conv2d(part.planes_shape[0], 16, 3, 2, 1), _leaky()]
+    layers += [nn.Conv2d(16, 32, 3, 2, 1), _leaky(), FlattenPlanes()]
+    return [*layers, nn.Linear(_output_size(layers, part), width), _leaky()]
+
+
+def _atari(part: Part, width: int) -> list[nn.Module]:
+    """Return the Nature CNN (Mnih et al. 2015)."""
+    convolutions = ScreenConvolutions(part)
+    return [convolutions, nn.Linear(_output_size([convolutions], part), width), nn.ReLU(inplace=True)]
+
+
+def _elf_atari(part: Part, width: int) -> list[nn.Module]:
+    """Return ELF's network for Atari (Tian et al. 2017): four convolutions with pooling."""
+    layers: list[nn.Module] = [Planes(part)]
+    for inputs, outputs, size in (part.planes_shape[0], 32, 5), (32, 32, 5), (32, 64, 3), (64, 64, 3):
+        layers += [nn.Conv2d(inputs, outputs, size, padding=size // 2), _leaky(), nn.MaxPool2d(2)]
+    return [*layers, FlattenPlanes(), nn.Linear(_output_size(layers, part), width), nn.PReLU()]
+
+
+def _elf_rts(part: Part, _width: int) -> list[nn.Module]:
+    """Return ELF's network for MiniRTS: four convolutions with batch normalisation, and no dense layer."""
+    layers: list[nn.Module] = [Planes(part)]
+    planes = part.planes_shape[0]
+    for _ in range(2):
+        for _ in range(2):
+            layers += [nn.Conv2d(planes, planes, 3, padding=1), nn.BatchNorm2d(planes), _leaky()]
+        layers.append(nn.MaxPool2d(2))
+    return [*layers, FlattenPlanes()]
+
+
+_CONVOLUTIONS = {"grid": _grid, "atari": _atari, "elf_atari": _elf_atari, "elf_rts": _elf_rts}
+
+
+def _require_picture(part: Part, name: str) -> None:
+    side = SHORTEST_SIDES[name]
+    if len(part.shape) not in (2, 3, 4) or min(part.planes_shape[1:]) < side:
+        raise UsageError(
+            f"model.name={name} needs observations of planes at least {side} by {side}, and the "
+            f"environment's are {list(part.shape)}. Use model.name=auto."
+        )
+
+
+def _leaky() -> nn.Module:
+    return nn.LeakyReLU(LEAK, inplace=True)
+
+
+def _output_size(layers: list[nn.Module], part: Part) -> int:
+    with torch.no_grad():
+        return nn.Sequential(*layers).eval()(torch.zeros(1, *part.planes_shape)).numel()

@@ -1,0 +1,38 @@
+"""A network's memory of its episode."""
+
+import torch
+from torch import Tensor, nn
+
+LONGEST_SPAN = 100  # Steps.
+
+
+class Gru(nn.Module):
+    """A gated recurrent unit (Cho et al. 2014, arXiv:1406.1078), with torch's formulas.
+
+    Its units start with spans from one step to `LONGEST_SPAN` (Tallec and Ollivier 2018, arXiv:1804.11188).
+    With the usual biases, what it saw twenty steps ago would leave no gradient.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.from_inputs, self.from_memory = nn.Linear(width, 3 * width), nn.Linear(width, 3 * width)
+        with torch.no_grad():
+            self.from_inputs.bias[width : 2 * width] = torch.empty(width).uniform_(1, LONGEST_SPAN).log()
+
+    def forward(self, inputs: Tensor, memory: Tensor, continues: Tensor | None = None) -> Tensor:
+        """Return the memory after each step [T, B, width].
+
+        inputs: [T, B, width]. memory: [B, width], before the first step.
+        continues: [T - 1, B] or more, false where the next step is the first of an episode.
+        """
+        width, memories = self.width, []
+        all_gates, all_candidates = self.from_inputs(inputs).split([2 * width, width], 2)
+        for t, (gates, candidate) in enumerate(zip(all_gates.unbind(), all_candidates.unbind(), strict=True)):
+            if t and continues is not None:
+                memory = memory * continues[t - 1].unsqueeze(1)
+            own_gates, own_candidate = self.from_memory(memory).split([2 * width, width], 1)
+            reset, keep = (gates + own_gates).sigmoid().split([width, width], 1)
+            memory = torch.lerp(torch.addcmul(candidate, reset, own_candidate).tanh(), memory, keep)
+            memories.append(memory)
+        return torch.stack(memories)

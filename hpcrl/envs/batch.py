@@ -50,6 +50,9 @@ class EnvBatch(Protocol):
     def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
         """Return the actions that are allowed next in `rows`, or else in all. None allows all of them."""
 
+    def declared_spaces(self) -> Spaces:
+        """Return the spaces that the environments declare, which a model's must fit."""
+
     def close(self) -> None: ...
 
 
@@ -112,6 +115,11 @@ class EnvList:
             return None
         self.gave_masks = True
         return as_masks(given, self._layout, self._name)
+
+    def declared_spaces(self) -> Spaces:
+        if not self.envs:
+            self.envs.append(self._make_env())
+        return Spaces.of(self.envs[0])
 
     def close(self) -> None:
         """Close and forget the environments. A later `reset` makes new ones."""
@@ -194,6 +202,9 @@ class VectorEnvs:
         rows = range(len(self)) if rows is None else rows
         given = [self.infos[MASK_KEY][row] if is_given[row] else None for row in rows]
         return as_masks(given, self._layout, self._name)
+
+    def declared_spaces(self) -> Spaces:
+        return Spaces.of(self.vector)
 
     def close(self) -> None:
         if self._is_open:

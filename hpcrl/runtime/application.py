@@ -56,6 +56,7 @@ class Command:
     run: str
     settings: type[Config] | None = None  # The application's config with the command's own keys added.
     several_runs: bool = False  # The only argument is `RUN ...`, and `run` is given a list.
+    shared: bool = False  # Its `run` serves several applications, and is told which by the keyword `app`.
 
 
 @dataclass(frozen=True)

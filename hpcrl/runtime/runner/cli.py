@@ -46,12 +46,13 @@ def _run(app: Application, command: Command, arguments: Sequence[str]) -> None:
         word.partition("=")[0] in keys and "=" in word for word in arguments[:count]
     ):
         raise UsageError(f"usage: {_usage(app, command)}")
+    keywords = {"app": app.name} if command.shared else {}
     if command.several_runs:
         runs = [arguments[0], *itertools.takewhile(_names_a_run, arguments[1:])]
-        import_code(command.run)(runs, given_values(model, arguments[len(runs) :]))
+        import_code(command.run)(runs, given_values(model, arguments[len(runs) :]), **keywords)
     else:
         given = given_values(model, arguments[count:])
-        import_code(command.run)(*arguments[:count], given)
+        import_code(command.run)(*arguments[:count], given, **keywords)
 
 
 def _names_a_run(word: str) -> bool:

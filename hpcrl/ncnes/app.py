@@ -7,11 +7,11 @@ from hpcrl.ncnes.config import (
     ATARI_DEVIATION,
     ATARI_RANGE,
     FEW_INPUTS,
-    EvalConfig,
+    EvalSettings,
     NcnesConfig,
     PolicySettings,
 )
-from hpcrl.rl.settings import check_tasks, default_budget, probing, steps_of_episodes
+from hpcrl.rl.settings import check_tasks, default_budget, eval_command, probing, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
 
 
@@ -58,14 +58,7 @@ APP = Application(
     defaults=defaults,
     inherited=tuple(f"policy.{name}" for name in PolicySettings.model_fields),
     commands=(
-        Command(
-            "eval",
-            ("RUN",),
-            "Play episodes with the best model, on any number of ranks.",
-            "hpcrl.ncnes.evaluation:evaluate",
-            EvalConfig,
-            several_runs=True,
-        ),
+        eval_command(NcnesConfig, EvalSettings),
         Command("export", ("RUN", "OUT.onnx"), "Write the best model as ONNX.", "hpcrl.ncnes.export:export"),
     ),
     shown={

@@ -103,7 +103,3 @@ class EvalSettings(shared.GifSettings):
     episodes: int | None = setting(
         None, "Episodes to play; null is test.episodes, and at least 30.", ge=1, le=10**7
     )
-
-
-class EvalConfig(NcnesConfig):
-    eval: EvalSettings = EvalSettings()

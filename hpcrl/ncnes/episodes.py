@@ -54,6 +54,18 @@ def _make_atari(game: str, settings: EnvSettings, options: dict[str, Any]) -> En
     return SeededAtari(game, settings.max_steps or own_limit, **options)
 
 
+def make_envs(config: NcnesConfig, architecture: Architecture) -> EnvList:
+    """Return as many environments as play side by side.
+
+    They are separate, since a native vector environment draws all its starts from one random stream.
+    Atari has only one, since the rounding of a batched convolution would depend on the batch.
+    """
+    count = min(config.parallel.batch, MAX_BATCH_WEIGHTS // architecture.size)
+    count = 1 if architecture.atari else max(1, count)
+    make_one = functools.partial(make_env, config.env)
+    return EnvList(config.env.id, make_one, count, architecture.spaces, masked=config.env.masks)
+
+
 def episode_seed(run_seed: int, *address: int | str) -> int:
     """Return the seed of the episode at an address such as ('eval', 3)."""
     return int(seeds.stream(run_seed, *address).integers(atari.SEED_LIMIT))
@@ -77,22 +89,13 @@ def compile_kernels(config: NcnesConfig) -> None:
 
 
 class EpisodeRunner:
-    """A rank's environments, in which up to `len(envs)` individuals play side by side.
-
-    They are separate, since a native vector environment draws all its starts from one random stream.
-    Atari has only one, since the rounding of a batched convolution would depend on the batch.
-    """
+    """A rank's environments, in which up to `len(envs)` individuals play side by side."""
 
     def __init__(self, config: NcnesConfig) -> None:
         self._config, self._env = config, make_env(config.env)
         with closing_on_error(self._env):
             self.architecture = Architecture.of(self._env, config)
-        count = min(config.parallel.batch, MAX_BATCH_WEIGHTS // self.architecture.size)
-        count = 1 if self.architecture.atari else max(1, count)
-        make_another = functools.partial(make_env, config.env)
-        self.envs = EnvList(
-            config.env.id, make_another, count, self.architecture.spaces, masked=config.env.masks
-        )
+        self.envs = make_envs(config, self.architecture)
         self.envs.envs.append(self._env)
         self._individuals: Sequence[Individual] = ()
         self._policy: Policy

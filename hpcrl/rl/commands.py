@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import statistics
 from collections import defaultdict
@@ -10,14 +11,16 @@ from typing import Any, NamedTuple
 
 from hpcrl.envs.batch import EnvBatch, EnvList
 from hpcrl.envs.closing import closing_on_signals
+from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episodes
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent, Policy
-from hpcrl.rl.scores import Summary, interval_text, known_bounds, summarise, summary_table
-from hpcrl.rl.settings import FEWEST_EPISODES
+from hpcrl.rl.scores import Summary, interval_text, known_bounds, summary_table, task_summary
+from hpcrl.rl.settings import FEWEST_EPISODES, EvalCommand
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
+from hpcrl.runtime.application import import_code
 from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.experiment import TASK_KEYS
@@ -30,6 +33,7 @@ from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
 AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.masks", "env.action_repeat"
 # These change only some tasks, whose names then say so.
 VARIANT_KEYS = "env.atari_keywords", "env.drop"
+NO_LIMIT = 2**62  # Steps, for an application that has no eval.max_steps.
 
 
 class Evaluation(NamedTuple):
@@ -116,33 +120,91 @@ def evaluation_of(env: Any, episodes: Sequence[Episode] | None) -> Evaluation | 
     """Return the table and summary of what `play_on_all_ranks` returned, for an `env` section."""
     if not episodes:
         return None
-    summary = {"env": (_task_names(env) or [env.id])[0], **summarise(episodes, env.id)}
+    summary = task_summary((_task_names(env) or [env.id])[0], env.id, episodes)
     return Evaluation(summary_table(summary), summary)
 
 
-def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any]) -> None:
-    """The whole command, for an application whose agent is an `Agent`. See `rl.settings.eval_command`."""
-    name = read_model(runs[0]).app
-    app = catalogue.find(name)
-    commands = [command for command in app.commands if command.name == "eval"] if app else []
-    if not commands or commands[0].run != f"{__name__}:evaluate_agents":
-        raise UsageError(f"{runs[0]} belongs to {name}. Use the eval command of that application.")
-    assert commands[0].settings
-    evaluate(runs, given, app=name, settings=commands[0].settings, evaluate_model=_evaluate_agent)
+def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any], *, app: str | None = None) -> None:
+    """The whole command, for an application whose agent is an `Agent`. See `rl.settings.eval_command`.
+
+    app: whose runs they must be. By default, that of the first.
+    """
+    app = app or read_model(runs[0]).app
+    owner = catalogue.find(app)
+    commands = [command for command in owner.commands if isinstance(command, EvalCommand)] if owner else []
+    if not commands:
+        raise UsageError(f"{runs[0]} belongs to {app}. Use the eval command of that application.")
+    command = commands[0]
+    assert command.settings
+    given = command.prepare(given)
+    evaluate_model = functools.partial(_evaluate_tasks, command, given.get("eval.episodes") is not None)
+    evaluate(runs, given, app=app, settings=command.settings, evaluate_model=evaluate_model)
 
 
-def _evaluate_agent(saved: SavedModel, config: Any, ranks: ParallelMap) -> Evaluation | None:
-    saved = dataclasses.replace(saved, settings=config.model_dump())
-    agent = on_every_rank(ranks.world, lambda: load_agent(saved, None), doing="loading the model")
-    assert isinstance(agent, Agent)
-    seeds = episode_seeds(config.run.seed, "eval", config.eval.episodes)
-    max_steps = config.eval.max_steps
-    save_gif(ranks.world, config.eval.gif, lambda: record_episode(agent, seeds[0], max_steps))
+def _evaluate_tasks(
+    command: EvalCommand, is_count_given: bool, saved: SavedModel, config: Any, ranks: ParallelMap
+) -> Evaluation | None:
+    device, threads = ranks.instance.device, ranks.instance.threads
+    saved = dataclasses.replace(saved, settings=config.model_dump(), device=device, threads=threads)
+    agents = on_every_rank(
+        ranks.world, lambda: _load_agents(command, saved, config), doing="loading the model"
+    )
+    first = next(iter(agents.values()))
+    count = config.eval.episodes if is_count_given else first.episodes or config.eval.episodes
+    seeds = first.seeds(count) if first.seeds else episode_seeds(config.run.seed, "eval", count)
+    max_steps = getattr(config.eval, "max_steps", NO_LIMIT)
+    save_gif(ranks.world, config.eval.gif, lambda: record_episode(first, seeds[0], max_steps))
+    episodes = _play_tasks(ranks, agents, seeds, max_steps)
+    if not episodes:
+        return None
+    if command.report:
+        return import_code(command.report)(config, episodes)
+    return evaluation_of(config.env, episodes[config.env.id])
 
-    def make_envs(episodes: int) -> EnvList:
-        return EnvList(config.env.id, agent.make_env, min(episodes, ENVS_PER_RANK), agent.spaces)
 
-    return evaluation_of(config.env, play_on_all_ranks(ranks, agent.policy, make_envs, seeds, max_steps))
+def _load_agents(command: EvalCommand, saved: SavedModel, config: Any) -> dict[str, Agent]:
+    """Return the agent of each task to play, by its id, once its environment is known to fit the model."""
+    if command.load_tasks:
+        agents = import_code(command.load_tasks)(saved, config)
+    else:
+        agents = {config.env.id: load_agent(saved, None)}
+    for task, agent in agents.items():
+        assert isinstance(agent.spaces, Spaces)
+        with contextlib.closing(_make_envs(task, agent, 1)) as envs:
+            declared = dataclasses.replace(envs.declared_spaces(), flatten=agent.spaces.flatten)
+        agent.spaces.require_same(declared, source=str(saved.path), fix=f"Check env.options for {task}.")
+    return agents
+
+
+def _make_envs(task: str, agent: Agent, episodes: int) -> EnvBatch:
+    if agent.make_envs:
+        return agent.make_envs(episodes)
+    return EnvList(task, agent.make_env, min(episodes, ENVS_PER_RANK), agent.spaces, masked=agent.masked)
+
+
+def _play_tasks(
+    ranks: ParallelMap, agents: Mapping[str, Agent], seeds: Sequence[int], max_steps: int
+) -> dict[str, list[Episode]] | None:
+    """Play an episode of each task from each seed. The first rank gets them all, and the others None."""
+    count = len(seeds)
+
+    def play(share: range) -> Iterator[tuple[int, Episode]]:
+        for place, (task, agent) in enumerate(agents.items()):
+            numbers = [number for number in share if number // count == place]
+            if not numbers:
+                continue
+            with contextlib.closing(_make_envs(task, agent, len(numbers))) as envs:
+                for start in range(0, len(numbers), len(envs)):  # In rounds, so that progress shows.
+                    some = numbers[start : start + len(envs)]
+                    own_seeds = [seeds[number % count] for number in some]
+                    episodes = finish(run_episodes(agent.policy, envs, own_seeds, max_steps))
+                    yield from zip(some, episodes, strict=True)
+
+    # A vector environment needs consecutive seeds. Several tasks are dealt out, since some may be slow.
+    episodes = ranks.map(play, len(agents) * count, "episodes", in_blocks=len(agents) == 1)
+    if not episodes:
+        return None
+    return {task: episodes[place * count : (place + 1) * count] for place, task in enumerate(agents)}
 
 
 def _require_one_task(runs: Sequence[str], configs: Sequence[Config]) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hpcrl.envs import construction
 from hpcrl.envs.actions import ActionLayout
+from hpcrl.envs.batch import EnvBatch
 from hpcrl.envs.masks import MASK_KEY, LatestMasks, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Codec, Spaces, rebuild
 from hpcrl.envs.variant import REGISTERED
@@ -64,9 +65,15 @@ class FunctionPolicy:
 class Agent:
     """A policy that plays one episode at a time, on an environment's own observations and actions.
 
-    unflattened: the `envs.wrappers.unflattened_space` of the model, whose observations it takes too.
+    spaces: the model's. If they are `masked`, it has never learnt to avoid what masks forbid, and needs one.
     masked: it keeps to a mask that it finds in an observation, or that `make_env`'s environment gave with it.
-    needs_mask: it was trained with masks, so it has never learnt to avoid what they forbid.
+
+    The `eval` command also reads these, where an application gives them:
+
+    make_envs: returns environments for a number of episodes, and may return fewer. By default they are an
+        `EnvList` of `make_env`'s.
+    episodes: how many it plays, unless the user says.
+    seeds: returns the seeds of a number of episodes. By default they are `episode_seeds`.
     """
 
     def __init__(
@@ -75,13 +82,18 @@ class Agent:
         spaces: Codec,
         make_env: Callable[..., gymnasium.Env[Any, Any]],
         *,
-        unflattened: str | None = None,
         masked: bool = False,
+        make_envs: Callable[[int], EnvBatch] | None = None,
+        episodes: int | None = None,
+        seeds: Callable[[int], Sequence[int]] | None = None,
+        unflattened: str | None = None,
         needs_mask: bool = False,
     ) -> None:
         self.policy, self.spaces, self._make_env = policy, spaces, make_env
+        self.make_envs, self.episodes, self.seeds = make_envs, episodes, seeds
         self.masked = masked and takes_masks(spaces.action)
-        self._needs_mask, self._latest_masks = self.masked and needs_mask, LatestMasks()
+        self._needs_mask = self.masked and (needs_mask or getattr(spaces, "masked", False))
+        self._latest_masks = LatestMasks()
         self._unflattened = rebuild(json.loads(unflattened)) if unflattened else None
         self._layout = ActionLayout.of(spaces.action)
         self._state: Any = None
@@ -146,12 +158,13 @@ class Agent:
 
     def _unpacked(self, observation: Any) -> tuple[Any, Any]:
         """Return the observation as the model takes it, and the mask in it or None."""
-        parts, space = observation, self._unflattened
-        is_flat = (
-            space is not None and isinstance(observation, np.ndarray) and observation.shape != space.shape
-        )
-        if space is not None and not is_flat:
-            observation = gymnasium.spaces.flatten(space, observation)
-        elif isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces:
+        parts = observation
+        space: Any = getattr(self.spaces, "observation", None)
+        space = space if self._unflattened is None else self._unflattened
+        is_dictionary = isinstance(space, gymnasium.spaces.Dict)
+        if is_dictionary and MASK_KEY in space.spaces and isinstance(observation, np.ndarray):
             parts = gymnasium.spaces.unflatten(space, observation)
+        if self._unflattened is not None:
+            is_flat = isinstance(observation, np.ndarray) and observation.shape != space.shape
+            observation = observation if is_flat else gymnasium.spaces.flatten(space, observation)
         return observation, parts.get(MASK_KEY) if isinstance(parts, Mapping) else None

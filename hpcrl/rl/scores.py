@@ -55,6 +55,13 @@ def summarise(episodes: Sequence[Episode], env_id: str = "") -> Summary:
     return summary
 
 
+def task_summary(name: str, env_id: str, episodes: Sequence[Episode]) -> Summary:
+    """Return what `eval` reports of one task: its name as `env`, the summary, and the range of returns."""
+    summary = summarise(episodes, env_id)
+    returns = [episode.total_reward for episode in episodes]
+    return {"env": name, **summary, "mean": summary["mean_return"], "min": min(returns), "max": max(returns)}
+
+
 def identities(episodes: Sequence[Episode]) -> list[Hashable]:
     """Return a value for each episode, which is equal for those that repeat each other step by step."""
     return [number if episode.checksum is None else episode for number, episode in enumerate(episodes)]
@@ -103,7 +110,7 @@ def episodes_text(summary: Mapping[str, Any]) -> str:
 
 
 def summary_table(summary: Mapping[str, Any]) -> list[list[Any]]:
-    """Return headings and one row for a summary of episodes that also names its `env`."""
+    """Return headings and one row for a `task_summary`."""
     cells = {"env": summary["env"], "episodes": episodes_text(summary)}
     is_by_wins = summary.get("win_rate") == summary["score"] != summary["mean_return"]
     for name in ("wins", "draws", "losses", "win_rate") if "wins" in summary else ():
@@ -112,6 +119,8 @@ def summary_table(summary: Mapping[str, Any]) -> list[list[Any]]:
         cells["mean return"] = summary["mean_return"]
     if summary["low"] is not None:
         cells["95% interval"] = interval_text(summary)
+    if not is_by_wins:
+        cells |= {"min": summary["min"], "max": summary["max"]}
     if "success_rate" in summary:
         cells["success"] = f"{summary['success_rate']:.0%}"
         if summary["success_low"] is not None:

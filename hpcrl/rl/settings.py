@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import create_model
@@ -121,15 +122,40 @@ def steps_of_episodes(tasks: Iterable[str], episodes: int, *, least: int) -> int
     return max(least, episodes * sum(min(time_limit(name) or 0, LONGEST_LIMIT) for name in tasks))
 
 
-def eval_command(config: type[Config]) -> Command:
+@dataclass(frozen=True)
+class EvalCommand(Command):
+    """The `eval` command that `rl.commands.evaluate_agents` runs, with what one application adds to it.
+
+    prepare: returns the settings to use, from those that the user gave. It may raise UsageError.
+    load_tasks: for models of several tasks, names what is called with a `SavedModel` and the config, and
+        returns the `Agent` of each task to play, by its id.
+    report: names what is then called with the config and each task's episodes, and returns the `Evaluation`.
+    """
+
+    prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    load_tasks: str | None = None
+    report: str | None = None
+
+
+def eval_command(config: type[Config], own_keys: type[Section] = GifSettings, **hooks: Any) -> EvalCommand:
     """Return a ready `eval` command, for an application whose agent is an `rl.policy.Agent`.
 
-    Its settings need an `env` section like `EnvSettings`, and an `eval` section like `EvalSettings`.
+    config: needs an `env` section like `EnvSettings`, and usually has an `eval` section like `EvalSettings`.
+    own_keys: what the command adds to the `eval` section. It extends `GifSettings`.
+    hooks: see `EvalCommand`.
     """
-    section = config.model_fields["eval"].default
-    with_gif = create_model("EvalCommandSettings", __base__=(type(section), GifSettings))
-    settings = create_model("EvalConfig", __base__=config, eval=(with_gif, with_gif(**dict(section))))
-    summary = "Play eval.episodes greedy episodes, over any number of ranks."
-    return Command(
-        "eval", ("RUN",), summary, "hpcrl.rl.commands:evaluate_agents", settings, several_runs=True
+    if field := config.model_fields.get("eval"):
+        section = create_model("EvalCommandSettings", __base__=(type(field.default), own_keys))
+        default = section(**dict(field.default))
+    else:
+        section, default = own_keys, own_keys()
+    return EvalCommand(
+        "eval",
+        ("RUN",),
+        "Play eval.episodes greedy episodes, over any number of ranks.",
+        "hpcrl.rl.commands:evaluate_agents",
+        create_model("EvalConfig", __base__=config, eval=(section, default)),
+        several_runs=True,
+        shared=True,
+        **hooks,
     )

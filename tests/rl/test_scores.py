@@ -19,15 +19,17 @@ from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import import_code
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.runner import cli
 from tests import format1, launch
 
 
 class Corridor(gymnasium.Env):
     """It starts at one of `starts` places, and pays `wage` a step until its time limit."""
 
-    observation_space, action_space = gymnasium.spaces.Box(0, np.inf, (1,)), gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Box(0, np.inf, (1,))
 
-    def __init__(self, starts=10**6, wage=1.0, steps=5, info=None):
+    def __init__(self, starts=10**6, wage=1.0, steps=5, info=None, choices=2):
+        self.action_space = gymnasium.spaces.Discrete(choices)
         self.starts, self.wage, self.steps, self.info = starts, wage, steps, info or {}
 
     def reset(self, *, seed=None, options=None):
@@ -103,6 +105,13 @@ def test_eval_takes_no_mean_over_different_tasks(tmp_path, capsys):
     with pytest.raises(UsageError, match="different tasks"):
         evaluated("ncnes", runs, {}, capsys)
     assert evaluated("ncnes", runs, {"env.options.wage": 3}, capsys)["score"] == 15
+    with pytest.raises(UsageError, match=r"trained with the actions .*Check env\.options"):
+        evaluated("ncnes", runs[:1], {"env.options.choices": 3}, capsys)
+
+
+def test_eval_refuses_a_run_of_another_application():
+    with pytest.raises(UsageError, match="belongs to unizero, not to ncnes"):
+        cli.dispatch(catalogue.find("ncnes"), ["eval", str(format1.RUNS / "unizero"), "test.episodes=3"])
 
 
 def test_a_long_evaluation_waits_for_its_share_and_the_last_weights_are_scored(tmp_path):

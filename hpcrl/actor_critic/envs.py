@@ -1,37 +1,93 @@
-"""The actor-critic's environments: one array for an observation, and Discrete actions."""
+"""The actor-critic's environments. An observation is one array, unless it has pictures beside other parts."""
 
 import contextlib
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
-from gymnasium.spaces import Discrete
-from gymnasium.vector import VectorEnv
+import gymnasium
 from gymnasium.wrappers.vector import FlattenObservation
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings
 from hpcrl.envs import construction
-from hpcrl.envs.batch import Env, EnvList, VectorEnvs
+from hpcrl.envs.atari import looks_like_atari
+from hpcrl.envs.batch import Env, EnvBatch, EnvList, VectorEnvs
 from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import has_masks
-from hpcrl.envs.parts import has_planes_last
-from hpcrl.envs.spaces import Spaces, application_for
+from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.strategy import STRATEGY_ID
-from hpcrl.envs.wrappers import FrameStack, as_array, is_array, unflattened_space
+from hpcrl.envs.wrappers import FrameStack, as_array, is_array
 from hpcrl.rl.settings import FEWEST_EPISODES
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.store.storage import Tree
-
-Envs = VectorEnvs | EnvList
 
 
 def is_strategy(env: EnvSettings) -> bool:
     return construction.find_spec(env.id).id == STRATEGY_ID
 
 
-def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool = False) -> Envs:
+def make_envs(
+    env: EnvSettings, spaces: Spaces, count: int, *, threads: int = 1, training: bool = False
+) -> EnvBatch:
     """Return `count` environments with true rewards. Only those for `training` have the curriculum."""
+    if not spaces.has_inner_pictures and (vector := _vector_envs(env, count, threads, training)):
+        return vector
+    make_one = functools.partial(make_env, env, spaces.has_inner_pictures)
+    return EnvList(env.id, make_one, count, spaces, masked=env.masks)
+
+
+def make_eval_envs(config: ActorCriticConfig, spaces: Spaces, episodes: int, *, threads: int = 1) -> EnvBatch:
+    """Return at most a lone actor's environments, so many that the rounds of episodes are about equal."""
+    rounds = math.ceil(episodes / config.actor.first_games)
+    return make_envs(config.env, spaces, math.ceil(episodes / rounds), threads=threads)
+
+
+def make_env(env: EnvSettings, keeps_parts: bool, /, **options: Any) -> Env:
+    """Return one environment without the curriculum. `options` are laid over `env.options`.
+
+    keeps_parts: a dictionary or a tuple that has a picture stays one.
+    """
+    with construction.blame_options(env.id, env.options | options):
+        task = construction.make_task(env.id, env.variant, **(env.options | options))
+    with closing_on_error(task):
+        if not (keeps_parts and Spaces.of(task, flatten=False).has_inner_pictures):
+            task = as_array(task)
+        return task if env.frames == 1 else FrameStack(task, env.frames, by_planes=True)
+
+
+def spaces_of(env: EnvSettings, *, keeps_parts: bool = True) -> Spaces:
+    """Make an environment, and return its spaces. See `make_env`."""
+    has_only_a_vector_form = not construction.find_spec(env.id).entry_point
+    is_built_in = construction.is_atari(env.id) or is_strategy(env)
+    if (has_only_a_vector_form or is_built_in) and (vector := _vector_envs(env, 1)):
+        with contextlib.closing(vector):
+            if has_only_a_vector_form:
+                finish(vector.reset([0]))
+            return replace(vector.spaces, masked=vector.masks() is not None)
+    with closing(make_env(env, keeps_parts)) as single:
+        spaces = replace(Spaces.of(single, flatten=False), masked=env.masks and has_masks(single))
+        if isinstance(single, gymnasium.wrappers.FlattenObservation):
+            with contextlib.suppress(UsageError):  # So that an agent takes the task's own observations too.
+                whole = replace(spaces, observation=single.env.observation_space, flatten=True)
+                return Spaces.from_tree(whole.tree())
+        return spaces
+
+
+def eval_episodes(config: ActorCriticConfig, *, in_training: bool = False) -> int:
+    """Return `eval.episodes`, or its default for the environment."""
+    if config.eval.episodes:
+        return config.eval.episodes
+    name = config.env.id.rpartition(":")[2]  # Loading a model imports no environment.
+    if name == STRATEGY_ID:
+        return 500
+    if looks_like_atari(name):
+        return 10 if in_training else FEWEST_EPISODES
+    return 32 if in_training else 100
+
+
+def _vector_envs(env: EnvSettings, count: int, threads: int = 1, training: bool = False) -> VectorEnvs | None:
+    """Return the environment's own vector form, if it has one that suits."""
     options = dict(env.options)
     if env.frames > 1 and (construction.is_atari(env.id) or is_strategy(env)):
         raise UsageError(f"{env.id} already shows all that its agent needs. Leave env.frames out.")
@@ -42,73 +98,11 @@ def make_envs(env: EnvSettings, count: int, *, threads: int = 1, training: bool 
             raise UsageError("env.options would give evaluations the curriculum too. Set env.curriculum.")
         options["curriculum"] = env.curriculum if training else 0
     with construction.blame_options(env.id, env.options):
-        if env.frames == 1 and (
-            vector := construction.make_vector_env(env.id, count, env.variant, **options)
-        ):
-            with closing_on_error(vector):
-                _require_discrete(env, vector.single_action_space)
-                return VectorEnvs(env.id, _with_arrays(vector), masked=env.masks)
-        first = make_env(env)
-    with closing_on_error(first):
-        _require_discrete(env, first.action_space)
-    spaces = Spaces.of(first, flatten=False)
-    envs = EnvList(env.id, functools.partial(make_env, env), count, spaces, masked=env.masks)
-    envs.envs.append(first)
-    return envs
-
-
-def make_eval_envs(config: ActorCriticConfig, episodes: int, threads: int) -> Envs:
-    """Return at most a lone actor's environments, so many that the rounds of episodes are about equal."""
-    rounds = math.ceil(episodes / config.actor.first_games)
-    return make_envs(config.env, math.ceil(episodes / rounds), threads=threads)
-
-
-def make_env(env: EnvSettings, **options: Any) -> Env:
-    """Return one environment without the curriculum. `options` are laid over `env.options`."""
-    with closing_on_error(construction.make_task(env.id, env.variant, **(env.options | options))) as task:
-        single = as_array(task)
-        if env.frames == 1:
-            return single
-        shape = single.observation_space.shape or ()
-        return FrameStack(single, env.frames, 0 if len(shape) == 3 and not has_planes_last(shape) else -1)
-
-
-def spaces_of(env: EnvSettings) -> Spaces:
-    with contextlib.closing(make_envs(env, 1)) as envs:
-        assert isinstance(envs.spaces, Spaces)
-        return envs.spaces
-
-
-def describe_observations(env: EnvSettings) -> Tree:
-    """Return whether observations come with action masks, and their space before flattening."""
-    if construction.is_atari(env.id) or is_strategy(env):
-        return {"masked": False, "unflattened": None}
-    if construction.find_spec(env.id).entry_point is None:  # It has only a vector form.
-        with contextlib.closing(make_envs(env, 1)) as envs:
-            finish(envs.reset([0]))
-            return {"masked": envs.masks() is not None, "unflattened": None}
-    with closing(make_env(env)) as single:
-        return {"masked": env.masks and has_masks(single), "unflattened": unflattened_space(single)}
-
-
-def eval_episodes(config: ActorCriticConfig, *, in_training: bool = False) -> int:
-    """Return `eval.episodes`, or its default for the environment."""
-    if config.eval.episodes:
-        return config.eval.episodes
-    if is_strategy(config.env):
-        return 500
-    if construction.is_atari(config.env.id):
-        return 10 if in_training else FEWEST_EPISODES
-    return 32 if in_training else 100
-
-
-def _with_arrays(vector: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:
-    return vector if is_array(vector.single_observation_space) else FlattenObservation(vector)
-
-
-def _require_discrete(env: EnvSettings, actions: Any) -> None:
-    if not isinstance(actions, Discrete):
-        raise UsageError(
-            f"env.id={env.id} has the actions {actions}, and the actor-critic needs Discrete ones. "
-            f"{application_for(actions)}"
+        vector = (
+            construction.make_vector_env(env.id, count, env.variant, **options) if env.frames == 1 else None
         )
+    if not vector:
+        return None
+    with closing_on_error(vector):
+        with_arrays = vector if is_array(vector.single_observation_space) else FlattenObservation(vector)
+        return VectorEnvs(env.id, with_arrays, masked=env.masks)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from hpcrl.envs.actions import ActionLayout
@@ -144,7 +145,7 @@ class EnvList:
 
 
 class VectorEnvs:
-    """A gymnasium VectorEnv with array observations and Discrete actions, which here count from 0.
+    """A gymnasium VectorEnv with array observations.
 
     All of its environments reset and step at once, so the seeds must be consecutive, and `rows` only
     chooses whose results are returned.
@@ -157,8 +158,6 @@ class VectorEnvs:
         self.spaces = Spaces.of(vector, flatten=False)
         self._layout = self.spaces.layout
         self.infos: dict[str, Any] = {}  # The latest, with an array [B] for each key.
-        assert isinstance(vector.single_action_space, gymnasium.spaces.Discrete)
-        self._first_action = int(vector.single_action_space.start)
 
     def __len__(self) -> int:
         return self.vector.num_envs
@@ -175,9 +174,9 @@ class VectorEnvs:
     def step(self, actions: NDArray[Any], rows: Sequence[int] | None = None) -> Steps[StepResults]:
         is_partial = len(actions) < len(self)
         if is_partial:
-            chosen, actions = actions, np.zeros(len(self), np.int64)
+            chosen, actions = actions, np.zeros((len(self), *actions.shape[1:]), actions.dtype)
             actions[rows] = chosen
-        *columns, self.infos = self.vector.step(actions + self._first_action)
+        *columns, self.infos = self.vector.step(self._batched(actions))
         if MASK_KEY in self.infos:
             self._ended = columns[2] | columns[3]
         yield None
@@ -210,6 +209,13 @@ class VectorEnvs:
         if self._is_open:
             self._is_open = False
             close_or_warn(self.vector)
+
+    def _batched(self, actions: NDArray[Any]) -> Any:
+        space: Any = self.spaces.action
+        if actions.ndim == 1:
+            return actions + space.start
+        room: Any = create_empty_array(space, len(self))
+        return concatenate(space, self.spaces.decode(actions), room)
 
 
 def _encoded(name: str, spaces: Codec, observations: Sequence[Any]) -> NDArray[Any]:

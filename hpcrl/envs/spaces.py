@@ -71,6 +71,11 @@ class Spaces:
         pictures = [Part.of(".".join(map(str, path)), space) for path, space in self._pictures]
         return (unbounded_vector(size), *pictures) if size else tuple(pictures)
 
+    @property
+    def has_inner_pictures(self) -> bool:
+        """Whether a Dict or a Tuple has pictures that are parts of their own."""
+        return bool(self._pictures)
+
     @functools.cached_property
     def input_shape(self) -> tuple[int, ...]:
         """That of one encoded observation. Several parts lie side by side in one row of bytes."""
@@ -129,7 +134,12 @@ class Spaces:
 
     def _essentials(self, other: "Spaces") -> dict[str, str]:
         """Describe what weights depend on. Where one side's observations are a Box, only its size counts."""
-        observations = ", ".join(f"{part.space.dtype} {list(part.shape)}" for part in self.parts)
+        kinds = (
+            "pictures of bytes " if part.has_bytes and len(part.shape) > 1 else "" for part in self.parts
+        )
+        observations = ", ".join(
+            f"{kind}{list(part.shape)}" for kind, part in zip(kinds, self.parts, strict=True)
+        )
         if not any(isinstance(one.observation, spaces.Box) for one in (self, other)):
             observations = json.dumps(describe(self.observation, bounds=False))
         return {"observations": observations, "actions": json.dumps(describe(self.action, bounds=True))}

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from hpcrl.envs.batch import Env
+from hpcrl.envs.parts import has_planes_last, is_picture
 from hpcrl.envs.spaces import describe
 from hpcrl.runtime.errors import UsageError
 
@@ -18,15 +19,21 @@ from hpcrl.runtime.errors import UsageError
 class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Joins each part's last frames on one axis, oldest first. Zeros fill in after a reset.
 
-    Bytes stay bytes, and all else becomes float32.
+    Bytes stay bytes, and all else becomes float32. The axis is the last, or if `by_planes` the planes'.
     """
 
-    def __init__(self, env: Env, frames: int, axis: int = -1) -> None:
+    def __init__(self, env: Env, frames: int, *, by_planes: bool = False) -> None:
         super().__init__(env)
         inner = env.observation_space
-        self._named, self._axis = isinstance(inner, spaces.Dict), axis
+        self._named = isinstance(inner, spaces.Dict)
         self._parts = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {"": inner}
         self._blank = {name: _blank_frame(part) for name, part in self._parts.items()}
+        self._axes = dict.fromkeys(self._parts, -1)
+        for name, blank in self._blank.items() if by_planes else ():
+            if blank.ndim == 2 and is_picture(self._parts[name]):
+                self._blank[name] = blank = blank[None]
+            if blank.ndim == 4 or (blank.ndim == 3 and not has_planes_last(blank.shape)):
+                self._axes[name] = 0
         self._frames = deque([self._blank] * frames, maxlen=frames)
         stacked = []
         for name, blanks in self._joined().items():
@@ -50,7 +57,8 @@ class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def _joined(self) -> dict[str, NDArray[Any]]:
         return {
-            name: np.concatenate([frame[name] for frame in self._frames], self._axis) for name in self._parts
+            name: np.concatenate([frame[name] for frame in self._frames], self._axes[name])
+            for name in self._parts
         }
 
 

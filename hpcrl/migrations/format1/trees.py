@@ -40,6 +40,12 @@ def with_updates(model: Tree) -> Tree:
     return renamed(model, {"version": "updates"})
 
 
+def box(low: Any, high: Any) -> list[Any]:
+    """Return the description of a Box with these arrays as its bounds."""
+    bounds = [one.flat[0].item() if (one == one.flat[0]).all() else one.tolist() for one in (low, high)]
+    return ["Box", list(low.shape), *bounds, str(low.dtype)]
+
+
 def dotted(nested: Mapping[str, Any]) -> Tree:
     flat: Tree = {}
     for name, section in nested.items():

@@ -127,6 +127,17 @@ def evaluate(parameters: Floats, layers: Layers, inputs: Floats, block: Floats, 
 
 
 @kernel
+def standardised(inputs: NDArray[Any], shift: Floats, scale: Floats, limit: Floats) -> Floats:
+    """Return ((inputs - shift) * scale).clip(-limit, limit), for bytes or floats [N, F]."""
+    result = np.empty(inputs.shape, np.float32)
+    for number in range(len(inputs)):
+        for feature in range(len(shift)):
+            value = (np.float32(inputs[number, feature]) - shift[feature]) * scale[feature]
+            result[number, feature] = min(max(value, -limit[0]), limit[0])
+    return result
+
+
+@kernel
 def put_rows(samples: Floats, chosen: NDArray[np.int64], values: Floats, first_row: int) -> None:
     """Write the chosen of the `samples` [N, F] into F rows. The rest of the last block gets zeros."""
     never_inline()

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.actor_critic.config import ActorSettings
-from hpcrl.actor_critic.envs import Envs
-from hpcrl.actor_critic.networks.memory import RecurrentInference
-from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.envs.atari import SEED_LIMIT, LostLives
-from hpcrl.envs.batch import VectorEnvs
+from hpcrl.envs.batch import EnvBatch, VectorEnvs
 from hpcrl.envs.masks import Masks
 from hpcrl.envs.spaces import Spaces
+from hpcrl.nn.arrays import Floats
 from hpcrl.rl.episodes import Episode
-from hpcrl.rl.inference import Inference
 from hpcrl.rl.learning.normalisation import DiscountedReturns
+from hpcrl.rl.on_policy.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import Steps
+
+STEPS_PER_TURN = 64  # A longer rollout lets the rank's other roles work meanwhile.
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class Rollout:
     number: int  # Its place among all the rollouts that the trainer is sent.
     version: int  # Of the weights that collected it.
     observations: NDArray[Any]  # [T + 1, B, ...]; the last row opens the next rollout.
-    actions: NDArray[np.int64]  # [T, B], like the rest.
-    behaviour: NDArray[np.float32]  # The behaviour policy's probability of the action.
+    actions: Floats  # [T, B, components]
+    log_probs: Floats  # [T, B], like the next three. Under the policy that took the actions.
     rewards: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     valid: NDArray[np.bool_]  # False where the step only reset its environment.
-    masks: Masks | None = None  # [T, B, A]
+    masks: Masks | None = None  # [T, B, entries]
     memory: NDArray[np.float32] | None = None  # [B, width] before the first step
     return_moments: NDArray[np.float64] | None = None  # For `reward_scale`.
 
@@ -50,9 +50,9 @@ class RolloutCollector:
 
     def __init__(
         self,
-        envs: Envs,
-        inference: Inference,
-        settings: ActorSettings,
+        envs: EnvBatch,
+        policy: Policy,
+        steps: int,
         rng: np.random.Generator,
         *,
         episodic_life: bool = False,
@@ -60,33 +60,33 @@ class RolloutCollector:
         discount: float | None = None,
     ) -> None:
         self._envs, self._rng, self._clips_rewards = envs, rng, clip_rewards
-        self._policy = CategoricalPolicy(inference, settings.epsilon, settings.greedy)
+        self._policy = policy
         first_seed = int(rng.integers(SEED_LIMIT - len(envs)))
         self._runner = EnvRunner(envs, range(first_seed, first_seed + len(envs)))
         self._lost_lives = LostLives(envs.infos) if episodic_life and isinstance(envs, VectorEnvs) else None
         self._returns = None if discount is None else DiscountedReturns(len(envs), discount)
-        self._memory = (
-            inference.blank_memory(len(envs)) if isinstance(inference, RecurrentInference) else None
-        )
+        self._memory = policy.blank_memory(len(envs))
         first = self._runner.observations
-        self._observations = np.empty((settings.rollout + 1, *first.shape), first.dtype)
+        self._observations = np.empty((steps + 1, *first.shape), first.dtype)
 
-    def collect(self, number: int, version: int) -> tuple[Rollout, list[Episode]]:
+    def collect(self, number: int, version: int) -> Steps[tuple[Rollout, list[Episode]]]:
         """Return a rollout, which the next call overwrites, and the episodes that ended in it."""
         envs: Any = self._envs
         observations, first_memory = self._observations, self._memory
         shape = len(observations) - 1, len(envs)
-        actions, log_probs = np.empty(shape, np.int64), np.empty(shape)
-        rewards = np.empty(shape, np.float32)
+        log_probs, rewards = np.empty(shape, np.float32), np.empty(shape, np.float32)
         terminated, first = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
-        episodes, masks = [], []
+        episodes, actions, masks = [], [], []
         observations[0] = self._runner.observations
-        for t in range(len(actions)):
+        for t in range(len(rewards)):
+            if t and t % STEPS_PER_TURN == 0:
+                yield None
             masks.append(envs.masks())
-            actions[t], log_probs[t], memory = self._policy.act(
+            taken, log_probs[t], for_envs, memory = self._policy.sample(
                 observations[t], self._memory, self._rng, masks[t]
             )
-            observations[t + 1], rewards[t], terminated[t], _, first[t], ended = self._runner.step(actions[t])
+            actions.append(taken)
+            observations[t + 1], rewards[t], terminated[t], _, first[t], ended = self._runner.step(for_envs)
             if memory is not None:
                 self._memory = memory * ~first[t, :, None]
             if self._lost_lives:
@@ -94,7 +94,7 @@ class RolloutCollector:
             episodes += ended
         if self._clips_rewards:
             rewards = rewards.clip(-1, 1)
-        steps = observations, actions, np.exp(log_probs).astype(np.float32), rewards, terminated, ~first
+        steps = observations, np.array(actions), log_probs, rewards, terminated, ~first
         moments = self._returns.moments(rewards, terminated | self._ends(first)) if self._returns else None
         return Rollout(number, version, *steps, _stacked(masks), first_memory, moments), episodes
 
@@ -109,7 +109,7 @@ class RolloutCollector:
     def restore(self, state: Tree) -> None:
         self._runner.restore(state)
         self._rng.bit_generator.state = state["rng"]
-        self._memory = state.get("memory")
+        self._memory = state["memory"]
         if self._returns:
             self._returns.returns = state["discounted"]
 
@@ -119,9 +119,8 @@ def _stacked(masks: list[Masks | None]) -> Masks | None:
     return None if some is None else np.stack([np.ones_like(some) if m is None else m for m in masks])
 
 
-def require_memory_for(rollouts: int, envs: int, spaces: Spaces, settings: ActorSettings) -> None:
+def require_memory_for(rollouts: int, envs: int, steps: int, spaces: Spaces) -> None:
     """Refuse a batch that memory cannot hold, once as floats for the network and four times in transit."""
-    steps = settings.rollout
     numbers = rollouts * envs * (steps + 1) * math.prod(spaces.input_shape)
     needed = numbers * (4 + 4 * np.dtype(spaces.input_type).itemsize)
-    require_memory(needed, f"a batch of {rollouts} x actor.games={envs} x actor.rollout={steps}")
+    require_memory(needed, f"a batch of {rollouts} x {envs} environments x a rollout of {steps} steps")

@@ -1,1 +1,0 @@
-"""The actor, the trainer and the evaluator, and the messages between them."""

@@ -1,0 +1,84 @@
+"""A model as ONNX."""
+
+import numpy as np
+import torch
+from gymnasium import spaces as gymnasium_spaces
+from torch import Tensor, nn
+
+from hpcrl.envs.actions import box_scaling
+from hpcrl.envs.parts import Space, leaves
+from hpcrl.nn.torch_export import to_onnx
+from hpcrl.rl.export import MASK_NOTE, write_onnx
+from hpcrl.rl.model import Model
+from hpcrl.rl.on_policy.learning.loss import Distribution
+from hpcrl.rl.on_policy.networks.plain import Network, blank_parts, build_network
+
+CPU = torch.device("cpu")
+
+
+def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = False) -> None:
+    """Write a network from each part of the observations to `logits` or `actions`, and `values`.
+
+    Discrete actions get their logits, and all others the greedy action in the task's units.
+    actions_only: Discrete actions get that too, and there are no values.
+    """
+    spaces, network = model.spaces, build_network(model, CPU)
+    gives_logits = isinstance(spaces.action, gymnasium_spaces.Discrete) and not actions_only
+    names = [part.name for part in spaces.parts] if len(spaces.parts) > 1 else ["observations"]
+    inputs = dict(zip(names, blank_parts(spaces, CPU), strict=True))
+    outputs = ["logits" if gives_logits else "actions", *([] if actions_only else ["values"])]
+    shapes = (
+        f"{name} {[*'N', *tensor.shape[1:]]} as {tensor.numpy().dtype}" for name, tensor in inputs.items()
+    )
+    description = f"from {', '.join(shapes)} to {' and '.join(outputs)}.".replace("'", "")
+    if network.memory_width:
+        inputs["memory"] = torch.zeros(2, network.memory_width)
+        outputs.append("next_memory")
+        description += " Its memory is zeros as an episode begins, and then the last call's next_memory."
+    if masked:
+        inputs["action_mask"] = torch.ones(2, spaces.layout.mask_size, dtype=torch.bool)
+        description += MASK_NOTE
+    exported = _Exported(network, masked=masked, gives_logits=gives_logits, has_values=not actions_only)
+    write_onnx(out, lambda: to_onnx(exported.eval(), inputs, outputs), description)
+
+
+class _Exported(nn.Module):
+    def __init__(self, network: Network, *, masked: bool, gives_logits: bool, has_values: bool) -> None:
+        super().__init__()
+        self.network, self.distribution = network, Distribution(network.spaces.layout)
+        self._masked, self._gives_logits, self._has_values = masked, gives_logits, has_values
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        network, count = self.network, len(self.network.spaces.parts)
+        masks = inputs[-1] if self._masked else None
+        outputs, values, *memory = network.of_parts(
+            inputs[:count], inputs[count] if network.memory_width else None
+        )
+        if not self._gives_logits:
+            outputs = self._greedy_actions(outputs, masks)
+        elif masks is not None:
+            outputs = outputs.masked_fill(~masks, torch.finfo(torch.float32).min)
+        in_task_units = [values / network.normalisation.reward_scale] if self._has_values else []
+        return outputs, *in_task_units, *memory
+
+    def _greedy_actions(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
+        """Return the actions in the space's shape, or for a Tuple or a Dict its parts' side by side."""
+        distribution, space = self.distribution, self.network.spaces.action
+        columns = [outputs[:, distribution.mean_columns]] if len(distribution.numbers) else []
+        if len(distribution.discrete):
+            columns.append(distribution.logits(outputs, masks).argmax(2).float())
+        order = np.argsort(np.concatenate([distribution.numbers.numpy(), distribution.discrete.numpy()]))
+        units = np.hstack([_units(part) for _, part in leaves(space)]).astype(np.float32)
+        shift, scale, low, high, is_whole = torch.from_numpy(units)
+        actions = shift + scale * torch.cat(columns, 1)[:, torch.from_numpy(order)]
+        actions = torch.minimum(torch.maximum(torch.where(is_whole > 0, actions.round(), actions), low), high)
+        return actions if space.shape is None else actions.reshape(-1, *space.shape)
+
+
+def _units(space: Space) -> np.ndarray:
+    """Return each component's shift, scale, lowest and highest value, and whether it is whole: [5, n]."""
+    if isinstance(space, gymnasium_spaces.Box):
+        is_whole = np.full(space.low.size, not np.issubdtype(space.dtype, np.floating))
+        return np.stack([*box_scaling(space), space.low.ravel(), space.high.ravel(), is_whole])
+    starts = np.broadcast_to(getattr(space, "start", 0), space.shape or ()).ravel()
+    return np.stack(np.broadcast_arrays(starts, 1, -np.inf, np.inf, 1))

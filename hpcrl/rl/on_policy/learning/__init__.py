@@ -1,0 +1,1 @@
+"""From rollouts to updates of the weights."""

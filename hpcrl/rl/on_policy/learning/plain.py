@@ -1,0 +1,138 @@
+"""The gradient of the `objective` by torch's autograd, for any network and device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hpcrl.nn import devices
+from hpcrl.nn.arrays import Floats, Weights
+from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean
+from hpcrl.nn.graphs import Graphed, Outputs
+from hpcrl.nn.optim import FlatAdamW
+from hpcrl.rl.model import NORMALISATION, Model, joined
+from hpcrl.rl.on_policy.learning.loss import Distribution, loss
+from hpcrl.rl.on_policy.learning.objective import Experience, Objective
+from hpcrl.rl.on_policy.networks.plain import Own, build_network
+from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import Loop
+
+NUMBERS_PER_CALL = 2**23  # Of observations. More screens than this at once would take gigabytes.
+
+
+class TorchTraining:
+    """An `objective.Optimised`. On a GPU, the sums and the norm are those of the gradient before."""
+
+    def __init__(self, model: Model, objective: Objective, epsilon: float, device: torch.device) -> None:
+        self.network, self._objective, self.device = build_network(model, device).train(), objective, device
+        self.normalisation = {name: array.copy() for name, array in model.normalisation.items()}
+        self._distribution = Distribution(model.spaces.layout).to(device)
+        self._optimiser = FlatAdamW(self.network, epsilon=epsilon)
+        tensors = self.network.state_dict(keep_vars=True)
+        self._weights = {name: tensors[name] for name in model.weights}
+        self._buffers = {name: tensors[NORMALISATION + name] for name in self.normalisation}
+        buffers = (tensor for name, tensor in self.network.named_buffers() if name in self._weights)
+        self._statistics = [tensor for tensor in buffers if tensor.is_floating_point()]
+        self._kept: tuple[Tensor, Tensor, Tensor] | None = None
+        self._is_own = isinstance(self.network, Own)  # Its class decides the order of its parameters.
+        self._fields: list[Any] = []  # Of the batch, as `_measure` takes them.
+        self._graphed, self._sums = None, devices.Lagged()
+        if not devices.on_cpu(device):  # A user's code may do things that a CUDA graph would drop.
+            self._graphed = Graphed(self._add_gradient, device, "the update", capture=not self._is_own)
+
+    def take(self, experience: Experience) -> list[Any]:
+        """Bring the network's normalisation up to date, and return a batch's fields on the device."""
+        for name, array in self.normalisation.items():
+            self._buffers[name].copy_(torch.from_numpy(array))
+        return [None if array is None else torch.from_numpy(array).to(self.device) for array in experience]
+
+    def evaluate(self, experience: Experience, *, for_one_step: bool) -> tuple[Floats, Floats]:
+        observations, actions, valid, masks, memory = self.take(experience)
+        if memory is None:  # Each step is then a sequence of its own.
+            steps = observations[:-1], actions, valid, masks
+            self._fields = [*(None if field is None else field.flatten(0, 1)[None] for field in steps), None]
+        else:
+            self._fields = [observations[:-1], actions, valid, masks, memory[None]]
+        if for_one_step and memory is None and not self._graphed:
+            self._kept = log_probs, _, values = self._measure(*self._fields)
+            with torch.no_grad():  # The backward pass need not visit the last row.
+                values = torch.cat([values, self.network(observations[-1])[1]]).view(-1, valid.shape[1])
+        else:
+            with torch.no_grad():
+                outputs, values = self._all_outputs(observations, memory, valid)
+                log_probs, _ = self._log_probs(outputs[:-1].flatten(0, 1), actions, masks)
+        return log_probs.view(valid.shape).numpy(force=True), values.numpy(force=True)
+
+    def add_gradient(self, chosen: NDArray[np.int64] | None, targets: Floats) -> list[float]:
+        fields = self._fields
+        if chosen is not None:
+            numbers = devices.to_device(chosen, self.device)
+            fields = [None if field is None else _columns(field, numbers) for field in fields]
+        if self._graphed:
+            return self._sums.read(self._graphed(targets, *fields)[0])
+        return self._add_gradient(torch.from_numpy(targets), *fields)[0].tolist()
+
+    def sum_gradients(self, group: Group) -> Loop:
+        yield from all_reduce_gradients(group, self._optimiser)
+
+    def step(self, rate: float, max_norm: float | None) -> float:
+        return self._optimiser.step(rate, max_norm=max_norm)
+
+    def average(self, group: Group, *, with_parameters: bool) -> Loop:
+        parameters = [self._optimiser.parameters] if with_parameters else []
+        yield from all_reduce_mean(group, [*parameters, *self._statistics])
+
+    def arrays(self) -> Weights:
+        weights = {name: tensor.numpy(force=True) for name, tensor in self._weights.items()}
+        return joined(weights, self.normalisation)
+
+    def state(self) -> Tree:
+        return self._optimiser.state() if self._is_own else self._optimiser.state_by_name()
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        (self._optimiser.restore if self._is_own else self._optimiser.restore_by_name)(state)
+
+    def _add_gradient(self, targets: Tensor, *fields: Any) -> Outputs:
+        measures, self._kept = self._kept or self._measure(*fields), None
+        total, sums = loss(*measures, targets, self._objective)
+        total.backward()
+        return (sums,)
+
+    def _measure(
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        valid: Tensor,
+        masks: Tensor | None,
+        memory: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the log probabilities, the entropies and the values [T * B] of steps [T, B, ...]."""
+        outputs, values = self.network.unroll(observations, None if memory is None else memory[0], valid)
+        return *self._log_probs(outputs, actions, masks), values
+
+    def _log_probs(self, outputs: Tensor, actions: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
+        flat_masks = None if masks is None else masks.flatten(0, 1)
+        return self._distribution(outputs, self.network.log_std, actions.flatten(0, 1), flat_masks)
+
+    def _all_outputs(
+        self, observations: Tensor, memory: Tensor | None, valid: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return outputs [T + 1, B, outputs] and values [T + 1, B], for some environments at a time."""
+        rows, envs = observations.shape[:2]
+        count, all_outputs, all_values = max(1, NUMBERS_PER_CALL // observations[:, 0].numel()), [], []
+        for first in range(0, envs, count):
+            some = slice(first, first + count)
+            own_memory = None if memory is None else memory[some]
+            outputs, values = self.network.unroll(observations[:, some], own_memory, valid[:, some])
+            all_outputs.append(outputs.unflatten(0, (rows, -1)))
+            all_values.append(values.unflatten(0, (rows, -1)))
+        return torch.cat(all_outputs, 1), torch.cat(all_values, 1)
+
+
+def _columns(field: Tensor, chosen: Tensor) -> Tensor:
+    """Return `field[:, chosen]`. Selecting along the first axis is several times as fast."""
+    return field[0].index_select(0, chosen).unsqueeze(0) if len(field) == 1 else field.index_select(1, chosen)

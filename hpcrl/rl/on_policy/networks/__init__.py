@@ -1,0 +1,1 @@
+"""The policy and value network: in plain torch, and compiled where it is small and dense."""

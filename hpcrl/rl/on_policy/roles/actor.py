@@ -1,0 +1,122 @@
+"""The actor role: collect rollouts with fresh enough weights, and send them to one trainer."""
+
+import contextlib
+from typing import Any
+
+from hpcrl.envs.closing import closing_on_error
+from hpcrl.rl.inference.client import InferenceClient
+from hpcrl.rl.learning.stagnation import StagnationWarning
+from hpcrl.rl.on_policy.policy import Policy, batch_shapes, make_inference
+from hpcrl.rl.on_policy.roles.protocol import ActorAssignment, PolicyUpdate, first_version
+from hpcrl.rl.on_policy.rollouts import Rollout, RolloutCollector, require_memory_for
+from hpcrl.rl.on_policy.setup import Setup
+from hpcrl.rl.turns import until
+from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.job import Job
+from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop
+
+
+class Actor:
+    """After a resume it begins new episodes, unless its vector environment can `save_games`."""
+
+    def __init__(self, job: Job, setup: Setup) -> None:
+        self._job, self._max_lag, model = job, setup.actor.max_lag, setup.model
+        if model.spaces.layout.numbers and (setup.actor.greedy or setup.actor.epsilon):
+            raise UsageError("actor.greedy and actor.epsilon are for discrete actions. Leave them out.")
+        assignment = self._assignment = ActorAssignment.of(job, setup)
+        self._trainer = assignment.trainer_of(job.index)
+        self._number_stride = len(assignment.actors_of(self._trainer))
+        self._update = PolicyUpdate(first_version(job), model.arrays)  # The one that it acts by.
+        self._number = assignment.first_number(job.index, self._update.version)
+
+        require_memory_for(1, assignment.games, setup.actor.rollout, model.spaces)
+        self._client = InferenceClient(job, batch_shapes(model, assignment.games)) if job.server else None
+        self._inference = self._client or make_inference(model, job.device, job.threads)
+        self._envs = setup.make_envs(assignment.games)
+        with closing_on_error(self._envs):
+            self._begin(setup)
+
+    def _begin(self, setup: Setup) -> None:
+        """Start the episodes, and restore what was saved."""
+        job, learning, vector = self._job, setup.learning, getattr(self._envs, "vector", None)
+        self._games: Any = vector if hasattr(vector, "save_games") else None
+        saved = job.saved()
+        state = saved[job.index % len(saved)] if saved else {}
+        if self._games and "games" in state and setup.config.env.curriculum:
+            self._games.restore_games(state["games"])  # Their curriculum outlasts the collector's reset.
+        self._collector = RolloutCollector(
+            self._envs,
+            Policy(setup.model, self._inference, setup.actor.epsilon, setup.actor.greedy),
+            setup.actor.rollout,
+            job.random_stream(),
+            episodic_life=setup.episodic_life,
+            clip_rewards=bool(learning.clip_rewards),
+            discount=learning.discount if learning.normalise_returns else None,
+        )
+        self._stagnation = StagnationWarning(job, setup.config, setup.config.env.id, state.get("stagnation"))
+        if job.resumes_exactly:
+            self._number = state["number"]
+            self._load(PolicyUpdate(state["version"], state["weights"]))
+            if self._games:
+                self._games.restore_games(state["games"])
+                self._collector.restore(state["collector"])
+
+    def run(self) -> Loop:
+        with contextlib.closing(self._client) if self._client else contextlib.nullcontext():
+            yield from self._act()
+        self._stagnation.end()
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def state(self) -> Tree:
+        state: Tree = {"games": self._games.save_games()} if self._games else {}
+        state["stagnation"] = self._stagnation.state()
+        if self._job.alone:
+            state |= {"number": self._number, **vars(self._update)}
+            if self._games:
+                state["collector"] = self._collector.state()
+        return state
+
+    def _act(self) -> Loop:
+        job = self._job
+        while not job.stopping:
+            version = self._follow_weights()
+            if version is None or not self._may_collect(version):
+                yield IDLE
+                continue
+            # Saved games make a resume exact, and are only whole between two rollouts.
+            with job.inexact() if self._games else contextlib.nullcontext():
+                collecting = self._collector.collect(self._number, version)
+                collected = yield from until(collecting, lambda: job.stopping and not self._games)
+            if not collected:
+                return
+            rollout, episodes = collected
+            job.send(rollout, "trainer", self._trainer)
+            self._number += self._number_stride
+            for episode in episodes:
+                job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
+                if episode.success is not None:
+                    job.metrics.average(episode_success=episode.success)
+            self._stagnation.add(episode.total_reward for episode in episodes)
+            yield None
+
+    def _may_collect(self, version: int) -> bool:
+        last_batch = self._assignment.batch(self._trainer, version + self._max_lag)
+        return self._number < last_batch.stop and self._job.has_room(Rollout, "trainer", self._trainer)
+
+    def _follow_weights(self) -> int | None:
+        """Catch up with the newest weights, and return their version if there are any yet."""
+        if self._client:  # Steps of a rollout may get newer ones, which their probabilities show.
+            return self._client.version
+        newest = self._job.newest(PolicyUpdate)
+        for update in self._job.received(PolicyUpdate):  # Trainers either publish them or send them.
+            newest = update
+        if newest:
+            self._load(newest)
+        return self._update.version
+
+    def _load(self, update: PolicyUpdate) -> None:
+        self._update = update
+        self._inference.load(update.weights)

@@ -1,0 +1,104 @@
+"""The on-policy learner's sections of settings."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from hpcrl.runtime.settings import Section, setting
+
+FIRST_GAMES = 32
+FEWEST_GAMES = 4  # Of an actor. With fewer, its time would go on calls and messages.
+
+
+def _by_task(default: Any, meaning: str, **limits: Any) -> Any:
+    return setting(default, f"{meaning} The default follows the method and the task.", **limits)
+
+
+class ActorSettings(Section):
+    games: int | None = setting(
+        None,
+        "Environments that each actor steps together; null divides actor.total_games among the actors.",
+        ge=1,
+        le=2**20,
+    )
+    total_games: int | None = setting(
+        None,
+        "Environments whose rollouts make a batch, over all ranks; null starts at 32 and grows with the run.",
+        ge=1,
+        le=2**20,
+    )
+    rollout: int = _by_task(64, "Steps of each environment in a rollout.", ge=1, le=2**30)
+    greedy: bool = setting(False, "Actors take the likeliest discrete action, and draw none.")
+    epsilon: float = setting(0.0, "The chance that an actor draws a discrete action uniformly.", ge=0, le=1)
+    refresh: int = setting(1, "Updates between two sets of weights that actors are sent.", ge=1)
+    max_lag: int = setting(
+        2, "Policy lag: the most updates between collecting a rollout and using it. ppo has 1.", ge=0, le=1000
+    )
+
+    @property
+    def first_games(self) -> int:
+        """The environments of a new run that has one actor."""
+        return self.games or self.total_games or FIRST_GAMES
+
+    @model_validator(mode="after")
+    def _lag_allows_refresh(self) -> Self:
+        if self.max_lag < self.refresh - 1:
+            raise ValueError(f"actor.refresh={self.refresh} needs actor.max_lag={self.refresh - 1} or more")
+        return self
+
+
+class TrainerSettings(Section):
+    count: int | None = setting(
+        None, "Trainers; null is one for each GPU, or else as many as the batch can keep busy.", ge=1
+    )
+    rollouts: int | None = setting(
+        None,
+        "Rollouts in each trainer's batch; null follows actor.total_games, or is one for each actor.",
+        ge=1,
+        le=2**20,
+    )
+    combine: Literal["all_reduce", "average"] = setting(
+        "all_reduce", "Several trainers sum their gradients, or step alone and average their models."
+    )
+    average_every: int = setting(1, "Updates between two averages, with trainer.combine=average.", ge=1)
+
+
+class LearningSettings(Section):
+    method: str = setting("ppo", "ppo, vtrace, capped (ELF's loss), or my_module:my_method.")
+    rate: float = _by_task(1e-3, "Adam's step size.", ge=0)
+    final_rate_share: float = setting(
+        0.1, "The step size falls linearly to this share of learning.rate as the budget is spent.", ge=0, le=1
+    )
+    adam_epsilon: float = _by_task(1e-5, "Added to Adam's denominator.", gt=0)
+    max_gradient_norm: float | None = _by_task(0.5, "Longer gradients are scaled down to this norm.", gt=0)
+    discount: float = _by_task(0.995, "The discount factor, gamma.", ge=0, le=1)
+    entropy_weight: float = _by_task(0.01, "The weight of the entropy bonus.", ge=0)
+    value_weight: float = _by_task(0.5, "The weight of the value loss.", ge=0)
+    epochs: int = _by_task(4, "ppo: passes over each batch.", ge=1, le=10**6)
+    minibatches: int = _by_task(8, "ppo: optimiser steps in each pass.", ge=1, le=2**16)
+    clip: float = setting(0.2, "ppo: how far a probability ratio may move from 1 and still gain.", gt=0)
+    gae_lambda: float = _by_task(
+        0.97, "ppo: GAE's lambda, from one-step TD at 0 to Monte Carlo at 1.", ge=0, le=1
+    )
+    rho_cap: float = setting(1.0, "vtrace: rho-bar, the cap on the importance ratios of TD errors.", gt=0)
+    trace_cap: float = setting(1.0, "vtrace: c-bar, the cap on the importance ratios of traces.", ge=0)
+    ratio_cap: float = setting(10.0, "capped: the cap on the importance ratios of advantages.", gt=0)
+    normalise_returns: bool = setting(True, "Scale rewards so that returns have a mean size of 1.")
+    reward_scale: float = setting(
+        1.0,
+        "A fixed factor for the rewards in the loss. Giving it turns learning.normalise_returns off.",
+        gt=0,
+    )
+    clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
+
+    @property
+    def has_own_method(self) -> bool:
+        return ":" in self.method
+
+
+def most_trainers(actor: ActorSettings, trainer: TrainerSettings) -> float:
+    """Return how many trainers can have a rollout each without making the batch larger."""
+    if actor.games or trainer.rollouts:
+        return math.inf
+    return max(1, actor.first_games // FEWEST_GAMES)

@@ -7,6 +7,7 @@ import gc
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from hpcrl.runtime import catalogue
@@ -82,6 +83,8 @@ class Application:
     # Returns by dotted key a new run's defaults that follow from its config and from the keys that were
     # given. They are saved like given ones, so a later release does not change them.
     defaults: Callable[[Any, Set[str]], Mapping[str, Any]] = lambda config, given: {}
+    # The shipped YAML file that such defaults come from, if any. A new run names it at its start.
+    preset: Callable[[Any], Path | None] = lambda config: None
 
     def __post_init__(self) -> None:
         catalogue.register(self)

@@ -61,6 +61,8 @@ def config_from(app: Application, values: Mapping[str, Any]) -> Config:
     if "run.dir" not in given:
         _require_same_experiment(app, name, before, given, directory.given_keys())
     values = overlay(app.config, saved, {**given, "run.dir": name})
+    has_begun = bool(Checkpoints(directory.path, app.name).serials())
+    values |= resolve.defaults_for_nulls(app, values, given if has_begun else values)
     config = resolve.build(app.config, values)
     changes = resolve.changes(config, before.model_dump(mode="json"))
     refuse_another_experiment(name, changes)

@@ -84,6 +84,16 @@ def new_config(app: Application, given: Mapping[str, Any]) -> Config:
     return build(app.config, {**defaults, **values}) if defaults else config
 
 
+def defaults_for_nulls(
+    app: Application, values: Mapping[str, Any], asked: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the task's value for each null in `asked` that asks for it, given all of a run's `values`."""
+    fields = {key: field for key, field in leaves(app.config) if not key.startswith("run.")}
+    nulls = [key for key in fields if key in asked and asked[key] is None and fields[key].default is None]
+    defaults = app.defaults(build(app.config, values), values.keys()) if nulls else {}
+    return {key: defaults[key] for key in nulls if key in defaults}
+
+
 def _inherited(app: Application, given: Mapping[str, Any]) -> dict[str, Any]:
     source = given.get("run.init_from")
     if not app.inherited or not isinstance(source, str):

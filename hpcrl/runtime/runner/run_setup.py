@@ -99,6 +99,8 @@ class RunSetup:
             say(f"warning: {advice}")
         if resume.serial:
             say(f"Resuming {self._config.run.dir} at {resume.counters}.")
+        elif preset := self._app.preset(self._config):
+            say(f"The defaults for this task come from the preset {preset}.")
         for key, (old, new) in self._changes.items():
             say(f"Changed: {key} from {show(old)} to {show(new)}.")
 

@@ -17,7 +17,7 @@ from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent, Policy
 from hpcrl.rl.scores import Summary, interval_text, known_bounds, summary_table, task_summary
-from hpcrl.rl.settings import FEWEST_EPISODES, EvalCommand
+from hpcrl.rl.settings import FEWEST_EPISODES, EvalCommand, Prepare, as_given
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import import_code
@@ -51,10 +51,14 @@ def evaluate(
     app: str,
     settings: type[Config],
     evaluate_model: EvaluateModel,
+    prepare: Prepare = as_given,
 ) -> None:
     """Evaluate each run with the given settings laid over its own. See `evaluate_models`."""
     models = read_models(runs, given, app)
-    configs = [over_saved(settings, saved.settings, _with_enough_episodes(saved, given)) for saved in models]
+    configs = [
+        over_saved(settings, saved.settings, _with_enough_episodes(saved, prepare(saved.settings, given)))
+        for saved in models
+    ]
     evaluate_models(runs, models, configs, evaluate_model)
 
 
@@ -136,9 +140,15 @@ def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any], *, app: str |
         raise UsageError(f"{runs[0]} belongs to {app}. Use the eval command of that application.")
     command = commands[0]
     assert command.settings
-    given = command.prepare(given)
     evaluate_model = functools.partial(_evaluate_tasks, command, given.get("eval.episodes") is not None)
-    evaluate(runs, given, app=app, settings=command.settings, evaluate_model=evaluate_model)
+    evaluate(
+        runs,
+        given,
+        app=app,
+        settings=command.settings,
+        evaluate_model=evaluate_model,
+        prepare=command.prepare,
+    )
 
 
 def _evaluate_tasks(

@@ -16,6 +16,8 @@ LONGEST_LIMIT = 2000  # A longer time limit says little about a task's episodes.
 FEWEST_EPISODES = 30  # Of the `eval` command, unless it is given their number.
 FREE_EVAL_STEPS = 20_000  # Beyond the share, so that a short run is evaluated often.
 
+Prepare = Callable[[Mapping[str, Any], Mapping[str, Any]], Mapping[str, Any]]
+
 
 def share_setting(by_steps: str) -> Any:
     meaning = f"Evaluation waits, to stay within this share of training's steps, unless {by_steps} is set."
@@ -122,17 +124,22 @@ def steps_of_episodes(tasks: Iterable[str], episodes: int, *, least: int) -> int
     return max(least, episodes * sum(min(time_limit(name) or 0, LONGEST_LIMIT) for name in tasks))
 
 
+def as_given(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    return given
+
+
 @dataclass(frozen=True)
 class EvalCommand(Command):
     """The `eval` command that `rl.commands.evaluate_agents` runs, with what one application adds to it.
 
-    prepare: returns the settings to use, from those that the user gave. It may raise UsageError.
+    prepare: is given a model's nested settings and the user's dotted ones, and returns those to lay over
+        the model's. It may raise UsageError.
     load_tasks: for models of several tasks, names what is called with a `SavedModel` and the config, and
         returns the `Agent` of each task to play, by its id.
     report: names what is then called with the config and each task's episodes, and returns the `Evaluation`.
     """
 
-    prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    prepare: Prepare = as_given
     load_tasks: str | None = None
     report: str | None = None
 

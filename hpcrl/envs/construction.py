@@ -9,7 +9,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from hpcrl.envs import adapter, atari, atari_ids, suites
+from hpcrl.envs import adapter, atari, suites
+from hpcrl.envs.atari import ids as atari_ids
+from hpcrl.envs.atari.vector import AtariGame, make_emulators
 from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import MASK_KEY
 from hpcrl.envs.variant import REGISTERED, Variant
@@ -60,15 +62,15 @@ def is_known_atari(env_id: str) -> bool:
 
 
 def atari_options(env_id: str, variant: Variant, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments of `atari.make_emulators` that give an Atari id with these options."""
+    """Return the arguments of `make_emulators` that give an Atari id with these options."""
     return atari_ids.emulator_options(env_id, _atari_keywords(env_id, variant), options)
 
 
 def make_env(env_id: str, variant: Variant = REGISTERED, /, **options: Any) -> gymnasium.Env[Any, Any]:
-    """Return one environment. `options` go to `gymnasium.make`, or for Atari to `atari.AtariGame`."""
+    """Return one environment. `options` go to `gymnasium.make`, or for Atari to `AtariGame`."""
     _require_credentials(options)
     if game := atari_game(env_id):
-        return atari.AtariGame(game, **atari_options(env_id, variant, options))
+        return AtariGame(game, **atari_options(env_id, variant, options))
     with _explained(env_id):
         env = gymnasium.make(find_spec(env_id), **options)
     with closing_on_error(env):
@@ -90,13 +92,13 @@ def make_vector_env(
     """Return `count` environments in their native vector form, or None if they have none that suits.
 
     One whose episode has ended starts again on the next step, which ignores its action. `options` go to the
-    environment, or for Atari to `atari.make_emulators`.
+    environment, or for Atari to `make_emulators`.
     """
     _require_credentials(options)
     if variant.drop:
         return None
     if game := atari_game(env_id):
-        return atari.make_emulators(game, count, **atari_options(env_id, variant, options))
+        return make_emulators(game, count, **atari_options(env_id, variant, options))
     spec = find_spec(env_id)
     if not spec.vector_entry_point or spec.additional_wrappers:
         return None

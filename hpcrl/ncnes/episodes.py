@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from hpcrl.envs import atari, construction
-from hpcrl.envs.atari_ids import NO_LIMIT
+from hpcrl.envs.atari.ids import NO_LIMIT
+from hpcrl.envs.atari.seeded import SeededAtari
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.closing import closing_on_error
 from hpcrl.envs.masks import has_masks
-from hpcrl.ncnes.atari.env import SeededAtari, reference_batch
+from hpcrl.ncnes.atari.reference import reference_batch
 from hpcrl.ncnes.config import LONGEST_EPISODE, EnvSettings, NcnesConfig
 from hpcrl.ncnes.mlp import MlpPolicy
 from hpcrl.ncnes.model import Architecture, Array, Individual

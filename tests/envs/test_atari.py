@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 from hpcrl.envs import atari, construction
+from hpcrl.envs.atari.lives import EpisodicLife
+from hpcrl.envs.atari.seeded import AreaResize, SeededAtari
+from hpcrl.envs.atari.vector import AtariGame, make_emulators
 from hpcrl.runtime.errors import UsageError
 
 ale_py = pytest.importorskip("ale_py")
@@ -39,13 +42,13 @@ def test_one_game_is_a_game_of_the_vector_and_ends_at_its_cap():
 
 def test_a_game_for_two_players_is_refused():
     with pytest.raises(UsageError, match="cannot play combat"):
-        atari.make_emulators("combat", 1)
+        make_emulators("combat", 1)
 
 
 def test_with_episodic_life_every_life_is_played_and_only_a_learner_sees_the_ends():
     """Breakout has five lives. FIRE serves the ball, and a paddle that stays still soon misses it."""
     game = construction.make_env("ALE/Breakout-v5", episodic_life=True)
-    for env, expected in (game, [0]), (atari.EpisodicLife(game), [4, 3, 2, 1, 0]):
+    for env, expected in (game, [0]), (EpisodicLife(game), [4, 3, 2, 1, 0]):
         lives = []
         env.reset(seed=0)
         while lives[-1:] != [0]:
@@ -54,3 +57,37 @@ def test_with_episodic_life_every_life_is_played_and_only_a_learner_sees_the_end
                 lives.append(info["lives"])
                 env.reset()
         assert lives == expected
+
+
+@pytest.mark.parametrize("height", [210, 214, 250])
+def test_resizing_averages_over_areas(height):
+    screen = np.random.default_rng(0).integers(256, size=(height, 160), dtype=np.uint8)
+    rows = screen.repeat(84, axis=0).reshape(84, height, 160).mean(axis=1)
+    expected = rows.repeat(84, axis=1).reshape(84, 84, 160).mean(axis=2)
+    assert np.abs(AreaResize(height, 160)(screen) - expected).max() <= 0.5001
+
+
+def test_atari_is_the_game_that_ale_py_preprocesses():
+    theirs, ours = AtariGame("space_invaders"), SeededAtari("space_invaders", max_steps=200)
+    noops = theirs.reset(seed=1)[1]["episode_frame_number"]
+    ours.reset(seed=next(s for s in range(999) if np.random.default_rng(s).integers(1, 31) == noops))
+    score = 0
+    for step, action in enumerate(np.random.default_rng(0).integers(6, size=200), 1):
+        (observation, reward, _, truncated, info), expected = ours.step(action), theirs.step(action)
+        assert np.abs(observation.astype(int) - expected[0]).max() <= 1  # A half may round either way.
+        assert (reward, info, truncated) == (expected[1], expected[4], step == 200)
+        score += reward
+    assert score >= 5
+
+
+@pytest.mark.parametrize("game", ["pong", "beam_rider", "enduro"])
+def test_an_atari_episode_does_not_depend_on_the_one_before(game):
+    env = SeededAtari(game, max_steps=1000)
+
+    def play(seed, steps):
+        actions = np.random.default_rng(seed).integers(env.action_space.n, size=steps)
+        return np.stack([env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)])
+
+    first, other = play(1, 60), play(2, 150)
+    np.testing.assert_array_equal(play(1, 60), first)
+    assert (other[:61] != first).any()

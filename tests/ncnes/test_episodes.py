@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 from hpcrl.envs import spaces
-from hpcrl.envs.atari import AtariGame
-from hpcrl.ncnes.atari.env import AreaResize, SeededAtari
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.episodes import EpisodeRunner
 from hpcrl.ncnes.model import Individual
@@ -57,39 +55,3 @@ def test_outputs_become_the_parts_of_an_action_in_order():
 def test_a_space_of_no_fixed_size_is_refused():
     with pytest.raises(UsageError, match="Text space"):
         spaces.describe(gymnasium.spaces.Text(5), bounds=False)
-
-
-@pytest.mark.parametrize("height", [210, 214, 250])
-def test_resizing_averages_over_areas(height):
-    screen = np.random.default_rng(0).integers(256, size=(height, 160), dtype=np.uint8)
-    rows = screen.repeat(84, axis=0).reshape(84, height, 160).mean(axis=1)
-    expected = rows.repeat(84, axis=1).reshape(84, 84, 160).mean(axis=2)
-    assert np.abs(AreaResize(height, 160)(screen) - expected).max() <= 0.5001
-
-
-def test_atari_is_the_game_that_ale_py_preprocesses():
-    pytest.importorskip("ale_py")
-    theirs, ours = AtariGame("space_invaders"), SeededAtari("space_invaders", max_steps=200)
-    noops = theirs.reset(seed=1)[1]["episode_frame_number"]
-    ours.reset(seed=next(s for s in range(999) if np.random.default_rng(s).integers(1, 31) == noops))
-    score = 0
-    for step, action in enumerate(np.random.default_rng(0).integers(6, size=200), 1):
-        (observation, reward, _, truncated, info), expected = ours.step(action), theirs.step(action)
-        assert np.abs(observation.astype(int) - expected[0]).max() <= 1  # A half may round either way.
-        assert (reward, info, truncated) == (expected[1], expected[4], step == 200)
-        score += reward
-    assert score >= 5
-
-
-@pytest.mark.parametrize("game", ["pong", "beam_rider", "enduro"])
-def test_an_atari_episode_does_not_depend_on_the_one_before(game):
-    pytest.importorskip("ale_py")
-    env = SeededAtari(game, max_steps=1000)
-
-    def play(seed, steps):
-        actions = np.random.default_rng(seed).integers(env.action_space.n, size=steps)
-        return np.stack([env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)])
-
-    first, other = play(1, 60), play(2, 150)
-    np.testing.assert_array_equal(play(1, 60), first)
-    assert (other[:61] != first).any()

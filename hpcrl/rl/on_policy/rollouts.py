@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.envs.atari import SEED_LIMIT, LostLives
+from hpcrl.envs.atari import SEED_LIMIT
+from hpcrl.envs.atari.lives import LostLives
 from hpcrl.envs.batch import EnvBatch, VectorEnvs
 from hpcrl.envs.masks import Masks
 from hpcrl.envs.spaces import Spaces

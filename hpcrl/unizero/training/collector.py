@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.envs.atari import EpisodicLife
+from hpcrl.envs.atari.lives import EpisodicLife
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.construction import is_atari
 from hpcrl.envs.masks import Masks

@@ -54,7 +54,7 @@ def with_options(keywords: Mapping[str, Any], options: Mapping[str, Any]) -> dic
 
 
 def emulator_options(env_id: str, keywords: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments of `atari.make_emulators`, or refuse a keyword that it cannot honour."""
+    """Return the arguments of `vector.make_emulators`, or refuse a keyword that it cannot honour."""
     keywords = with_options(keywords, options)
     arguments = {name: keywords.pop(key) for name, key in _OPTIONS.items()}
     arguments["max_frames"] = arguments["max_frames"] or NO_LIMIT

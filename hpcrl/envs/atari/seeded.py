@@ -1,4 +1,4 @@
-"""The Atari task of `hpcrl.envs.atari`, for play in which every episode has a seed of its own.
+"""One Atari game, for play in which every episode has a seed of its own.
 
 ale-py's vector environment loads the ROM again for each seed, which takes as long as 1,500 frames of Pong,
 and passes every step to another thread. This one restores a snapshot, and stays in the caller's thread.
@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from hpcrl.envs import atari
 
 MAX_NOOPS = 30
-REFERENCE_CHANCE = 0.01  # That a frame of random play joins the reference batch.
 SIDE = atari.OBSERVATION_SHAPE[1]
 
 Pixels = NDArray[np.uint8]
 
 
 class SeededAtari(gymnasium.Env[Pixels, Any]):
-    """One emulator, with the options of `atari.make_emulators` that an id can set.
+    """One emulator, with the options of `vector.make_emulators` that an id can set.
 
     The seed fixes how many frames, from 1 to 30, pass without an action at the start, and which frames stick.
     """
@@ -105,20 +104,6 @@ class SeededAtari(gymnasium.Env[Pixels, Any]):
             "lives": self._emulator.lives(),
             "episode_frame_number": self._emulator.getEpisodeFrameNumber(),
         }
-
-
-def reference_batch(env: gymnasium.Env[Pixels, Any], size: int, rng: np.random.Generator) -> Pixels:
-    """Return observations [size, 4, 84, 84] from random play, for virtual batch normalisation."""
-    env.reset(seed=int(rng.integers(atari.SEED_LIMIT)))
-    batch: list[Pixels] = []
-    while len(batch) < size:
-        action = rng.integers(gymnasium.spaces.flatdim(env.action_space))
-        observation, _, terminated, truncated, _ = env.step(action)
-        if rng.random() < REFERENCE_CHANCE * atari.FRAMES_PER_STEP:
-            batch.append(observation)
-        if terminated or truncated:
-            env.reset()
-    return np.stack(batch)
 
 
 class AreaResize:

@@ -1,13 +1,6 @@
-"""Atari games on ale-py's vector environment, with true rewards.
-
-The observation is the last four images [4, 84, 84] in uint8, oldest first (Mnih et al. 2015). An image is
-the maximum of two consecutive frames, in grey. The images from before an episode began are black.
-"""
+"""Atari games on ale-py's vector environment."""
 
 import functools
-import re
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -15,27 +8,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from hpcrl.runtime.errors import UsageError, import_extra
-
-FRAMES_PER_STEP = 4
-MAX_FRAMES = 108_000  # Half an hour of play.
-OBSERVATION_SHAPE = (4, 84, 84)
-SEED_LIMIT = 2**31 - 2**16  # The emulator takes 32-bit seeds, and game k of a vector adds k.
-
-
-def looks_like_atari(env_id: str) -> bool:
-    """Tell by the name alone, which works without ale-py. `construction.is_atari` asks the registry."""
-    return bool(re.search(r"(^|:)ALE/|NoFrameskip-v\d+$", env_id))
-
-
-def find_rom(game: str) -> tuple[ModuleType, Path]:
-    """Return ale-py and the file of a game that it can play. On any other, it would end the process."""
-    ale = import_extra("ale_py", "atari")
-    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or every rank prints the emulator's banner.
-    rom = ale.roms.get_rom_path(game)
-    if not ale.ALEInterface.isSupportedROM(rom):
-        raise UsageError(f"the emulator cannot play {game} with one player. Choose another env.id.")
-    return ale, rom
+from hpcrl.envs.atari import FRAMES_PER_STEP, MAX_FRAMES, SEED_LIMIT, find_rom
 
 
 def make_emulators(
@@ -60,7 +33,7 @@ def make_emulators(
     if it is `grey` [1, size, size].
 
     Games are always whole. ale-py's own `episodic_life` would restart the game at each lost life, so that
-    option is left to those who train: see `LostLives` and `EpisodicLife`.
+    option is left to those who train: see `lives`.
     """
     find_rom(game)
     colour = {"img_height": colour_size, "img_width": colour_size, "grayscale": grey, "stack_num": 1}
@@ -126,39 +99,6 @@ class AtariGame(gymnasium.Env[NDArray[np.uint8], int]):
 
     def close(self) -> None:
         self._vector.close()
-
-
-class LostLives:
-    """Tells which of a vector's games have just lost a life, for a learner to treat as terminal."""
-
-    def __init__(self, info: dict[str, Any]) -> None:
-        self._lives = np.array(info["lives"])
-
-    def after_step(self, info: dict[str, Any]) -> NDArray[np.bool_]:
-        before, self._lives = self._lives, np.array(info["lives"])
-        return self._lives < before
-
-
-class EpisodicLife(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Ends an episode at each lost life (Mnih et al. 2015). The next `reset` plays on in the same game."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        super().__init__(env)
-        self._lives = 0
-        self._paused: tuple[Any, dict[str, Any]] | None = None
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        paused, self._paused = self._paused, None
-        observation, info = paused if paused and seed is None else self.env.reset(seed=seed, options=options)
-        self._lives = info["lives"]
-        return observation, info
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        lost_life, self._lives = info["lives"] < self._lives, info["lives"]
-        if lost_life and not (terminated or truncated):
-            self._paused = observation, info
-        return observation, reward, terminated or lost_life, truncated, info
 
 
 def _info(infos: dict[str, Any]) -> dict[str, Any]:

@@ -28,12 +28,12 @@ class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
         self._named = isinstance(inner, spaces.Dict)
         self._parts = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {"": inner}
         self._blank = {name: _blank_frame(part) for name, part in self._parts.items()}
-        self._axes = dict.fromkeys(self._parts, -1)
+        self.axes = dict.fromkeys(self._parts, -1)
         for name, blank in self._blank.items() if by_planes else ():
             if blank.ndim == 2 and is_picture(self._parts[name]):
                 self._blank[name] = blank = blank[None]
             if blank.ndim == 4 or (blank.ndim == 3 and not has_planes_last(blank.shape)):
-                self._axes[name] = 0
+                self.axes[name] = 0
         self._frames = deque([self._blank] * frames, maxlen=frames)
         stacked = []
         for name, blanks in self._joined().items():
@@ -57,7 +57,7 @@ class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def _joined(self) -> dict[str, NDArray[Any]]:
         return {
-            name: np.concatenate([frame[name] for frame in self._frames], self._axes[name])
+            name: np.concatenate([frame[name] for frame in self._frames], self.axes[name])
             for name in self._parts
         }
 

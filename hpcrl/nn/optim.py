@@ -60,7 +60,7 @@ class FlatAdamW:
             offset += parameter.numel()
         device = self.parameters.device
         self._graphed = (
-            None if devices.on_cpu(device) else Graphed(self._device_step, device, "the optimiser")
+            None if devices.on_cpu(device) else Graphed(self.step_on_device, device, "the optimiser")
         )
         self._norms = devices.Lagged()
 
@@ -81,8 +81,11 @@ class FlatAdamW:
         self.gradient.zero_()
         return norm
 
-    def _device_step(self, numbers: torch.Tensor, max_norm: float | None) -> Outputs:
-        """Step, given the rate and the steps so far. Return the norm and the step's number."""
+    def step_on_device(self, numbers: torch.Tensor, max_norm: float | None) -> Outputs:
+        """Step within a graph, given the rate and the steps so far. The caller adds to `steps`.
+
+        Returns the norm and the step's number.
+        """
         learning_rate, steps = numbers
         norm = torch.linalg.vector_norm(self.gradient)
         is_finite = norm.isfinite()

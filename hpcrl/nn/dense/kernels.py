@@ -76,10 +76,10 @@ def forward(parameters: Floats, layers: Layers, values: Floats) -> None:
 
 
 @kernel
-def backward(parameters: Floats, layers: Layers, values: Floats, grads: Floats, to_inputs: bool) -> None:
+def backward(parameters: Floats, layers: Layers, values: Floats, grads: Floats, last_inputs: int) -> None:
     """Given the `grads` of the last layer's outputs, set each layer's before its activation.
 
-    With `to_inputs`, also set those of the first layer's inputs.
+    Also set those of so many `last_inputs` of the first layer.
     """
     never_inline()
     for block in range(len(values)):
@@ -96,8 +96,9 @@ def backward(parameters: Floats, layers: Layers, values: Floats, grads: Floats, 
                 _through_activation(values, grads, target, outputs, layer[KIND] == RELU)
             if layer[RESIDUAL] >= 0:  # The norm that begins its branch adds this.
                 residual = target
-            if number or to_inputs:
-                _multiply(parameters, layer[WEIGHT], int64(1), inputs, grads, target, outputs, source, inputs)
+            wanted = inputs if number else last_inputs
+            first, source = layer[WEIGHT] + inputs - wanted, source + (inputs - wanted) * LANES
+            _multiply(parameters, first, int64(1), inputs, grads, target, outputs, source, wanted)
 
 
 @kernel

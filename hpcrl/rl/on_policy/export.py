@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from hpcrl.envs.actions import box_scaling
 from hpcrl.envs.parts import Space, leaves
+from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.torch_export import to_onnx
 from hpcrl.rl.export import MASK_NOTE, write_onnx
 from hpcrl.rl.model import Model
 from hpcrl.rl.on_policy.learning.loss import Distribution
-from hpcrl.rl.on_policy.networks.plain import Network, blank_parts, build_network
+from hpcrl.rl.on_policy.networks.plain import Network, build_network
+from hpcrl.rl.own_network import blank_parts
 
 CPU = torch.device("cpu")
 
@@ -24,13 +26,9 @@ def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = Fa
     """
     spaces, network = model.spaces, build_network(model, CPU)
     gives_logits = isinstance(spaces.action, gymnasium_spaces.Discrete) and not actions_only
-    names = [part.name for part in spaces.parts] if len(spaces.parts) > 1 else ["observations"]
-    inputs = dict(zip(names, blank_parts(spaces, CPU), strict=True))
+    inputs = example_inputs(spaces)
     outputs = ["logits" if gives_logits else "actions", *([] if actions_only else ["values"])]
-    shapes = (
-        f"{name} {[*'N', *tensor.shape[1:]]} as {tensor.numpy().dtype}" for name, tensor in inputs.items()
-    )
-    description = f"from {', '.join(shapes)} to {' and '.join(outputs)}.".replace("'", "")
+    description = describe(inputs, outputs)
     if network.memory_width:
         inputs["memory"] = torch.zeros(2, network.memory_width)
         outputs.append("next_memory")
@@ -40,6 +38,19 @@ def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = Fa
         description += MASK_NOTE
     exported = _Exported(network, masked=masked, gives_logits=gives_logits, has_values=not actions_only)
     write_onnx(out, lambda: to_onnx(exported.eval(), inputs, outputs), description)
+
+
+def example_inputs(spaces: Spaces) -> dict[str, Tensor]:
+    """Return a batch of each part of an observation, by the name of its input."""
+    names = [part.name for part in spaces.parts] if len(spaces.parts) > 1 else ["observations"]
+    return dict(zip(names, blank_parts(spaces, CPU), strict=True))
+
+
+def describe(inputs: dict[str, Tensor], outputs: list[str]) -> str:
+    shapes = (
+        f"{name} {[*'N', *tensor.shape[1:]]} as {tensor.numpy().dtype}" for name, tensor in inputs.items()
+    )
+    return f"from {', '.join(shapes)} to {' and '.join(outputs)}.".replace("'", "")
 
 
 class _Exported(nn.Module):

@@ -108,7 +108,7 @@ class CompiledTraining:
             values, grads = chain.batch(count)
             own = np.ascontiguousarray(output_grads[:, first : first + chain.outputs])
             kernels.put_rows(own, self._counting[:count], grads, chain.output_row)
-            kernels.backward(self._parameters.vector, chain.layers, values, grads, False)
+            kernels.backward(self._parameters.vector, chain.layers, values, grads, 0)
             kernels.add_weight_gradients(chain.layers, values, grads, self._parameters.gradient)
             first += chain.outputs
 

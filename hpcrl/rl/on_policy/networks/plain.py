@@ -1,28 +1,21 @@
 """The network in plain torch: any encoders, a memory, or a module of the user's own."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium import spaces as gymnasium_spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hpcrl.envs.parts import Part
-from hpcrl.envs.spaces import Spaces
 from hpcrl.nn import encoders
 from hpcrl.nn.arrays import Weights
 from hpcrl.nn.encoders import inputs, layers
 from hpcrl.nn.encoders.memory import Gru
 from hpcrl.nn.optim import weights_of
-from hpcrl.rl.lookup import look_up
+from hpcrl.rl import own_network
 from hpcrl.rl.model import Model
 from hpcrl.rl.on_policy.architecture import POLICY_GAIN, VALUE_GAIN, Architecture
 from hpcrl.runtime.errors import UsageError
-
-_DEVICE_ERRORS = "CUDA error|CUBLAS_STATUS|CUDNN_STATUS"  # torch raises these as plain RuntimeErrors.
 
 
 class Network(nn.Module):
@@ -109,14 +102,10 @@ class Own(Network):
 
     def __init__(self, model: Model, name: str) -> None:
         super().__init__(model, [encoders.DENSE] * len(model.spaces.parts))
-        module = look_up("model.name", name, dict.fromkeys(["auto", *encoders.NAMES]))
-        if not (isinstance(module, type) and issubclass(module, nn.Module)):
-            raise UsageError(f"model.name={name} must be a subclass of torch.nn.Module.")
-        self.own = module(_space_of_own_network(self.spaces), self.spaces.action)
+        self.own = own_network.build(name, self.spaces)
 
     def of_parts(self, parts: Sequence[Tensor], memory: Tensor | None) -> tuple[Tensor, ...]:
-        named = {part.name: tensor for part, tensor in zip(self.spaces.parts, parts, strict=True)}
-        return self.own(named if len(parts) > 1 else parts[0])
+        return self.own(own_network.inputs(self.spaces, parts))
 
 
 def build_network(model: Model, device: torch.device) -> Network:
@@ -137,29 +126,14 @@ def initial_arrays(model: Model, seed: int) -> Weights:
         return weights_of(_untrained(model, torch.device("cpu")))
 
 
-def blank_parts(spaces: Spaces, device: torch.device) -> list[Tensor]:
-    """Return the parts of two observations of zeros."""
-    return [
-        torch.from_numpy(np.zeros((2, *part.shape), part.space.dtype)).to(device) for part in spaces.parts
-    ]
-
-
 def _untrained(model: Model, device: torch.device) -> Network:
     architecture, spaces = Architecture.of(model), model.spaces
     if not architecture.own:
         return BuiltIn(model, architecture).to(device).eval()
-    try:
+    with own_network.blame(architecture.own, spaces):
         network = Own(model, architecture.own).to(device).eval()
         with torch.no_grad():
-            outputs = network.of_parts(blank_parts(spaces, device), None)
-    except (TypeError, AttributeError, RuntimeError) as error:
-        if isinstance(error, torch.OutOfMemoryError) or re.search(_DEVICE_ERRORS, str(error)):
-            raise  # No fault of the model's, and perhaps over by the next start.
-        raise UsageError(
-            f"model.name={architecture.own} fails on the observations {_space_of_own_network(spaces)} and "
-            f"the actions {spaces.action}: {error}. It is built as Model(observation_space, action_space), "
-            "and called on a batch of observations."
-        ) from error
+            outputs = network.of_parts(own_network.blank_parts(spaces, device), None)
     shapes = [list(getattr(part, "shape", ())) for part in outputs] if isinstance(outputs, tuple) else None
     if shapes != [[2, spaces.outputs], [2]]:
         raise UsageError(
@@ -167,19 +141,6 @@ def _untrained(model: Model, device: torch.device) -> Network:
             f"[N], and for N = 2 it returned {shapes or type(outputs).__name__}."
         )
     return network
-
-
-def _space_of_own_network(spaces: Spaces) -> gymnasium_spaces.Space[Any]:
-    if len(spaces.parts) > 1:
-        return gymnasium_spaces.Dict([(part.name, part.space) for part in spaces.parts])
-    flat: Any = gymnasium_spaces.flatten_space(spaces.observation)
-    is_flat = flat.shape == spaces.input_shape and spaces.input_type is np.float32
-    return gymnasium_spaces.Box(*_float_bounds(flat)) if is_flat else spaces.parts[0].space
-
-
-def _float_bounds(box: gymnasium_spaces.Box) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    bounded = Part.of("", box).space
-    return bounded.low.astype(np.float32), bounded.high.astype(np.float32)
 
 
 def _head(width: int, gains: list[float]) -> nn.Linear:

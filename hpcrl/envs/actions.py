@@ -101,12 +101,14 @@ def decoder(space: Space) -> Decoder:
 
 def _box_decoder(space: spaces.Box) -> Decoder:
     centre, half_width = box_scaling(space)
-    whole = not np.issubdtype(space.dtype, np.floating)
+    whole, dtype, shape = not np.issubdtype(space.dtype, np.floating), space.dtype, (-1, *space.shape)
+    low, high = np.array([space.low.ravel(), space.high.ravel()], np.float64)
 
     def decode(outputs: NDArray[np.float32]) -> list[Any]:
-        values = (centre + half_width * outputs).reshape(-1, *space.shape)
-        values = np.clip(values.round() if whole else values, space.low, space.high)
-        return list(values.astype(space.dtype))
+        values = centre + half_width * outputs
+        # np.clip's checks take several times as long, and this runs at every step.
+        values = np.minimum(np.maximum(values.round() if whole else values, low), high)
+        return list(values.astype(dtype).reshape(shape))
 
     return decode
 

@@ -79,6 +79,7 @@ class Application:
     is_tiny: Callable[[Any], bool] = lambda config: False
     # Raises UsageError for a config that names what is not there. A study calls it for each trial.
     check: Callable[[Any], None] = lambda config: None
+    keeps_messages: bool = True  # A resume in one process delivers the messages that were under way.
     score: str = "eval/score"  # The metric that shows how good the run is so far. Higher is better.
     # Returns by dotted key a new run's defaults that follow from its config and from the keys that were
     # given. They are saved like given ones, so a later release does not change them.

@@ -62,7 +62,7 @@ def build_roles(
             role = pkgutil.resolve_name(kinds[instance.role].build)(job, context.config)
             roles.append(HeldRole(kinds[instance.role], job, role))
             closing.callback(roles[-1].close)
-        if context.resume.exact and context.checkpoint:
+        if app.keeps_messages and context.resume.exact and context.checkpoint:
             context.router.restore(context.checkpoint.mail or {})
         vars(context).pop("checkpoint", None)  # Free it: the roles have taken what they need.
         return roles

@@ -27,7 +27,7 @@ _USER_BLOCK = 512  # HDF5 leaves these first bytes to us. They hold the hash of 
 def write(path: Path, app: str, tree: Tree) -> None:
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", libver=("v110", "v110"), userblock_size=_USER_BLOCK) as file:
-        _put(file, {"format_version": FORMAT_VERSION, "app": app, **tree})
+        _put(file, {**tree, "format_version": FORMAT_VERSION, "app": app})
     data = buffer.getbuffer()
     data[:_USER_BLOCK] = _seal(data)
     write_atomically(path, data)

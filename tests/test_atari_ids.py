@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import hpcrl
+from hpcrl import migrations
 from hpcrl.actor_critic import envs as actor_critic
 from hpcrl.ncnes import episodes as ncnes
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store import storage
-from hpcrl.unizero import tasks as unizero
+from hpcrl.unizero.tasks import envs as unizero
 from tests import launch
 from tests.test_any_task import command
 
@@ -25,11 +26,10 @@ PONG, UP, DOWN = "ALE/Pong-v5", 2, 3
 
 def make_env(app, env_id, *, older=False, **options):
     """An older run's settings lack the key that says whether an id's keywords count."""
-    model, env = catalogue.find(app).config, {"id": env_id, "options": options}
+    values = {"env.id": env_id, "env.options": options}
     if older:
-        settings = resolve.over_saved(model, {"env": env}, {}).env
-    else:
-        settings = resolve.build(model, {f"env.{name}": value for name, value in env.items()}).env
+        values |= {"env.atari_keywords": migrations.upgrade_settings(app, values)["env.atari_keywords"]}
+    settings = resolve.build(catalogue.find(app).config, values).env
     if app == "unizero":
         return unizero.make_env(settings, env_id)
     return {"actor_critic": actor_critic, "ncnes": ncnes}[app].make_env(settings)

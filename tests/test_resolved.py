@@ -24,7 +24,6 @@ NULLS = {
     "unizero": {
         "off": "env.id collect.episodes collect.temperature_updates learning.updates_per_round "
         "learning.cosine_updates loss.adaptive_entropy_updates eval.every_seconds eval.every_steps",
-        "follow another setting": "eval.simulations",
     },
     "robot": {
         "off": "observation.autoencoder keypoints.bodies ppo.rollout learning.rate eval.every_seconds "
@@ -64,7 +63,7 @@ def test_every_null_has_a_reason(app):
         ("actor_critic", {"env.id": "ALE/Pong-v5"}, {"model.width": 512, "learning.clip_rewards": True}),
         ("ncnes", {"env.id": "ALE/Pong-v5"}, {"evolution.initial_range": 10}),
         ("unizero", {"env.id": "Pendulum-v1"}, {"loss.value": 0.1, "learning.clip_rewards": False}),
-        ("unizero", {"env.ids": ["Pendulum-v1", "CartPole-v1"]}, {"loss.value": None}),
+        ("unizero", {"env.ids": ["Pendulum-v1", "CartPole-v1"]}, {"eval.simulations": 8}),
         ("robot.autoencoder", {"model.name": "dsae"}, {"learning.velocity_weight": 0.1}),
     ],
 )

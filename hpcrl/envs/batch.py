@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
-from hpcrl.envs.spaces import Codec, Spaces
+from hpcrl.envs.spaces import Spaces
 from hpcrl.runtime.errors import Fault, close_or_warn
 from hpcrl.runtime.world import Steps
 
@@ -65,7 +65,7 @@ class EnvList:
     """
 
     def __init__(
-        self, name: str, make_env: Callable[[], Env], count: int, spaces: Codec, *, masked: bool = True
+        self, name: str, make_env: Callable[[], Env], count: int, spaces: Spaces, *, masked: bool = True
     ) -> None:
         self._masked, self.gave_masks = masked and takes_masks(spaces.action), False
         self._name, self._make_env, self._count, self.spaces = name, make_env, count, spaces
@@ -137,7 +137,7 @@ class EnvList:
         self, observations: Sequence[Any], rewards: NDArray[np.float64], rows: Sequence[int]
     ) -> NDArray[Any]:
         batch = _encoded(self._name, self.spaces, observations)
-        for part in self.spaces.split(batch) if isinstance(self.spaces, Spaces) else [batch]:
+        for part in self.spaces.split(batch):
             require_finite(
                 self._name, observations=part, rewards=rewards, seed_of=lambda i: self._seeds[rows[i]]
             )
@@ -218,7 +218,7 @@ class VectorEnvs:
         return concatenate(space, self.spaces.decode(actions), room)
 
 
-def _encoded(name: str, spaces: Codec, observations: Sequence[Any]) -> NDArray[Any]:
+def _encoded(name: str, spaces: Spaces, observations: Sequence[Any]) -> NDArray[Any]:
     try:
         return spaces.encode(observations)
     except ValueError as error:

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,17 +14,6 @@ from numpy.typing import NDArray
 from hpcrl.envs.actions import ActionLayout, Decoder, decoder
 from hpcrl.envs.parts import Part, Path, Space, is_picture, leaves, unbounded_vector, value_at
 from hpcrl.runtime.errors import UsageError
-
-
-class Codec(Protocol):
-    """Translates between B observations or actions of an environment, and a network's batch."""
-
-    @property
-    def action(self) -> Space: ...
-
-    def encode(self, observations: Sequence[Any]) -> NDArray[Any]: ...
-
-    def decode(self, actions: NDArray[Any]) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -123,6 +112,10 @@ class Spaces:
             return (actions + self.action.start).tolist()
         return self._decoder(actions)
 
+    def fits(self, other: "Spaces") -> bool:
+        """Tell whether a model with these spaces can be used in an environment with the others."""
+        return self._essentials(other) == other._essentials(self)
+
     def require_same(self, other: "Spaces", *, source: str, fix: str) -> None:
         """Refuse to use a model from `source`, which has these spaces, in an environment with the others."""
         mine, theirs = self._essentials(other), other._essentials(self)
@@ -133,16 +126,22 @@ class Spaces:
                 )
 
     def _essentials(self, other: "Spaces") -> dict[str, str]:
-        """Describe what weights depend on. Where one side's observations are a Box, only its size counts."""
+        """Describe what weights depend on. Where one side's observations are flat, only their size counts."""
         kinds = (
             "pictures of bytes " if part.has_bytes and len(part.shape) > 1 else "" for part in self.parts
         )
         observations = ", ".join(
             f"{kind}{list(part.shape)}" for kind, part in zip(kinds, self.parts, strict=True)
         )
-        if not any(isinstance(one.observation, spaces.Box) for one in (self, other)):
+        boxes = [one.observation for one in (self, other) if isinstance(one.observation, spaces.Box)]
+        if not boxes:
             observations = json.dumps(describe(self.observation, bounds=False))
-        return {"observations": observations, "actions": json.dumps(describe(self.action, bounds=True))}
+        elif self.flatten and len(boxes) == 2 and all(len(box.shape) > 1 for box in boxes):
+            observations = str(list(boxes[0].shape))
+        action = self.action
+        if isinstance(action, spaces.Box) and np.issubdtype(action.dtype, np.floating):
+            action = Part.of("actions", action).space  # A network gives float32 whatever their precision.
+        return {"observations": observations, "actions": json.dumps(describe(action, bounds=True))}
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
@@ -159,10 +158,10 @@ class Spaces:
         return [leaf for leaf in leaves(self.observation) if leaf[0] not in dict(self._pictures)]
 
     def _is_flat(self, observation: Any) -> bool:
-        return (
-            isinstance(observation, np.ndarray)
-            and observation.shape == self.input_shape != self.observation.shape
-        )
+        if not isinstance(observation, np.ndarray):
+            return False
+        is_dictionary = isinstance(self.observation, spaces.Dict)
+        return is_dictionary or observation.shape == self.input_shape != self.observation.shape
 
     def _encode_parts(self, observations: Sequence[Any]) -> NDArray[Any]:
         columns = [[value_at(one, path) for one in observations] for path, _ in self._pictures]

@@ -1,7 +1,6 @@
 """Wrappers that change the form of any task's observations."""
 
 import contextlib
-import json
 from collections import deque
 from typing import Any
 
@@ -71,12 +70,13 @@ def is_array(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and bool(space.shape)
 
 
-def unflattened_space(env: Env) -> str | None:
-    """Return as JSON the observations that `as_array` has flattened, if it has and they can be described."""
+def unflattened_space(env: Env) -> spaces.Space[Any]:
+    """Return an environment's observations as they were before `as_array`, if a model file can hold those."""
     if isinstance(env, gymnasium.wrappers.FlattenObservation):
         with contextlib.suppress(UsageError):
-            return json.dumps(describe(env.env.observation_space, bounds=False))
-    return None
+            describe(env.env.observation_space, bounds=False)
+            return env.env.observation_space
+    return env.observation_space
 
 
 def _blank_frame(space: spaces.Space[Any]) -> NDArray[Any]:

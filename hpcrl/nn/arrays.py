@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from hpcrl.runtime.errors import Fault
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Integers = NDArray[np.int64]
 Weights = dict[str, NDArray[Any]]
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from hpcrl.envs.batch import EnvBatch, EnvList
 from hpcrl.envs.closing import closing_on_signals
-from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episodes
 from hpcrl.rl.gif import record_episode, save_gif
 from hpcrl.rl.parallel_map import ParallelMap, print_results
@@ -179,7 +178,6 @@ def _load_agents(command: EvalCommand, saved: SavedModel, config: Any) -> dict[s
     else:
         agents = {config.env.id: load_agent(saved, None)}
     for task, agent in agents.items():
-        assert isinstance(agent.spaces, Spaces)
         with contextlib.closing(_make_envs(task, agent, 1)) as envs:
             declared = dataclasses.replace(envs.declared_spaces(), flatten=agent.spaces.flatten)
         agent.spaces.require_same(declared, source=str(saved.path), fix=f"Check env.options for {task}.")

@@ -1,7 +1,6 @@
 """What every application's way of choosing actions has in common, and the agent that users are given."""
 
 import functools
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -11,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs import construction
-from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.batch import EnvBatch
 from hpcrl.envs.masks import MASK_KEY, LatestMasks, Masks, as_masks, takes_masks
-from hpcrl.envs.spaces import Codec, Spaces, rebuild
+from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.variant import REGISTERED
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
@@ -79,23 +77,18 @@ class Agent:
     def __init__(
         self,
         policy: Policy,
-        spaces: Codec,
+        spaces: Spaces,
         make_env: Callable[..., gymnasium.Env[Any, Any]],
         *,
         masked: bool = False,
         make_envs: Callable[[int], EnvBatch] | None = None,
         episodes: int | None = None,
         seeds: Callable[[int], Sequence[int]] | None = None,
-        unflattened: str | None = None,
-        needs_mask: bool = False,
     ) -> None:
         self.policy, self.spaces, self._make_env = policy, spaces, make_env
         self.make_envs, self.episodes, self.seeds = make_envs, episodes, seeds
         self.masked = masked and takes_masks(spaces.action)
-        self._needs_mask = self.masked and (needs_mask or getattr(spaces, "masked", False))
         self._latest_masks = LatestMasks()
-        self._unflattened = rebuild(json.loads(unflattened)) if unflattened else None
-        self._layout = ActionLayout.of(spaces.action)
         self._state: Any = None
 
     @classmethod
@@ -126,8 +119,7 @@ class Agent:
         Without a `mask`, it takes the one in the observation, or the one that came with it in `make_env`.
         """
         try:
-            unpacked, own_mask = self._unpacked(observation)
-            batch = self.spaces.encode([unpacked])
+            batch, own_mask = self.spaces.encode([observation]), self._mask_in(observation)
         except (KeyError, IndexError, TypeError, ValueError, AssertionError) as error:
             raise UsageError(
                 f"the observation does not fit the model ({error}). Play in agent.make_env()."
@@ -146,9 +138,9 @@ class Agent:
         if mask is not None and not can_mask:
             raise UsageError("this agent takes no action mask. Leave it out.")
         if mask is not None:
-            return as_masks([mask], self._layout, "the caller")
-        masks = self._latest_masks.find(observation, self._layout) if can_mask else None
-        if masks is None and self._needs_mask:
+            return as_masks([mask], self.spaces.layout, "the caller")
+        masks = self._latest_masks.find(observation, self.spaces.layout) if can_mask else None
+        if masks is None and self.masked and self.spaces.masked:
             raise UsageError(
                 "this model was trained with action masks, and would take forbidden actions without one. "
                 'Call agent.act(observation, mask=info["action_mask"]), or give it the observation that the '
@@ -156,15 +148,10 @@ class Agent:
             )
         return masks
 
-    def _unpacked(self, observation: Any) -> tuple[Any, Any]:
-        """Return the observation as the model takes it, and the mask in it or None."""
-        parts = observation
-        space: Any = getattr(self.spaces, "observation", None)
-        space = space if self._unflattened is None else self._unflattened
-        is_dictionary = isinstance(space, gymnasium.spaces.Dict)
-        if is_dictionary and MASK_KEY in space.spaces and isinstance(observation, np.ndarray):
-            parts = gymnasium.spaces.unflatten(space, observation)
-        if self._unflattened is not None:
-            is_flat = isinstance(observation, np.ndarray) and observation.shape != space.shape
-            observation = observation if is_flat else gymnasium.spaces.flatten(space, observation)
-        return observation, parts.get(MASK_KEY) if isinstance(parts, Mapping) else None
+    def _mask_in(self, observation: Any) -> Any:
+        """Return the mask that is part of an observation, which may be flat, or else None."""
+        space = self.spaces.observation
+        has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
+        if has_mask and isinstance(observation, np.ndarray):
+            observation = gymnasium.spaces.unflatten(space, observation)
+        return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None

@@ -1,41 +1,42 @@
-"""A trained UniZero on one of its tasks, for `hpcrl.load`."""
+"""A trained UniZero on one of its tasks, for `hpcrl.load` and `eval`."""
 
 import functools
-from dataclasses import replace
 
-import numpy as np
 import torch
 
-from hpcrl.nn.optim import load_weights
+from hpcrl.nn.optim import torch_device
+from hpcrl.rl.model import Model
 from hpcrl.rl.policy import Agent
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import SavedModel
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.network.model import TaskModel, WorldModel, new_model
-from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import Task, make_env
+from hpcrl.unizero.networks.model import TaskModel, WorldModel, model_of_record
+from hpcrl.unizero.search.planner import Planner
+from hpcrl.unizero.tasks.envs import EVAL_ENVS, env_list, eval_seeds, make_env
 
 
 def load(saved: SavedModel, task: str | None) -> Agent:
     config = over_saved(UniZeroConfig, saved.settings, {})
-    return make_agent(view_of(saved_model(saved, config, torch.device("cpu")), task), config)
+    return make_agent(view_of(load_model(saved, config), task), config)
 
 
 def make_agent(model: TaskModel, config: UniZeroConfig) -> Agent:
     """Return an agent that remembers its episode, and takes it that its own actions were played."""
-    task, make = model.task, functools.partial(make_env, config.env, model.task.id)
-    planner, masked = Planner(model, config), config.env.masks
-    return Agent(planner, task, make, unflattened=task.unflattened, masked=masked, needs_mask=task.masked)
+    task = model.task
+    return Agent(
+        Planner(model, config),
+        task.spaces,
+        functools.partial(make_env, config.env, task.id),
+        masked=config.env.masks,
+        make_envs=lambda episodes: env_list(config.env, task, min(episodes, EVAL_ENVS)),
+        seeds=functools.partial(eval_seeds, config.run.seed, "eval"),
+    )
 
 
-def saved_model(saved: SavedModel, config: UniZeroConfig, device: torch.device) -> WorldModel:
-    tasks = [Task.from_tree(tree) for tree in saved.model["tasks"]]
-    for number in np.flatnonzero(saved.model.get("gave_masks", ())).tolist():
-        tasks[number] = replace(tasks[number], masked=True)
-    model = new_model(config.model, tasks, 0, device)
-    load_weights(model, saved.model["weights"])
-    return model.requires_grad_(False)
+def load_model(saved: SavedModel, config: UniZeroConfig) -> WorldModel:
+    device = torch_device(saved.device, saved.threads) if saved.threads else torch.device(saved.device)
+    return model_of_record(Model.from_tree(saved.model), config.model, device)
 
 
 def view_of(model: WorldModel, task: str | None) -> TaskModel:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from hpcrl.runtime.memory import require_memory
-from hpcrl.unizero.config import ModelSettings, UniZeroConfig
+from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.config.model import ModelSettings
 from hpcrl.unizero.learning.replay import bytes_per_row
-from hpcrl.unizero.tasks import Task
+from hpcrl.unizero.tasks.task import Task
 
 FLOAT = 4
 COPIES = 7  # The weights, their target, the gradient, two moments, the best and the all-reduce's.

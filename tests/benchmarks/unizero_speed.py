@@ -20,11 +20,11 @@ from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.unizero import cpu
 from hpcrl.unizero.app import APP
-from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.learner import Learner
 from hpcrl.unizero.learning.replay import Replay
-from hpcrl.unizero.tasks import describe_task
-from hpcrl.unizero.training.shard import TaskShard
+from hpcrl.unizero.roles.shard import TaskShard
+from hpcrl.unizero.tasks.envs import describe_task
 from hpcrl.unizero.warm_up import compile_kernels
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
@@ -76,12 +76,15 @@ def against_autograd(*words):
     """Return the steps of a whole run with the backward pass by hand, over those with autograd."""
     rates = []
     for paths in (cpu, mock.Mock(can_run=lambda model: False)):
-        with tempfile.TemporaryDirectory() as directory, mock.patch("hpcrl.unizero.learner.cpu", paths):
+        with (
+            tempfile.TemporaryDirectory() as directory,
+            mock.patch("hpcrl.unizero.learning.learner.cpu", paths),
+        ):
             config = resolve_config(APP, [*words, f"run.dir={directory}", "run.threads=1"])
             compile_kernels(config)
             began = time.process_time()
             trainer, _ = train(config)
-            rates.append(trainer.state()["played"][:, 0].sum() / (time.process_time() - began))
+            rates.append(trainer.state()["collected"][:, 0].sum() / (time.process_time() - began))
     return rates[0] / rates[1]
 
 

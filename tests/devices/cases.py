@@ -8,10 +8,10 @@ import functools
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
+from hpcrl.actor_critic.rollouts import Rollout
 
 from hpcrl.actor_critic.learning import learner as actor_critic
 from hpcrl.actor_critic.learning import ppo
-from hpcrl.actor_critic.rollouts import Rollout
 from hpcrl.alphazero import learning as alphazero
 from hpcrl.alphazero.batches import Batch
 from hpcrl.alphazero.games.config import BoardGameConfig
@@ -33,10 +33,10 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning import sac
 from hpcrl.robot.learning.networks import Backend
 from hpcrl.runtime.comm.world import Group, finish
-from hpcrl.unizero import learner as unizero
-from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.learning import learner as unizero
+from hpcrl.unizero.roles.shard import TaskShard
 from hpcrl.unizero.search.history import History
-from hpcrl.unizero.training.shard import TaskShard
+from hpcrl.unizero.search.planner import Planner
 from tests.actor_critic.helpers import configure, new_model
 from tests.gomoku.networks import crowded_planes, lively_weights
 from tests.unizero import helpers

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box, Discrete
 
 from hpcrl.runtime.comm import placement
 from hpcrl.runtime.comm.hardware import Hardware
@@ -11,26 +12,29 @@ from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.network.model import new_model
-from hpcrl.unizero.tasks import Task
-from hpcrl.unizero.training.trainer import Trainer
+from hpcrl.unizero.networks.model import new_model
+from hpcrl.unizero.roles.trainer import Trainer
+from hpcrl.unizero.tasks.task import Task
 
 CPU = torch.device("cpu")
-CHOOSING = Task("Choosing-v0", (4,), False, 3)
-STEERING = Task("Steering-v0", (3,), False, 0, 0, (2,), (-2.0, 0.0), (2.0, 1.0))
-LOOKING = Task("Looking-v0", (16, 16, 3), True, 5)
-BOARD = Task("Board-v0", (6, 4, 2), False, 3)
+CHOOSING = Task.of("Choosing-v0", Box(-np.inf, np.inf, (4,)), Discrete(3))
+STEERING = Task.of("Steering-v0", Box(-np.inf, np.inf, (3,)), Box(np.float32([-2, 0]), np.float32([2, 1])))
+LOOKING = Task.of("Looking-v0", Box(0, 255, (16, 16, 3), np.uint8), Discrete(5))
+BOARD = Task.of("Board-v0", Box(-np.inf, np.inf, (6, 4, 2)), Discrete(3))
+
+SMALL = "model.width=16 model.window=3 model.image_channels=4 model.image_layers=1 run.threads=1"
+WEIGHTS = "loss.reward=1 loss.value=0.5 loss.policy=0.7 loss.entropy=0.02 learning.clip_rewards=false"
 
 
 def settings(*words):
-    small = [
-        "model.width=16",
-        "model.window=3",
-        "model.image_channels=4",
-        "model.image_layers=1",
-        "run.threads=1",
-    ]
-    return resolve.build(UniZeroConfig, resolve.given_values(UniZeroConfig, [*small, *words]))
+    """Return the settings of a small model for the tasks above, without looking at any environment."""
+    values = resolve.given_values(UniZeroConfig, [*SMALL.split(), *WEIGHTS.split(), *words])
+    return resolve.build(UniZeroConfig, {"eval.simulations": values.get("search.simulations", 8), **values})
+
+
+def run_settings(*words):
+    """Return the settings of a new run of a small model, with the defaults of its real tasks."""
+    return resolve.new_config(APP, resolve.given_values(UniZeroConfig, [*SMALL.split(), *words]))
 
 
 def shaken(model, seed=0):
@@ -51,7 +55,7 @@ def random_steps(task, shape, rng):
     size = (*shape, *task.observation_shape)
     seen = rng.integers(256, size=size) if task.is_image else rng.normal(size=size)
     actions = task.random_actions(int(np.prod(shape)), rng)
-    return seen.astype(task.observation_type), actions.reshape(*shape, -1)
+    return seen.astype(task.spaces.input_type), actions.reshape(*shape, -1)
 
 
 def segments(task, games, length, rng, *, samples=8, **columns):
@@ -65,7 +69,7 @@ def segments(task, games, length, rng, *, samples=8, **columns):
         "reward": rng.normal(size=shape),
         "terminated": np.zeros(shape, bool),
         "policy": rng.dirichlet(np.ones(task.choices or samples), shape),
-        "offers": rng.uniform(-1, 1, (*shape, samples, task.action_width)),
+        "sampled_actions": rng.uniform(-1, 1, (*shape, samples, task.action_width)),
         "error": rng.random(shape),
     }
     return made | {name: np.reshape(values, made[name].shape) for name, values in columns.items()}

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from hpcrl.unizero.tasks import TRAINING_SEEDS
+from hpcrl.unizero.tasks.envs import TRAINING_SEEDS
 
 
 class Echo(gymnasium.Env):

@@ -6,9 +6,9 @@ from hypothesis import strategies as some
 from numpy.testing import assert_allclose
 
 from hpcrl.unizero import scores
-from hpcrl.unizero.config import CollectSettings, LearningSettings, TaskSettings
-from hpcrl.unizero.learner import EntropyBonuses
+from hpcrl.unizero.config.training import CollectSettings, LearningSettings, TaskSettings
 from hpcrl.unizero.learning import balance, schedules
+from hpcrl.unizero.learning.learner import EntropyBonuses
 from tests.unizero.helpers import settings
 
 

@@ -6,9 +6,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from hpcrl.unizero.commands import as_onnx
-from hpcrl.unizero.network.keypoints import Keypoints
-from hpcrl.unizero.tasks import describe_task, make_env, with_background
+from hpcrl.unizero.export import as_onnx
+from hpcrl.unizero.networks.keypoints import Keypoints
+from hpcrl.unizero.tasks.background import measure_background
+from hpcrl.unizero.tasks.envs import describe_task, make_env
+from hpcrl.unizero.tasks.task import Background
 from tests.unizero.helpers import BOARD, LOOKING, random_model, settings
 
 BROWN = np.array([144, 72, 17], np.float32)[:, None, None] * np.ones((16, 21), np.float32)
@@ -18,18 +20,18 @@ def scenes(count):
     return torch.from_numpy(BROWN).byte().repeat(count, 1, 1, 1)
 
 
-def test_a_keypoint_is_the_centre_of_the_thing_whose_colour_it_likes():
-    keypoints, images = Keypoints(BROWN.shape, 2, BROWN), scenes(1)
+def test_a_keypoint_is_the_centre_of_the_thing_whose_colour_it_weighs_most():
+    keypoints, images = Keypoints(BROWN.shape, 2, Background(BROWN, np.ones(16, np.float32))), scenes(1)
     images[0, 1, 3:6, 20] = 200  # Green, on the right.
     images[0, 2, 15, 4:7] = 200  # Blue, at the bottom.
-    keypoints.likings.data = 3 * torch.eye(7)[:, 1:3]
+    keypoints.logit_weights.data = 3 * torch.eye(7)[:, 1:3]
     _, x, y = keypoints(images).detach().view(3, 2)
     assert_allclose([x, y], [[1, -0.5], [4 / 7.5 - 1, 1]], atol=1e-4)
 
 
 def test_the_foreground_alone_gives_the_sums_and_the_gradient_of_all_pixels():
     torch.manual_seed(0)
-    keypoints, images = Keypoints(BROWN.shape, 5, BROWN, np.float32([1, 1, 0, 1] * 4)), scenes(4)
+    keypoints, images = Keypoints(BROWN.shape, 5, Background(BROWN, np.float32([1, 1, 0, 1] * 4))), scenes(4)
     images[1, :, 2:5, 3:9] = torch.randint(256, (3, 3, 6))
     images[2] += torch.randint(8, BROWN.shape, dtype=torch.uint8)  # On both sides of the threshold.
     images[3] = torch.randint(256, BROWN.shape)
@@ -37,21 +39,22 @@ def test_the_foreground_alone_gives_the_sums_and_the_gradient_of_all_pixels():
     shares = [some / (sums[1][:, :1].detach() + 1e-30) for some in sums]
     torch.testing.assert_close(*shares, rtol=1e-3, atol=1e-4)
     upstream = torch.randn(3, 3, 5)
-    gradients = [torch.autograd.grad(some[1:], keypoints.likings, upstream) for some in shares]
+    gradients = [torch.autograd.grad(some[1:], keypoints.logit_weights, upstream) for some in shares]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
     keypoints(images).sum().backward()
-    assert keypoints.likings.grad.isfinite().all()
+    assert keypoints.logit_weights.grad.isfinite().all()
 
 
 def test_pongs_background_has_no_ball_and_its_score_is_not_seen():
     config = settings("env.id=ALE/Pong-v5")
-    task = with_background(describe_task(config.env, "ALE/Pong-v5"), config.env)
-    assert np.ptp(task.centre[:, 12:58, 10:54], axis=(1, 2)).max() == 0
-    assert not task.scale[:6].any() and task.scale[10:].all()
-    env = make_env(config.env, task.id)
-    env.reset(seed=5)
-    screen = task.encode([[env.step(0)[0] for _ in range(30)][-1]])[0]
-    assert 10 < np.count_nonzero((screen != task.centre).any(0)) < 200
+    task = describe_task(config.env, "ALE/Pong-v5")
+    image, seen_rows = measure_background(task, config.env)
+    assert np.ptp(image[:, 12:58, 10:54], axis=(1, 2)).max() == 0
+    assert not seen_rows[:6].any() and seen_rows[10:].all()
+    with make_env(config.env, task.id) as env:
+        env.reset(seed=5)
+        screen = task.model_inputs(np.array([env.step(0)[0] for _ in range(30)]))[-1]
+    assert 10 < np.count_nonzero((screen != image).any(0)) < 200
 
 
 def test_an_egocentric_view_moves_with_a_lone_thing_and_ends_at_its_radius():
@@ -59,7 +62,7 @@ def test_an_egocentric_view_moves_with_a_lone_thing_and_ends_at_its_radius():
     encoder.scale.zero_()  # Leaves only the views.
 
     def latent(player, *others):
-        board = torch.zeros(BOARD.shown_shape)
+        board = torch.zeros(BOARD.board_shape)
         board[(*player, 0)] = 1
         for other in others:
             board[(*other, 1)] = 1
@@ -77,7 +80,7 @@ def test_an_export_gives_the_models_latents(task):
         0
     ]
     rng, shape = np.random.default_rng(0), (5, 3, *task.observation_shape)
-    seen = ((rng.random(shape) < 0.05) * (255 if task.is_image else 1)).astype(task.observation_type)
+    seen = ((rng.random(shape) < 0.05) * (255 if task.is_image else 1)).astype(task.spaces.input_type)
     seen[0] = 0
     inputs = {"observations": seen, "actions": np.zeros((5, 3), np.int64)}
     (latents,) = onnxruntime.InferenceSession(as_onnx(view)).run(["latents"], inputs)

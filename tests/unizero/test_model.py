@@ -5,17 +5,17 @@ import torch
 from numpy.testing import assert_allclose
 from torch import distributions
 
-from hpcrl.unizero.commands import as_onnx
 from hpcrl.unizero.cpu.dynamics import CachedDynamics
+from hpcrl.unizero.export import as_onnx
 from hpcrl.unizero.learning.losses import sampled_policy_loss
-from hpcrl.unizero.network.model import gaussian
-from hpcrl.unizero.network.scalars import Bins, squash
-from hpcrl.unizero.network.transformer import Block, Dropout, Experts
-from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.networks.model import gaussian
+from hpcrl.unizero.networks.scalars import Bins, squash
+from hpcrl.unizero.networks.transformer import Block, Dropout, Experts
 from hpcrl.unizero.search.device_dynamics import DeviceDynamics
 from hpcrl.unizero.search.dynamics import RecomputedDynamics
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.mcts import Context
+from hpcrl.unizero.search.planner import Planner
 from tests.unizero.helpers import (
     CHOOSING,
     LOOKING,

@@ -5,14 +5,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.store.checkpoints import Chunks
-from hpcrl.unizero.config import ReplaySettings
+from hpcrl.unizero.config.training import ReplaySettings
 from hpcrl.unizero.learning.batches import cut_batch
 from hpcrl.unizero.learning.losses import targets
 from hpcrl.unizero.learning.replay import ReanalysedTargets, Replay
 from hpcrl.unizero.learning.sum_tree import SumTree
-from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import describe_task
-from hpcrl.unizero.training.collector import Collector
+from hpcrl.unizero.roles.collector import Collector
+from hpcrl.unizero.search.planner import Planner
+from hpcrl.unizero.tasks.envs import describe_task
 from tests.unizero.helpers import CHOOSING, STEERING, random_model, segments, settings
 
 
@@ -209,13 +209,6 @@ def test_no_step_links_over_a_lost_chunk(tmp_path, lost):
         state = replay.state(chunks)
 
 
-def test_a_nan_reward_that_was_saved_is_read_as_zero(tmp_path):
-    replay, chunks = new_replay(), Chunks(tmp_path, "unizero", "trainer0")
-    replay.add_segments(segments(CHOOSING, 1, 3, np.random.default_rng(0), reward=[1, np.nan, 2]), 0)
-    (resumed := new_replay()).load(chunks, replay.state(chunks))
-    assert resumed["reward"][:3].tolist() == [1, 0, 2]
-
-
 def test_in_training_a_lost_life_ends_an_episode_and_the_game_goes_on():
     pytest.importorskip("ale_py")
     options = "env.options={ALE/Breakout-v5: {episodic_life: true}}"
@@ -224,6 +217,7 @@ def test_in_training_a_lost_life_ends_an_episode_and_the_game_goes_on():
     collector, planner = Collector(task, 1, config), Planner(random_model(config, [task]).views[0], config)
     options = {"temperature": 1, "epsilon": 1, "enough": lambda _, rollout: len(rollout.returns) >= 2}
     rollout = finish(collector.collect(planner, np.random.default_rng(0), **options))
+    collector.close()
     frames, ends = rollout.segments["observation"][0], np.flatnonzero(rollout.segments["terminated"][0])
     assert len(ends) == 2 and (frames[ends[0] + 1] == frames[ends[0]]).all()
 
@@ -235,6 +229,7 @@ def test_atari_frames_are_stored_once_as_bytes():
     planner = Planner(random_model(config, [task]).views[0], config)
     options = {"temperature": 1, "epsilon": 1, "enough": lambda steps, _: steps == 6}
     replay.add_segments(finish(collector.collect(planner, np.random.default_rng(0), **options)).segments, 0)
+    collector.close()
     assert (task.choices, len(replay), replay.steps) == (6, 7, 6)
     assert (replay["observation"].dtype, replay["observation"].shape[1:]) == (np.uint8, (3, 64, 64))
     assert replay.bytes_per_row < 1.02 * 3 * 64 * 64

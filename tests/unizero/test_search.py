@@ -2,19 +2,20 @@ import itertools
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 
 from hpcrl.runtime.errors import Fault
 from hpcrl.search import tree
-from hpcrl.unizero.config import SearchSettings
+from hpcrl.unizero.config.model import SearchSettings
+from hpcrl.unizero.roles.collector import RandomActions, draw_by_visits
 from hpcrl.unizero.search import descent
 from hpcrl.unizero.search.mcts import Context, search
-from hpcrl.unizero.tasks import Task
-from hpcrl.unizero.training.collector import RandomActions, draw_by_visits
+from hpcrl.unizero.tasks.task import Task
 from tests.unizero.helpers import CHOOSING
 
 DISCOUNT = 0.9
-PUSHING = Task("Pushing-v0", (1,), False, 0, 0, (1,), (-1.0,), (1.0,))
+PUSHING = Task.of("Pushing-v0", Box(-1, 1, (1,)), Box(-1, 1, (1,)))
 
 
 class PerfectModel:

@@ -7,17 +7,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hpcrl
+from hpcrl.rl.commands import evaluate_agents
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
-from hpcrl.unizero import commands
 from hpcrl.unizero.app import APP
-from hpcrl.unizero.tasks import describe_task, make_env
-from hpcrl.unizero.training.trainer import Trainer
+from hpcrl.unizero.roles.trainer import Trainer
+from hpcrl.unizero.tasks.envs import describe_task, make_env
 from tests import launch
-from tests.unizero.helpers import new_job, settings, train
+from tests.unizero.helpers import new_job, run_settings, settings, train
 from tests.unizero.tasks import AIM, ECHO, ENDLESS, PAIRS, RAISING
 
 QUICK = "collect.games=16 collect.steps=6 collect.epsilon_steps=null learning.batch=32 learning.rate=3e-3"
@@ -26,16 +26,14 @@ QUICK += " model.window=2 learning.updates_per_round=20 eval.episodes=30"
 
 
 def evaluated(capsys, run, **given):
-    commands.evaluate(
-        [str(run)], {"run.threads": 1} | {key.replace("__", "."): v for key, v in given.items()}
-    )
+    evaluate_agents([str(run)], {"run.threads": 1} | {key.replace("__", "."): v for key, v in given.items()})
     return json.loads(capsys.readouterr().out.splitlines()[-1])
 
 
 @pytest.fixture(scope="module")
 def learnt(tmp_path_factory):
     directory = tmp_path_factory.mktemp("learnt")
-    train(settings(f"env.ids=[{ECHO},{AIM}]", f"run.dir={directory}", "run.updates=500", *QUICK.split()))
+    train(run_settings(f"env.ids=[{ECHO},{AIM}]", f"run.dir={directory}", "run.updates=500", *QUICK.split()))
     return directory
 
 
@@ -47,12 +45,22 @@ def test_one_model_learns_a_memory_task_and_a_continuous_one(learnt, tmp_path, c
         *QUICK.split(),
         "learning.rate=0",
     )
-    train(settings(*words))
+    train(run_settings(*words))
     trained, control = (evaluated(capsys, run)["tasks"] for run in (learnt, tmp_path))
     forgetful = evaluated(capsys, learnt, model__context=1, eval__task=ECHO)["tasks"]
     assert trained[ECHO]["mean_return"] == 1 and trained[AIM]["mean_return"] > -0.3
     assert control[ECHO]["mean_return"] < 0.6 and control[AIM]["mean_return"] < -0.35
     assert list(forgetful) == [ECHO] and forgetful[ECHO]["mean_return"] < 0.6
+
+
+def test_eval_searches_as_long_as_it_is_told(learnt, capsys):
+    for given, expected in [
+        ({}, 8),
+        ({"search__simulations": 2}, 2),
+        ({"search__simulations": 2, "eval__simulations": 0}, 0),
+        ({"eval__simulations": None}, 8),
+    ]:
+        assert evaluated(capsys, learnt, eval__episodes=1, **given)["simulations"] == expected
 
 
 def test_an_agent_plays_the_task_that_it_is_asked_for(learnt):
@@ -77,7 +85,7 @@ def test_an_agent_plays_the_task_that_it_is_asked_for(learnt):
 def test_a_pretrained_start_matches_tasks_by_name_and_freezes_only_on_request(learnt, tmp_path, capsys):
     words = f"env.ids=[CartPole-v1,{AIM}]", f"run.init_from={learnt}", "run.updates=2", *QUICK.split()
     source = read_model(learnt).model["weights"]
-    trainer, _ = train(settings(*words, f"run.dir={tmp_path}", "learning.freeze=[backbone,encoders]"))
+    trainer, _ = train(run_settings(*words, f"run.dir={tmp_path}", "learning.freeze=[backbone,encoders]"))
     loaded, _, new = capsys.readouterr().err.partition("New: ")
     assert f"heads.{AIM.replace('.', '_')}" in loaded and "CartPole" not in loaded
     assert "heads.CartPole-v1" in new and "Frozen: backbone, encoders" in new
@@ -87,7 +95,7 @@ def test_a_pretrained_start_matches_tasks_by_name_and_freezes_only_on_request(le
             change = np.abs(weights - source[name][: len(weights)]).max()
             assert change == 0 if name.startswith(("backbone", "encoders")) else 0 < change < 0.01, name
     with pytest.raises(UsageError, match=r"model\.layers=1"):
-        train(settings(*words, f"run.dir={tmp_path}", "model.layers=3"))
+        train(run_settings(*words, f"run.dir={tmp_path}", "model.layers=3"))
 
 
 def test_a_seed_repeats_a_run_and_the_options_all_take_effect(tmp_path):
@@ -98,7 +106,7 @@ def test_a_seed_repeats_a_run_and_the_options_all_take_effect(tmp_path):
     words += " tasks.weigh_by_return=true tasks.last_temperature=0.5 tasks.temperature_updates=1"
     words += " collect.temperature_updates=8 replay.priorities=maximum loss.adaptive_entropy_updates=5"
     words = [word.replace(":", ": ") for word in words.split()]
-    runs = [train(settings(*words, f"run.seed={seed}")) for seed in (1, 1, 2)]
+    runs = [train(run_settings(*words, f"run.seed={seed}")) for seed in (1, 1, 2)]
     first, again, other = (trainer.state()["optimiser"]["mean"] for trainer, _ in runs)
     assert_array_equal(first, again)
     assert not np.array_equal(first, other)
@@ -112,7 +120,7 @@ def test_a_seed_repeats_a_run_and_the_options_all_take_effect(tmp_path):
 def test_the_task_with_fewer_episodes_gets_more_of_the_batch(tmp_path):
     words = "run.steps=500 collect.games=1 collect.steps=4 learning.batch=20 learning.updates_per_step=0.02"
     words += f" env.ids=[{AIM},Pendulum-v1] tasks.allocate=true search.simulations=1 eval.max_steps=1"
-    _, found = train(settings(f"run.dir={tmp_path}", *words.split()))
+    _, found = train(run_settings(f"run.dir={tmp_path}", *words.split()))
     assert found["Pendulum-v1/batch"] > 21 and found["Pendulum-v1/batch"] + found[f"{AIM}/batch"] == 40
 
 
@@ -193,7 +201,9 @@ def test_the_control_suite_repeats_actions_and_flattens_states():
         ours.reset(seed=3), theirs.reset(seed=3)
         observation, reward, *_ = ours.step(np.float32([0.5]))
         steps = [theirs.step(np.float32([0.5])) for _ in range(4)]
-    assert reward == sum(step[1] for step in steps) and describe_task(config.env, name).shown_shape == (5,)
+    assert reward == sum(step[1] for step in steps) and describe_task(config.env, name).observation_shape == (
+        5,
+    )
     assert_array_equal(observation, np.concatenate(list(steps[-1][0].values())))
 
 
@@ -212,6 +222,8 @@ def test_the_control_suite_repeats_actions_and_flattens_states():
         ("env.options={CartPole-v0: {g: 3}}", "env.options names CartPole-v0"),
         ("env.options={CartPole-v1: 3}", "must give CartPole-v1 keywords"),
         ("tasks.batches={Pong: 3}", "tasks.batches names Pong"),
+        ("loss.value={CartPole-v1: 1}", "loss.value needs one value, or one for each of"),
+        ("loss.value=-1", "loss.value=-1: a loss's weight is a number of 0 or more"),
         ("replay.capacity=50", "replay.capacity"),
         ("learning.freeze=[encoders,actions,backbone,heads]", "nothing to train"),
         ("model.width=65536;model.layers=1000", "GiB"),
@@ -221,5 +233,5 @@ def test_the_control_suite_repeats_actions_and_flattens_states():
 )
 def test_bad_settings_are_refused_by_name_and_write_nothing(words, named, tmp_path):
     with pytest.raises(UsageError, match=named):
-        train(settings(f"run.dir={tmp_path}", *words.split(";")))
+        train(run_settings(f"run.dir={tmp_path}", *words.split(";")))
     assert not list(tmp_path.iterdir())

@@ -6,16 +6,26 @@ from torch.nn.utils import parameters_to_vector
 
 from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.unizero import cpu
-from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.learning import balance
 from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.learner import Learner
 from hpcrl.unizero.learning.losses import losses, term_weights
 from hpcrl.unizero.learning.replay import Replay
-from hpcrl.unizero.network.model import new_model
-from hpcrl.unizero.network.transformer import Dropout
-from hpcrl.unizero.tasks import describe_task
-from hpcrl.unizero.training.shard import TaskShard
-from tests.unizero.helpers import CHOOSING, CPU, LOOKING, STEERING, new_job, segments, settings, shaken
+from hpcrl.unizero.networks.model import new_model
+from hpcrl.unizero.networks.transformer import Dropout
+from hpcrl.unizero.roles.shard import TaskShard
+from hpcrl.unizero.tasks.envs import describe_task
+from tests.unizero.helpers import (
+    CHOOSING,
+    CPU,
+    LOOKING,
+    STEERING,
+    new_job,
+    run_settings,
+    segments,
+    settings,
+    shaken,
+)
 
 TASKS = "env.ids=[CartPole-v1,Pendulum-v1]"
 
@@ -74,11 +84,15 @@ def test_the_update_is_the_same_on_1_2_and_3_ranks(world):
 
 
 def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
-    config = settings(TASKS, "learning.weight_decay=0.5", "learning.max_gradient_norm=0.3", "collect.games=1")
+    config = run_settings(
+        TASKS, "learning.weight_decay=0.5", "learning.max_gradient_norm=0.3", "collect.games=1"
+    )
     learner, shards = prepared(config, Group())
     model, target = (shaken(new_model(config.model, learner.model.tasks, 0, CPU)) for _ in range(2))
     model.load_state_dict(learner.model.state_dict())
     target.load_state_dict(learner.target.state_dict())
+    for copy in model, target:
+        copy.set_normalisations(learner.normalisations)
     groups = [
         {"params": [p for p in model.parameters() if p.ndim >= 2], "weight_decay": 0.5},
         {"params": [p for p in model.parameters() if p.ndim < 2], "weight_decay": 0.0},
@@ -88,8 +102,8 @@ def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
     for _ in range(3):
         adamw.zero_grad()
         for shard, weight in zip(shards, (0.4, 1.6), strict=True):
-            number, defaults = shard.number, type(config.loss)(latent=10)
-            assert_allclose(term_weights(defaults, shard.task), factors[number])
+            number = shard.number
+            assert_allclose(term_weights(config.loss, shard.task), factors[number])
             batch = cut_batch(
                 shard.replay, *shard.replay.draw(6, rng), window=3, return_steps=2, discount=0.9
             )
@@ -152,7 +166,7 @@ def test_reanalyze_overwrites_some_targets_with_the_target_networks_search(task,
         shard = shards[task]
         if changed:
             shaken(getattr(learner, changed), 2)
-        before = {name: shard.replay[name].copy() for name in ["policy", *["offers"] * task]}
+        before = {name: shard.replay[name].copy() for name in ["policy", *["sampled_actions"] * task]}
         finish(shard.sweep() if form == "sweep" else shard.add_gradient(8, 1.0))
         for name, old in before.items():
             rows = np.count_nonzero((shard.replay[name] != old).reshape(len(old), -1).any(1))

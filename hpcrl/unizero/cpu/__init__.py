@@ -5,7 +5,7 @@ the results, and the tests hold this package to it.
 """
 
 from hpcrl.nn import devices
-from hpcrl.unizero.network.model import TaskModel
+from hpcrl.unizero.networks.model import TaskModel
 
 WIDEST = 128  # Beyond it the products are all that counts, and torch has threads for them.
 

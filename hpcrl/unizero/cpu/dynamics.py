@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcrl.unizero.config import GROUP
+from hpcrl.nn.arrays import Floats, Integers
+from hpcrl.unizero.config.model import GROUP
 from hpcrl.unizero.cpu import search_kernels as kernels
 from hpcrl.unizero.cpu.layers import softmax
-from hpcrl.unizero.network.model import Head, TaskModel
+from hpcrl.unizero.networks.model import Head, TaskModel
 from hpcrl.unizero.search.mcts import Context
-from hpcrl.unizero.tasks import Floats, Integers
 
 
 class CachedDynamics:

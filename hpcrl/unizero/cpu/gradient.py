@@ -8,16 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.unizero.cpu import layers
 from hpcrl.unizero.cpu.layers import Chain, Gelu, Linear, Norm
 from hpcrl.unizero.cpu.search_kernels import unsquash
 from hpcrl.unizero.cpu.training_kernels import copy_signs, two_hot
 from hpcrl.unizero.learning.batches import Batch
 from hpcrl.unizero.learning.losses import LARGEST_ACTION, LOG_ROOT_TWO_PI
-from hpcrl.unizero.network.encoders import VectorEncoder
-from hpcrl.unizero.network.model import MIN_STD, STD_RANGE, Head, TaskModel
-from hpcrl.unizero.network.transformer import Dropout
-from hpcrl.unizero.tasks import Floats
+from hpcrl.unizero.networks.encoders import VectorEncoder
+from hpcrl.unizero.networks.model import MIN_STD, STD_RANGE, Head, TaskModel
+from hpcrl.unizero.networks.transformer import Dropout
 
 
 class Network:
@@ -46,12 +46,12 @@ class Network:
 class _VectorEncoder:
     def __init__(self, model: TaskModel) -> None:
         encoder: Any = model.encoder
-        self._centre, self._scale = encoder.centre.numpy(), encoder.scale.numpy()
+        self._shift, self._scale = encoder.shift.numpy(), encoder.scale.numpy()
         self._first = Linear(encoder.layers[0])
         self._others = Chain(Gelu(), Linear(encoder.layers[2]), _plain_norm(model))
 
     def forward(self, observations: Floats) -> Floats:
-        scaled = observations.reshape(-1, len(self._centre)) - self._centre
+        scaled = observations.reshape(-1, len(self._shift)) - self._shift
         scaled *= self._scale
         sizes = np.abs(scaled)
         sizes += 1  # numpy vectorises log, and not log1p.
@@ -85,7 +85,6 @@ def add_gradient(
     factors: Sequence[float],
     drop: Dropout | None,
     smoothing: float,
-    skip_gradient: bool = False,
 ) -> tuple[Floats, Floats]:
     """Add the gradient of the terms times their `factors`. Return the terms and the windows' value errors."""
     settings, steps = model.settings, batch.weights.shape[1]
@@ -129,8 +128,7 @@ def add_gradient(
     grads = np.concatenate([latent_grad, action_grad], 1).reshape(outputs.shape)
     grads = model.transformer.backward(grads).reshape(outputs.shape)
     model.actions.backward(grads[1::2])
-    has_skip = settings.predict_change and skip_gradient
-    model.encoder.backward(grads[0::2] + change_grad if has_skip else grads[0::2].copy())
+    model.encoder.backward(grads[0::2].copy())
     terms = [
         (latent_errors * latent_errors).mean(1),
         reward_loss,

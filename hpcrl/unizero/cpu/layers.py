@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from hpcrl.unizero.config import GROUP
+from hpcrl.nn.arrays import Floats
+from hpcrl.unizero.config.model import GROUP
 from hpcrl.unizero.cpu import training_kernels as kernels
-from hpcrl.unizero.network.transformer import Backbone, Dropout
-from hpcrl.unizero.tasks import Floats
+from hpcrl.unizero.networks.transformer import Backbone, Dropout
 
 NO_DROPOUT = np.zeros((0, 0, 0, 0), np.float32)
 

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.runtime.kernels import kernel
-from hpcrl.unizero.network.scalars import SLOPE
-from hpcrl.unizero.tasks import Floats, Integers
+from hpcrl.unizero.networks.scalars import SLOPE
 
 vector_kernel = functools.partial(kernel, fastmath={"reassoc", "contract", "arcp", "nsz"})
 

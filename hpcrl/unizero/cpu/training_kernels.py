@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import kernel
 from hpcrl.unizero.cpu.search_kernels import (
     A1,
@@ -18,8 +19,7 @@ from hpcrl.unizero.cpu.search_kernels import (
     ZERO,
     vector_kernel,
 )
-from hpcrl.unizero.network.scalars import SLOPE
-from hpcrl.unizero.tasks import Floats
+from hpcrl.unizero.networks.scalars import SLOPE
 
 # The slope of the polynomial in the error function, with the factors of the chain rule.
 B1, B2, B3, B4, B5, B6 = (np.float32(8 * power * a) for power, a in enumerate([A1, A2, A3, A4, A5, A6], 1))

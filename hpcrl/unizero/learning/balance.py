@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from hpcrl.nn.arrays import Doubles
 from hpcrl.runtime.store.storage import Tree
-from hpcrl.unizero.config import WIDEST_ALLOCATION, Score, TaskSettings
+from hpcrl.unizero.config.training import WIDEST_ALLOCATION, Score, TaskSettings
 from hpcrl.unizero.learning import schedules
-
-Doubles = NDArray[np.float64]
 
 ALLOCATION_GROWTH = 0.003  # For each round.
 SMALLEST_WEIGHT = 0.01

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.unizero.learning.replay import Replay
-from hpcrl.unizero.tasks import Floats, Integers
 
 
 class Batch(NamedTuple):
@@ -61,7 +61,7 @@ def cut_batch(
         rewards=np.ascontiguousarray(rewards[:, :window]),
         continues=(~replay["terminated"].take(after)).astype(np.float32),
         policies=replay["policy"].take(after, 0),
-        sampled_actions=replay["offers"].take(after, 0) if replay.has_sampled_actions else None,
+        sampled_actions=replay["sampled_actions"].take(after, 0) if replay.has_sampled_actions else None,
         weights=happened[:, :window] * (importance[part, None] / np.float32(valid_steps)),
         returns=rewards @ _discounting(window, return_steps, discount),
         discounts=(discount ** np.clip(left - steps, 0, return_steps) * bootstraps).astype(np.float32),

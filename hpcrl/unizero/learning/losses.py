@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hpcrl.unizero.config import CONTINUOUS_WEIGHTS, DISCRETE_WEIGHTS, LossSettings
+from hpcrl.unizero.config.by_task import of_task
+from hpcrl.unizero.config.training import LossSettings
 from hpcrl.unizero.learning.batches import Batch
-from hpcrl.unizero.network.model import TaskModel, gaussian
-from hpcrl.unizero.network.transformer import Drop, no_dropout
-from hpcrl.unizero.tasks import Task
+from hpcrl.unizero.networks.model import TaskModel, gaussian
+from hpcrl.unizero.networks.transformer import Drop, no_dropout
+from hpcrl.unizero.tasks.task import Task
 
 TERMS = ("latent_loss", "reward_loss", "value_loss", "policy_loss", "continuation_loss", "entropy")
 LARGEST_ACTION = 0.999
@@ -24,9 +25,8 @@ class Losses(NamedTuple):
 
 def term_weights(settings: LossSettings, task: Task, entropy_bonus: float | None = None) -> list[float]:
     """Return what each of TERMS is multiplied by. The entropy bonus lies inside the policy's term."""
-    defaults = (DISCRETE_WEIGHTS if task.choices else CONTINUOUS_WEIGHTS).values()
-    given = settings.reward, settings.value, settings.policy, entropy_bonus or settings.entropy
-    reward, value, policy, bonus = (d if g is None else g for g, d in zip(given, defaults, strict=True))
+    weights = settings.reward, settings.value, settings.policy, entropy_bonus or settings.entropy
+    reward, value, policy, bonus = (of_task(weight, task.id) for weight in weights)
     return [settings.latent, reward, value, policy, settings.continuation, -policy * bonus]
 
 
@@ -47,7 +47,6 @@ def losses(
     *,
     drop: Drop = no_dropout,
     smoothing: float = 0.0,
-    skip_gradient: bool = False,
 ) -> Losses:
     tensor, bins = model.tensor, model.bins
     next_latents, values = targets(target, batch)
@@ -62,7 +61,7 @@ def losses(
         )
     continuation_logits = model.continuation(at_actions).squeeze(-1)
     # Through the skip connection, the error would pull each latent towards the next, until all were one.
-    skipped = latents if skip_gradient else latents.detach()
+    skipped = latents.detach()
     steps = [
         (model.next_latent(at_actions, skipped) - next_latents).square().mean(-1),
         _cross_entropy(model.reward(at_actions), bins.two_hot(tensor(batch.rewards)), smoothing),

@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.rl.replay import ReplayBuffer, Rows
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.storage import Tree
-from hpcrl.unizero.config import ReplaySettings
+from hpcrl.unizero.config.training import ReplaySettings
 from hpcrl.unizero.learning.sum_tree import SumTree
 from hpcrl.unizero.search.history import History
-from hpcrl.unizero.tasks import Floats, Integers, Task
+from hpcrl.unizero.tasks.task import Task
 
 SMALLEST_PRIORITY = 1e-6
 SWEPT_SHARE = 0.75  # The oldest part of the buffer.
 SWEEP_AVERSION = 100.0
 BOOKKEEPING_BYTES = 32  # For each row, beside its columns.
+TARGETS = {"policy", "sampled_actions"}  # The columns that reanalysis changes.
 
 
 class ReanalysedTargets(NamedTuple):
@@ -35,19 +37,19 @@ class ReanalysedTargets(NamedTuple):
 
 
 def columns_of(task: Task, samples: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
-    """Return the stored columns. `policy` and `offers`, the sampled actions, are of `action`'s search."""
+    """Return the stored columns. `policy` and `sampled_actions` are of the search that chose `action`."""
     columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
         "back": ((), np.int32),  # How many rows back the one before is; 0 where an episode begins.
-        "observation": (task.observation_shape, task.observation_type),
+        "observation": (task.observation_shape, task.spaces.input_type),
         "action": ((task.action_width,), np.float32),
         "reward": ((), np.float32),
         "terminated": ((), np.bool_),
         "policy": ((task.choices or samples,), np.float32),
     }
-    if task.masked:
+    if task.spaces.masked:
         columns["mask"] = (task.choices,), np.bool_
     if not task.choices:
-        columns["offers"] = (samples, task.action_width), np.float32
+        columns["sampled_actions"] = (samples, task.action_width), np.float32
     return columns
 
 
@@ -141,7 +143,7 @@ class Replay(ReplayBuffer):
         rows = self._next[targets.slots]
         self["policy"][rows], self._reanalysed[rows] = targets.policies, True
         if self.has_sampled_actions:
-            self["offers"][rows] = targets.sampled_actions
+            self["sampled_actions"][rows] = targets.sampled_actions
 
     def choose_sweep(self, window: int, rng: np.random.Generator) -> Integers:
         """Return the steps of some old segments that have been swept least; none while there are too few."""
@@ -162,10 +164,10 @@ class Replay(ReplayBuffer):
         state: Tree = {"chunks": self.save(chunks), "changes": None}
         if self.prioritised or self._reanalysed.any():
             slots = self._newest_first(len(self))
-            revised = slots[self._reanalysed[slots]]
+            reanalysed = slots[self._reanalysed[slots]]
             changes: Tree = {"priorities": self._priorities[slots], "sweeps": self._sweeps[slots]}
-            changes["revised"] = self._reanalysed[slots]
-            changes |= {name: self[name][revised] for name in self._columns.keys() & {"policy", "offers"}}
+            changes["reanalysed"] = self._reanalysed[slots]
+            changes |= {name: self[name][reanalysed] for name in self._columns.keys() & TARGETS}
             state["changes"] = chunks.write(changes)
         return state
 
@@ -173,17 +175,16 @@ class Replay(ReplayBuffer):
         gaps = self.restore(chunks, [state], 0, 1)
         for gap in gaps:
             self._cut_links(gap)
-        np.nan_to_num(self["reward"], copy=False, posinf=0, neginf=0)  # Format 1 may hold such rewards.
         if not (changes := state["changes"] and chunks.read(state["changes"])):
             return
         # They are listed from the newest row back, so they fit only as far as the last lost chunk.
         slots = self._newest_first(min(len(self) - max(gaps, default=0), len(changes["sweeps"])))
         self._sweeps[slots], self._reanalysed[slots] = (
-            changes[n][: len(slots)] for n in ("sweeps", "revised")
+            changes[n][: len(slots)] for n in ("sweeps", "reanalysed")
         )
-        revised = slots[self._reanalysed[slots]]
-        for name in self._columns.keys() & {"policy", "offers"}:
-            self[name][revised] = changes[name][: len(revised)]
+        reanalysed = slots[self._reanalysed[slots]]
+        for name in self._columns.keys() & TARGETS:
+            self[name][reanalysed] = changes[name][: len(reanalysed)]
         starts = self._next[slots] != slots
         self._set_priorities(slots[starts], changes["priorities"][: len(slots)][starts])
 

@@ -2,7 +2,7 @@
 
 import math
 
-from hpcrl.unizero.config import CollectSettings, LearningSettings, TaskSettings
+from hpcrl.unizero.config.training import CollectSettings, LearningSettings, TaskSettings
 
 FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE = 0.98, 0.1
 

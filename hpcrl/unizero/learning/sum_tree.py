@@ -1,12 +1,9 @@
 """Drawing by weight in logarithmic time (Schaul et al. 2016)."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Doubles, Integers
 from hpcrl.runtime.kernels import kernel
-
-Doubles = NDArray[np.float64]
-Integers = NDArray[np.int64]
 
 FAN = 8  # A node's children fill one cache line, so a million leaves cost few more misses than a thousand.
 

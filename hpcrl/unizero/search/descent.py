@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Doubles, Floats, Integers
 from hpcrl.runtime.kernels import kernel
 from hpcrl.search import gumbel, puct, tree
-from hpcrl.search.tree import NONE, ROOT, Floats, Nodes
-
-Integers = NDArray[np.int64]
-Doubles = NDArray[np.float64]
+from hpcrl.search.tree import NONE, ROOT, Nodes
 
 C_FIRST, C_BASE = 1.25, 19652.0  # MuZero's (Schrittwieser et al. 2020).
 SMALLEST_RANGE = 0.01

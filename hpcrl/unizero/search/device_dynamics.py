@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hpcrl.nn import devices
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.nn.graphs import Graphed, Outputs, Padded
-from hpcrl.unizero.network.model import TaskModel
-from hpcrl.unizero.network.transformer import TASK_TOKENS
+from hpcrl.unizero.networks.model import TaskModel
+from hpcrl.unizero.networks.transformer import TASK_TOKENS
 from hpcrl.unizero.search.mcts import Context
-from hpcrl.unizero.tasks import Floats, Integers
 
 FEWEST_ROOTS = 8
 

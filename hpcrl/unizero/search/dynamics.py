@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from hpcrl.unizero.network.model import TaskModel
+from hpcrl.nn.arrays import Floats, Integers
+from hpcrl.unizero.networks.model import TaskModel
 from hpcrl.unizero.search.mcts import Context
-from hpcrl.unizero.tasks import Floats, Integers
 
 
 class RecomputedDynamics:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs.masks import Masks
-from hpcrl.unizero.tasks import Floats, Integers, Task
+from hpcrl.nn.arrays import Floats, Integers
+from hpcrl.unizero.tasks.task import Task
 
 
 class History:
@@ -24,7 +25,7 @@ class History:
 
     @classmethod
     def empty(cls, task: Task, episodes: int, size: int) -> "History":
-        observations = np.zeros((episodes, size, *task.observation_shape), task.observation_type)
+        observations = np.zeros((episodes, size, *task.observation_shape), task.spaces.input_type)
         actions = np.zeros((episodes, size, task.action_width), np.float32)
         return cls(observations, actions, np.zeros(episodes, np.int64))
 

@@ -8,12 +8,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from hpcrl.envs.masks import Masks
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.runtime.errors import Fault
 from hpcrl.search.tree import NODE
-from hpcrl.unizero.config import SearchSettings
-from hpcrl.unizero.network.model import MIN_STD, STD_RANGE
+from hpcrl.unizero.config.model import SearchSettings
+from hpcrl.unizero.networks.model import MIN_STD, STD_RANGE
 from hpcrl.unizero.search import descent
-from hpcrl.unizero.tasks import Floats, Integers, Task
+from hpcrl.unizero.tasks.task import Task
 
 LARGEST_DRAW = 4.0  # Before the tanh.
 

@@ -8,17 +8,22 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hpcrl.nn import devices
-from hpcrl.unizero.config import ModelSettings
-from hpcrl.unizero.network.encoders import (
+from hpcrl.nn.arrays import Weights
+from hpcrl.nn.optim import load_weights
+from hpcrl.rl.model import Model
+from hpcrl.unizero import record
+from hpcrl.unizero.config.model import ModelSettings
+from hpcrl.unizero.networks.encoders import (
     ContinuousActions,
     DiscreteActions,
+    VectorEncoder,
     encoder_for,
     normalise,
     sim_norm,
 )
-from hpcrl.unizero.network.scalars import Bins
-from hpcrl.unizero.network.transformer import TASK_TOKENS, Backbone, Drop, no_dropout
-from hpcrl.unizero.tasks import Task
+from hpcrl.unizero.networks.scalars import Bins
+from hpcrl.unizero.networks.transformer import TASK_TOKENS, Backbone, Drop, no_dropout
+from hpcrl.unizero.tasks.task import Task
 
 FIRST_CONTINUATION = 5.0  # A logit. Most steps go on, and doubt about that would act as a discount.
 MIN_STD, STD_RANGE = 0.02, 2.0
@@ -134,8 +139,15 @@ class WorldModel(nn.Module):
         self.encoders, self.actions, self.embeddings, self.heads = (nn.ModuleDict() for _ in range(4))
         self.views = [TaskModel(task, settings, self._parts(task)) for task in tasks]
 
+    def set_normalisations(self, normalisations: Sequence[Weights]) -> None:
+        """Have each task's vectors standardised by a copy of its normalisation."""
+        for view, normalisation in zip(self.views, normalisations, strict=True):
+            if isinstance(view.encoder, VectorEncoder):
+                view.encoder.shift.copy_(torch.from_numpy(normalisation[record.SHIFT]))
+                view.encoder.scale.copy_(torch.from_numpy(normalisation[record.SCALE]))
+
     def _parts(self, task: Task) -> dict[str, Any]:
-        settings, own = self.settings, task.id.replace(".", "_")
+        settings, own = self.settings, part_name(task)
         width, latent_width = settings.width, settings.latent_width
         image = "images " + "x".join(map(str, task.observation_shape))
         parts = {"backbone": self.backbone, "bins": self.bins, "embedding": None}
@@ -175,10 +187,24 @@ class WorldModel(nn.Module):
         return parts
 
 
+def part_name(task: Task) -> str:
+    """Return the name of a task's own parts. torch allows no dot in one."""
+    return task.id.replace(".", "_")
+
+
 def new_model(settings: ModelSettings, tasks: Sequence[Task], seed: int, device: torch.device) -> WorldModel:
     with torch.random.fork_rng(devices=[]):  # The caller's stream stays as it was.
         torch.default_generator.manual_seed(seed)
         return WorldModel(settings, tasks).to(device)
+
+
+def model_of_record(saved: Model, settings: ModelSettings, device: torch.device) -> WorldModel:
+    """Return a model for acting. Of the `settings`, only those count that a trained model may change."""
+    settings = settings.model_copy(update=saved.architecture["model"])
+    model = new_model(settings, record.tasks_of(saved), 0, device)
+    load_weights(model, saved.weights)
+    model.set_normalisations(record.normalisations_of(saved))
+    return model.requires_grad_(False)
 
 
 def _get_or_build(

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from hpcrl.envs.masks import Masks
 from hpcrl.nn import devices
+from hpcrl.nn.arrays import Floats
 from hpcrl.rl.policy import MaskedPolicy, PolicyOutput
 from hpcrl.unizero import cpu
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.cpu.dynamics import CachedDynamics
-from hpcrl.unizero.network.model import TaskModel
+from hpcrl.unizero.networks.model import TaskModel
 from hpcrl.unizero.search.device_dynamics import DeviceDynamics
 from hpcrl.unizero.search.dynamics import RecomputedDynamics
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.mcts import Context, Dynamics, SearchResult, search
-from hpcrl.unizero.tasks import Floats
 
 
 class Planner(MaskedPolicy):
@@ -39,12 +39,12 @@ class Planner(MaskedPolicy):
     def act(
         self, observations: NDArray[Any], state: History | None, rng: object, masks: Masks | None = None
     ) -> PolicyOutput:
-        """Return the greedy actions [B, D]. Training explores through `search` instead."""
+        """Return the greedy actions. Training explores through `search` instead."""
         history = state or History.empty(self.task, len(observations), self._config.model.context)
-        history.push(observations, history.next_actions, state is None, masks)
+        history.push(self.task.model_inputs(observations), history.next_actions, state is None, masks)
         result = self._search(history, self._config.eval_simulations, None)
         history.next_actions = result.actions(result.best)
-        return PolicyOutput(history.next_actions, state=history)
+        return PolicyOutput(self.task.decodable(history.next_actions), state=history)
 
     def context(self, history: History) -> Context:
         """Return the history as latents, oldest first. Only what these weights have not seen is encoded."""

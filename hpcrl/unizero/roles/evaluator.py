@@ -1,13 +1,14 @@
 """Evaluation during training: each rank plays its own tasks, all get the results, and one keeps the best."""
 
 import contextlib
+import json
 import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hpcrl.nn.optim import load_weights
 from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.model import Model
 from hpcrl.rl.scores import record_summary
 from hpcrl.rl.settings import is_within_share
 from hpcrl.rl.turns import in_turns, until
@@ -16,16 +17,15 @@ from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.schedule import Schedule
-from hpcrl.runtime.settings.credentials import hidden
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero import scores
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.learner import Learner
-from hpcrl.unizero.network.model import TaskModel, WorldModel, new_model
-from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import EVAL_ENVS, env_list, eval_seeds
-from hpcrl.unizero.training.shard import TaskShard
+from hpcrl.unizero.learning.learner import Learner
+from hpcrl.unizero.networks.model import TaskModel, WorldModel, model_of_record
+from hpcrl.unizero.roles.shard import TaskShard
+from hpcrl.unizero.search.planner import Planner
+from hpcrl.unizero.tasks.envs import EVAL_ENVS, env_list, eval_seeds
 
 TURN_SECONDS = 0.005
 
@@ -48,11 +48,10 @@ class Evaluator:
     ) -> None:
         self._job, self._config, self._learner, self._shards = job, config, learner, shards
         self.score_history = scores.ScoreHistory(scores.baselines_of(config))
-        self._seeds = eval_seeds(config, "evaluator")
-        env = config.env.model_copy(update={"options": hidden(config.env.options)})
-        self._conditions = self._best_conditions = repr(
-            (env, self._seeds, config.eval.max_steps, config.eval_simulations, config.search.method)
-        )
+        self._seeds = eval_seeds(config.run.seed, "evaluator", config.eval.episodes)
+        episodes = config.env.model_dump(mode="json"), str(self._seeds), config.eval.max_steps
+        self._conditions = json.dumps([*episodes, config.eval_simulations, config.search.method])
+        self._best_conditions = self._conditions
         self._best = BestModel(job, {})
         self._evaluated_at = 0  # In updates.
         self._played = 0  # Steps of all evaluations.
@@ -92,20 +91,25 @@ class Evaluator:
             self._keep_newest()
 
     def state(self) -> Tree:
-        judged = {"updates": self._evaluated_at, "conditions": self._best_conditions, "played": self._played}
-        return {"best": self._best.model, "judged": judged, "standings": self.score_history.state()}
+        evaluations = {
+            "updates_at_last": self._evaluated_at,
+            "steps": self._played,
+            "best_conditions": self._best_conditions,
+            "scores": self.score_history.state(),
+        }
+        return {"best": self._best.model, "evaluations": evaluations}
 
     def restore(self, state: Tree) -> None:
-        self._evaluated_at, self._best_conditions = state["judged"]["updates"], state["judged"]["conditions"]
-        self._played = state["judged"].get("played", 0)
-        self.score_history.restore(state["standings"])
+        evaluations = state["evaluations"]
+        self._evaluated_at, self._played = evaluations["updates_at_last"], evaluations["steps"]
+        self._best_conditions = evaluations["best_conditions"]
+        self.score_history.restore(evaluations["scores"])
 
     def _rescore(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
         """Score the best model again if the episodes have changed, since its old score then says nothing."""
         if self.score_history.best_returns and self._best_conditions != self._conditions:
-            tasks, device = self._learner.model.tasks, self._learner.model.views[0].device
-            model = new_model(self._config.model, tasks, 0, device)
-            load_weights(model, self._best.model["weights"])
+            device = self._learner.model.views[0].device
+            model = model_of_record(Model.from_tree(self._best.model), self._config.model, device)
             returns = yield from self._returns(model, seconds, abandon)
             if returns is None:
                 return
@@ -179,4 +183,4 @@ class Evaluator:
         if self._job.index == 0:
             history = self.score_history
             scored = {"returns": list(history.best_returns.items()), "ranges": list(history.ranges.items())}
-            self._best.replace(self._learner.tree() | {"updates": self._learner.updates, **scored})
+            self._best.replace(self._learner.record(updates=self._learner.updates, **scored).tree())

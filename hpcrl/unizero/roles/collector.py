@@ -12,13 +12,16 @@ from hpcrl.envs.atari.lives import EpisodicLife
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.construction import is_atari
 from hpcrl.envs.masks import Masks
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.rl.rollouts import EnvRunner, TimeStep
 from hpcrl.runtime.world import Steps
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.planner import Planner
+from hpcrl.unizero.config.by_task import of_task
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.mcts import SearchResult
-from hpcrl.unizero.tasks import TRAINING_SEEDS, Floats, Integers, Task, make_env
+from hpcrl.unizero.search.planner import Planner
+from hpcrl.unizero.tasks.envs import TRAINING_SEEDS, make_env
+from hpcrl.unizero.tasks.task import Task
 
 Row = dict[str, NDArray[Any]]  # One step of each environment, by column.
 
@@ -68,12 +71,11 @@ class Collector:
 
     def __init__(self, task: Task, count: int, config: UniZeroConfig) -> None:
         self._task, self._config = task, config
-        self._envs = EnvList(task.id, self._make_env, count, task, masked=config.env.masks)
+        self._envs = EnvList(task.id, self._make_env, count, task.spaces, masked=config.env.masks)
         self._runner: EnvRunner | None = None
         self._history = History.empty(task, count, config.model.context)
         self._random = RandomActions(task, count, config.collect.hold)
-        clip = config.learning.clip_rewards
-        self._largest_reward = 1 if (is_atari(task.id) if clip is None else clip) else np.inf
+        self._largest_reward = 1 if of_task(config.learning.clip_rewards, task.id) else np.inf
 
     def collect(
         self,
@@ -97,7 +99,7 @@ class Collector:
                 actions = result.actions(result.best)
             else:
                 actions = result.actions(draw_by_visits(result.policies, temperature, rng))
-            step = self._runner.step(actions)
+            step = self._runner.step(self._task.decodable(actions))
             rows.append(self._row(step, actions, result))
             rollout.steps += int(np.count_nonzero(~step.first))
             rollout.returns += [episode.total_reward for episode in step.episodes]
@@ -130,17 +132,17 @@ class Collector:
 
     def _row(self, step: TimeStep, actions: Floats, result: SearchResult) -> Row:
         """Add a step to the history, and return it as the replay buffer takes it."""
-        masks = self._envs.masks()
-        self._history.push(step.observations, actions, step.first, masks)
+        masks, observations = self._envs.masks(), self._task.model_inputs(step.observations)
+        self._history.push(observations, actions, step.first, masks)
         row = {
             "begins": step.first,
-            "observation": step.observations,
+            "observation": observations,
             "action": actions,
             "reward": step.rewards.clip(-self._largest_reward, self._largest_reward),
             "terminated": step.terminated,
             "policy": result.policies,
             "error": np.abs(result.predicted - result.searched),
         }
-        if self._task.masked:
+        if self._task.spaces.masked:
             row["mask"] = np.ones(result.policies.shape, np.bool_) if masks is None else masks
-        return row if self._task.choices else row | {"offers": result.sampled_actions}
+        return row if self._task.choices else row | {"sampled_actions": result.sampled_actions}

@@ -1,8 +1,8 @@
 """An image encoder for a CPU: the spatial softmax (Levine et al. 2016) of what differs from the background.
 
-Each keypoint is the centre of the pixels that it likes, by their hue and their place. So a new network
-already knows where things are. A pixel's weight is in proportion to its contrast, so that a small object
-weighs the same however it lies on the grid.
+Each keypoint is a weighted mean of the foreground pixels' positions. A pixel's logit is linear in its hue and
+its position, so even a new network locates objects. Its weight is also in proportion to its contrast, so that
+a small object weighs the same however it lies on the grid.
 """
 
 import math
@@ -13,9 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.nn.devices import may_use_kernels
 from hpcrl.runtime.kernels import kernel
-from hpcrl.unizero.tasks import Floats, Integers
+from hpcrl.unizero.tasks.task import Background
 
 FAINTEST = 8  # In levels of a byte. A pixel that is no further from the background is background.
 GAIN = 12.0  # Bounds each term of a logit, so that its exponential is finite.
@@ -23,36 +24,29 @@ EMPTY = 1e-30
 
 
 class Keypoints(nn.Module):
-    """Maps bytes [N, colours, height, width] to [N, 3 * count]: log weights, then each x, then each y.
-
-    `rows` [height] is 1 where the image is seen, and 0 elsewhere.
-    """
+    """Maps bytes [N, colours, height, width] to [N, 3 * count]: log weights, then each x, then each y."""
 
     background: Tensor
     is_seen: Tensor
     places: Tensor
 
-    def __init__(
-        self, shape: tuple[int, ...], count: int, background: Floats | None, rows: Floats | None = None
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], count: int, background: Background | None = None) -> None:
         super().__init__()
         colours, height, width = shape
-        self.register_buffer(
-            "background", torch.zeros(shape) if background is None else torch.tensor(background)
-        )
-        seen_rows = torch.ones(height) if rows is None else torch.tensor(rows)
-        self.register_buffer("is_seen", seen_rows.repeat_interleave(width))
+        image, seen_rows = background or Background(np.zeros(shape, np.float32), np.ones(height, np.float32))
+        self.register_buffer("background", torch.tensor(image))
+        self.register_buffer("is_seen", torch.tensor(seen_rows).repeat_interleave(width))
         y, x = torch.meshgrid(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width), indexing="ij")
         self.register_buffer("places", torch.stack([x, y, x * x, y * y], 2).flatten(0, 1), persistent=False)
-        self.likings = nn.Parameter(
+        self.logit_weights = nn.Parameter(
             torch.cat([0.7 * torch.randn(colours, count), 0.1 * torch.randn(4, count)])
         )
         self._hue_size = min(1, math.sqrt(3 / colours))
 
-    def change_scenery(self, background: Floats, rows: Floats) -> None:
-        """Take another background, and see these rows too."""
-        self.background.copy_(torch.from_numpy(background))
-        seen = torch.from_numpy(rows).repeat_interleave(background.shape[2])
+    def change_background(self, background: Background) -> None:
+        """Take another background's image, and see its rows as well as the old one's."""
+        self.background.copy_(torch.from_numpy(background.image))
+        seen = torch.from_numpy(background.seen_rows).repeat_interleave(background.image.shape[2])
         self.is_seen.copy_(torch.maximum(self.is_seen.cpu(), seen))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -80,7 +74,7 @@ class Keypoints(nn.Module):
         return _SumByImage.apply(self._weights(torch.from_numpy(features)), moments, ends)
 
     def _weights(self, features: Tensor) -> Tensor:
-        return (features @ (GAIN * self.likings.tanh())).exp_()
+        return (features @ (GAIN * self.logit_weights.tanh())).exp_()
 
 
 class _SumByImage(torch.autograd.Function):

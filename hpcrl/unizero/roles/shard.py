@@ -10,6 +10,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpcrl.nn.arrays import Integers
 from hpcrl.rl.device_replay import DeviceReplay
 from hpcrl.rl.replay import Rows
 from hpcrl.runtime import seeds
@@ -17,14 +18,13 @@ from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.learner import Learner
 from hpcrl.unizero.learning import balance, schedules
 from hpcrl.unizero.learning.batches import cut_batch
+from hpcrl.unizero.learning.learner import Learner
 from hpcrl.unizero.learning.replay import ReanalysedTargets, Replay
-from hpcrl.unizero.network.transformer import Dropout
-from hpcrl.unizero.planner import Planner
-from hpcrl.unizero.tasks import Integers
-from hpcrl.unizero.training.collector import Collector, Rollout
+from hpcrl.unizero.networks.transformer import Dropout
+from hpcrl.unizero.roles.collector import Collector, Rollout
+from hpcrl.unizero.search.planner import Planner
 
 REANALYSED_TOGETHER = 128
 
@@ -106,7 +106,7 @@ class TaskShard:
             discount=config.learning.discount,
             part=self.part,
             by_slot=self._stored is not None,
-            reward_scale=self._learner.reward_scales[self.number],
+            reward_scale=self._learner.reward_scale(self.number),
         )
         if self._stored:
             self._stored.refresh()

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpcrl.nn import devices
-from hpcrl.unizero.config import ModelSettings
-from hpcrl.unizero.tasks import Floats
+from hpcrl.nn.arrays import Floats
+from hpcrl.unizero.config.model import ModelSettings
 
 TASK_TOKENS = 4
 

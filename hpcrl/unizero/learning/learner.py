@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,27 @@ from numpy.typing import ArrayLike, NDArray
 
 from hpcrl.nn import devices
 from hpcrl.nn.adam import Adam
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.distributed import all_reduce_gradients
 from hpcrl.nn.graphs import Graphed, Outputs, Padded
 from hpcrl.nn.optim import FlatAdamW, load_weights, weights_of
 from hpcrl.rl.device_replay import DeviceReplay
+from hpcrl.rl.learning.normaliser import REWARD_SCALE
+from hpcrl.rl.model import Model
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Steps
-from hpcrl.unizero import cpu
+from hpcrl.unizero import cpu, record
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.cpu import gradient
 from hpcrl.unizero.learning import schedules
 from hpcrl.unizero.learning.batches import Batch
 from hpcrl.unizero.learning.losses import TERMS, losses, term_weights
-from hpcrl.unizero.network.model import new_model
-from hpcrl.unizero.network.transformer import Drop, Dropout, no_dropout
-from hpcrl.unizero.tasks import Floats, Task
+from hpcrl.unizero.networks.model import new_model
+from hpcrl.unizero.networks.transformer import Drop, Dropout, no_dropout
+from hpcrl.unizero.tasks.task import Task
 
 
 class EntropyBonuses:
@@ -77,8 +81,9 @@ class Learner:
             (gradient.Network(own), gradient.Network(target_weight)) if cpu.can_run(own) else None
             for own, target_weight in zip(self.model.views, self.target.views, strict=True)
         ]
-        self.reward_scales = np.ones(len(tasks))  # The model's rewards and values are the task's times this.
-        self.gave_masks = np.zeros(len(tasks), np.bool_)  # Also where an episode starts with none.
+        self.normalisations = [record.first_normalisation(task) for task in tasks]
+        self.apply_normalisations()
+        self.gave_masks = np.array([task.spaces.masked for task in tasks])  # At any step so far.
         self.bonuses = EntropyBonuses(len(tasks))
         self._terms = np.zeros((len(tasks), len(TERMS)), np.float32)
         self._graphed = None if devices.on_cpu(device) else Graphed(self._add_on_device, device, "the update")
@@ -87,6 +92,15 @@ class Learner:
     @property
     def updates(self) -> int:
         return self.optimiser.steps
+
+    def reward_scale(self, number: int) -> float:
+        """The model's rewards and values are a task's times this."""
+        return self.normalisations[number][REWARD_SCALE].item()
+
+    def apply_normalisations(self) -> None:
+        """Call when `normalisations` have changed."""
+        self.model.set_normalisations(self.normalisations)
+        self.target.set_normalisations(self.normalisations)
 
     def entropy_bonus(self, number: int) -> float | None:
         adapts = self._config.loss.adaptive_entropy_updates and self._tasks[number].choices
@@ -109,7 +123,7 @@ class Learner:
         factors = [share * f for f in term_weights(settings, self._tasks[number], self.entropy_bonus(number))]
         if networks := self._cpu_networks[number]:
             self._terms[number], value_errors = gradient.add_gradient(
-                *networks, batch, factors, drop, settings.label_smoothing, settings.skip_gradient
+                *networks, batch, factors, drop, settings.label_smoothing
             )
             return value_errors
         if not self._graphed:
@@ -154,28 +168,28 @@ class Learner:
     def _backward(self, number: int, batch: Batch, drop: Drop, factors: torch.Tensor) -> Outputs:
         """Add the gradient of the terms times `factors`, and return the terms and the value errors."""
         views = self.model.views[number], self.target.views[number]
-        settings = self._config.loss
-        terms, errors = losses(
-            *views, batch, drop=drop, smoothing=settings.label_smoothing, skip_gradient=settings.skip_gradient
-        )
+        terms, errors = losses(*views, batch, drop=drop, smoothing=self._config.loss.label_smoothing)
         if terms.requires_grad:  # All that this task uses may be frozen.
             terms.backward(factors)
         return terms.detach(), errors
 
-    def tree(self) -> Tree:
+    def record(self, **notes: Any) -> Model:
         """Return what acting needs."""
-        tasks = [task.tree() for task in self._tasks]
-        by_task = {"reward_scales": self.reward_scales.copy(), "gave_masks": self.gave_masks.copy()}
-        return {"tasks": tasks, "weights": weights_of(self.model), **by_task}
+        new = record.new_record(self._tasks, self._config.model, weights_of(self.model), self.normalisations)
+        masked = self.gave_masks.tolist()
+        tasks = [replace(spaces, masked=masked[number]) for number, spaces in enumerate(new.tasks)]
+        return replace(new, tasks=tasks, notes=notes)
 
     def state(self) -> Tree:
-        model = self.tree() | {"target": weights_of(self.target)}
+        model = self.record(target=weights_of(self.target)).tree()
         return {"model": model, "optimiser": self.optimiser.state(), "entropy_bonuses": self.bonuses.state()}
 
     def restore(self, state: Tree) -> None:
-        load_weights(self.model, state["model"]["weights"])
-        load_weights(self.target, state["model"]["target"])
-        self.reward_scales[:] = state["model"].get("reward_scales", 1)
-        self.gave_masks[:] = state["model"].get("gave_masks", False)
+        saved = Model.from_tree(state["model"])
+        load_weights(self.model, saved.weights)
+        load_weights(self.target, saved.notes["target"])
+        self.normalisations = record.normalisations_of(saved)
+        self.apply_normalisations()
+        self.gave_masks[:] = [spaces.masked for spaces in saved.tasks]
         self.optimiser.restore(state["optimiser"])
         self.bonuses.restore(state["entropy_bonuses"])

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpcrl.unizero.config import GROUP, ModelSettings
-from hpcrl.unizero.network.keypoints import Keypoints
-from hpcrl.unizero.network.transformer import Block, mlp
-from hpcrl.unizero.tasks import Task
+from hpcrl.unizero.config.model import GROUP, ModelSettings
+from hpcrl.unizero.networks.keypoints import Keypoints
+from hpcrl.unizero.networks.transformer import Block, mlp
+from hpcrl.unizero.tasks.task import Task
 
 STRIDE = 8
 VIEW_WIDTH = 32
@@ -34,23 +34,23 @@ def _hidden(settings: ModelSettings) -> int:
 
 
 class VectorEncoder(nn.Module):
-    centre: Tensor
+    """Its `shift` and `scale` belong to the model's normalisation, and not to its weights."""
+
+    shift: Tensor
     scale: Tensor
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
         (size,), self._width = task.observation_shape, settings.latent_width
-        self.register_buffer(
-            "centre", torch.zeros(size) if task.centre is None else torch.tensor(task.centre)
-        )
-        self.register_buffer("scale", torch.ones(size) if task.scale is None else torch.tensor(task.scale))
+        self.register_buffer("shift", torch.zeros(size), persistent=False)
+        self.register_buffer("scale", torch.ones(size), persistent=False)
         self.layers = mlp(size, _hidden(settings), self._width)
 
     def forward(self, observations: Tensor) -> Tensor:
         return normalise(self.layers(self._scaled(observations)), self._width)
 
     def _scaled(self, observations: Tensor) -> Tensor:
-        scaled = (observations - self.centre) * self.scale
+        scaled = (observations - self.shift) * self.scale
         return scaled.sign() * scaled.abs().log1p()
 
 
@@ -64,7 +64,8 @@ class EgocentricEncoder(VectorEncoder):
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
-        (height, width, self._planes), radius = task.shown_shape, settings.egocentric_radius
+        assert task.board_shape
+        (height, width, self._planes), radius = task.board_shape, settings.egocentric_radius
         cells, side = height * width, 2 * radius + 1
         numbers = functional.pad(torch.arange(cells).view(height, width), [radius] * 4, value=cells)
         windows = numbers.unfold(0, side, 1).unfold(1, side, 1).reshape(cells, -1)
@@ -136,7 +137,7 @@ class KeypointEncoder(nn.Module):
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
         self._width = settings.latent_width
-        self.keypoints = Keypoints(task.observation_shape, settings.keypoints, task.centre, task.scale)
+        self.keypoints = Keypoints(task.observation_shape, settings.keypoints, task.background)
         self.layers = mlp(3 * settings.keypoints, _hidden(settings), self._width)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -165,7 +166,7 @@ class ContinuousActions(nn.Module):
 
 def encoder_for(task: Task, settings: ModelSettings) -> nn.Module:
     if not task.is_image:
-        is_board = settings.egocentric_radius and len(task.shown_shape) == 3
+        is_board = settings.egocentric_radius and task.board_shape
         return (EgocentricEncoder if is_board else VectorEncoder)(task, settings)
     kinds = {"cnn": ConvolutionalEncoder, "vit": VisionTransformer, "keypoints": KeypointEncoder}
     return kinds[settings.image_encoder](task, settings)

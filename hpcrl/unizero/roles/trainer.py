@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.distributed import data_parallel
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.learning.stagnation import StagnationWarning
+from hpcrl.rl.model import Earlier, earlier_model
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
@@ -14,14 +16,16 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero import memory
 from hpcrl.unizero.config import UniZeroConfig
-from hpcrl.unizero.learner import Learner
-from hpcrl.unizero.learning import balance, schedules
+from hpcrl.unizero.learning import balance, pretrained, schedules
+from hpcrl.unizero.learning.learner import Learner
 from hpcrl.unizero.learning.losses import TERMS
-from hpcrl.unizero.tasks import Floats, describe_task, with_background
-from hpcrl.unizero.training import pretrained
-from hpcrl.unizero.training.evaluator import Evaluator
-from hpcrl.unizero.training.normaliser import Normaliser
-from hpcrl.unizero.training.shard import TaskShard
+from hpcrl.unizero.learning.normalisers import TaskNormalisers
+from hpcrl.unizero.record import tasks_of
+from hpcrl.unizero.roles.evaluator import Evaluator
+from hpcrl.unizero.roles.shard import TaskShard
+from hpcrl.unizero.tasks.background import measure_background
+from hpcrl.unizero.tasks.envs import describe_task
+from hpcrl.unizero.tasks.task import Task
 
 
 class Trainer:
@@ -31,15 +35,8 @@ class Trainer:
 
     def __init__(self, job: Job, config: UniZeroConfig) -> None:
         self._job, self._config = job, config
-        tasks = [describe_task(config.env, name) for name in config.env.tasks]
-        if saved := job.saved():
-            trees = saved[0]["model"]["tasks"]
-            tasks = [
-                task.as_saved(tree, source=config.run.dir) for task, tree in zip(tasks, trees, strict=True)
-            ]
-        may_look_new = not saved or "env.options" in job.changed_settings
-        if config.model.image_encoder == "keypoints" and may_look_new:
-            tasks = [with_background(task, config.env) if task.is_image else task for task in tasks]
+        saved, earlier = job.saved(), earlier_model(job, config.run, "unizero")
+        tasks = _tasks(job, config, earlier)
         all_ranks = balance.ranks_of_tasks(len(tasks), job.group.size)
         own = {number: ranks for number, ranks in enumerate(all_ranks) if job.index in ranks}
         sharing = len(next(iter(own.values())))
@@ -53,30 +50,29 @@ class Trainer:
         ]
         self._evaluator = Evaluator(job, config, self._learner, self._shards)
         self._weights = balance.TaskWeights(config.tasks, len(tasks))
-        self._played = np.zeros((len(tasks), 2), np.int64)  # Each task's steps and ended episodes.
+        self._collected = np.zeros((len(tasks), 2), np.int64)  # Each task's steps and ended episodes.
         self._rounds, self._pending_updates = 0, 0.0
         self._spent = replace(job.counters, seconds=0.0)  # The runtime's own are late on most ranks.
         self._progress = 0.0  # As the round's updates begin, and the same on all ranks.
         self._report, pretrained_tasks = "", list[int]()
-        if config.run.init_from and not saved:
-            self._report, pretrained_tasks = pretrained.start_from(
-                config.run.init_from, self._learner, config
-            )
-        self._normaliser = Normaliser(self._learner, config.learning, pretrained_tasks)
+        if earlier and earlier.is_pretrained:
+            self._report, pretrained_tasks = pretrained.start_from(earlier, self._learner, config)
         replays = {int(number): replay for state in saved for number, replay in state["replays"].items()}
         self._stagnation = {
             shard.number: StagnationWarning(
                 job,
                 config,
                 shard.task.id,
-                replays.get(shard.number, {}).get("stagnation"),
+                replays[shard.number]["stagnation"] if saved else None,
                 speaks=shard.place == 0,
             )
             for shard in self._shards
         }
         if saved:
             self._restore(saved[0], replays)
-        pretrained.use_own_scenery(self._learner)
+        statistics = saved[0]["normalisers"] if saved else None
+        self._normalisers = TaskNormalisers(self._learner, config.learning, statistics, pretrained_tasks)
+        pretrained.use_own_backgrounds(self._learner)
 
     def run(self) -> Loop:
         return data_parallel(self._job, self._config.run, self._train())
@@ -112,18 +108,21 @@ class Trainer:
         state: Tree = {"replays": replays, "chunks": names}
         if self._job.index == 0:
             state |= self._learner.state() | self._evaluator.state() | {"task_weights": self._weights.state()}
-            state |= {"played": self._played, "rounds": self._rounds, "updates_owed": self._pending_updates}
-            state["normaliser"] = self._normaliser.state()
+            state |= {
+                "collected": self._collected,
+                "rounds": self._rounds,
+                "pending_updates": self._pending_updates,
+                "normalisers": self._normalisers.state(),
+                "replays_have_masks": [task.spaces.masked for task in self._learner.model.tasks],
+            }
         return state
 
     def _restore(self, first: Tree, replays: dict[int, Tree]) -> None:
         self._learner.restore(first)
         self._evaluator.restore(first)
         self._weights.restore(first["task_weights"])
-        self._played, self._rounds = first["played"], first["rounds"]
-        self._pending_updates = first["updates_owed"]
-        if "normaliser" in first:
-            self._normaliser.restore(first["normaliser"])
+        self._collected, self._rounds = first["collected"], first["rounds"]
+        self._pending_updates = first["pending_updates"]
         for shard in self._shards:
             shard.replay.load(self._job.chunks, replays[shard.number])
             shard.mean_priority = replays[shard.number]["mean_priority"]
@@ -135,13 +134,13 @@ class Trainer:
         tally = np.zeros((len(sizes), 5), np.int64)  # Steps, episodes, too little data, stopping, masks.
         for shard in self._shards:
             shard.begin_round(number)
-            rollout = yield from shard.collect(job, int(self._played[shard.number, 0]))
-            self._normaliser.add(shard.number, rollout)
+            rollout = yield from shard.collect(job, int(self._collected[shard.number, 0]))
+            self._normalisers.add(shard.number, rollout.segments)
             self._stagnation[shard.number].add(rollout.returns)
             short = shard.replay.steps <= sizes[shard.number]
             tally[shard.number] = rollout.steps, len(rollout.returns), short, job.stopping, rollout.has_masks
         yield from job.group.sum(tally)
-        yield from self._normaliser.merge(job.group)
+        yield from self._normalisers.merge(job.group)
         self._learner.gave_masks |= tally[:, 4] > 0
         steps, _, short, stopping, _ = tally.sum(0).tolist()
         self._progress = self._spent.progress(self._config.run)
@@ -152,7 +151,7 @@ class Trainer:
             for shard in self._shards:
                 yield from shard.end_round(job)
         # Steps count last, or the round that reaches run.steps would lose some of its updates.
-        self._played = self._played + tally[:, :2]
+        self._collected = self._collected + tally[:, :2]
         self._spent.steps += steps
         job.advance(steps=steps)
         yield None
@@ -190,7 +189,7 @@ class Trainer:
         fixed = self._config.batches
         if not self._config.tasks.allocate:
             return fixed
-        return balance.allocate(self._played[:, 1], sum(fixed), balance.allocation_spread(self._rounds))
+        return balance.allocate(self._collected[:, 1], sum(fixed), balance.allocation_spread(self._rounds))
 
     def _updates_due(self, new_steps: float) -> int:
         settings, limit = self._config.learning, self._config.run.updates
@@ -206,9 +205,28 @@ class Trainer:
             own |= {
                 "batch": sizes[number],
                 "weight": weights[number],
-                "reward_scale": self._learner.reward_scales[number],
+                "reward_scale": self._learner.reward_scale(number),
             }
             if bonus := self._learner.entropy_bonus(number):
                 own["entropy_bonus"] = bonus
             values |= {f"{name}/{key}": value for key, value in own.items()}
         self._job.metrics.average(**values)
+
+
+def _tasks(job: Job, config: UniZeroConfig, earlier: Earlier | None) -> list[Task]:
+    """Return the run's tasks. On a resume they must fit the model, and keep the layout that it has."""
+    tasks = [describe_task(config.env, name) for name in config.env.tasks]
+    is_resumed = earlier is not None and not earlier.is_pretrained
+    if earlier and is_resumed:
+        have_masks = job.saved()[0]["replays_have_masks"]
+        for number, old in enumerate(tasks_of(earlier.model)):
+            spaces = replace(tasks[number].spaces, masked=have_masks[number])
+            old.spaces.require_same(spaces, source=earlier.source, fix=f"Check env.options for {old.id}.")
+            tasks[number] = replace(old, spaces=spaces)
+    may_look_new = not is_resumed or "env.options" in job.changed_settings
+    if config.model.image_encoder == "keypoints" and may_look_new:
+        tasks = [
+            replace(task, background=measure_background(task, config.env)) if task.is_image else task
+            for task in tasks
+        ]
+    return tasks

@@ -1,0 +1,126 @@
+"""The `model` and `search` sections: all that acting depends on."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from hpcrl.runtime.settings import Section, setting
+
+GROUP = 8  # SimNorm's.
+
+
+class ModelSettings(Section):
+    width: int = setting(
+        32,
+        "Channels of the transformer's tokens. Tasks with over 6 inputs get 64, and with over 64 get 128.",
+        fixed=True,
+        ge=GROUP,
+        le=2**16,
+        multiple_of=GROUP,
+    )
+    layers: int = setting(2, "Layers of the transformer.", fixed=True, ge=1, le=1024)
+    heads: int = setting(2, "Attention heads of the transformer.", fixed=True, ge=1)
+    window: int = setting(2, "Consecutive steps in a training window.", fixed=True, ge=1, le=1024)
+    context: int = setting(
+        2, "Latest observations that acting and the search see; at most model.window.", ge=1
+    )
+    positions: Literal["learned", "rotary"] = setting(
+        "learned", "The transformer's positional encoding.", fixed=True
+    )
+    dropout: float = setting(0.0, "Dropout in the transformer.", ge=0, le=0.9)
+    experts: int = setting(
+        0,
+        "Experts in each feed-forward layer of the transformer; 0 gives plain layers.",
+        fixed=True,
+        ge=0,
+        le=256,
+    )
+    task_embedding: Literal["none", "add", "channels", "tokens"] = setting(
+        "none",
+        "A learnt vector for each task: added to the latents, in channels of its own, or as 4 tokens.",
+        fixed=True,
+    )
+    task_channels: int = setting(
+        96,
+        "Channels of the task's vector, with model.task_embedding=channels.",
+        fixed=True,
+        ge=GROUP,
+        multiple_of=GROUP,
+    )
+    shared_heads: bool = setting(
+        False, "All tasks share one set of policy, value, reward and latent heads.", fixed=True
+    )
+    predict_change: bool = setting(
+        True, "Predict the next latent as a change to the present one.", fixed=True
+    )
+    egocentric_radius: int = setting(
+        0,
+        "Radius of an extra view of a board around each object that is alone in its plane; 0 has none.",
+        fixed=True,
+        ge=0,
+        le=64,
+    )
+    image_encoder: Literal["cnn", "vit", "keypoints"] = setting(
+        "cnn",
+        "What encodes images: a residual CNN, a vision transformer, or keypoints on a still background.",
+        fixed=True,
+    )
+    keypoints: int = setting(
+        32, "Keypoints in an image, with model.image_encoder=keypoints.", fixed=True, ge=1, le=4096
+    )
+    image_channels: int = setting(
+        64, "Channels of the convolutions, with model.image_encoder=cnn.", fixed=True, ge=2, le=4096
+    )
+    image_layers: int = setting(
+        6, "Layers of the vision transformer, with model.image_encoder=vit.", fixed=True, ge=1, le=1024
+    )
+    bins: int = setting(
+        101, "Bins of the distributions that predict rewards and values.", fixed=True, ge=2, le=2**16
+    )
+    bin_limit: float = setting(
+        50.0, "The outermost bin, on a square-root scale: 50 holds values up to +-2364.", fixed=True, gt=0
+    )
+
+    @property
+    def latent_width(self) -> int:
+        return self.width - self.task_channels if self.task_embedding == "channels" else self.width
+
+    def has_deep_encoder(self, is_image: bool) -> bool:
+        """Tell whether a task has a deep image encoder, which serves all with images of that shape."""
+        return is_image and self.image_encoder != "keypoints"
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.context > self.window:
+            raise ValueError(f"model.context={self.context} needs model.window={self.context} or more")
+        if self.width % (2 * self.heads):
+            raise ValueError(f"model.width={self.width} must be a multiple of twice model.heads={self.heads}")
+        if self.latent_width <= 0:
+            raise ValueError(
+                f"model.task_channels={self.task_channels} must be below model.width={self.width}"
+            )
+        return self
+
+
+class SearchSettings(Section):
+    method: Literal["auto", "puct", "gumbel"] = setting(
+        "auto", "The tree search; auto is puct with two or more simulations a discrete action, else gumbel."
+    )
+    simulations: int = setting(8, "Simulations of the search for each training step.", ge=1, le=2**20)
+    samples: int = setting(
+        8, "Continuous actions that the search draws at each node.", fixed=True, ge=2, le=4096
+    )
+    considered: int = setting(16, "Most actions that Gumbel search tries at the root.", ge=1, le=4096)
+    value_scale: float = setting(
+        0.1, "The weight of normalised values against logits in Gumbel search.", gt=0
+    )
+    dirichlet_alpha: float = setting(0.3, "The concentration of the Dirichlet noise at PUCT's root.", gt=0)
+    dirichlet_weight: float = setting(
+        0.25, "The share of Dirichlet noise in the priors at PUCT's root.", ge=0, le=1
+    )
+
+    def uses_gumbel(self, choices: int) -> bool:
+        """Tell whether a task with so many discrete actions, or 0 for continuous ones, uses Gumbel search."""
+        if self.method == "auto":
+            return choices == 0 or self.simulations < 2 * choices
+        return self.method == "gumbel"

@@ -20,13 +20,13 @@ def stage(app, directory, steps, options, settings=None):
     given = {"run.steps": steps, "env.options": options} | BRIEF[app] | (settings or {})
     model = read_model(max(train(app, directory, "Stage", given).glob("checkpoints/*.h5"))).model
     if app == "ncnes":
-        return *RunningMeanStd(model["calibration"]).shift_and_scale(), None
+        return *RunningMeanStd(model["normalisation"]["moments"]).shift_and_scale(), None
 
     def find(*endings):
-        return next(array for name, array in model["weights"].items() if name.endswith(endings))
+        arrays = model.get("normalisation") or model["weights"]
+        return next(array for name, array in arrays.items() if name.endswith(endings))
 
-    rewards = model["reward_scales"] if app == "unizero" else find("reward_scale")
-    return find(".shift", ".centre"), find(".scale"), rewards.item()
+    return find(".shift"), find(".scale"), find("reward_scale").item()
 
 
 @pytest.mark.parametrize("app", ["actor_critic", "robot", "unizero"])

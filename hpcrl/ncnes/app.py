@@ -3,16 +3,11 @@
 from collections.abc import Sequence, Set
 from typing import Any
 
-from hpcrl.ncnes.config import (
-    ATARI_DEVIATION,
-    ATARI_RANGE,
-    FEW_INPUTS,
-    EvalSettings,
-    NcnesConfig,
-    PolicySettings,
-)
+from hpcrl.ncnes.config import FEW_INPUTS, EvalSettings, NcnesConfig, PolicySettings
 from hpcrl.rl.settings import check_tasks, default_budget, eval_command, probing, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
+
+ATARI_DEFAULTS = {"evolution.initial_range": 10.0, "evolution.initial_deviation": 2.0}  # The paper's.
 
 
 def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int]]:
@@ -28,7 +23,7 @@ def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
         config, given, lambda: steps_of_episodes([config.env.id], 2000, least=1_000_000)
     )
     if is_known_atari(config.env.id):
-        values |= {"evolution.initial_range": ATARI_RANGE, "evolution.initial_deviation": ATARI_DEVIATION}
+        values |= ATARI_DEFAULTS
     elif "policy.hidden" not in given:
         with probing():
             if _inputs(config) > FEW_INPUTS:
@@ -50,8 +45,8 @@ APP = Application(
     summary="Evolution strategies (NCNES, separable NES), for any gymnasium environment and for Atari.",
     config=NcnesConfig,
     roles=(
-        RoleKind("coordinator", "hpcrl.ncnes.coordinator:Coordinator"),
-        RoleKind("evaluator", "hpcrl.ncnes.evaluator:Evaluator", collective=True),
+        RoleKind("coordinator", "hpcrl.ncnes.roles.coordinator:Coordinator"),
+        RoleKind("evaluator", "hpcrl.ncnes.roles.evaluator:Evaluator", collective=True),
     ),
     plan=plan,
     check=check_tasks,
@@ -71,6 +66,5 @@ APP = Application(
     compile="hpcrl.ncnes.episodes:compile_kernels",
     agent="hpcrl.ncnes.agent:load",
     farewell="Try it: python -m hpcrl.ncnes eval {run}",
-    # A resume drops every undelivered message, since the coordinator asks again for what it still needs.
-    # Old checkpoints have Update as Change, and Shutdown as Dismissal.
+    keeps_messages=False,  # The coordinator asks again for what it still needs.
 )

@@ -8,7 +8,6 @@ from hpcrl.rl import settings as shared
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
-ATARI_RANGE, ATARI_DEVIATION = PARAMETER_LIMIT, 2.0  # Where its search starts.
 MAX_REPEATS = 10
 FEW_INPUTS = 8  # With more, a generation's samples are too few for a hidden layer's weights.
 LONGEST_EPISODE = 10**8
@@ -16,7 +15,10 @@ LONGEST_EPISODE = 10**8
 
 class EnvSettings(shared.EnvSettings):
     max_steps: int | None = setting(
-        None, "Steps at which an episode is cut; null is its own limit, or 27,000.", ge=1, le=LONGEST_EPISODE
+        None,
+        "Steps at which an episode is cut; null keeps the environment's limit, or is 27,000 without one.",
+        ge=1,
+        le=LONGEST_EPISODE,
     )
     masks: bool = shared.masks_setting()
 
@@ -24,11 +26,11 @@ class EnvSettings(shared.EnvSettings):
 class PolicySettings(Section):
     hidden: tuple[PositiveInt, ...] = setting(
         (16,),
-        f"Widths of the tanh layers. Over {FEW_INPUTS} inputs get [], which is linear. Atari has its own.",
+        f"Widths of the policy's tanh layers; over {FEW_INPUTS} inputs get [], a linear one. Not for Atari.",
         fixed=True,
     )
     normalise_observations: bool = setting(
-        True, "Standardise inputs by all that training has seen. Not used on Atari.", fixed=True
+        True, "Standardise observations by all that training has seen. Not for Atari.", fixed=True
     )
     reference_batch: int = setting(
         128, "Atari observations that virtual batch normalisation measures.", fixed=True, ge=2, le=1024
@@ -45,23 +47,28 @@ class EvolutionSettings(Section):
         fixed=True,
     )
     update: Literal["recommended", "reference"] = setting(
-        "recommended", "recommended has the exact Fisher terms; reference follows the authors' code."
+        "recommended",
+        "The update rule: recommended has exact Fisher terms, and reference follows the authors' code.",
     )
     mean_rate: float = setting(1.0, "Learning rate of the means.", ge=0, le=1e6)
     deviation_rate: float = setting(0.2, "Learning rate of the standard deviations.", ge=0, le=1e6)
     diversity: float = setting(1e-3, "Weight of the distance between processes (phi).", ge=0, le=1e3)
-    decay: bool = setting(True, "Both rates and the diversity fall to zero as the budget is spent.")
+    decay: bool = setting(
+        True, "Both learning rates and evolution.diversity fall to zero as the budget is spent."
+    )
     repeats: int = setting(1, "Episodes that a sample's fitness is the mean of.", ge=1, le=MAX_REPEATS)
-    grow_repeats: bool = setting(False, "Begin with one episode, and reach evolution.repeats at the end.")
+    grow_repeats: bool = setting(
+        False, "A sample plays one episode at first, and evolution.repeats at the end of the budget."
+    )
     initial_range: float | None = setting(
         None,
-        "Means start uniform within this; null is 10 on Atari, else by each layer's inputs.",
+        "The range within which the means start; null scales it by each layer's inputs. Atari gets 10.",
         ge=0,
         le=PARAMETER_LIMIT,
     )
     initial_deviation: float | None = setting(
         None,
-        "Where standard deviations start; null is 2 on Atari, else by each layer's inputs.",
+        "The first standard deviation of the weights; null scales it by each layer's inputs. Atari gets 2.",
         ge=1e-8,
         le=1e8,
     )
@@ -76,17 +83,24 @@ class LearningSettings(Section):
 class TestSettings(Section):
     episodes: int = setting(30, "Episodes in a test, which decides on the best model.", ge=1, le=100_000)
     every: int = setting(3, "Generations between tests of the mean policy, and rows of curve.csv.", ge=1)
-    every_seconds: float | None = setting(None, "Time between those tests, in place of test.every.", gt=0)
-    every_steps: int | None = setting(None, "Steps between those tests, in place of both others.", ge=1)
+    every_seconds: float | None = setting(
+        None, "Time between tests of the mean policy, in place of test.every.", gt=0
+    )
+    every_steps: int | None = setting(
+        None, "Steps between tests of the mean policy, in place of test.every or test.every_seconds.", ge=1
+    )
     share: float | None = shared.share_setting("test.every_steps")
 
 
 class ParallelSettings(Section):
     mode: Literal["individual", "population", "serial"] = setting(
-        "individual", "One queue for a generation; one process at a time; or one evaluator for everything."
+        "individual",
+        "How ranks share episodes: a generation's at once, one search process's at a time, or not at all.",
     )
     batch: int = setting(128, "Most episodes that a rank plays side by side. Atari plays one.", ge=1)
-    shared_up_to: int = setting(16, "With more ranks than this, the coordinator's rank plays nothing.", ge=1)
+    shared_up_to: int = setting(
+        16, "The most ranks with which the coordinator's rank also plays episodes.", ge=1
+    )
 
 
 class NcnesConfig(Config):
@@ -101,5 +115,5 @@ class NcnesConfig(Config):
 
 class EvalSettings(shared.GifSettings):
     episodes: int | None = setting(
-        None, "Episodes to play; null is test.episodes, and at least 30.", ge=1, le=10**7
+        None, "Episodes that eval plays; by default test.episodes, and at least 30.", ge=1, le=10**7
     )

@@ -16,10 +16,10 @@ from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.closing import closing_on_error
 from hpcrl.envs.masks import has_masks
-from hpcrl.ncnes.atari.reference import reference_batch
 from hpcrl.ncnes.config import LONGEST_EPISODE, EnvSettings, NcnesConfig
-from hpcrl.ncnes.mlp import MlpPolicy
-from hpcrl.ncnes.model import Architecture, Array, Individual
+from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
+from hpcrl.ncnes.networks.mlp import MlpPolicy
+from hpcrl.ncnes.networks.reference_batch import reference_batch
 from hpcrl.rl.episodes import run_episodes
 from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.rl.policy import Policy
@@ -76,7 +76,7 @@ def make_policy(architecture: Architecture, individuals: Sequence[Individual]) -
     """Return a policy in which individual i plays episode i, or a lone one plays them all."""
     if not architecture.atari:
         return MlpPolicy(architecture, individuals)
-    from hpcrl.ncnes.atari.network import AtariPolicy  # Late, since only Atari needs numba.
+    from hpcrl.ncnes.networks.atari import AtariPolicy  # Late, since only Atari needs numba.
 
     (individual,) = individuals
     return AtariPolicy(architecture, individual)
@@ -84,7 +84,7 @@ def make_policy(architecture: Architecture, individuals: Sequence[Individual]) -
 
 def compile_kernels(config: NcnesConfig) -> None:
     if construction.is_atari(config.env.id):
-        from hpcrl.ncnes.atari.layers import compile_all
+        from hpcrl.ncnes.networks.atari_layers import compile_all
 
         compile_all()
 
@@ -105,8 +105,8 @@ class EpisodeRunner:
         with blame_environment(self._config.env.id):
             return self._config.env.masks and not self.architecture.atari and has_masks(self._env)
 
-    def initial_calibration(self) -> Array:
-        """Return a new run's `Individual.calibration`."""
+    def initial_normalisation(self) -> Array:
+        """Return a new run's `Individual.normalisation`."""
         if self.architecture.atari:
             rng = seeds.stream(self._config.run.seed, "reference")
             return reference_batch(self._env, self._config.policy.reference_batch, rng)

@@ -8,13 +8,14 @@ from gymnasium.spaces import Box
 
 from hpcrl.envs.actions import box_scaling
 from hpcrl.envs.atari import OBSERVATION_SHAPE
-from hpcrl.ncnes import mlp
-from hpcrl.ncnes.atari.network import STRIDES, AtariPolicy
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.model import Architecture, Individual, unpack_model
+from hpcrl.ncnes.networks import mlp
+from hpcrl.ncnes.networks.architecture import Architecture, Individual, from_record
+from hpcrl.ncnes.networks.atari import STRIDES, AtariPolicy
 from hpcrl.nn.onnx_graph import Graph
-from hpcrl.rl.export import MASK_NOTE, with_action_mask, write_onnx
+from hpcrl.rl.export import MASK_NOTE, with_layout_mask, write_onnx
 from hpcrl.rl.learning.normalisation import INPUT_LIMIT, RunningMeanStd
+from hpcrl.rl.model import Model
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import read_model
 
@@ -22,12 +23,12 @@ from hpcrl.runtime.store.models import read_model
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "ncnes")
     config = over_saved(NcnesConfig, saved.settings, given)
-    architecture, individual = unpack_model(saved.model)
-    masked = config.env.masks and saved.model.get("masked")
+    architecture, individual = from_record(Model.from_tree(saved.model))
+    masked = config.env.masks and architecture.spaces.masked
 
     def as_onnx() -> bytes:
         graph = to_onnx(architecture, individual)
-        return with_action_mask(graph, "scores", (architecture.spaces.outputs,)) if masked else graph
+        return with_layout_mask(graph, "scores", architecture.spaces.layout) if masked else graph
 
     write_onnx(out, as_onnx, f"{architecture}.{MASK_NOTE if masked else ''}")
 
@@ -50,7 +51,7 @@ def to_onnx(architecture: Architecture, individual: Individual) -> bytes:
 def _add_mlp(graph: Graph, architecture: Architecture, individual: Individual) -> str:
     signal = graph.input("observation", ["batch", *architecture.spaces.input_shape])
     if architecture.normalised:
-        shift, scale = RunningMeanStd(individual.calibration).shift_and_scale(mlp.MIN_VARIANCE)
+        shift, scale = RunningMeanStd(individual.normalisation).shift_and_scale(mlp.MIN_VARIANCE)
         limit = np.array(INPUT_LIMIT, np.float32)
         signal = graph.add("Mul", graph.add("Sub", signal, shift), scale)
         signal = graph.add("Clip", signal, np.array(-limit), limit)

@@ -18,7 +18,7 @@ from hpcrl.ncnes.agent import load
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.store.models import read_model
 from tests.benchmarks.ncnes_task import episode_scores
-from tests.ncnes.runs import last_states, train
+from tests.ncnes.runs import last_states, launch_training
 
 # The control's short episodes make about 750 generations, whose tests would cost more than its training.
 FORMS = {"NCNES": (), "zero rates": ("evolution.mean_rate=0", "evolution.deviation_rate=0", "test.every=100")}
@@ -28,14 +28,16 @@ def final_scores(directory):
     saved, env = read_model(directory), gymnasium.make("CartPole-v1")
     population = last_states(directory)[1]["population"]
     for mean in population["mean"]:
-        model = saved.model | {"weights": mean, "calibration": population["calibration"]}
-        agent = load(dataclasses.replace(saved, model=model), None)
+        own = {"weights": {"vector": mean}, "normalisation": {"moments": population["normalisation"]}}
+        agent = load(dataclasses.replace(saved, model=saved.model | own), None)
         yield float(np.mean(episode_scores(env, agent.act, range(30))))
 
 
 def measure(form, seed):
     with tempfile.TemporaryDirectory() as directory:
-        train(directory, "configs/ncnes/cartpole.yaml", f"run.seed={seed}", *FORMS[form], timeout=None)
+        launch_training(
+            directory, "configs/ncnes/cartpole.yaml", f"run.seed={seed}", *FORMS[form], timeout=None
+        )
         curve = csv.DictReader(Path(directory, "curve.csv").read_text().splitlines())
         reached = next((int(row["steps"]) for row in curve if float(row["mean_score"]) >= 475), "never")
         scores = list(final_scores(directory))

@@ -12,10 +12,10 @@ import math
 
 import numpy as np
 
-from hpcrl.ncnes import rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, MEAN_POLICY
-from hpcrl.ncnes.population import BLOCK
+from hpcrl.ncnes.learning.population import BLOCK
+from hpcrl.ncnes.roles import rounds
+from hpcrl.ncnes.roles.messages import BEST, MEAN_POLICY
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.runner.resolve import build
 from hpcrl.runtime.store import storage

@@ -52,5 +52,22 @@ class Composite(gymnasium.Env):
         return self._observation, float(action["motor"][0].sum()), False, False, {}
 
 
-for task in (Interrupted, Unscorable, Raising, Composite):
+class Guarded(Composite):
+    """Allows one choice of each lever, and holds each switch on or off."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], self._new_mask()
+
+    def step(self, action):
+        assert (action["levers"] == self._levers + self.action_space["levers"].start).all(), action
+        assert (action["switches"] == self._switches).all(), action
+        return *super().step(action)[:4], self._new_mask()
+
+    def _new_mask(self):
+        self._levers, self._switches = self.np_random.integers([2, 3]), self.np_random.integers(2, size=2)
+        levers = tuple(np.eye(count, dtype=np.int8)[n] for count, n in zip((2, 3), self._levers, strict=True))
+        return {"action_mask": {"levers": levers, "switches": self._switches.astype(np.int8)}}
+
+
+for task in (Interrupted, Unscorable, Raising, Composite, Guarded):
     gymnasium.register(f"{task.__name__}-v0", task)

@@ -7,7 +7,7 @@ import pytest
 from hpcrl.envs import spaces
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.episodes import EpisodeRunner
-from hpcrl.ncnes.model import Individual
+from hpcrl.ncnes.networks.architecture import Individual
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import build
@@ -16,7 +16,7 @@ from tests.ncnes.tasks import Composite
 
 def random_policies(runner, count):
     weights = np.random.default_rng(0).normal(size=(count, runner.architecture.size)).astype(np.float32)
-    return [Individual(row, runner.initial_calibration()) for row in weights]
+    return [Individual(row, runner.initial_normalisation()) for row in weights]
 
 
 def test_episodes_side_by_side_equal_a_plain_loop():

@@ -5,16 +5,17 @@ from gymnasium.spaces import Box, Discrete
 from torch.nn import functional
 
 from hpcrl.envs import spaces
-from hpcrl.ncnes.atari.network import AtariPolicy, fold
 from hpcrl.ncnes.export import to_onnx
-from hpcrl.ncnes.mlp import MlpPolicy
-from hpcrl.ncnes.model import Architecture, Individual
+from hpcrl.ncnes.networks.architecture import Architecture, Individual
+from hpcrl.ncnes.networks.atari import AtariPolicy, fold
+from hpcrl.ncnes.networks.mlp import MlpPolicy
 from hpcrl.nn.onnx_graph import cpu_session
 
 
 def architecture_for(observations, actions, *, atari=False, hidden=(), normalised=False):
-    described = spaces.describe(observations, bounds=False), spaces.describe(actions, bounds=True)
-    return Architecture(*described, atari, list(hidden), normalised)
+    return Architecture(
+        spaces.Spaces(observations, actions, flatten=not atari), atari, list(hidden), normalised
+    )
 
 
 ATARI = architecture_for(Box(0, 255, (4, 84, 84), np.uint8), Discrete(6), atari=True)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from hpcrl.ncnes import rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY
-from hpcrl.ncnes.selection import ModelSelection
+from hpcrl.ncnes.learning.selection import ModelSelection
+from hpcrl.ncnes.roles import rounds
+from hpcrl.ncnes.roles.messages import BEST, CHALLENGER, MEAN_POLICY
 from hpcrl.runtime.runner.resolve import build
 
 
@@ -52,4 +52,4 @@ def test_a_record_earns_a_test_but_only_a_higher_test_mean_wins():
     assert selection.find_challenger(np.array([[500.0, 2.0]])) is None
     assert selection.candidates(3, with_mean=True) == [MEAN_POLICY]
     assert selection.select({MEAN_POLICY: np.array([16.0]), BEST: np.array([99.0])}) == MEAN_POLICY
-    assert (selection.best_score, selection.record) == (16, 500)
+    assert (selection.best_score, selection.training_record) == (16, 500)

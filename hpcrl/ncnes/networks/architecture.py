@@ -1,51 +1,46 @@
 """What a model is made of: an architecture, and an individual's weights and normalisation."""
 
-import functools
 import itertools
-import json
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import gymnasium
-import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.envs.atari import OBSERVATION_SHAPE
 from hpcrl.envs.construction import is_atari
-from hpcrl.envs.spaces import Spaces, describe, rebuild
+from hpcrl.envs.spaces import Spaces
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.runtime.store.storage import Tree
+from hpcrl.rl.model import Model
 
 Array = NDArray[Any]
 
 ATARI_LAYERS: tuple[tuple[int, ...], ...] = (32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Architecture:
-    """The shape of a network, with both spaces as `describe` gives them, so acting needs no environment."""
+    """The shape of a network. `normalised` says that it standardises its inputs by running statistics."""
 
-    observations: list[Any]
-    actions: list[Any]
+    spaces: Spaces
     atari: bool
     hidden: list[int]
     normalised: bool
 
     @classmethod
-    def of(cls, env: gymnasium.Env[Any, Any], config: NcnesConfig) -> "Architecture":
-        spaces = describe(env.observation_space, bounds=False), describe(env.action_space, bounds=True)
-        if is_atari(config.env.id):
-            return cls(*spaces, atari=True, hidden=[], normalised=False)
+    def of(cls, env: gymnasium.Env[Any, Any], config: NcnesConfig) -> Self:
+        atari = is_atari(config.env.id)
+        spaces = Spaces.of(env, flatten=not atari)
+        spaces.tree()  # This refuses spaces that no network can take.
+        if atari:
+            return cls(spaces, atari=True, hidden=[], normalised=False)
         hidden, normalised = list(config.policy.hidden), config.policy.normalise_observations
-        return cls(*spaces, atari=False, hidden=hidden, normalised=normalised)
+        return cls(spaces, atari=False, hidden=hidden, normalised=normalised)
 
-    @functools.cached_property
-    def spaces(self) -> Spaces:
-        if self.atari:
-            pixels = gymnasium.spaces.Box(0, 255, OBSERVATION_SHAPE, np.uint8)
-            return Spaces(pixels, rebuild(self.actions), flatten=False)
-        return Spaces(rebuild(self.observations), rebuild(self.actions))
+    @property
+    def values(self) -> dict[str, Any]:
+        """What a model's record holds as its architecture."""
+        return {"atari": self.atari, "hidden": self.hidden, "normalised": self.normalised}
 
     @property
     def normalised_inputs(self) -> int:
@@ -78,10 +73,11 @@ class Architecture:
 
     def __str__(self) -> str:
         if self.atari:
-            return f"the Atari network with {self.actions[1]} actions"
+            return f"the Atari network with {self.spaces.outputs} actions"
         widths = [*self.spaces.input_shape, *self.hidden, self.spaces.outputs]
         normalised = " with normalised observations" if self.normalised else ""
-        return f"a {'-'.join(map(str, widths))} network{normalised} and {self.actions[0]} actions"
+        actions = type(self.spaces.action).__name__
+        return f"a {'-'.join(map(str, widths))} network{normalised} and {actions} actions"
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,18 +85,21 @@ class Individual:
     """One network: a sample, a process's mean, or the best model.
 
     weights: [size] in float32.
-    calibration: the data that it normalises by. On Atari that is the reference batch [B, 4, 84, 84], and
+    normalisation: on Atari the reference batch [B, 4, 84, 84] of virtual batch normalisation, and
         otherwise the moments [3, normalised inputs] of a `RunningMeanStd`.
     """
 
     weights: Array
-    calibration: Array
+    normalisation: Array
 
 
-def pack_model(architecture: Architecture, individual: Individual) -> Tree:
-    return {"architecture": json.dumps(asdict(architecture)), **vars(individual)}
+def to_record(architecture: Architecture, individual: Individual, *, masked: bool) -> Model:
+    spaces = replace(architecture.spaces, masked=masked)
+    normalisation = {"reference_batch" if architecture.atari else "moments": individual.normalisation}
+    return Model([spaces], architecture.values, {"vector": individual.weights}, normalisation)
 
 
-def unpack_model(model: Tree) -> tuple[Architecture, Individual]:
-    architecture = Architecture(**json.loads(model["architecture"]))
-    return architecture, Individual(model["weights"], model["calibration"])
+def from_record(model: Model) -> tuple[Architecture, Individual]:
+    (normalisation,) = model.normalisation.values()
+    architecture = Architecture(model.spaces, **model.architecture)
+    return architecture, Individual(model.weights["vector"], normalisation)

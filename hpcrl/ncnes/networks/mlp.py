@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpcrl.envs.masks import Masks
-from hpcrl.ncnes.model import Architecture, Array, Individual
+from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
 from hpcrl.rl.learning.normalisation import INPUT_LIMIT, RunningMeanStd
 from hpcrl.rl.policy import MaskedPolicy, PolicyOutput
 
@@ -33,9 +33,9 @@ class MlpPolicy(MaskedPolicy):
     """
 
     def __init__(self, architecture: Architecture, individuals: Sequence[Individual]) -> None:
-        self._normalised_inputs = architecture.normalised_inputs
+        self._normalised_inputs, self._layout = architecture.normalised_inputs, architecture.spaces.layout
         layers = architecture.layers(np.stack([individual.weights for individual in individuals]))
-        scalings = [RunningMeanStd(one.calibration).shift_and_scale(MIN_VARIANCE) for one in individuals]
+        scalings = [RunningMeanStd(one.normalisation).shift_and_scale(MIN_VARIANCE) for one in individuals]
         self._networks = MlpBatch(np.arange(len(individuals)), layers, np.stack(scalings, axis=1))
         self.moments: Array  # [episodes, 3, normalised inputs]: a RunningMeanStd's, for each latest episode
 
@@ -56,7 +56,7 @@ class MlpPolicy(MaskedPolicy):
                 signal = np.tanh(signal)
             signal = (weights @ signal[:, :, None])[:, :, 0] + bias
         if masks is not None:
-            signal = np.where(masks, signal, np.float32(-np.inf))
+            signal = self._layout.masked(signal, masks)
         return PolicyOutput(signal, state=state)
 
     def _begin(self, count: int) -> MlpBatch:

@@ -9,11 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hpcrl.ncnes.config import PARAMETER_LIMIT, EvolutionSettings
-
-Floats = NDArray[np.floating]
+from hpcrl.ncnes.networks.architecture import Array
 
 DEVIATION_LIMITS = 1e-8, 1e8
 SAFE_DIVERSITY = 0.01  # Shrinking a deviation also adds distance, and above this weight that wins.
@@ -40,11 +38,11 @@ def scheduled_repeats(settings: EvolutionSettings, progress: float) -> int:
     return max(1, math.ceil(settings.repeats * progress)) if settings.grow_repeats else settings.repeats
 
 
-def sample(mean: Floats, deviation: Floats, noise: Floats) -> Floats:
+def sample(mean: Array, deviation: Array, noise: Array) -> Array:
     return np.clip(mean + deviation * noise, -PARAMETER_LIMIT, PARAMETER_LIMIT)
 
 
-def utilities(fitness: Floats) -> Floats:
+def utilities(fitness: Array) -> Array:
     """Return weights [K] that sum to zero, from the ranks of one process's fitness [K]. Ties share."""
     count = len(fitness)
     weights = np.maximum(0, math.log(count / 2 + 1) - np.log(np.arange(1, count + 1)))
@@ -53,7 +51,7 @@ def utilities(fitness: Floats) -> Floats:
     return (shares / shares.sum() / tied - 1 / count)[level]
 
 
-def total_distance(mean: Floats, deviation: Floats) -> float:
+def total_distance(mean: Array, deviation: Array) -> float:
     """Return the Bhattacharyya distance, summed over all pairs of processes and all coordinates [P, N]."""
     total = 0.0
     for i in range(1, len(mean)):
@@ -63,7 +61,7 @@ def total_distance(mean: Floats, deviation: Floats) -> float:
     return total
 
 
-def diversity_gradients(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+def diversity_gradients(mean: Array, variance: Array) -> tuple[Array, Array]:
     """Return the gradients [P, N] of each process's distance to the others, by its mean and its variance."""
     mean_grad, variance_grad = np.zeros_like(mean), np.zeros_like(mean)
     own_precision = 1 / variance
@@ -76,8 +74,8 @@ def diversity_gradients(mean: Floats, variance: Floats) -> tuple[Floats, Floats]
 
 
 def recommended_update(
-    mean: Floats, deviation: Floats, noise: Iterable[Floats], utility: Floats, rates: Rates
-) -> tuple[Floats, Floats]:
+    mean: Array, deviation: Array, noise: Iterable[Array], utility: Array, rates: Rates
+) -> tuple[Array, Array]:
     """Return the new means and deviations [P, N]: a natural gradient step, with the exact Fisher terms.
 
     noise: for each process in turn, the standard normal draws [K, N] that its samples were made from.
@@ -95,8 +93,8 @@ def recommended_update(
 
 
 def reference_update(
-    mean: Floats, deviation: Floats, noise: Iterable[Floats], utility: Floats, rates: Rates
-) -> tuple[Floats, Floats]:
+    mean: Array, deviation: Array, noise: Iterable[Array], utility: Array, rates: Rates
+) -> tuple[Array, Array]:
     """As `recommended_update`, by the formulas of the authors' code.
 
     They take the deviation for a variance, and estimate the Fisher terms from the samples.
@@ -117,10 +115,10 @@ def reference_update(
 UPDATES = {"recommended": recommended_update, "reference": reference_update}
 
 
-def _weighted_sum(weights: Floats, rows: Floats) -> Floats:
+def _weighted_sum(weights: Array, rows: Array) -> Array:
     """Return weights @ rows, added in sample order: BLAS would round differently on each processor."""
     return (weights.astype(rows.dtype)[:, None] * rows).sum(axis=0)
 
 
-def _within_limits(mean: Floats, deviation: Floats) -> tuple[Floats, Floats]:
+def _within_limits(mean: Array, deviation: Array) -> tuple[Array, Array]:
     return np.clip(mean, -PARAMETER_LIMIT, PARAMETER_LIMIT), np.clip(deviation, *DEVIATION_LIMITS)

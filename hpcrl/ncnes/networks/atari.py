@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hpcrl.ncnes.atari.layers import Convolution, Dense
-from hpcrl.ncnes.model import Architecture, Array, Individual
+from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
+from hpcrl.ncnes.networks.atari_layers import Convolution, Dense
 from hpcrl.rl.policy import PolicyOutput
 
 EPSILON = 1e-5
@@ -40,7 +40,7 @@ class AtariPolicy:
     def __init__(self, architecture: Architecture, individual: Individual) -> None:
         *body, (head, head_bias) = architecture.layers(individual.weights)
         self.folded: list[tuple[Array, Array]] = []
-        images: Iterable[Array] = map(_cells, individual.calibration)
+        images: Iterable[Array] = map(_cells, individual.normalisation)
         for depth, (weights, bias, scale, shift) in enumerate(body):
             plain = _layer(depth, weights, bias)
             images = np.stack([plain(image).copy() for image in images])

@@ -5,18 +5,18 @@ import time
 import numpy as np
 
 from hpcrl.envs.closing import closing_on_error
-from hpcrl.ncnes import learning
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.episodes import EpisodeRunner, episode_seed
-from hpcrl.ncnes.messages import BEST, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
-from hpcrl.ncnes.model import Array, Individual, pack_model, unpack_model
-from hpcrl.ncnes.population import Population, initial_arrays
+from hpcrl.ncnes.learning import nes
+from hpcrl.ncnes.learning.population import Population, initial_arrays
+from hpcrl.ncnes.networks.architecture import Array, Individual, from_record, to_record
+from hpcrl.ncnes.roles.messages import BEST, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
 from hpcrl.rl.best import BestModel
+from hpcrl.rl.model import Earlier, earlier_model
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
-from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
@@ -33,9 +33,12 @@ class Evaluator:
         self._architecture = self._runner.architecture
         self._individuals: dict[tuple[int, int], Individual] = {}
         with closing_on_error(self):
-            self._is_masked = job.index == 0 and self._runner.has_masks()
+            self._is_masked = job.index == 0 and self._runner.has_masks()  # Or it has given one since.
             if self._node.rank == 0:
-                self._population = Population(config, self._starting_arrays())
+                earlier = earlier_model(job, config.run, "ncnes", role="evaluator")
+                self._population = Population(config, self._starting_arrays(earlier))
+                if earlier and not earlier.is_pretrained and config.env.masks:
+                    self._is_masked |= earlier.model.spaces.masked
             if job.index == 0:
                 self._best = BestModel(job, self._model(BEST))
 
@@ -64,7 +67,7 @@ class Evaluator:
             "model": self._model(MEAN_POLICY),
         }
 
-    def _starting_arrays(self) -> dict[str, Array]:
+    def _starting_arrays(self, earlier: Earlier | None) -> dict[str, Array]:
         """Return the population's arrays: a checkpoint's, or new ones, perhaps around run.init_from."""
         config, architecture = self._config, self._architecture
         needed = 2 * 4 * architecture.size * (2 * config.evolution.processes + 4)  # Twice, for a checkpoint.
@@ -73,23 +76,19 @@ class Evaluator:
         episodes = config.evolution.processes * samples * repeats
         results = episodes * 2 * (48 + 24 * architecture.normalised_inputs)
         require_memory(results, f"the results of evolution.samples={samples} x evolution.repeats={repeats}")
-        if saved := self._job.saved():
-            self._checked_individual(saved[0]["best"], f"run.dir={config.run.dir}", "Use a new run.dir.")
-            return saved[0]["population"]
-        if not config.run.init_from:
-            return initial_arrays(config, architecture, self._runner.initial_calibration())
-        individual = self._checked_individual(
-            read_model(config.run.init_from, "ncnes").model,
-            f"run.init_from={config.run.init_from}",
-            "Use the env.id, env.drop and policy settings that it was trained with.",
-        )
-        return initial_arrays(config, architecture, individual.calibration, individual.weights)
+        if not earlier:
+            return initial_arrays(config, architecture, self._runner.initial_normalisation())
+        individual = self._checked_individual(earlier)
+        if earlier.is_pretrained:
+            return initial_arrays(config, architecture, individual.normalisation, individual.weights)
+        return self._job.saved()[0]["population"]
 
-    def _checked_individual(self, model: Tree, source: str, fix: str) -> Individual:
-        architecture, individual = unpack_model(model)
-        if architecture != self._architecture:
-            ours = "other spaces" if str(architecture) == str(self._architecture) else self._architecture
-            raise UsageError(f"{source} holds {architecture}, but {self._config.env.id} needs {ours}. {fix}")
+    def _checked_individual(self, earlier: Earlier) -> Individual:
+        (theirs, individual), ours = from_record(earlier.model), self._architecture
+        if theirs.values != ours.values:
+            task = self._config.env.id
+            raise UsageError(f"{earlier.source} holds {theirs}, but {task} needs {ours}. {earlier.fix}")
+        theirs.spaces.require_same(ours.spaces, source=earlier.source, fix=earlier.fix)
         return individual
 
     def _share_population(self) -> Loop:
@@ -110,7 +109,7 @@ class Evaluator:
         job, node, population = self._job, self._node, self._population
         utility = None
         if update.fitness is not None:
-            utility = np.stack([learning.utilities(fitness) for fitness in update.fitness])
+            utility = np.stack([nes.utilities(fitness) for fitness in update.fitness])
         measures = np.zeros((population.blocks, 2))  # A row a block, so that no sum depends on the ranks.
         for block in range(node.rank, population.blocks, node.size):
             population.update_block(update, utility, block)
@@ -119,7 +118,8 @@ class Evaluator:
         yield from node.sum(measures)
         if node.rank == 0:
             population.finish_update(update)
-        yield from job.group.barrier()
+        # This is also the barrier after which every node holds the new distributions.
+        self._is_masked |= yield from job.group.any(self._runner.envs.gave_masks)
         if job.index == 0:
             if update.new_best is not None:
                 self._best.replace(self._model(BEST))
@@ -153,5 +153,6 @@ class Evaluator:
         return episode_seed(run_seed, "training", task.generation, process, start, repeat)
 
     def _model(self, individual_id: int) -> Tree:
-        model = pack_model(self._architecture, self._population.individual(individual_id))
-        return model | {"masked": self._is_masked or self._runner.envs.gave_masks}
+        individual = self._population.individual(individual_id)
+        masked = self._is_masked or self._runner.envs.gave_masks
+        return to_record(self._architecture, individual, masked=masked).tree()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY
-from hpcrl.ncnes.model import Array
+from hpcrl.ncnes.networks.architecture import Array
+from hpcrl.ncnes.roles.messages import BEST, CHALLENGER, MEAN_POLICY
 
 CURVE_HEADER = (
     "generation,steps,frames,training_record,best_score,test_mean,test_max,test_min,mean_score,"
@@ -19,7 +19,7 @@ CURVE_COLUMNS = CURVE_HEADER.split(",")
 class ModelSelection:
     """The scores that decide on the best model, which at first is the first process's mean, untested."""
 
-    record: float = -math.inf  # The highest fitness of any sample.
+    training_record: float = -math.inf  # The highest fitness of any sample.
     best_score: float = -math.inf  # The best model's mean return in the test that it won.
     has_challenger: bool = False
     curve: Array = field(default_factory=lambda: np.empty((0, len(CURVE_COLUMNS))))
@@ -34,7 +34,7 @@ class ModelSelection:
 
     def forget_scores(self) -> None:
         """Call when the episodes have changed, so that no later score is compared with an old one."""
-        self.record = self.best_score = -math.inf
+        self.training_record = self.best_score = -math.inf
 
     def candidates(self, generation: int, *, with_mean: bool) -> list[int]:
         """Return the ids that may replace the best model. In generation 0 the mean policy is that model."""
@@ -55,15 +55,15 @@ class ModelSelection:
 
     def find_challenger(self, fitness: Array, *, was_tested: bool = True) -> int | None:
         """Return the sample whose fitness is the highest yet, if there is one. It waits for its test."""
-        is_record = bool(fitness.max() > self.record)
+        is_record = bool(fitness.max() > self.training_record)
         self.has_challenger = is_record or (self.has_challenger and not was_tested)
-        self.record = max(self.record, float(fitness.max()))
+        self.training_record = max(self.training_record, float(fitness.max()))
         return int(fitness.argmax()) if is_record else None
 
     def add_row(self, best: Array, mean: Array, **others: float) -> dict[str, float]:
         """Extend the curve by the best model's and the mean policy's test returns, and return the row."""
         row = others | {
-            "training_record": self.record,
+            "training_record": self.training_record,
             "best_score": self.best_score,
             "test_mean": float(best.mean()),
             "test_max": float(best.max()),

@@ -7,12 +7,13 @@ import itertools
 import time
 from collections.abc import Callable
 
-from hpcrl.ncnes import learning, rounds
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
-from hpcrl.ncnes.model import Array
-from hpcrl.ncnes.rounds import Round, WorkQueue
-from hpcrl.ncnes.selection import ModelSelection
+from hpcrl.ncnes.learning import nes
+from hpcrl.ncnes.learning.selection import ModelSelection
+from hpcrl.ncnes.networks.architecture import Array
+from hpcrl.ncnes.roles import rounds
+from hpcrl.ncnes.roles.messages import BEST, CHALLENGER, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
+from hpcrl.ncnes.roles.rounds import Round, WorkQueue
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.settings import is_within_share
 from hpcrl.runtime.errors import say
@@ -33,29 +34,26 @@ class Coordinator:
         self._evaluators = rounds.active_evaluators(config, job.count("evaluator"))
         self._round_numbers = itertools.count()
         self._ready: Ready  # The evaluators' answer to the last update.
-        saved = next(iter(job.saved()), {})
-        self._generation: int = saved.get("generation", 0)
+        self._generation, self._progress = 0, 0.0
         # Of finished generations. The job's own counters also have the episodes of the one under way.
-        self._totals: dict[str, int] = saved.get("totals", {"steps": 0, "frames": 0, "test_frames": 0})
-        self._selection = ModelSelection(**saved.get("standings", {}))
-        self._progress: float = saved.get("progress", 0.0)
-        self._last_episodes: Tree = saved.get("last_episodes", {})
-        self._round = Round.restore(saved["round"]) if saved.get("round") else None
-        scoring_changed = bool(job.changed_settings & SCORING_KEYS)
-        if scoring_changed:
-            self._selection.forget_scores()
-        if self._round and (scoring_changed or saved["samples"] != config.evolution.samples):
-            self._retire(self._round)  # Its episodes are of another kind, or its ids name other samples.
-        self._stagnation = StagnationWarning(job, config, config.env.id, saved.get("stagnation"))
+        self._totals = {"steps": 0, "frames": 0, "test_frames": 0}
+        self._selection = ModelSelection()
+        self._last_episodes: Tree = {}
+        self._round: Round | None = None
+        saved = job.saved()
+        if saved:
+            self._restore(saved[0])
+        stagnation = saved[0]["stagnation"] if saved else None
+        self._stagnation = StagnationWarning(job, config, config.env.id, stagnation)
         start = self._selection.steps_at_last_test
         self._test_schedule = Schedule.either(config.test.every_steps, config.test.every_seconds, start)
 
     def run(self) -> Loop:
         job = self._job
         evolution = self._config.evolution
-        if evolution.diversity > learning.SAFE_DIVERSITY and evolution.deviation_rate:
+        if evolution.diversity > nes.SAFE_DIVERSITY and evolution.deviation_rate:
             say(
-                f"warning: evolution.diversity above {learning.SAFE_DIVERSITY} tends to shrink the "
+                f"warning: evolution.diversity above {nes.SAFE_DIVERSITY} tends to shrink the "
                 "deviations to nothing, since that also sets the processes apart. evolution.deviation_rate=0 "
                 "keeps them."
             )
@@ -74,13 +72,24 @@ class Coordinator:
         return {
             "generation": self._generation,
             "totals": self._totals,
-            "standings": vars(self._selection),
+            "selection": vars(self._selection),
             "progress": self._progress,
             "samples": self._config.evolution.samples,
-            "round": self._round.state() if self._round else {},
+            "round": vars(self._round) if self._round else {},
             "last_episodes": self._last_episodes,
             "stagnation": self._stagnation.state(),
         }
+
+    def _restore(self, saved: Tree) -> None:
+        self._generation, self._progress = saved["generation"], saved["progress"]
+        self._totals, self._last_episodes = saved["totals"], saved["last_episodes"]
+        self._selection = ModelSelection(**saved["selection"])
+        self._round = Round(**saved["round"]) if saved["round"] else None
+        scoring_changed = bool(self._job.changed_settings & SCORING_KEYS)
+        if scoring_changed:
+            self._selection.forget_scores()
+        if self._round and (scoring_changed or saved["samples"] != self._config.evolution.samples):
+            self._retire(self._round)  # Its episodes are of another kind, or its ids name other samples.
 
     def _run_generation(self) -> Loop:
         """Play a generation's round, update the population and log it. A stop leaves the round to resume."""
@@ -112,7 +121,7 @@ class Coordinator:
             deviation=self._ready.deviation,
             distance=self._ready.distance,
             repeats=len(training.scores) // fitness.size,
-            mean_rate=learning.scheduled_rates(settings, self._progress).mean,
+            mean_rate=nes.scheduled_rates(settings, self._progress).mean,
             frames=self._totals["frames"],
             update_seconds=time.monotonic() - began,
         )
@@ -133,7 +142,7 @@ class Coordinator:
         if due:
             tested.append(BEST)
         samples = range(config.evolution.processes * config.evolution.samples)
-        repeats = learning.scheduled_repeats(config.evolution, self._progress)
+        repeats = nes.scheduled_repeats(config.evolution, self._progress)
         episodes = dict.fromkeys(tested, config.test.episodes) | dict.fromkeys(samples, repeats)
         return Round.of(episodes, self._ready.normalised_inputs)
 

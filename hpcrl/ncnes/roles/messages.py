@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcrl.ncnes.model import Array
+from hpcrl.ncnes.networks.architecture import Array
 
 # The ids of the individuals that get tested. One from 0 up is a sample: process * samples + its number.
 BEST = -1  # The best model so far.

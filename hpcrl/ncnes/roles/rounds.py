@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcrl.ncnes.config import NcnesConfig
-from hpcrl.ncnes.model import Array
-from hpcrl.runtime.store.storage import Tree
+from hpcrl.ncnes.networks.architecture import Array
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,6 @@ class Round:
         types = {"done": bool, "seconds": float, "scores": float, "steps": int, "frames": int}
         results: dict[str, Array] = {name: np.zeros(len(ids), dtype) for name, dtype in types.items()}
         return cls(ids, repeats, **results, moments=np.zeros((len(ids), 3, normalised_inputs)))
-
-    @classmethod
-    def restore(cls, state: Tree) -> "Round":
-        return cls(**{"ids" if name == "subjects" else name: column for name, column in state.items()})
-
-    def state(self) -> Tree:
-        return {"subjects" if name == "ids" else name: column for name, column in vars(self).items()}
 
     def record(self, rows: Array, columns: dict[str, Array], seconds: float) -> None:
         """Fill in some rows. They were played together, so they share the time by their steps."""

@@ -5,7 +5,7 @@ Both kinds apply a ReLU to their input, which leaves pixels as they are. Images 
 
 import numpy as np
 
-from hpcrl.ncnes.model import Array
+from hpcrl.ncnes.networks.architecture import Array
 from hpcrl.runtime.kernels import kernel
 
 

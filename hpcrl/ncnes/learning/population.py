@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpcrl.ncnes import learning
-from hpcrl.ncnes.config import ATARI_DEVIATION, ATARI_RANGE, NcnesConfig
-from hpcrl.ncnes.messages import BEST, CHALLENGER, MEAN_POLICY, Update
-from hpcrl.ncnes.model import Architecture, Array, Individual
+from hpcrl.ncnes.config import NcnesConfig
+from hpcrl.ncnes.learning import nes
+from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
+from hpcrl.ncnes.roles.messages import BEST, CHALLENGER, MEAN_POLICY, Update
 from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.runtime import seeds
 
@@ -22,24 +22,24 @@ KEPT = {BEST: "best", CHALLENGER: "challenger"}
 
 
 def initial_arrays(
-    config: NcnesConfig, architecture: Architecture, calibration: Array, weights: Array | None = None
+    config: NcnesConfig, architecture: Architecture, normalisation: Array, weights: Array | None = None
 ) -> dict[str, Array]:
     """Return the arrays of a new population, whose means are all `weights` if there are any."""
     settings = config.evolution
-    spread, deviation = (ATARI_RANGE, ATARI_DEVIATION) if architecture.atari else _by_layer(architecture)
-    spread = spread if settings.initial_range is None else settings.initial_range
+    spread = _by_layer(architecture)[0] if settings.initial_range is None else settings.initial_range
+    deviation = settings.initial_deviation or _by_layer(architecture)[1]
     mean = np.empty((settings.processes, architecture.size), np.float32)
     for process, row in enumerate(mean):
         rng = seeds.stream(config.run.seed, "mean", process)
         row[:] = rng.uniform(-spread, spread, len(row)) if weights is None else weights
     arrays = {
         "mean": mean,
-        "deviation": np.full_like(mean, settings.initial_deviation or deviation),
-        "calibration": calibration,
+        "deviation": np.full_like(mean, deviation),
+        "normalisation": normalisation,
         "leader": np.zeros(1, int),
     }
     for name in KEPT.values():
-        arrays |= {name: mean[0], f"{name}_calibration": calibration}
+        arrays |= {name: mean[0], f"{name}_normalisation": normalisation}
     return arrays
 
 
@@ -59,8 +59,8 @@ def _by_layer(architecture: Architecture) -> tuple[Array, Array]:
 
 
 class Population:
-    """The arrays are `mean` and `deviation` [processes, size], the samples' `calibration`, the `leader` [1]
-    whose mean is the mean policy, and the weights and calibration of the best model and of the challenger.
+    """The arrays are `mean` and `deviation` [processes, size], the samples' `normalisation`, the `leader` [1]
+    whose mean is the mean policy, and the weights and normalisation of the best model and of the challenger.
     """
 
     def __init__(self, config: NcnesConfig, arrays: dict[str, Array]) -> None:
@@ -72,10 +72,12 @@ class Population:
         """Return a sample of a generation, or views of another individual that last until the next update."""
         if individual_id >= 0:
             parts = [self._sample(individual_id, generation, block) for block in range(self.blocks)]
-            return Individual(np.concatenate(parts), self.arrays["calibration"])
+            return Individual(np.concatenate(parts), self.arrays["normalisation"])
         if individual_id == MEAN_POLICY:
-            return Individual(self.mean[self.arrays["leader"][0]], self.arrays["calibration"])
-        return Individual(self.arrays[KEPT[individual_id]], self.arrays[f"{KEPT[individual_id]}_calibration"])
+            return Individual(self.mean[self.arrays["leader"][0]], self.arrays["normalisation"])
+        return Individual(
+            self.arrays[KEPT[individual_id]], self.arrays[f"{KEPT[individual_id]}_normalisation"]
+        )
 
     def update_block(self, update: Update, utility: Array | None, block: int) -> None:
         """Apply an update to the weights of one block. No other block is read."""
@@ -85,21 +87,21 @@ class Population:
         if update.challenger is not None:
             self.arrays["challenger"][span] = self._sample(update.challenger, update.generation, block)
         if utility is not None:
-            rule = learning.UPDATES[self._settings.update]
-            rates = learning.scheduled_rates(self._settings, update.progress)
+            rule = nes.UPDATES[self._settings.update]
+            rates = nes.scheduled_rates(self._settings, update.progress)
             noise = self._all_noise(update.generation, block)
             self.mean[:, span], self.deviation[:, span] = rule(
                 self.mean[:, span], self.deviation[:, span], noise, utility, rates
             )
 
     def finish_update(self, update: Update) -> None:
-        """Update the calibrations and the leader. One rank of a node does this, after all the blocks."""
+        """Update the normalisations and the leader. One rank of a node does this, after all the blocks."""
         if update.new_best is not None:
-            self.arrays["best_calibration"][:] = self.individual(update.new_best).calibration
+            self.arrays["best_normalisation"][:] = self.individual(update.new_best).normalisation
         if update.challenger is not None:
-            self.arrays["challenger_calibration"][:] = self.arrays["calibration"]
+            self.arrays["challenger_normalisation"][:] = self.arrays["normalisation"]
         if update.moments is not None and update.moments.size:
-            RunningMeanStd(self.arrays["calibration"]).merge(RunningMeanStd(update.moments))
+            RunningMeanStd(self.arrays["normalisation"]).merge(RunningMeanStd(update.moments))
         if update.fitness is not None:
             self.arrays["leader"][0] = update.fitness.mean(axis=1).argmax()
 
@@ -109,12 +111,12 @@ class Population:
         processes, size = self.mean.shape
         pairs = max(1, processes * (processes - 1) // 2)
         total = float(deviation.sum(dtype=np.float64))
-        return total / processes / size, learning.total_distance(mean, deviation) / pairs / size
+        return total / processes / size, nes.total_distance(mean, deviation) / pairs / size
 
     def _sample(self, sample_id: int, generation: int, block: int) -> Array:
         process, number = divmod(sample_id, self._settings.samples)
         noise, span = self._noise(generation, process, number, block), _span(block)
-        return learning.sample(self.mean[process, span], self.deviation[process, span], noise)
+        return nes.sample(self.mean[process, span], self.deviation[process, span], noise)
 
     def _all_noise(self, generation: int, block: int) -> Iterator[Array]:
         for process in range(len(self.mean)):

@@ -1,1 +1,0 @@
-"""The Atari environment and network. Only `layers` and `network` need numba."""

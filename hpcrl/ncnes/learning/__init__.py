@@ -1,0 +1,1 @@
+"""The search distributions, their updates, and the choice of the best model."""

@@ -135,7 +135,8 @@ def _loss_gradient(
     result = np.empty((len(values), outputs + 1), np.float32)
     for row in range(len(values)):
         weight, advantage = targets[WEIGHT, first + row], targets[ADVANTAGE, first + row]
-        ratio = np.exp(measures[0, row] - targets[OLD_LOG_PROB, first + row])
+        # As precise as the bounds, or rounding would make half of the unclipped gains look clipped.
+        ratio = np.exp(np.float64(measures[0, row] - targets[OLD_LOG_PROB, first + row]))
         gain, bounded = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
         by_log_prob, by_entropy = 0.0 if gain > bounded else -weight * gain, -weight * entropy_weight
         for column in range(grads.shape[2]):

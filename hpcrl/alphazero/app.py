@@ -23,7 +23,15 @@ def check(config: BoardGameConfig) -> None:
 
 
 def defaults(config: BoardGameConfig, given: Set[str]) -> dict[str, Any]:
-    return sizes.constant_sizes(config.search)
+    """Return the sizes that will not grow, and the learning rate of a fixed width."""
+    values = dict[str, Any](sizes.constant_sizes(config.search))
+    if config.network.channels and config.trainer.learning_rate is None:
+        from hpcrl.alphazero.games.networks.factory import learning_rate
+        from hpcrl.alphazero.games.rules import load_rules
+
+        is_board = len(load_rules(config.game.id).shape) == 3
+        values["trainer.learning_rate"] = learning_rate(config.network.channels, is_board=is_board)
+    return values
 
 
 def describe_player(config: Any, metrics: Mapping[str, Any]) -> str:

@@ -11,17 +11,19 @@ PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is g
 
 class Search(Section):
     simulations: int | None = setting(
-        None, "Simulations for each move; null starts at 16, and grows.", ge=1, le=1_000_000
+        None, "Simulations for each move; null starts at 16, and grows with the run.", ge=1, le=1_000_000
     )
-    method: Literal["gumbel", "puct"] = setting("gumbel", "How the tree chooses moves.")
+    method: Literal["gumbel", "puct"] = setting(
+        "gumbel", "The tree search: Gumbel's with sequential halving, or AlphaZero's PUCT."
+    )
     considered: int | None = setting(
         None,
         "Gumbel: moves sampled at the root; null is the square root of the simulations, and 4 at least.",
         ge=1,
         le=10_000,
     )
-    value_scale: float = setting(0.4, "Gumbel: weight of values, from -1 to 1, against priors.", gt=0, le=10)
-    c_puct: float = setting(1.5, "PUCT: weight of priors against values.", gt=0)
+    value_scale: float = setting(0.4, "Gumbel: the weight of values against priors (c_scale).", gt=0, le=10)
+    c_puct: float = setting(1.5, "PUCT: the weight of priors against values.", gt=0)
     unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
     random_symmetry: bool = setting(True, "Show the network each position under a random symmetry.")
 
@@ -30,28 +32,38 @@ class SelfPlay(Section):
     games: int | None = setting(
         None, "Games that a worker plays at once; null grows to 64 a core, or 1,024 on a GPU.", ge=1, le=65536
     )
-    follow: Literal["newest", "best"] = setting("newest", "Play the trainer's network, or the gate's winner.")
-    balanced: float = setting(0.75, "Share of games that begin from a balanced opening.", ge=0, le=1)
-    dirichlet_alpha: float = setting(0.3, "PUCT: concentration of the noise on priors.", gt=0)
-    dirichlet_weight: float = setting(0.25, "PUCT: share of that noise.", ge=0, le=1)
-    noise_at: Literal["root", "all"] = setting("root", "PUCT: the nodes that get that noise.")
-    sampled_moves: int = setting(12, "PUCT: first moves of a game that are drawn by their visits.", ge=0)
+    follow: Literal["newest", "best"] = setting(
+        "newest", "Self-play's network: the trainer's newest, or the last to pass the evaluator's gate."
+    )
+    balanced: float = setting(
+        0.75, "Share of games that begin from an opening which the network values as even.", ge=0, le=1
+    )
+    dirichlet_alpha: float = setting(0.3, "PUCT: the concentration of the Dirichlet noise on priors.", gt=0)
+    dirichlet_weight: float = setting(0.25, "PUCT: the share of Dirichlet noise in the priors.", ge=0, le=1)
+    noise_at: Literal["root", "all"] = setting("root", "PUCT: the nodes whose priors get Dirichlet noise.")
+    sampled_moves: int = setting(
+        12, "PUCT: a game's first so many moves are drawn in proportion to their visits.", ge=0
+    )
 
 
 class Replay(Section):
     window: int | None = setting(
         None, "Most recent positions kept, over all trainers; null starts at 400,000, and grows.", ge=1
     )
-    recent: float = setting(0.4, "Draw only from this newest share of all positions.", gt=0, le=1)
-    obvious: float = setting(0.1, "Share kept of forced and decided positions.", ge=0, le=1)
+    recent: float = setting(
+        0.4, "Batches come only from this newest share of all the positions played so far.", gt=0, le=1
+    )
+    obvious: float = setting(
+        0.1, "Share of the positions with a forced move or a proven result that is learnt from.", ge=0, le=1
+    )
     value_lambda: float = setting(
-        0.6, "Value targets: 1 is the game's result, 0 the search's value.", ge=0, le=1
+        0.6, "Lambda of the value targets: 1 is the game's result, and 0 the search's value.", ge=0, le=1
     )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
     reuse: float = setting(3.0, "The replay ratio: times that a position is drawn, on average.", gt=0)
     max_lag: float | None = setting(
         0.25,
-        "Learn from no game whose first weights are older than this share of the updates.",
+        "Skip games that began with weights older than this share of the updates; null skips none.",
         gt=0,
         le=1,
     )
@@ -68,21 +80,25 @@ class Trainer(Section):
     batch_size: int | None = setting(
         None, "Positions in an update, over all trainers; null starts at 64, and grows.", ge=1
     )
-    batch_by_ranks: bool = setting(
-        False, "A null batch_size is 64 for each trainer instead, or 512 on a GPU."
+    learning_rate: float | None = setting(
+        None, "The learning rate; null is inversely proportional to the network's channels.", ge=0
     )
-    learning_rate: float | None = setting(None, "The step size; null suits the network's width.", ge=0)
     halve_at: int | None = setting(
-        10_000, "Update by which it has halved, falling as a root; null keeps it.", ge=1
+        10_000,
+        "Updates until the learning rate has halved, by inverse square root decay; null is no decay.",
+        ge=1,
     )
-    muon: bool = setting(True, "Train the blocks by Muon, and only the rest by AdamW.")
-    value_weight: float = setting(4.0, "Of the value's loss, against the policy's.", gt=0)
-    warmup_updates: int = setting(30, "Updates over which the step size rises from zero.", ge=0)
-    weight_decay: float = setting(1e-2, "AdamW's decoupled weight decay.", ge=0)
-    max_gradient_norm: float = setting(5.0, "Longer gradients are scaled down to this.", gt=0)
-    publish_every: int = setting(40, "Updates between networks offered to the other roles.", ge=1)
+    muon: bool = setting(True, "Train the network's blocks with Muon; false is AdamW for all weights.")
+    value_weight: float = setting(4.0, "The weight of the value loss, where the policy loss has 1.", gt=0)
+    warmup_updates: int = setting(30, "Updates over which the learning rate rises from zero.", ge=0)
+    weight_decay: float = setting(1e-2, "Decoupled weight decay, as in AdamW.", ge=0)
+    max_gradient_norm: float = setting(5.0, "Gradients are clipped to this norm.", gt=0)
+    publish_every: int = setting(40, "Updates between new weights for self-play and the evaluator.", ge=1)
     averaging: float = setting(
-        0.04, "Those networks are a moving average over this share of the updates.", ge=0, le=1
+        0.04,
+        "Weights that play and are saved are a moving average over this share of the updates; 0 is none.",
+        ge=0,
+        le=1,
     )
 
 
@@ -93,24 +109,44 @@ class Learning(Section):
 
 
 class Gate(Section):
-    simulations: int | None = setting(8, "Simulations a move; null is self-play's first.", ge=1, le=10**6)
-    pairs: int = setting(16, "Openings played at once, each with both colours.", ge=1, le=4096)
-    max_pairs: int = setting(512, "Most openings for a candidate; more can show a smaller gain.", ge=1)
-    false_promotions: float = setting(0.05, "Highest chance that a network no stronger passes.", gt=0, lt=1)
-    effort: float = setting(0.1, "Most work for the gate, as a share of self-play's simulations.", gt=0)
+    """The evaluator's test of a new network against the champion."""
+
+    simulations: int | None = setting(
+        8, "Simulations a move in the evaluator's games; null is what self-play starts with.", ge=1, le=10**6
+    )
+    pairs: int = setting(
+        16, "Openings in one round of the evaluator's test, each played from both sides.", ge=1, le=4096
+    )
+    max_pairs: int = setting(
+        512, "Most openings in the evaluator's test of one network; more can show a smaller gain.", ge=1
+    )
+    false_promotions: float = setting(
+        0.05, "Highest chance that a network no stronger than the champion replaces it.", gt=0, lt=1
+    )
+    effort: float = setting(0.1, "Most work for the evaluator, as a share of self-play's simulations.", gt=0)
     last_seconds: float = setting(
         60.0,
-        "Most time for further rounds of the last match, and half for the last rating; 0 skips both.",
+        "Time limit for testing a finished run's last network. Rating it gets half as much; 0 skips both.",
         ge=0,
     )
 
 
 class Monitor(Section):
-    simulations: int | None = setting(None, "Simulations a move; null is self-play's first.", ge=1, le=10**6)
-    games: int = setting(32, "Games in each match.", ge=1, le=4096)
-    effort: float = setting(0.04, "Most work for the monitor, as a share of self-play's simulations.", ge=0)
-    every_seconds: float | None = setting(None, "Time between matches, in place of monitor.effort.", gt=0)
-    every_steps: int | None = setting(None, "Steps between matches, in place of both others.", ge=1)
+    """The matches that rate the run's best network."""
+
+    simulations: int | None = setting(
+        None, "Simulations a move in rating matches; null is what self-play starts with.", ge=1, le=10**6
+    )
+    games: int = setting(32, "Games in each rating match.", ge=1, le=4096)
+    effort: float = setting(
+        0.04, "Most work for rating matches, as a share of self-play's simulations; 0 plays none.", ge=0
+    )
+    every_seconds: float | None = setting(
+        None, "Seconds between rating matches; null paces them by monitor.effort.", gt=0
+    )
+    every_steps: int | None = setting(
+        None, "Steps between rating matches; overrides monitor.every_seconds and monitor.effort.", ge=1
+    )
 
 
 class AlphaZeroConfig(Protocol):

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.alphazero.game import Floats, Game, State
+from hpcrl.alphazero.game import Game, State
+from hpcrl.nn.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,9 @@ class Games:
     policies: NDArray[np.float16]  # [P, A]: the search's policy, or zeros for a move not to learn from.
     lengths: NDArray[np.int16]  # [G]
     outcomes: NDArray[np.int8]  # [G], for player 0
-    values: NDArray[np.float16] | None = None  # [P]: the search's value for the mover, or NaN.
-    movers: NDArray[np.int8] | None = None  # [P]. In older checkpoints, None means that turns alternate.
-    first_updates: NDArray[np.int64] | None = None  # [G]: the update of the network that began each.
+    values: NDArray[np.float16]  # [P]: the search's value for the mover, or NaN where there was no search.
+    movers: NDArray[np.int8]  # [P]
+    first_updates: NDArray[np.int64]  # [G]: the update of the network that began each.
 
     @classmethod
     def of(
@@ -31,22 +32,18 @@ class Games:
         values: Sequence[float] | None = None,
         first_updates: Sequence[int] | None = None,
     ) -> Self:
-        """Pack games, each with the policy of each of its moves."""
+        """Pack games, each with the policy of each of its moves. Recorded games have no more than that."""
+        moves = [move for game, _ in played for move in game.moves]
+        policies = [policy for _, of_game in played for policy in of_game]
         return cls(
-            np.array([move for game, _ in played for move in game.moves], np.int16),
-            np.array([policy for _, policies in played for policy in policies], np.float16).reshape(
-                -1, actions
-            ),
+            np.array(moves, np.int16),
+            np.array(policies, np.float16).reshape(-1, actions),
             np.array([len(game.moves) for game, _ in played], np.int16),
             np.array([game.outcome or 0 for game, _ in played], np.int8),
-            None if values is None else np.array(values, np.float16),
+            np.array(values or [math.nan] * len(moves), np.float16),
             np.array([mover for game, _ in played for mover in game.movers], np.int8),
-            None if first_updates is None else np.array(first_updates, np.int64),
+            np.array(first_updates or [0] * len(played), np.int64),
         )
-
-    def known_values(self) -> list[float]:
-        """Return the values, with NaN for recorded games and those of an older checkpoint."""
-        return [math.nan] * len(self.moves) if self.values is None else self.values.tolist()
 
     @classmethod
     def joined(cls, parts: Iterable["Games"]) -> Self:
@@ -66,12 +63,11 @@ class Games:
         """Return a row for each move to learn from: the position before it, the policy and a value target."""
         kept = np.asarray(self.policies.any(1))
         targets = {"policy": self.policies[kept], "result": self.value_targets(value_lambda)[kept]}
-        return {**game.positions(self, kept), **targets}
+        return {**game.encoding.positions(self, kept), **targets}
 
     def value_targets(self, value_lambda: float) -> NDArray[np.float16]:
         """Return [P]: each mover's TD(lambda) return over the searches' values (Sutton 1988)."""
-        movers = (self.plies() % 2 if self.movers is None else self.movers).tolist()
-        values, targets = self.known_values(), []
+        movers, values, targets = self.movers.tolist(), self.values.tolist(), []
         for length, outcome in zip(self.lengths.tolist()[::-1], self.outcomes.tolist()[::-1], strict=True):
             target, player = float(outcome), 0
             for _ in range(length):
@@ -86,4 +82,4 @@ class Games:
 
 def replay_columns(game: Game) -> dict[str, tuple[tuple[int, ...], Any]]:
     """Return the shapes and types of the rows of `Games.positions`."""
-    return {**game.columns, "policy": ((game.actions,), np.float16), "result": ((), np.float16)}
+    return {**game.encoding.columns, "policy": ((game.actions,), np.float16), "result": ((), np.float16)}

@@ -19,7 +19,7 @@ def balanced_openings(
     openings: list[list[int]] = []
     while len(openings) < count:
         candidates = [game.candidate_opening(rng) for _ in range(CANDIDATES)]
-        _, values = network.submit(game.inputs(candidates)).result()
+        _, values = network.submit(game.encoding.inputs(candidates)).result()
         log_weights = SHARPNESS * np.log(np.maximum(1 - values**2, 1e-6))
         order = np.argsort(-(log_weights + rng.gumbel(size=CANDIDATES)))  # A draw without replacement.
         openings += [candidates[number] for number in order[:KEPT]]

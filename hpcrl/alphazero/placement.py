@@ -11,12 +11,10 @@ from hpcrl.runtime.comm.placement import gpu_ranks_first, gpus_for
 
 OWN_RANKS_FROM = 8  # With fewer ranks, a core for the evaluator or the monitor alone would mostly idle.
 CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the default number of trainers.
-STEPS_PER_CORE = (
-    250_000  # The ranks suit the sizes after these, which take the first quarter of an hour or so.
-)
-FEWEST_POSITIONS = (
-    32  # In a trainer's share of a batch. With fewer, the optimiser's step would be most of its work.
-)
+# Ranks are planned for the sizes after so many steps a core, which take about a quarter of an hour.
+STEPS_PER_CORE = 250_000
+# In a trainer's share of a batch. With fewer, the optimiser's step would be most of its work.
+FEWEST_POSITIONS = 32
 
 ROLES = (
     RoleKind("trainer", "hpcrl.alphazero.roles.trainer:Trainer", gpu="first", collective=True),
@@ -57,6 +55,4 @@ def _trainers_needed(config: AlphaZeroConfig, hardware: Sequence[Hardware], samp
         ranks_with_gpus = sum(bool(rank.gpus) for rank in hardware)
         return max(1, min(gpus, ranks_with_gpus, round(share * (gpus + cores / CORES_PER_GPU))))
     needed = math.floor(share * min(cores, len(hardware)) + 0.25)
-    if not config.trainer.batch_by_ranks or config.trainer.batch_size:
-        needed = min(needed, sizes.batch_size(config.trainer, steps) // FEWEST_POSITIONS)
-    return max(1, needed)
+    return max(1, min(needed, sizes.batch_size(config.trainer, steps) // FEWEST_POSITIONS))

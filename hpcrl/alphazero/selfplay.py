@@ -9,8 +9,9 @@ import numpy as np
 from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
-from hpcrl.alphazero.game import Floats, Game, State
+from hpcrl.alphazero.game import Game, State
 from hpcrl.alphazero.openings import KEPT, balanced_openings
+from hpcrl.nn.arrays import Floats
 from hpcrl.rl.inference import Future, Inference
 
 # Both sides see a game as level while their values are within this. A narrower band would let a bias of
@@ -89,16 +90,16 @@ class SelfPlay:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.set_simulations(state.get("simulations", self._per_move))
+        self.set_simulations(state["simulations"])
         saved = Games(**state["playing"])
-        ends, columns = np.cumsum(saved.lengths).tolist(), (saved.moves, saved.policies, saved.known_values())
-        updates = [0] * len(ends) if saved.first_updates is None else saved.first_updates.tolist()
+        ends, columns = np.cumsum(saved.lengths).tolist(), (saved.moves, saved.policies, saved.values)
+        updates = saved.first_updates.tolist()
         parts = (np.split(column, ends)[:-1] for column in columns)
         self._playing = [
             _Played(self._game.new_state(moves), list(policies.astype(np.float32)), values.tolist(), update)
             for moves, policies, values, update in zip(*parts, updates, strict=True)
         ]
-        self._openings = list(state.get("openings", ()))
+        self._openings = list(state["openings"])
         self.searches.restore(state["searches"])
 
     def _as_arrays(self, played: Sequence[_Played]) -> Games:

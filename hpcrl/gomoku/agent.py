@@ -6,11 +6,12 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import BLACK, Rules
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import finish
@@ -61,7 +62,7 @@ class GomokuEnv(gymnasium.Env[Board, int]):
 class GomokuAgent:
     def __init__(self, saved: SavedModel) -> None:
         self._config = playing_config(GomokuConfig, saved, {})
-        self._player = NetworkPlayer(inference_for(saved.model["weights"]), self._config.search)
+        self._player = NetworkPlayer(inference_for(Snapshot.of_model(saved.model)), self._config.search)
         self._seen: list[int] = []  # Stones in the order that they appeared, for the history planes.
 
     def make_env(self) -> GomokuEnv:

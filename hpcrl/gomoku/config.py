@@ -19,9 +19,15 @@ RuleName = Literal["freestyle", "standard", "renju"]
 
 
 class Board(Section):
-    size: int = setting(11, "Points along each side.", fixed=True, ge=SMALLEST_BOARD, le=LARGEST_BOARD)
+    size: int = setting(
+        11, "Points along each side of the board.", fixed=True, ge=SMALLEST_BOARD, le=LARGEST_BOARD
+    )
     connect: int = setting(5, "Stones in a row that win.", fixed=True, ge=3)
-    rule: RuleName = setting("freestyle", "What wins, and what is forbidden.", fixed=True)
+    rule: RuleName = setting(
+        "freestyle",
+        "freestyle lets longer rows win too, standard does not, and renju also restricts black.",
+        fixed=True,
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -34,26 +40,35 @@ class Board(Section):
 
 class Network(Section):
     lines: bool = setting(
-        True, "Blocks pass messages along the lines; false is 3x3 convolutions.", fixed=True
+        True,
+        "The network's blocks pass messages along the board's lines; false is 3x3 convolutions.",
+        fixed=True,
     )
     blocks: int | None = setting(
-        None, "Residual blocks; null starts at 6, and grows.", fixed=True, ge=1, le=64
+        None, "The network's residual blocks; null starts at 6, and grows.", fixed=True, ge=1, le=64
     )
     channels: int | None = setting(
-        None, "Channels at each point; null starts at 32, and grows.", fixed=True, ge=1, le=512
+        None, "The network's channels at each point; null starts at 32, and grows.", fixed=True, ge=1, le=512
     )
     points: int | None = setting(
         None,
-        "Line blocks work on this many of the strongest points; null starts at 48, and grows; 0 is all.",
+        "Line blocks work only on so many points, those with the strongest shapes; null starts at 48, and "
+        "grows; 0 is all.",
         fixed=True,
         ge=0,
         le=LARGEST_BOARD**2,
     )
     history: int = setting(
-        1, "Input planes for each player: its last positions.", fixed=True, ge=1, le=MOST_HISTORY
+        1, "The network sees each player's stones at so many recent turns.", fixed=True, ge=1, le=MOST_HISTORY
     )
-    shapes: bool = setting(True, "Also show it the line shapes at each point.", fixed=True)
-    dilated: bool = setting(True, "Without lines: blocks start by looking two points away.", fixed=True)
+    shapes: bool = setting(
+        True,
+        "The network sees the shapes, such as open threes, that a stone at each point would make.",
+        fixed=True,
+    )
+    dilated: bool = setting(
+        True, "With network.lines=false, each block's first convolution has a dilation of 2.", fixed=True
+    )
 
     def learning_rate(self, channels: int) -> float:
         """Return the default at this width."""
@@ -61,7 +76,9 @@ class Network(Section):
 
 
 class Search(alphazero.Search):
-    solver: bool = setting(True, "Prove wins by fours, and skip moves that lose to one.")
+    solver: bool = setting(
+        True, "Prove wins by continuous fours, and skip moves that allow the opponent one."
+    )
     keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
 
     @model_validator(mode="after")
@@ -72,8 +89,12 @@ class Search(alphazero.Search):
 
 
 class SelfPlay(alphazero.SelfPlay):
-    opening_stones: int = setting(4, "Games begin with up to this many random stones.", ge=0, le=4)
-    agree_draws: bool = setting(True, "End games that stay level on a crowded board.")
+    opening_stones: int = setting(
+        4, "Games without a balanced opening begin with up to this many random stones.", ge=0, le=4
+    )
+    agree_draws: bool = setting(
+        True, "Call a game drawn when both sides value it as even on a crowded board."
+    )
 
 
 class Replay(alphazero.Replay):
@@ -81,14 +102,27 @@ class Replay(alphazero.Replay):
 
 
 class Trainer(alphazero.Trainer):
-    shape_prior: bool = setting(True, "A new network's policy starts out liking strong shapes.")
+    shape_prior: bool = setting(
+        True, "A new network's policy starts out preferring points with strong shapes."
+    )
 
 
 class Monitor(alphazero.Monitor):
-    playouts: int = setting(200, "The first opponent's playouts a move.", ge=1, le=10**6)
-    increase: int | None = setting(None, "Playouts added after a clean sweep; null doubles them.", ge=1)
-    max_playouts: int = setting(200, "After these the classical engine takes over.", ge=1, le=10**6)
-    max_nodes: int = setting(25_600, "That engine's top level; 0 leaves it out.", ge=0, le=MOST_NODES)
+    playouts: int = setting(
+        200, "Playouts a move of rollout MCTS, the first opponent in rating matches.", ge=1, le=10**6
+    )
+    increase: int | None = setting(
+        None, "Playouts that rollout MCTS gains when it has lost every game; null doubles them.", ge=1
+    )
+    max_playouts: int = setting(
+        200, "Most playouts of rollout MCTS. The next opponent is the classical engine.", ge=1, le=10**6
+    )
+    max_nodes: int = setting(
+        25_600,
+        "Most nodes a move of the classical engine in rating matches; 0 leaves it out.",
+        ge=0,
+        le=MOST_NODES,
+    )
 
 
 class GomokuConfig(Config):

@@ -11,8 +11,10 @@ from hpcrl.runtime.store.models import SavedModel
 Settings = TypeVar("Settings", bound=GomokuConfig)
 
 
-def playing_config(model: type[Settings], saved: SavedModel, given: Mapping[str, Any]) -> Settings:
+def playing_config(model: type[Settings], saved: SavedModel | None, given: Mapping[str, Any]) -> Settings:
     """Return the settings to play by. A model plays on any board, and searches more than in training."""
+    if not saved:
+        return resolve.build(model, given)
     unbound = {name: section for name, section in saved.settings.items() if name not in ("run", "board")}
     defaults = {f"board.{key}": value for key, value in saved.settings["board"].items()}
     defaults |= {

@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 
 from hpcrl.alphazero.selfplay import SelfPlay
-from hpcrl.gomoku.board import shapes
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import Board, GomokuConfig, Network, Search
 from hpcrl.gomoku.engine.players import ClassicalPlayer, RolloutPlayer
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.linenet.backward import Targets
-from hpcrl.gomoku.network.linenet.compiled import LineInference
-from hpcrl.gomoku.network.planes import encode_batch, symmetries
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.networks.inference import inference_for
+from hpcrl.gomoku.networks.linenet.backward import Targets
+from hpcrl.gomoku.networks.linenet.compiled import LineInference
 from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.runtime.comm.world import finish
@@ -27,20 +25,17 @@ def compile_kernels(config: GomokuConfig) -> None:
     search = Search(simulations=1, method=config.search.method, keep_subtree=config.search.keep_subtree)
     tiny: Any = GomokuConfig(board=Board(size=5, rule=config.board.rule), network=_NETWORK, search=search)
     rng, game = np.random.default_rng(0), Game(rules_of(tiny.board))
-    network, play = inference_for(random_weights(_NETWORK, 0)), SelfPlay(Gomoku(tiny), tiny, 1, rng)
+    network, play = inference_for(untrained(_NETWORK, 0)), SelfPlay(Gomoku(tiny), tiny, 1, rng)
     play.fill(1)
     for _ in range(3):
         play.step(network)
     play.restore(play.state())
     finish(RolloutPlayer(1).choose([game], rng))
-    planes = np.zeros((1, 4, 25), np.uint8)
-    encode_batch(
-        shapes.layout_of(_RULES), game.stones[None], np.zeros(1, np.int16), symmetries(5, 5)[:1], planes
-    )
+    Gomoku(tiny).encoding.inputs([[]])
     if config.network.lines:
-        images, nothing = np.zeros((1, network.input_planes, 5, 5), np.uint8), np.zeros((1, 25), np.float32)
+        images, nothing = np.zeros((1, network.planes.total, 5, 5), np.uint8), np.zeros((1, 25), np.float32)
         targets = Targets(nothing, nothing, np.zeros(1, np.float32), 1.0, 1.0)
-        LineInference(random_weights(_NETWORK, 0), exact=True).add_gradients(images, targets, {})
+        LineInference(untrained(_NETWORK, 0), exact=True).add_gradients(images, targets, {})
     if config.monitor.max_nodes:
         compile_classical()
 
@@ -50,6 +45,6 @@ def compile_classical() -> None:
 
 
 def compile_timed_search() -> None:
-    search, game = TimedSearch(inference_for(random_weights(_NETWORK, 0)), Search()), Game(_RULES)
+    search, game = TimedSearch(inference_for(untrained(_NETWORK, 0)), Search()), Game(_RULES)
     for _ in range(2):  # The second move keeps the tree.
         game.play(search.search(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)

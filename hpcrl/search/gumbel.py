@@ -6,8 +6,9 @@ sample, or zeros for the best move without exploration.
 
 import numpy as np
 
-from hpcrl.runtime.kernels import kernel
-from hpcrl.search.tree import NONE, ROOT, Floats, Nodes, action_value
+from hpcrl.nn.arrays import Floats
+from hpcrl.runtime.kernels import inlined_kernel, int64, kernel
+from hpcrl.search.tree import NONE, ROOT, Nodes, action_value
 
 C_VISIT = 50.0
 
@@ -78,6 +79,13 @@ def select_interior(nodes: Nodes, priors: Floats, index: int, scale: float) -> t
 
 
 @kernel
+def sample_noise(noise: Floats, explore: bool, rng: np.random.Generator) -> None:
+    """Fill the root's `noise` with a Gumbel sample, or with zeros if the search does not explore."""
+    for action in range(len(noise)):
+        noise[action] = -np.log(-np.log(max(rng.random(), 1e-300))) if explore else 0.0
+
+
+@kernel
 def rank_root_actions(priors: Floats, noise: Floats, candidates: np.ndarray) -> int:
     """Fill `candidates` with the actions of highest noise + log prior, best first. Returns their number."""
     scores = np.empty(len(candidates))
@@ -110,6 +118,26 @@ def best_root_child(nodes: Nodes, noise: Floats, scale: float, visits: int) -> i
                 best, best_score = child, score
         child = node.next_sibling
     return best
+
+
+@inlined_kernel
+def select_root(
+    nodes: Nodes,
+    noise: Floats,
+    candidates: np.ndarray,
+    considered: int,
+    simulations: int,
+    done: int,
+    scale: float,
+) -> tuple[int, int]:
+    """Return the root's action by sequential halving after `done` simulations, and its child or NONE.
+
+    candidates, considered: as `rank_root_actions` has filled and counted them.
+    """
+    if done < considered:
+        return int64(candidates[done]), int64(NONE)
+    child = best_root_child(nodes, noise, scale, considered_visits(considered, simulations, done))
+    return int64(nodes[child].action), int64(child)
 
 
 @kernel

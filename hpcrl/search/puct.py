@@ -2,8 +2,12 @@
 
 import numpy as np
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import kernel
-from hpcrl.search.tree import NONE, Floats, Nodes, action_value
+from hpcrl.search.tree import NONE, Nodes, action_value
+
+# The least value to assume for an untried move, so that one is always tried before a refuted one.
+ABOVE_A_LOSS = -1 + 1e-9
 
 
 @kernel

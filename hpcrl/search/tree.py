@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel
 
 Nodes = NDArray[Any]
-Floats = NDArray[np.float32]
 
 ROOT, NONE = int64(0), -1
 SMALLEST_PRIOR = 1e-20

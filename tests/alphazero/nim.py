@@ -12,9 +12,9 @@ import torch
 
 from hpcrl.alphazero import config, placement
 from hpcrl.alphazero.game import SearchResult
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.rl.inference import TorchInference
-from hpcrl.runtime import entry
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.settings import Config, RunSettings
 
@@ -96,20 +96,65 @@ class RandomOpponent:
         return {}
 
 
+class Encoding:
+    symmetries = 1
+    columns: ClassVar = {"pile": ((), np.int64)}
+
+    def inputs(self, openings):
+        return ONE_HOT[[State(moves).pile for moves in openings]]
+
+    def positions(self, games, kept):
+        played = np.split(games.moves, np.cumsum(games.lengths)[:-1])
+        piles = [State(moves[:n]).pile for moves in played for n in range(len(moves))]
+        return {"pile": np.array(piles)[kept]}
+
+    def examples(self, rows, symmetries):
+        return ONE_HOT[rows["pile"]], rows["policy"], np.zeros(rows["policy"].shape, np.float32)
+
+    def permutations(self):
+        return np.arange(len(ONE_HOT[0]))[None], np.arange(ACTIONS)[None]
+
+
+class Networks:
+    def new(self):
+        return Snapshot({}, weights_of(Network()))
+
+    def grown(self, snapshot, steps):
+        return None
+
+    def cost(self, snapshot):
+        return 60
+
+    def learning_rate(self, snapshot):
+        return 0.03
+
+    def module(self, snapshot):
+        load_weights(network := Network(), snapshot.weights)
+        return network
+
+    def inference(self, snapshot, device, threads):
+        return TorchInference(self.module(snapshot))
+
+
+class Ladder:
+    first = RandomOpponent
+
+    def after(self, level, tally):
+        return level
+
+
 class Nim:
-    actions, symmetries = ACTIONS, 1
+    app, actions = "nim", ACTIONS
+    encoding, networks, ladder = Encoding(), Networks(), Ladder()
     new_state = State
 
     def __init__(self, config):
-        self.description, self.columns = {"pile": PILE}, {"pile": ((), np.int64)}
+        self.description = {"pile": PILE}
 
     def selfplay_opening(self, rng):
         return rng.integers(ACTIONS, size=rng.integers(3)).tolist()
 
     candidate_opening = selfplay_opening
-
-    def inputs(self, openings):
-        return ONE_HOT[[State(moves).pile for moves in openings]]
 
     def may_agree_draw(self, state):
         return False
@@ -117,45 +162,8 @@ class Nim:
     def search(self, slots, rng, simulations=None, explore=False):
         return Search(rng, explore)
 
-    def positions(self, games, kept):
-        played = np.split(games.moves, np.cumsum(games.lengths)[:-1])
-        return {
-            "pile": np.array([State(moves[:n]).pile for moves in played for n in range(len(moves))])[kept]
-        }
-
-    def examples(self, rows, symmetries):
-        return ONE_HOT[rows["pile"]], rows["policy"], np.zeros(rows["policy"].shape, np.float32)
-
-    def permutations(self):
-        return np.arange(len(ONE_HOT[0]))[None], np.arange(self.actions)[None]
-
     def recorded_games(self):
         return None
-
-    def starting_weights(self):
-        return weights_of(Network())
-
-    def grown(self, weights, steps):
-        return None
-
-    def cost(self, weights):
-        return 60
-
-    def learning_rate(self, weights):
-        return 0.03
-
-    def network(self, weights):
-        load_weights(network := Network(), weights)
-        return network
-
-    def inference(self, weights, device, threads):
-        return TorchInference(self.network(weights))
-
-    def first_level(self, saved):
-        return RandomOpponent()
-
-    def next_level(self, level, tally):
-        return level
 
 
 class NimConfig(Config):
@@ -171,6 +179,3 @@ class NimConfig(Config):
 
 
 APP = Application("nim", "Nim.", NimConfig, placement.ROLES, lambda *given: placement.plan(*given, 1))
-
-if __name__ == "__main__":
-    entry.main("tests.alphazero.nim:APP")

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+import hpcrl
 from hpcrl.alphazero.experience import Games
 from hpcrl.runtime.store.models import read_model
 from tests import launch
@@ -24,9 +25,9 @@ def mistakes(weights):
 
 
 def test_a_game_with_extra_turns_is_solved_and_an_untrained_network_fails(tmp_path):
-    launch.run("tests.alphazero.nim", f"run.dir={tmp_path}")
+    hpcrl.train(nim.APP, {"run.dir": tmp_path})
     assert mistakes(read_model(tmp_path).model["weights"]) == 0
-    assert mistakes(nim.Nim(None).starting_weights()) > 2
+    assert mistakes(nim.Networks().new().weights) > 2
     assert max(row.get("monitor/score", 0) for row in launch.metrics(tmp_path)) > 0.7
 
 

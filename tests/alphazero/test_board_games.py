@@ -2,7 +2,6 @@
 
 import io
 import json
-import signal
 
 import numpy as np
 import onnxruntime
@@ -14,6 +13,7 @@ from examples.connect_three import ConnectThree
 from hpcrl.alphazero.games.commands import contests, play
 from hpcrl.alphazero.games.ladder import rungs_for
 from hpcrl.alphazero.games.rules import load_rules
+from hpcrl.alphazero.model import stored_model
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import read_model, write_best
 from tests import format1, launch
@@ -47,16 +47,16 @@ def test_it_learns_a_game_with_extra_turns(tmp_path):
     settings = {"game.id": game_id, "network.channels": 16, "selfplay.games": 64, "replay.window": 4000}
     settings |= {"gate.last_seconds": 0, "monitor.effort": 0}
     learnt = train(tmp_path / "learnt", settings | {"run.steps": 10_000})
-    control = train(tmp_path / "control", settings | {"learning.rate": 0})
+    control = train(tmp_path / "control", settings | {"learning.rate": 0, "run.steps": 300})
     solver = Solver(game_id)
     shares = share_of_best_moves(learnt, solver), share_of_best_moves(control, solver)
     assert shares[0] > 0.75 > 0.6 > shares[1], shares
 
 
 def test_one_process_resumes_exactly(tmp_path):
-    whole = train(tmp_path / "whole", {"run.steps": 600})
-    train(tmp_path / "parts", {"run.steps": 300})
-    parts = train(tmp_path / "parts", {"run.steps": 600})
+    for name, steps in ("whole", 600), ("parts", 300), ("parts", 600):
+        train(tmp_path / name, {"run.steps": steps, "gate.last_seconds": 0})
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
     np.testing.assert_equal(*(read_model(launch.checkpoints(run)[-1]).model for run in (whole, parts)))
 
 
@@ -86,12 +86,17 @@ def test_the_agent_takes_a_state_and_refuses_what_it_cannot_play():
             agent.act(given)
 
 
-def test_a_match_is_the_same_on_any_ranks_and_its_games_replay(tmp_path, capsys):
+@pytest.mark.slow
+def test_a_match_is_the_same_on_any_ranks(tmp_path):
+    contests.match(RUN, "random", {"games": 24, "out": str(tmp_path / "one.jsonl")})
+    launch.run("hpcrl", "alphazero", "match", RUN, "random", "games=24", f"out={tmp_path}/two.jsonl", ranks=2)
+    assert (tmp_path / "one.jsonl").read_text() == (tmp_path / "two.jsonl").read_text()
+
+
+def test_a_matchs_games_replay(tmp_path, capsys):
     contests.match(RUN, "random", {"games": 24, "out": str(tmp_path / "one.jsonl")})
     result = json.loads(capsys.readouterr().out.splitlines()[-1])
-    launch.run("hpcrl", "alphazero", "match", RUN, "random", "games=24", f"out={tmp_path}/two.jsonl", ranks=2)
     text = (tmp_path / "one.jsonl").read_text()
-    assert text == (tmp_path / "two.jsonl").read_text()
     games, wins = [json.loads(line) for line in text.splitlines()], 0
     for game in games:
         state = pyspiel.load_game(game["game"]).new_initial_state()
@@ -128,13 +133,13 @@ def test_the_ladder_has_only_opponents_that_are_cheap(game_id, top):
 @pytest.mark.parametrize(("game_id", "needs_mask"), [("tic_tac_toe", False), ("connect_four", True)])
 def test_an_exported_network_never_prefers_an_illegal_move(game_id, needs_mask, tmp_path):
     game, config = game_of(game_id)
-    state, weights = game.new_state([0] * (6 if needs_mask else 1)), game.starting_weights()
-    weights["policy.bias"][0] = 1000
-    write_best(tmp_path / "model.h5", "alphazero", config, {"weights": weights})
+    state, snapshot = game.new_state([0] * (6 if needs_mask else 1)), game.networks.new()
+    snapshot.weights["policy.bias"][0] = 1000
+    write_best(tmp_path / "model.h5", "alphazero", config, stored_model(game, snapshot))
     format1.export("alphazero", tmp_path / "model.h5", tmp_path / "model.onnx")
     session, given = (
         onnxruntime.InferenceSession(tmp_path / "model.onnx"),
-        {"inputs": game.inputs([state.moves])},
+        {"inputs": game.encoding.inputs([state.moves])},
     )
     if needs_mask:
         with pytest.raises(ValueError, match="action_mask"):
@@ -148,7 +153,7 @@ def test_a_network_that_cannot_fit_is_refused_before_it_is_made(monkeypatch):
     monkeypatch.setattr("hpcrl.runtime.memory.memory_limit", lambda: 2**30)
     game, _ = game_of("tic_tac_toe", **{"network.blocks": 64, "network.channels": 512})
     with pytest.raises(UsageError, match=r"network\.channels.* 3\.4 GiB"):
-        game.starting_weights()
+        game.networks.new()
 
 
 def test_a_match_refuses_an_unknown_player_and_another_game():
@@ -159,14 +164,15 @@ def test_a_match_refuses_an_unknown_player_and_another_game():
 
 
 def test_play_takes_names_numbers_hints_and_undo(monkeypatch, capsys):
-    monkeypatch.setattr("sys.stdin", io.StringIO("undo\nX(1,1)\n4\nhint\nundo\n0\n"))
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr("sys.stdin", io.StringIO("undo\nX(1,1)\n4\nhint\nundo\n0\nresign\nhint\n"))
     play.play(RUN, {"search.simulations": 20_000})
     printed = capsys.readouterr().out
-    for text in ("no move to take back", "'4' is not a legal move", "would play x(", "moves were [0, 4]"):
+    for text in ("no move to take back", "'4' is not a legal move", "Try x(", "hpcrl wins"):
         assert text in printed
+    assert printed.endswith("The game is over.\nundo or quit > \nThe moves were [0, 4].\n")
 
 
+@pytest.mark.slow
 def test_a_study_varies_the_game_and_scores_each_run(tmp_path):
     games = ["mnk(m=3,n=3,k=3)", "nim(pile_sizes=1;2;3)"]
     words = (

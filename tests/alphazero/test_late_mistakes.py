@@ -10,7 +10,7 @@ import torch
 
 import hpcrl
 from hpcrl.alphazero.games.commands import contests
-from hpcrl.alphazero.games.network import PolicyValueNetwork
+from hpcrl.alphazero.games.networks.module import PolicyValueNetwork
 from hpcrl.runtime.errors import Fault, UsageError
 from tests.alphazero.test_board_games import train
 from tests.alphazero.test_search import game_of, lively
@@ -95,12 +95,12 @@ def test_so_does_self_play(tmp_path, monkeypatch, capfd):
 
 def test_an_input_that_grows_large_late_neither_overflows_nor_swamps_the_network(monkeypatch):
     game, _ = game_of(define(monkeypatch, late("observation", lambda self: [1e6] + [0] * 11)))
-    inputs, weights = game.inputs([[0, 1], [0, 1, 2, 3, 0, 1, 2]]), lively(game.starting_weights())
-    assert inputs.astype(game.columns["inputs"][1]).max() == 1e6
-    logits, _ = game.inference(weights, "cpu", 1).submit(inputs).result()
+    inputs, snapshot = game.encoding.inputs([[0, 1], [0, 1, 2, 3, 0, 1, 2]]), lively(game.networks.new())
+    assert inputs.astype(game.encoding.columns["inputs"][1]).max() == 1e6
+    logits, _ = game.networks.inference(snapshot, "cpu", 1).submit(inputs).result()
     with torch.no_grad():
         np.testing.assert_allclose(
-            logits, PolicyValueNetwork(weights)(torch.from_numpy(inputs))[0], atol=1e-4
+            logits, PolicyValueNetwork(snapshot)(torch.from_numpy(inputs))[0], atol=1e-4
         )
     assert abs(logits[1]).max() < 100 * abs(logits[0]).max()
 

@@ -6,10 +6,10 @@ from hpcrl.rl.inference import Future
 
 
 class OneMoveGame:
-    """An opening is one move, drawn uniformly. The game is its own network, with a value for each move."""
+    """An opening is one random move. The game is its own encoding and network, with a value for each move."""
 
     def __init__(self, *values):
-        self.values = np.array(values, np.float32)
+        self.encoding, self.values = self, np.array(values, np.float32)
 
     def candidate_opening(self, rng):
         return [int(len(self.values) * rng.random())]

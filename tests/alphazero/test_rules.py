@@ -40,6 +40,7 @@ def test_another_kind_of_game_is_refused(game_id, reason):
         load_rules(game_id)
 
 
+@pytest.mark.slow
 def test_a_refusal_is_one_line_and_leaves_nothing(tmp_path):
     result = launch.run("hpcrl", "alphazero", "game.id=pig", f"run.dir={tmp_path / 'run'}", ranks=2, expect=2)
     assert result.stderr.count("has chance moves") == 1 and not list(tmp_path.iterdir())

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hpcrl.alphazero.commands.contests import rating_of
 from hpcrl.alphazero.commands.ladder import Rung, with_handicaps
+from hpcrl.alphazero.commands.results import rating_of
 from hpcrl.alphazero.scores import Results, mean_score, performance
 from hpcrl.rl.statistics import wilson_interval
 

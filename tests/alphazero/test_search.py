@@ -1,17 +1,18 @@
 """The search and the network for any game, against brute force and against each other."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from examples.connect_three import ConnectThree
-from hpcrl.alphazero.batches import make_batch
-from hpcrl.alphazero.games.colours import colour_exchange
 from hpcrl.alphazero.games.config import BoardGameConfig, Search
-from hpcrl.alphazero.games.network import PolicyValueNetwork
+from hpcrl.alphazero.games.networks.colours import colour_exchange
+from hpcrl.alphazero.games.networks.module import PolicyValueNetwork
 from hpcrl.alphazero.games.players import RandomPlayer, RolloutPlayer, network_player
 from hpcrl.alphazero.games.training import BoardGame
-from hpcrl.alphazero.games.weights import Sizes
+from hpcrl.alphazero.learning.batches import make_batch
 from hpcrl.alphazero.match import Match
 from hpcrl.alphazero.scores import Tally
 from hpcrl.alphazero.selfplay import SelfPlay
@@ -20,6 +21,7 @@ from hpcrl.runtime.runner import resolve
 from tests.alphazero.brute_force import Solver
 
 BOXES = "dots_and_boxes(num_rows=2,num_cols=2)"
+LARGE_GAMES = [pytest.param(name, marks=pytest.mark.slow) for name in ("chess", "hive")]
 
 
 def game_of(game_id, **settings):
@@ -27,10 +29,12 @@ def game_of(game_id, **settings):
     return BoardGame(config), config
 
 
-def lively(weights):
+def lively(snapshot):
     rng = np.random.default_rng(0)
-    learnt = {name: w for name, w in weights.items() if name != "exchange"}
-    return weights | {name: w + rng.normal(0, 0.03, w.shape).astype(np.float32) for name, w in learnt.items()}
+    weights = {
+        name: w + rng.normal(0, 0.03, w.shape).astype(np.float32) for name, w in snapshot.weights.items()
+    }
+    return replace(snapshot, weights=weights)
 
 
 def searched(game_id, plies, **settings):
@@ -38,8 +42,8 @@ def searched(game_id, plies, **settings):
     game, _ = game_of(game_id, **{"network.blocks": 1, "network.channels": 8})
     rng, solver = np.random.default_rng(0), Solver(game_id)
     states = [game.new_state(game.random_opening(plies, rng)) for _ in range(40)]
-    network = game.inference(game.starting_weights(), "cpu", 1)
-    results = finish(network_player(network, game.encoder, Search(**settings)).search(states, rng))
+    network = game.networks.inference(game.networks.new(), "cpu", 1)
+    results = finish(network_player(network, game.encoding, Search(**settings)).search(states, rng))
     signs = np.array([-1 if state.player else 1 for state in states])
     truth = signs * [solver.value(state.position) for state in states]
     after = [solver.value(s.position.child(result.move)) for s, result in zip(states, results, strict=True)]
@@ -64,17 +68,18 @@ def test_without_proofs_the_means_round_to_it_and_a_short_searchs_do_not():
 @pytest.mark.parametrize("game_id", ["othello", "connect_four", "oware"])
 def test_onnx_and_a_grown_network_answer_as_torch_does(game_id):
     game, _ = game_of(game_id)
-    weights, rng = lively(game.starting_weights()), np.random.default_rng(0)
-    inputs = game.inputs([game.random_opening(plies, rng) for plies in range(8)])
+    snapshot, rng = lively(game.networks.new()), np.random.default_rng(0)
+    inputs = game.encoding.inputs([game.random_opening(plies, rng) for plies in range(8)])
     with torch.no_grad():
-        expected = PolicyValueNetwork(weights)(torch.from_numpy(inputs))
-    assert game.grown(weights, 999_999) is None and float(expected[1].std()) > 1e-3
-    deeper = game.grown(weights, 2_000_000)
-    wider, (blocks, channels) = game.grown(deeper, 2_000_000), Sizes.of(weights)
-    assert Sizes.of(wider) == (blocks + 2, 1.5 * channels) and game.grown(wider, 2_000_000) is None
-    for some in (weights, deeper, wider):
+        expected = PolicyValueNetwork(snapshot)(torch.from_numpy(inputs))
+    assert game.networks.grown(snapshot, 999_999) is None and float(expected[1].std()) > 1e-3
+    deeper = game.networks.grown(snapshot, 2_000_000)
+    wider, first = game.networks.grown(deeper, 2_000_000), snapshot.architecture
+    assert wider.architecture == first | {"blocks": first["blocks"] + 2, "channels": 1.5 * first["channels"]}
+    assert game.networks.grown(wider, 2_000_000) is None
+    for some in (snapshot, deeper, wider):
         for found, wanted in zip(
-            game.inference(some, "cpu", 1).submit(inputs).result(), expected, strict=True
+            game.networks.inference(some, "cpu", 1).submit(inputs).result(), expected, strict=True
         ):
             np.testing.assert_allclose(found, wanted, atol=1e-4)
 
@@ -95,25 +100,25 @@ class SignedThree(ConnectThree):
     ],
 )
 def test_the_planes_of_the_two_colours_are_paired(game_id, exchanged):
-    exchange = colour_exchange(game_of(game_id)[0].encoder)
+    exchange = colour_exchange(game_of(game_id)[0].encoding)
     assert (exchange @ np.arange(len(exchange))).tolist() == exchanged
 
 
 def test_a_stated_size_never_grows():
     game, _ = game_of("tic_tac_toe", **{"network.blocks": 2, "network.channels": 8})
-    assert game.grown(game.starting_weights(), 10**9) is None
+    assert game.networks.grown(game.networks.new(), 10**9) is None
 
 
 def test_a_turned_example_is_that_of_the_turned_game():
     game, _ = game_of("tic_tac_toe")
     moves, policy = [0, 5, 1], np.arange(9, dtype=np.float32)[None]
-    inputs, legal = game.encoder.encode([game.new_state(moves).position])
+    inputs, legal = game.encoding.encode([game.new_state(moves).position])
     rows = {"inputs": inputs, "legal": legal, "policy": policy, "result": np.zeros(1)}
     seen = set()
     for symmetry in range(8):
         batch = make_batch(game, rows, np.array([symmetry]))
         turned = [batch.policies[0].tolist().index(move) for move in moves]
-        np.testing.assert_equal(batch.inputs.numpy(), game.inputs([turned]))
+        np.testing.assert_equal(batch.inputs.numpy(), game.encoding.inputs([turned]))
         assert set(np.flatnonzero(batch.illegal[0])) == set(turned)
         seen.add(tuple(turned))
     assert len(seen) == 8
@@ -131,12 +136,12 @@ def test_the_search_turns_the_networks_answer_back():
         assert search.take_result(0).policy[5] > 0.99
 
 
-@pytest.mark.parametrize("game_id", [BOXES, "mancala", "go(board_size=4)", "chess", "hive", "gomoku(size=7)"])
+@pytest.mark.parametrize("game_id", [BOXES, "mancala", "go(board_size=4)", "gomoku(size=7)", *LARGE_GAMES])
 def test_self_play_stores_legal_policies_for_any_shape_of_game(game_id):
     game, config = game_of(game_id, **{"network.blocks": 1, "network.channels": 4, "search.simulations": 2})
     play = SelfPlay(game, config, 2, np.random.default_rng(0))
     play.fill(2)
-    network = game.inference(game.starting_weights(), "cpu", 1)
+    network = game.networks.inference(game.networks.new(), "cpu", 1)
     while not (games := play.take_finished()):
         play.step(network)
     rows = games.positions(game)
@@ -147,5 +152,5 @@ def test_the_rollout_player_of_a_users_game_beats_random_moves():
     game, _ = game_of("examples.connect_three:ConnectThree")
     match, rng = Match(game.new_state() for _ in range(16)), np.random.default_rng(0)
     while not match.over:
-        finish(match.advance(RolloutPlayer(game.encoder, 40), RandomPlayer(), rng))
+        finish(match.advance(RolloutPlayer(game.encoding, 40), RandomPlayer(), rng))
     assert Tally.of(match.results()).score > 0.85

@@ -61,9 +61,12 @@ def speed():
     torch.set_num_threads(1)
     config, rng = BoardGameConfig(), np.random.default_rng(0)
     game = BoardGame(config)
-    weights = game.starting_weights()
-    network, plain = game.inference(weights, "cpu", 1), TorchInference(game.network(weights))
-    inputs = game.inputs([game.candidate_opening(rng) for _ in range(GAMES_PER_CORE)])
+    snapshot = game.networks.new()
+    network, plain = (
+        game.networks.inference(snapshot, "cpu", 1),
+        TorchInference(game.networks.module(snapshot)),
+    )
+    inputs = game.encoding.inputs([game.candidate_opening(rng) for _ in range(GAMES_PER_CORE)])
     play = SelfPlay(game, config, GAMES_PER_CORE, rng)
     play.fill(GAMES_PER_CORE)
 

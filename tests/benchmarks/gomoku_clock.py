@@ -15,6 +15,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from hpcrl.alphazero.scores import Results, Tally, mean_score
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku import warmup
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
@@ -22,7 +23,7 @@ from hpcrl.gomoku.board.shapes import layout_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
 from hpcrl.gomoku.match import play_out
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
@@ -45,7 +46,7 @@ class Watched:
         else:
             saved = read_model(name, "gomoku")
             search = playing_config(GomokuConfig, saved, {}).search
-            self._player = TimedPlayer(inference_for(saved.model["weights"]), search, seconds)
+            self._player = TimedPlayer(inference_for(Snapshot.of_model(saved.model)), search, seconds)
 
     def choose(self, games, rng):
         player, work, began = self._player, getattr(self._player, "work", 0), time.monotonic()

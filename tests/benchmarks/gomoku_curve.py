@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from hpcrl.gomoku.network.weights import architecture_of
+from hpcrl.alphazero.snapshot import Snapshot
+from hpcrl.gomoku.networks.architecture import Architecture
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
@@ -55,7 +56,10 @@ def main():
                 continue
             peak = train(run, mark, options.ranks, options.seed)
             shutil.copy(run / "best.h5", model)
-            report, network = status(run), architecture_of(read_model(model).model["weights"])
+            report, network = (
+                status(run),
+                Architecture(**Snapshot.of_model(read_model(model).model).architecture),
+            )
             sizes = {name: report["metrics"][name] for name in ("simulations", "batch_size", "window")}
             print(
                 f"{mark}: {report['minutes']:.1f} minutes, {report['steps']:,} moves, "

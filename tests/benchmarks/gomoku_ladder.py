@@ -13,13 +13,13 @@ from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.alphazero.scores import Results, performance
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.runtime.comm.world import finish
-from hpcrl.runtime.store.models import read_model
+from tests.gomoku.networks import TRAINED, snapshot_in
 
 GAME, GAMES = Gomoku(GomokuConfig()), 400
-NETWORK = inference_for(read_model("tests/gomoku/trained.h5").model["weights"])
+NETWORK = inference_for(snapshot_in(TRAINED))
 ROLLOUTS = [Level("rollout", playouts) for playouts in (200, 1600)]
 CLASSICAL = [Level("classical", nodes) for nodes in (1, 100, 800, 6400)]
 

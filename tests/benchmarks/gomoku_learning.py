@@ -13,12 +13,13 @@ import psutil
 import pyspiel
 
 from hpcrl.alphazero.scores import Tally
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.match import play_out
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks import factory
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.rl.parallel_map import ParallelMap
@@ -78,10 +79,12 @@ class OpenSpielMcts:
 def judge(directory, games, simulations, untrained):
     saved = read_model(directory, "gomoku")
     config = playing_config(GomokuConfig, saved, {"search.solver": False})  # It would win much by itself.
-    weights = (
-        random_weights(config.network, saved.settings["run"]["seed"]) if untrained else saved.model["weights"]
+    snapshot = (
+        factory.untrained(config.network, saved.settings["run"]["seed"])
+        if untrained
+        else Snapshot.of_model(saved.model)
     )
-    rules, ours = rules_of(config.board), NetworkPlayer(inference_for(weights), config.search)
+    rules, ours = rules_of(config.board), NetworkPlayer(inference_for(snapshot), config.search)
 
     def result(number):
         game = Game(rules, random_opening(rules, seeds.stream(0, "opening", number // 2)))

@@ -8,13 +8,13 @@ play as soon as it is due, and leaves out the all-reduce and the messages.
 import numpy as np
 
 from hpcrl.alphazero import sizes
-from hpcrl.alphazero.batches import make_batch
-from hpcrl.alphazero.learning import Learner
-from hpcrl.alphazero.roles.worker import GAMES_PER_CORE
+from hpcrl.alphazero.learning.batches import make_batch
+from hpcrl.alphazero.learning.learner import Learner
+from hpcrl.alphazero.roles.inference import GAMES_PER_CORE
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.app import plan
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.comm.hardware import Hardware
@@ -27,15 +27,15 @@ GAME, RNG = Gomoku(CONFIG), np.random.default_rng(0)
 MARKS, STRIDE = (150_000, 10**6, 10**7, 3 * 10**7), 10_000
 
 
-def playing(weights, games):
-    play, network = SelfPlay(GAME, CONFIG, games, RNG), inference_for(weights)
+def playing(snapshot, games):
+    play, network = SelfPlay(GAME, CONFIG, games, RNG), inference_for(snapshot)
     play.fill(games)
     return play, lambda: play.step(network) or 1
 
 
 def shares():
     """Return rows to learn from, and for each move the rows and the evaluations for each simulation."""
-    play, step = playing(GAME.starting_weights(), 16)
+    play, step = playing(GAME.networks.new(), 16)
     for _ in range(4000):
         step()
     games = play.take_finished()
@@ -43,27 +43,27 @@ def shares():
     return rows, len(rows["result"]) / moves, play.searches.evaluations / moves / sizes.FIRST_SIMULATIONS
 
 
-def costs(weights, rows):
+def costs(snapshot, rows):
     """Return the seconds of a batch of self-play by its games, and of an update by its positions."""
     device = torch_device("cpu", 1)
-    learner = Learner(GAME, weights, CONFIG.trainer, device)
+    learner = Learner(GAME, snapshot, CONFIG.trainer, device)
 
     def update(count):
         batch = {name: column[:count] for name, column in rows.items()}
         return finish(learner.update(make_batch(GAME, batch, np.zeros(count, int)), count, Group())) and 1
 
-    batches = [1 / per_cpu_second(playing(weights, games)[1], 1) for games in (2, 16)]
+    batches = [1 / per_cpu_second(playing(snapshot, games)[1], 1) for games in (2, 16)]
     updates = [1 / per_cpu_second(lambda count=count: update(count), 0.5) for count in (8, 256)]
     return np.poly1d(np.polyfit((2, 16), batches, 1)), np.poly1d(np.polyfit((8, 256), updates, 1))
 
 
 def main():
     rows, rows_per_move, evaluations = shares()
-    weights, by_steps = GAME.starting_weights(), {}
-    measured = costs(weights, rows)
+    snapshot, by_steps = GAME.networks.new(), {}
+    measured = costs(snapshot, rows)
     for steps in range(0, MARKS[-1], STRIDE):
-        if larger := GAME.grown(weights, steps):
-            weights, measured = larger, costs(larger, rows)
+        if larger := GAME.networks.grown(snapshot, steps):
+            snapshot, measured = larger, costs(larger, rows)
         if larger or not steps:
             batch, update = (f"{line[0] * 1e6:.0f} + {line[1] * 1e6:.0f} n us" for line in measured)
             print(f"from {steps:,} moves: a batch takes {batch}, and an update {update}", flush=True)

@@ -19,10 +19,11 @@ import numpy as np
 
 from hpcrl.alphazero.match import Match
 from hpcrl.alphazero.scores import Results, Tally, mean_score
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.rl.statistics import elo
 from hpcrl.runtime.comm.world import finish
@@ -80,7 +81,7 @@ def seconds_per_move(network):
 def judge(options, variant, defaults):
     model = train(options, variant, options.seed + 1)
     saved = [read_model(path) for path in (model, defaults)]
-    networks = [inference_for(side.model["weights"]) for side in saved]
+    networks = [inference_for(Snapshot.of_model(side.model)) for side in saved]
     is_alike = saved[0].settings["network"] == saved[1].settings["network"]
     affordable = round(
         SIMULATIONS * (1 if is_alike else seconds_per_move(networks[1]) / seconds_per_move(networks[0]))

@@ -8,15 +8,15 @@ import sys
 
 import numpy as np
 
-from hpcrl.alphazero.batches import make_batch
-from hpcrl.alphazero.learning import Learner
+from hpcrl.alphazero.learning.batches import make_batch
+from hpcrl.alphazero.learning.learner import Learner
 from hpcrl.alphazero.openings import CANDIDATES
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
@@ -27,7 +27,7 @@ from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves, per_
 
 FILES = [] if "--defaults" in sys.argv else [GOMOKU_BASELINE]
 CONFIG, RNG = resolve.build(GomokuConfig, resolve.given_values(GomokuConfig, FILES)), np.random.default_rng(0)
-WEIGHTS = random_weights(CONFIG.network, 0)
+SNAPSHOT = untrained(CONFIG.network, 0)
 RULES, GAME = rules_of(CONFIG.board), Gomoku(CONFIG)
 
 
@@ -60,7 +60,7 @@ def self_play_rate(network, count, seconds):
 
 def bare_rate(network, batch):
     rows = {name: column[::3][:batch] for name, column in some_games().positions(GAME).items()}
-    planes, _, _ = GAME.examples(rows, np.zeros(batch, int))
+    planes, _, _ = GAME.encoding.examples(rows, np.zeros(batch, int))
     return per_cpu_second(lambda: len(network.submit(planes).result()[1]), 1)
 
 
@@ -75,7 +75,7 @@ def some_games():
 
 def training_rate(batch_size):
     device = torch_device("cpu", 1)
-    rows, learner = some_games().positions(GAME), Learner(GAME, WEIGHTS, CONFIG.trainer, device)
+    rows, learner = some_games().positions(GAME), Learner(GAME, SNAPSHOT, CONFIG.trainer, device)
     rows = {name: column[:batch_size] for name, column in rows.items()}
 
     def work():
@@ -104,7 +104,7 @@ def single_game_rates(network):
 
 
 def main():
-    network = inference_for(WEIGHTS)
+    network = inference_for(SNAPSHOT)
     print(
         "search and rules alone: "
         f"{self_play_rate(NoNetwork(), lambda play: play.simulations, 4):,.0f} simulations"

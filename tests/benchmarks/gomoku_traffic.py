@@ -36,6 +36,9 @@ class Replayer:
                 games.policies[end - n : end],
                 games.lengths[[i]],
                 games.outcomes[[i]],
+                games.values[end - n : end],
+                games.movers[end - n : end],
+                games.first_updates[[i]],
             )
             for i, (n, end) in enumerate(zip(games.lengths, ends, strict=True))
         ]
@@ -60,7 +63,7 @@ class Publisher:
 
     def run(self):
         while not self.job.stopping:
-            self.job.publish(Candidate(gomoku_speed.WEIGHTS, 0), to=["selfplay"])
+            self.job.publish(Candidate(**vars(gomoku_speed.SNAPSHOT)), to=["selfplay"])
             self.job.advance(steps=1)
             yield from self.job.pause(0.005)
 

@@ -21,7 +21,7 @@ from hpcrl.runtime import entry
 from hpcrl.runtime.application import Application, RoleKind
 from hpcrl.runtime.settings import setting
 from hpcrl.runtime.world import IDLE
-from tests.gomoku.networks import lively_weights
+from tests.gomoku.networks import lively
 
 
 class Config(GomokuConfig):
@@ -36,7 +36,7 @@ class Figures:
 def networks(config):
     """The second has other shapes, as after the network has grown."""
     deeper = config.network.model_copy(update={"blocks": config.network.blocks + 1})
-    return [lively_weights(deeper), lively_weights(config.network)]
+    return [lively(deeper), lively(config.network)]
 
 
 class Source:
@@ -47,8 +47,8 @@ class Source:
 
     def run(self):
         job, figures = self._job, {}
-        for version, weights in enumerate(networks(self._config)):
-            job.publish(Candidate(weights, version), to=["selfplay"])
+        for version, snapshot in enumerate(networks(self._config)):
+            job.publish(Candidate(snapshot.architecture, snapshot.weights, updates=version), to=["selfplay"])
             while not any(job.received(Candidate)):
                 yield IDLE
         while not {"same", "mean_batch"} <= figures.keys():
@@ -70,11 +70,11 @@ class TimedServer(InferenceServer):
         super().__init__(job, batch_shapes(job, self._game, config), self._offer, self._use)
 
     def _offer(self):
-        offer = self._job.newest(Candidate)
+        offer = self._snapshot = self._job.newest(Candidate)
         return offer and (offer.updates, offer.weights)
 
     def _use(self, weights):
-        self._timed, self._calls = self._game.inference(weights, "cpu", 1), []
+        self._timed, self._calls = self._game.networks.inference(self._snapshot, "cpu", 1), []
         return self
 
     def submit(self, inputs):
@@ -110,10 +110,10 @@ class Player:
                 served.append((yield from self._play(client, batches)))
                 yield from job.group.barrier()
                 if job.index == 0:
-                    job.send(Candidate({}, version), "source")
+                    job.send(Candidate({}, {}, updates=version), "source")
         same = job.newest(Candidate) is None  # The weights went to the server alone.
-        for weights, batches, theirs in zip(networks(self._config), lengths, served, strict=True):
-            ours = yield from self._play(self._game.inference(weights, "cpu", 1), batches)
+        for snapshot, batches, theirs in zip(networks(self._config), lengths, served, strict=True):
+            ours = yield from self._play(self._game.networks.inference(snapshot, "cpu", 1), batches)
             same &= ours == theirs
         differs = yield from job.group.any(not same)
         if job.index == 0:

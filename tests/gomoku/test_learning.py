@@ -2,19 +2,19 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrl.alphazero.batches import make_batch
 from hpcrl.alphazero.experience import Games
-from hpcrl.alphazero.learning import Learner
+from hpcrl.alphazero.learning.batches import make_batch
+from hpcrl.alphazero.learning.learner import Learner
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.rules import Rules, winning_points
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights, starting_weights
+from hpcrl.gomoku.networks.factory import GomokuNetworks, untrained
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import weights_of
 from hpcrl.runtime.comm.world import Group, finish
-from tests.gomoku.networks import NETWORK, lively_weights
+from tests.gomoku.networks import NETWORK, lively
 
 CPU = torch.device("cpu")
 
@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 def played_games(settings):
     play, network = (
         SelfPlay(Gomoku(settings), settings, 8, np.random.default_rng(0)),
-        inference_for(lively_weights()),
+        inference_for(lively()),
     )
     play.fill(8)
     for _ in range(300):
@@ -35,7 +35,9 @@ SMALL = config.GomokuConfig(
 )
 GAME = Gomoku(SMALL)
 FIVE_BY_FIVE = Gomoku(
-    config.GomokuConfig(board=config.Board(size=5), network=config.Network(history=2, shapes=False, points=0))
+    config.GomokuConfig(
+        board=config.Board(size=5), network=config.Network(lines=False, history=2, shapes=False)
+    )
 )
 
 
@@ -91,7 +93,7 @@ def test_several_trainers_make_the_same_update_as_one(world):
 
     def trained(group):
         learner, share = (
-            Learner(GAME, lively_weights(), config.Trainer(warmup_updates=0), CPU),
+            Learner(GAME, lively(), config.Trainer(warmup_updates=0), CPU),
             slice(group.rank, None, group.size),
         )
         batch = make_batch(GAME, {name: column[share] for name, column in rows.items()}, turns[share])
@@ -134,7 +136,9 @@ def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_
         search=config.Search(simulations=1),
         selfplay=config.SelfPlay(agree_draws=agree),
     )
-    network = inference_for(random_weights(NETWORK, 0) | {"value.bias": np.full(1, bias, np.float32)})
+    snapshot = untrained(NETWORK, 0)
+    snapshot.weights["value.bias"][:] = bias
+    network = inference_for(snapshot)
     play = SelfPlay(Gomoku(settings), settings, 16, np.random.default_rng(0))
     play.fill(16)
     for _ in range(150):
@@ -147,9 +151,7 @@ def test_only_level_games_on_a_crowded_board_are_agreed_drawn(agree, bias, ends_
 
 def test_the_rate_warms_up_and_then_falls_as_a_root():
     def rates(**settings):
-        learner = Learner(
-            GAME, lively_weights(), config.Trainer(learning_rate=1, warmup_updates=3, **settings), CPU
-        )
+        learner = Learner(GAME, lively(), config.Trainer(learning_rate=1, warmup_updates=3, **settings), CPU)
         for learner.optimiser.steps in 0, 1000, 5000:
             yield learner.learning_rate()
 
@@ -161,13 +163,13 @@ def test_the_offered_network_is_the_stated_average_of_the_trained_ones():
     rows = played_games(SMALL).positions(GAME)
     batch = make_batch(GAME, rows, np.zeros(len(rows["ply"]), int))
     learner, seen = (
-        Learner(GAME, lively_weights(), config.Trainer(averaging=1, warmup_updates=0), CPU),
-        [lively_weights()],
+        Learner(GAME, lively(), config.Trainer(averaging=1, warmup_updates=0), CPU),
+        [lively().weights],
     )
     for _ in range(4):
         finish(learner.update(batch, len(rows["ply"]), Group()))
         seen.append(weights_of(learner.network))
-    for name, average in learner.averaged_weights().items():
+    for name, average in learner.snapshot().weights.items():
         np.testing.assert_allclose(average, np.mean([weights[name] for weights in seen], 0), atol=1e-6)
     np.testing.assert_equal(weights_of(learner.network), seen[-1])
 
@@ -177,5 +179,5 @@ def test_a_new_policy_likes_to_make_and_to_stop_an_open_four():
     rows = {"stones": np.stack([game.stones] * 2), "ply": np.array([5, 6], np.int16)}
     rows |= {"policy": rows["stones"], "result": rows["ply"]}
     planes = make_batch(Gomoku(config.GomokuConfig()), rows, np.zeros(2, int)).inputs.numpy()
-    logits, _ = inference_for(starting_weights(config.GomokuConfig())).submit(planes).result()
+    logits, _ = inference_for(GomokuNetworks(config.GomokuConfig()).new()).submit(planes).result()
     assert set(logits.argmax(1)) <= {58, 62}

@@ -4,12 +4,13 @@ import pytest
 from hpcrl.alphazero.match import Match
 from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.alphazero.selfplay import SelfPlay
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import RENJU, Rules
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import ClassicalPlayer
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import local_opening
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.training import Gomoku
@@ -32,7 +33,7 @@ def test_self_play_begins_its_share_of_games_from_openings_that_it_does_not_lear
     settings = {"board.size": 6, "board.connect": 4, "network.channels": 4, "search.simulations": 1}
     settings |= {"selfplay.balanced": share, "selfplay.opening_stones": 0, "replay.obvious": 1}
     config = resolve.build(GomokuConfig, settings)
-    network = inference_for(random_weights(config.network, 0))
+    network = inference_for(untrained(config.network, 0))
     play = SelfPlay(Gomoku(config), config, 4, np.random.default_rng(0))
     play.fill(4)
     for _ in range(1500):
@@ -55,7 +56,7 @@ def test_balanced_openings_decide_fewer_games_than_random_ones():
             finish(match.advance(player, player, rng))
         return np.array([state.outcome for state in match.games])
 
-    balanced = balanced_openings(game, inference_for(saved.model["weights"]), 200, rng)
+    balanced = balanced_openings(game, inference_for(Snapshot.of_model(saved.model)), 200, rng)
     random = [game.candidate_opening(rng) for _ in range(200)]
     agreements = [
         np.mean(outcomes(openings, 200) * outcomes(openings, 600)) for openings in (balanced, random)

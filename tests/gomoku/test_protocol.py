@@ -13,8 +13,11 @@ from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.gomocup.engine import GomocupEngine
 from hpcrl.gomoku.engine.gomocup.protocol import OPPONENT, OWN, MoveRequest, Session
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.trained import playing_config
+from hpcrl.runtime.store.models import read_model
 from tests import launch
+from tests.gomoku.networks import snapshot_in
 from tests.gomoku.positions import points
 
 MOVE = r"\d+,\d+"
@@ -106,22 +109,34 @@ TRANSCRIPTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def five_in_a_row(small_run):
-    return small_run, "board.connect=5"
+def assert_replies(printed, transcript):
+    replies = [line for line in printed if not line.startswith("MESSAGE ")]
+    expected = [line[1] for line in transcript if isinstance(line, tuple)]
+    for reply, pattern in zip(replies, expected, strict=True):
+        assert re.fullmatch(pattern, reply), replies
+
+
+def sent_by(manager):
+    newline, transcript = TRANSCRIPTS[manager]
+    return [(line if isinstance(line, str) else line[0]) + newline for line in transcript]
 
 
 @pytest.mark.parametrize("manager", TRANSCRIPTS)
-def test_a_transcript_of_each_manager(five_in_a_row, manager):
-    newline, transcript = TRANSCRIPTS[manager]
-    sent = "".join((line if isinstance(line, str) else line[0]) + newline for line in transcript)
-    result = launch.run("hpcrl.gomoku", "engine", *five_in_a_row, stdin=sent)
-    replies = [line for line in result.stdout.splitlines() if not line.startswith("MESSAGE ")]
-    for reply, (_, expected) in zip(
-        replies, [line for line in transcript if isinstance(line, tuple)], strict=True
-    ):
-        assert re.fullmatch(expected, reply), replies
-    assert not result.stderr
+def test_a_transcript_of_each_manager(small_run, manager):
+    config = playing_config(GomokuConfig, read_model(small_run), {"board.connect": 5})
+    engine = GomocupEngine(snapshot_in(small_run), config, timed=True)
+    engine.compile()
+    session = Session(engine.choose, "freestyle", time.monotonic())
+    assert_replies(list(session.replies(sent_by(manager))), TRANSCRIPTS[manager][1])
+
+
+def test_the_real_process_answers_alike_and_waits_for_neither_torch_nor_gymnasium(small_run):
+    typed, env = "".join(sent_by("Piskvork")), {"PYTHONPROFILEIMPORTTIME": "1"}
+    result = launch.run("hpcrl.gomoku", "engine", small_run, "board.connect=5", stdin=typed, env=env)
+    assert_replies(result.stdout.splitlines(), TRANSCRIPTS["Piskvork"][1])
+    assert all(line.startswith("import time:") for line in result.stderr.splitlines())
+    imported = {line.split()[-1] for line in result.stderr.splitlines()}
+    assert "numba" in imported and not imported & {"torch", "gymnasium"}
 
 
 def test_pbrain_finds_its_model_and_searches_exactly_as_much_as_told(small_run, tmp_path):
@@ -139,7 +154,7 @@ def test_pbrain_finds_its_model_and_searches_exactly_as_much_as_told(small_run, 
 
 def test_before_its_kernels_are_compiled_the_engine_still_wins_blocks_and_keeps_the_rule():
     config = GomokuConfig()
-    brain = GomocupEngine(random_weights(config.network, 0), config, timed=True)
+    brain = GomocupEngine(untrained(config.network, 0), config, timed=True)
 
     def move(own, other, rule="freestyle"):
         stones = dict.fromkeys(points(own, Rules(15, 15)), OWN) | dict.fromkeys(

@@ -11,7 +11,7 @@ from hpcrl.alphazero.roles.messages import Candidate, Challenger, Chosen, LastCa
 from hpcrl.alphazero.roles.monitor import Monitor
 from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.config import GomokuConfig, Network
-from hpcrl.gomoku.network.weights import architecture_of, grown_weights, random_weights
+from hpcrl.gomoku.networks.factory import GomokuNetworks, untrained
 from hpcrl.runtime.comm import placement
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.router import Router
@@ -23,18 +23,23 @@ from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
+from tests.gomoku.networks import TRAINED, snapshot_in
 
 TINY = "hpcrl.gomoku", "tests/gomoku/tiny.yaml"
-TRAINED = launch.ROOT / "tests/gomoku/trained.h5"
-STRONG = read_model(TRAINED).model["weights"]
-WEAK = random_weights(architecture_of(STRONG), 0)
+STRONG = snapshot_in(TRAINED)
+WEAK = untrained(Network(**STRONG.architecture), 0)
+
+
+def at(updates, snapshot):
+    """Return the fields of a message with this network."""
+    return vars(snapshot) | {"updates": updates}
 
 
 class Lone:
     """One real role of a run that starts from a strong model. The test speaks for the others."""
 
     def __init__(self, kind, directory, *words):
-        shape = {f"network.{key}": value for key, value in architecture_of(STRONG).model_dump().items()}
+        shape = {f"network.{key}": value for key, value in STRONG.architecture.items()}
         words = f"run.dir={directory}", f"run.init_from={TRAINED}", "run.threads=1", *words
         config = resolve.build(GomokuConfig, shape | resolve.given_values(GomokuConfig, words))
         hardware = [Hardware("here", 1)]
@@ -67,27 +72,27 @@ class Lone:
 
 def test_a_last_network_that_is_weaker_is_not_handed_over_however_short_the_time(tmp_path):
     gate = Lone(Evaluator, tmp_path, "search.solver=false", "gate.simulations=2", "gate.last_seconds=1e-9")
-    gate.stop(LastCandidate(WEAK, 500))
-    np.testing.assert_equal(read_model(tmp_path).model, {"weights": STRONG, "updates": 0})
+    gate.stop(LastCandidate(**at(500, WEAK)))
+    np.testing.assert_equal(vars(snapshot_in(tmp_path)), at(0, STRONG))
 
 
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_best_falls_back_while_training_has_collapsed_and_follows_its_recovery(tmp_path, interrupted):
     gate = Lone(Evaluator, tmp_path, "search.solver=false", "gate.simulations=2", "gate.max_pairs=32")
-    gate.tell(Candidate(WEAK, 100))
+    gate.tell(Candidate(**at(100, WEAK)))
     assert gate.work_until("gate/score") < 0.2
-    gate.tell(Candidate(WEAK, 110))
+    gate.tell(Candidate(**at(110, WEAK)))
     next(gate.loop)
     assert gate.role.state()["best"]["updates"] == read_model(tmp_path).model["updates"] == 0
-    gate.stop(LastCandidate(STRONG, 120), interrupted=interrupted)
+    gate.stop(LastCandidate(**at(120, STRONG)), interrupted=interrupted)
     assert read_model(tmp_path).model["updates"] == gate.metrics["best_updates"] == 120
 
 
 def test_a_close_test_is_dropped_when_training_has_left_its_candidate_behind(tmp_path):
     gate = Lone(Evaluator, tmp_path, "gate.simulations=1", "gate.pairs=2")
-    gate.tell(Candidate(STRONG, 40))
+    gate.tell(Candidate(**at(40, STRONG)))
     gate.work_until("best_updates")
-    gate.tell(Candidate(STRONG, 400))
+    gate.tell(Candidate(**at(400, STRONG)))
     assert gate.work_until("gate/games") == 4
     next(gate.loop)
     state = gate.role.state()
@@ -96,32 +101,32 @@ def test_a_close_test_is_dropped_when_training_has_left_its_candidate_behind(tmp
 
 def test_the_first_rating_of_a_strong_model_is_its_level_and_waits_for_no_self_play(tmp_path):
     monitor = Lone(Monitor, tmp_path, "monitor.games=8", "monitor.playouts=20", "monitor.max_playouts=40")
-    monitor.tell(Chosen(STRONG, 0))
+    monitor.tell(Chosen(**at(0, STRONG)))
     assert monitor.work_until("monitor/elo", steps_a_turn=0) > -200 and "monitor/nodes" in monitor.metrics
-    monitor.stop(LastChoice(STRONG, 7))
+    monitor.stop(LastChoice(**at(7, STRONG)))
     games = sum(map(int, monitor.metrics["monitor/result"].split()[0].split("-")))
     assert (monitor.metrics["monitor/updates"], games) == (7, 32)
 
 
 def test_the_last_network_is_rated_however_short_the_time(tmp_path):
     monitor = Lone(Monitor, tmp_path, "monitor.games=8", "monitor.playouts=20", "gate.last_seconds=1e-9")
-    monitor.stop(LastChoice(STRONG, 7))
+    monitor.stop(LastChoice(**at(7, STRONG)))
     games = sum(map(int, monitor.metrics["monitor/result"].split()[0].split("-")))
     assert (monitor.metrics["monitor/updates"], games) == (7, 8) and "monitor/nodes" in monitor.metrics
 
 
 def test_a_larger_network_takes_over_on_its_pooled_matches_and_each_trial_starts_afresh(tmp_path):
     gate = Lone(Evaluator, tmp_path, "search.solver=false", "search.simulations=2", "gate.pairs=1")
-    larger = grown_weights(STRONG, GomokuConfig(network=Network(points=0)), 10**6)
-    gate.tell(Candidate(WEAK, 0))
+    larger = GomokuNetworks(GomokuConfig(network=Network(points=0))).grown(STRONG, 10**6)
+    gate.tell(Candidate(**at(0, WEAK)))
     for matches in range(1, 20):
-        gate.tell(Challenger(larger, 100 + matches, first_update=100))
+        gate.tell(Challenger(**at(100 + matches, larger), first_update=100))
         assert gate.work_until("gate/larger_score") > 0.5
         if "gate/passing_score" in gate.metrics:
             break
     assert 1 < matches < 10  # One match of eight openings cannot show it.
     del gate.metrics["gate/passing_score"]
-    gate.tell(Challenger(larger, 900, first_update=900))
+    gate.tell(Challenger(**at(900, larger), first_update=900))
     gate.work_until("gate/larger_score")
     assert "gate/passing_score" not in gate.metrics
 
@@ -129,13 +134,13 @@ def test_a_larger_network_takes_over_on_its_pooled_matches_and_each_trial_starts
 def test_past_the_top_of_the_ladder_the_monitor_plays_the_runs_earlier_models(tmp_path):
     settings = "monitor.playouts=1", "monitor.max_playouts=1", "monitor.max_nodes=0", "monitor.games=4"
     monitor = Lone(Monitor, tmp_path, *settings, "search.simulations=4")
-    monitor.tell(Chosen(STRONG, 10))
+    monitor.tell(Chosen(**at(10, STRONG)))
     first = monitor.work_until("monitor/elo")
     spread = first - monitor.metrics["monitor/elo_low"]
-    monitor.tell(Chosen(WEAK, 20))
+    monitor.tell(Chosen(**at(20, WEAK)))
     assert monitor.work_until("monitor/elo") < first - 100
     assert monitor.metrics["monitor/opponent_updates"] == 10
-    monitor.stop(LastChoice(STRONG, 30))
+    monitor.stop(LastChoice(**at(30, STRONG)))
     assert monitor.metrics["monitor/elo_low"] < first < monitor.metrics["monitor/elo_high"]
     assert monitor.metrics["monitor/elo"] - monitor.metrics["monitor/elo_low"] > spread  # Errors add up.
     closing = APP.result(monitor.context.config, monitor.metrics | {"best_updates": 30, "updates": 30})

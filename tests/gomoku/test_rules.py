@@ -7,7 +7,7 @@ import pytest
 from hpcrl.gomoku.board import rules as kernels
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import BLACK, FREESTYLE, RENJU, STANDARD, Rules
-from hpcrl.gomoku.network.planes import symmetries
+from hpcrl.gomoku.networks.planes import symmetries
 from tests.gomoku.positions import black_to_move, points
 
 RENJU_15 = Rules(15, 15, 5, RENJU)

@@ -10,9 +10,9 @@ from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import RENJU, STANDARD, Rules, winning_points
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
-from hpcrl.gomoku.network import planes
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks import planes
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.descent import SEARCHING
 from hpcrl.gomoku.search.search import BatchedSearch
@@ -22,13 +22,12 @@ from tests.gomoku import plain_search
 from tests.gomoku.positions import black_to_move, points, position
 
 ELEVEN = Rules(11, 11)
-UNTRAINED = inference_for(random_weights(config.Network(blocks=1, channels=8), seed=0))
+UNTRAINED = inference_for(untrained(config.Network(blocks=1, channels=8), seed=0))
+STONES = planes.PlaneSet.of(1, shapes=False, lines=False, all_points=True)
 
 
 class Hashed:
     """A network whose outputs are arbitrary, but fixed for each position."""
-
-    input_planes = 4
 
     def evaluate(self, image):
         rng = np.random.default_rng(zlib.crc32(image.tobytes()))
@@ -85,7 +84,7 @@ def test_the_compiled_search_agrees_with_a_plain_one(choices):
         list(quiet_games(rules, 20, rng)),
     )
     searches = BatchedSearch(
-        rules, settings, len(games), 4, rng, exploration=config.SelfPlay(dirichlet_weight=0)
+        rules, settings, len(games), STONES, rng, exploration=config.SelfPlay(dirichlet_weight=0)
     )
     for slot, game in enumerate(games):
         searches.start(slot, game)
@@ -102,7 +101,7 @@ def test_a_kept_subtree_goes_on_as_the_plain_one_does():
     settings = config.Search(
         method="puct", simulations=50, keep_subtree=True, random_symmetry=False, solver=False
     )
-    searches = BatchedSearch(rules, settings, 1, 4, rng, exploration=config.SelfPlay(dirichlet_weight=0))
+    searches = BatchedSearch(rules, settings, 1, STONES, rng, exploration=config.SelfPlay(dirichlet_weight=0))
     game = Game(rules)
     root = plain_search.Node(Game(rules), Hashed())
     for ply in range(4):
@@ -118,7 +117,7 @@ def test_a_kept_subtree_goes_on_as_the_plain_one_does():
 def test_dirichlet_noise_has_the_stated_mean():
     rules, rng = Rules(5, 5), np.random.default_rng(0)
     settings = config.Search(method="puct", simulations=1, random_symmetry=False)
-    searches = BatchedSearch(rules, settings, 2000, 4, rng, exploration=config.SelfPlay())
+    searches = BatchedSearch(rules, settings, 2000, STONES, rng, exploration=config.SelfPlay())
     for slot in range(2000):
         searches.start(slot, Game(rules))
     run(searches, Hashed())

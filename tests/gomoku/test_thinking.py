@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,21 +12,21 @@ from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.engine import classical, remote_inference
-from hpcrl.gomoku.engine.ladder import Level
+from hpcrl.gomoku.engine.ladder import MonitorLadder
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.match import play_out
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import random_weights
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.runtime.comm.world import finish
-from hpcrl.runtime.store.models import read_model
 from tests.gomoku import brute_force
+from tests.gomoku.networks import TRAINED, snapshot_in
 from tests.gomoku.positions import points, position
 
 ELEVEN, FIFTEEN, SEARCH = Rules(11, 11), Rules(15, 15), config.Search()
-UNTRAINED = inference_for(random_weights(config.Network(blocks=1, channels=8), seed=0))
-TRAINED = Path(__file__).with_name("trained.h5")  # From ten minutes of the defaults on 2 ranks.
+UNTRAINED = inference_for(untrained(config.Network(blocks=1, channels=8), seed=0))
+STRONG = snapshot_in(TRAINED)
 
 
 class Counted:
@@ -126,10 +125,10 @@ def assert_sound(timed_search):
 
 
 def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
-    trained = inference_for(read_model(TRAINED).model["weights"])
+    trained = inference_for(STRONG)
 
     class Watched:
-        input_planes, batches = trained.input_planes, []
+        planes, batches = trained.planes, []
 
         def submit(self, planes):
             self.batches.append(len(planes))
@@ -146,7 +145,7 @@ def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
 
 def test_a_position_that_two_orders_of_moves_reach_shares_its_evaluation():
     class Watched:
-        input_planes, seen = UNTRAINED.input_planes, []
+        planes, seen = UNTRAINED.planes, []
 
         def submit(self, planes):
             self.seen += [image[:2].tobytes() for image in planes]
@@ -180,31 +179,32 @@ def test_a_search_with_no_time_or_no_memory_still_moves():
 
 @pytest.mark.parametrize("size", range(5, 23))
 def test_a_model_plays_on_any_board(size):
-    rules, player = Rules(size, size), Counted(inference_for(read_model(TRAINED).model["weights"]), 20)
+    rules, player = Rules(size, size), Counted(inference_for(STRONG), 20)
     game = Game(rules)
     play_out(game, player, RolloutPlayer(10), np.random.default_rng(0))
     assert game.outcome == 1 or (size < 8 and game.outcome == 0)
 
 
-@pytest.mark.parametrize("rules", [ELEVEN, FIFTEEN])
+@pytest.mark.parametrize("rules", [ELEVEN, pytest.param(FIFTEEN, marks=pytest.mark.slow)])
 def test_openings_away_from_the_centre_are_played_soundly(rules):
     """Four stones, all within two lines of one corner or side. The untrained network is the control."""
     rng, grid = np.random.default_rng(0), np.arange(rules.area).reshape(rules.width, -1)
     regions = [np.rot90(grid, turn)[:3, start : start + 5].ravel() for turn in range(4) for start in (0, 3)]
     openings = [rng.choice(region, 4, replace=False).tolist() for region in regions for _ in range(2)]
-    trained, untrained = (
+    trained, control = (
         score(
             NetworkPlayer(network, SEARCH.model_copy(update={"simulations": 48})),
             ClassicalPlayer(nodes=100),
             rules,
             openings,
         )
-        for network in (inference_for(read_model(TRAINED).model["weights"]), UNTRAINED)
+        for network in (inference_for(STRONG), UNTRAINED)
     )
-    assert trained >= 0.5 > 0.25 > untrained
+    assert trained >= 0.5 > 0.25 > control
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_ranks_search_one_tree_together(world):
     if world.rank:
         remote_inference.serve(world, UNTRAINED)
@@ -223,11 +223,13 @@ def test_the_classical_engine_gains_by_nodes_and_beats_rollouts():
 
 
 def test_the_ladder_climbs_from_rollouts_to_the_classical_engine():
-    ladder, rung, climbed = config.Monitor(max_playouts=500, max_nodes=1000), Level("rollout", 200), []
-    assert rung.after(Tally(9, 1, 0), ladder, has_classical=True) == rung
-    while rung:
-        climbed.append(rung)
-        rung = rung.after(Tally(10, 0, 0), ladder, has_classical=True)
-    assert [rung.effort for rung in climbed] == [200, 400, 500, 100, 400, 1000]
-    assert climbed[2].after(Tally(10, 0, 0), ladder, has_classical=False) is None
-    assert (np.diff([rung.rating for rung in climbed]) > 0).all()
+    settings = config.Monitor(max_playouts=500, max_nodes=1000)
+    ladder, climbed = MonitorLadder(settings, has_classical=True), []
+    level = ladder.first()
+    assert ladder.after(level, Tally(9, 1, 0)) == level
+    while level:
+        climbed.append(level)
+        level = ladder.after(level, Tally(10, 0, 0))
+    assert [level.effort for level in climbed] == [200, 400, 500, 100, 400, 1000]
+    assert MonitorLadder(settings, has_classical=False).after(climbed[2], Tally(10, 0, 0)) is None
+    assert (np.diff([level.rating for level in climbed]) > 0).all()

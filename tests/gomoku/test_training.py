@@ -1,7 +1,10 @@
-"""Whole runs of the real command."""
+"""Whole runs, and where their roles go."""
 
 import re
 import signal
+import subprocess
+import sys
+import textwrap
 from functools import partial
 from types import SimpleNamespace
 
@@ -16,34 +19,38 @@ from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.commands.export import archived_games
-from hpcrl.gomoku.config import GomokuConfig, Search
+from hpcrl.gomoku.config import GomokuConfig, Network, Search
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.weights import architecture_of, random_weights
+from hpcrl.gomoku.networks.factory import untrained
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.records.files import write_records
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import place
 from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
+from tests.gomoku.networks import snapshot_in
+from tests.gomoku.running import train
 
 TINY = "hpcrl.gomoku", "tests/gomoku/tiny.yaml"
 
 
 def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(small_run):
-    trained = read_model(small_run).model["weights"]
+    trained = snapshot_in(small_run)
+    network = Network(**trained.architecture)
 
-    def score(weights):
+    def score(snapshot):
         rules, rng, results = Rules(6, 6, 4), np.random.default_rng(0), []
         for seed in range(1, 11):  # Random networks differ widely, so one rival would say little.
             players = [
                 NetworkPlayer(inference_for(side), Search(simulations=8, solver=False))
-                for side in (weights, random_weights(architecture_of(trained), seed))
+                for side in (snapshot, untrained(network, seed))
             ]
             match = Match.from_openings(partial(Game, rules), [random_opening(rules, rng) for _ in range(10)])
             while not match.over:
@@ -51,7 +58,7 @@ def test_a_small_board_is_learned_and_an_untrained_network_fails_the_same_check(
             results += match.results()
         return Tally.of(results).score
 
-    assert score(trained) >= 0.75 > score(random_weights(architecture_of(trained), seed=0))
+    assert score(trained) >= 0.75 > score(untrained(network, seed=0))
 
 
 def test_a_run_reports_its_progress_keeps_its_ratio_and_archives_every_game(small_run):
@@ -95,15 +102,18 @@ def learned_state(directory):
     ]
 
 
-def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path):
-    whole, broken, budget = tmp_path / "whole", tmp_path / "broken", "run.steps=3500"
-    launch.run(*TINY, f"run.dir={whole}", budget, "selfplay.balanced=0.5")
-    launch.run(*TINY, f"run.dir={broken}", "run.steps=1500", "selfplay.balanced=0.5")
-    with launch.Started(*TINY, f"run.dir={broken}", budget, "run.log_seconds=0.05") as job:
-        job.wait_until(lambda: launch.metrics(broken)[-1]["steps"] > 2000)
-        job.process.send_signal(signal.SIGINT)
-        job.finish(expect=75)
-    launch.run(*TINY, f"run.dir={broken}", budget)
+@pytest.mark.parametrize("also_by_a_signal", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_stopped_and_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path, also_by_a_signal):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    budget = "run.steps=3500" if also_by_a_signal else "run.steps=1500"
+    train(whole, budget, "selfplay.balanced=0.5")
+    train(broken, "run.steps=800", "selfplay.balanced=0.5")
+    if also_by_a_signal:
+        with launch.Started(*TINY, f"run.dir={broken}", budget, "run.log_seconds=0.05") as job:
+            job.wait_until(lambda: launch.metrics(broken)[-1]["steps"] > 1200)
+            job.process.send_signal(signal.SIGINT)
+            job.finish(expect=75)
+    train(broken, budget)
     np.testing.assert_equal(learned_state(broken), learned_state(whole))
 
 
@@ -190,17 +200,14 @@ def test_a_model_transfers_to_another_board_and_rule_on_two_trainers(small_run, 
     assert all((game.replay().outcome or 0) == game.outcome for game in games)  # 0 if agreed.
 
 
-def test_records_seed_the_window(small_run, tmp_path):
+def test_records_seed_the_window(small_run, tmp_path, capsys):
     records = [record for record in archived_games(small_run) if record.outcome][:20]
     write_records(tmp_path / "games", records)
-    settings = (
-        f"run.dir={tmp_path / 'run'}",
-        f"replay.records={tmp_path / 'games'}",
-        "run.updates=1",
-        "replay.start=10",
-    )
-    assert "20 skipped on another board" in launch.run(*TINY, *settings, "board.size=7", expect=2).stderr
-    assert "20 games" in launch.run(*TINY, *settings).stderr
+    settings = f"replay.records={tmp_path / 'games'}", "run.updates=1", "replay.start=10"
+    with pytest.raises(UsageError, match="20 skipped on another board"):
+        train(tmp_path / "run", *settings, "board.size=7")
+    train(tmp_path / "run", *settings)
+    assert "20 games" in capsys.readouterr().err
     (chunk,) = (tmp_path / "run/replay").iterdir()
     moves = [6 * y + x for record in records for x, y in record.moves]
     assert storage.read(chunk)["rows"]["policy"].argmax(1).tolist() == moves
@@ -209,12 +216,21 @@ def test_records_seed_the_window(small_run, tmp_path):
 def test_the_reference_settings_run(tmp_path):
     """With its network and its kind of search, on a board and a budget that fit a test."""
     small = "board.size=5", "board.connect=3", "search.simulations=6", "selfplay.games=4", "replay.start=20"
-    settings = "trainer.batch_size=16", "run.updates=2", "run.threads=1", f"run.dir={tmp_path}"
-    launch.run("hpcrl.gomoku", "configs/gomoku/reference.yaml", *small, *settings)
-    assert (
-        architecture_of(read_model(tmp_path).model["weights"]).blocks == 19
-        and status(tmp_path)["updates"] == 2
-    )
+    settings = "trainer.batch_size=16", "run.updates=2", "run.threads=1", "gate.last_seconds=0"
+    train(tmp_path, *small, *settings, file=launch.ROOT / "configs/gomoku/reference.yaml")
+    assert snapshot_in(tmp_path).architecture["blocks"] == 19 and status(tmp_path)["updates"] == 2
+
+
+def test_a_worker_on_a_cpu_imports_neither_torch_nor_gymnasium():
+    code = """
+        import sys
+        from hpcrl.alphazero.roles import worker
+        from hpcrl.gomoku import app, warmup
+        game = worker.load_game(app.APP.config())
+        game.networks.inference(game.networks.new(), "cpu", 1)
+        sys.exit(bool({"torch", "gymnasium"} & sys.modules.keys()))
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], env=launch.environment(), check=True)
 
 
 def placed(hardware, **values):

@@ -10,6 +10,7 @@ from hpcrl.alphazero.games.config import BoardGameConfig, playing_config
 from hpcrl.alphazero.games.players import network_player, rollout_player
 from hpcrl.alphazero.games.rules.base import MOST_MOVES, State
 from hpcrl.alphazero.games.training import BoardGame
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.envs.masks import MASK_KEY
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import finish
@@ -29,7 +30,7 @@ class BoardGameEnv(gymnasium.Env[Moves, int]):
     def __init__(self, game: BoardGame) -> None:
         self.observation_space = gymnasium.spaces.Box(-1, game.actions - 1, (MOST_MOVES,), np.int16)
         self.action_space = gymnasium.spaces.Discrete(game.actions)  # type: ignore[assignment]
-        self._game, self._opponent = game, rollout_player(game.encoder, PLAYOUTS)
+        self._game, self._opponent = game, rollout_player(game.encoding, PLAYOUTS)
         self._state, self._side = game.new_state(), 0
 
     def reset(
@@ -71,10 +72,10 @@ class BoardGameAgent:
     """`simulations` is what it searches for a move."""
 
     def __init__(self, saved: SavedModel) -> None:
-        config = playing_config(BoardGameConfig, saved.settings, {})
+        config = playing_config(BoardGameConfig, saved, {})
         self._game, self._search = BoardGame(config), config.search
         self.simulations = config.search.simulations
-        self._network = self._game.inference(saved.model["weights"], "cpu", 1)
+        self._network = self._game.networks.inference(Snapshot.of_model(saved.model), "cpu", 1)
 
     def make_env(self) -> BoardGameEnv:
         return BoardGameEnv(self._game)
@@ -91,7 +92,7 @@ class BoardGameAgent:
         if mask is not None and np.flatnonzero(mask).tolist() != sorted(state.position.legal_actions()):
             raise UsageError("the mask is not that of the legal moves. The agent needs none.")
         settings = self._search.model_validate(dict(self._search) | {"simulations": self.simulations})
-        player = network_player(self._network, self._game.encoder, settings)
+        player = network_player(self._network, self._game.encoding, settings)
         return finish(player.choose([state], seeds.stream(0, "act")))[0]
 
     def _after(self, observation: Any) -> State:

@@ -7,6 +7,7 @@ from hpcrl.alphazero import config as alphazero
 from hpcrl.alphazero.config import PLAYING_SIMULATIONS, Gate, Learning, Monitor, Replay, SelfPlay, Trainer
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+from hpcrl.runtime.store.models import SavedModel
 
 
 class GameSettings(Section):
@@ -20,10 +21,10 @@ class GameSettings(Section):
 
 class Network(Section):
     blocks: int | None = setting(
-        None, "Residual blocks; null follows the game, and grows.", fixed=True, ge=1, le=64
+        None, "The network's residual blocks; null follows the game, and grows.", fixed=True, ge=1, le=64
     )
     channels: int | None = setting(
-        None, "The width of each; null follows the game, and grows.", fixed=True, ge=1, le=2048
+        None, "The network's channels, or units; null follows the game, and grows.", fixed=True, ge=1, le=2048
     )
 
 
@@ -49,6 +50,7 @@ class BoardGameConfig(Config):
 Settings = TypeVar("Settings", bound=BoardGameConfig)
 
 
-def playing_config(model: type[Settings], saved: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
-    """Return the settings to play by, given a model's own. It searches more than in training."""
-    return resolve.over_saved(model, saved, {"search.simulations": PLAYING_SIMULATIONS, **given})
+def playing_config(model: type[Settings], saved: SavedModel | None, given: Mapping[str, Any]) -> Settings:
+    """Return the settings to play by, over those of any model. A player searches more than in training."""
+    given = {"search.simulations": PLAYING_SIMULATIONS, **given}
+    return resolve.over_saved(model, saved.settings, given) if saved else resolve.build(model, given)

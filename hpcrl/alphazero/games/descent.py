@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import gumbel, puct, tree
-from hpcrl.search.tree import NONE, ROOT, Floats, Nodes
+from hpcrl.search.tree import NONE, ROOT, Nodes
 
 Integers = NDArray[np.int64]
 
 EMPTY, SEARCHING, FINISHED = 0, 1, 2
-ABOVE_A_LOSS = -1 + 1e-9  # An untried move is always tried before a refuted one.
 
 # `size` counts nodes, and `done` simulations. `leaf` waits for the network.
 SLOT = np.dtype([(name, "i8") for name in ("phase", "size", "done", "considered", "leaf")])
@@ -49,14 +49,13 @@ def _choose(params: SearchParams, trees: TreeBatch, number: int, index: int) -> 
     slot, nodes, priors = trees.slots[number], trees.nodes[number], trees.priors[number]
     if not params.gumbel:
         mean = nodes[index].value_sum / nodes[index].visits if params.unvisited_as_parent else 0.0
-        return puct.select(nodes, priors, index, params.c_puct, max(mean, ABOVE_A_LOSS))
+        return puct.select(nodes, priors, index, params.c_puct, max(mean, puct.ABOVE_A_LOSS))
     if index != ROOT:
         return gumbel.select_interior(nodes, priors, index, params.value_scale)
-    if slot.done < slot.considered:
-        return trees.candidates[number, slot.done], NONE
-    due = gumbel.considered_visits(slot.considered, params.simulations, slot.done)
-    child = gumbel.best_root_child(nodes, trees.noise[number], params.value_scale, due)
-    return int64(nodes[child].action), child
+    noise, candidates = trees.noise[number], trees.candidates[number]
+    return gumbel.select_root(
+        nodes, noise, candidates, slot.considered, params.simulations, slot.done, params.value_scale
+    )
 
 
 @kernel
@@ -158,8 +157,7 @@ def expand(
             _count_simulation(params, slot, nodes)
         elif params.gumbel:
             noise = trees.noise[number]
-            for action in range(len(noise)):
-                noise[action] = -np.log(-np.log(max(rng.random(), 1e-300))) if params.explore else 0.0
+            gumbel.sample_noise(noise, params.explore, rng)
             slot.considered = gumbel.rank_root_actions(priors, noise, trees.candidates[number])
 
 

@@ -1,22 +1,26 @@
-"""Positions as a network's inputs."""
+"""Positions as a network's inputs, and as rows of the replay window."""
 
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from hpcrl.alphazero.game import Floats
-from hpcrl.alphazero.games.rules.base import Position, Rules, positions_before, sample_games
+from hpcrl.alphazero.experience import Games
+from hpcrl.alphazero.games.rules.base import Position, Rules, State, positions_before, sample_games
+from hpcrl.nn.arrays import Floats
+from hpcrl.rl.replay import Rows
 
 LARGEST_HALF = 256  # Inputs whose sizes are within this factor of 1 are stored in half precision.
 
 
 class Encoder:
-    """An input has the mover, as 1 or -1, and then the observation. On a board the mover is a plane.
+    """An `alphazero.game.Encoding`, whose methods are described there.
 
+    An input has the mover, as 1 or -1, and then the observation. On a board the mover is a plane.
     If there is an action for each point, and perhaps one more, a last plane shows which are legal.
     `input_orders` and `action_orders` are the game's symmetries, with the identity first.
     """
@@ -27,6 +31,11 @@ class Encoder:
         self.shape = rules.shape[0] + 1 + self.has_point_actions, *rules.shape[1:]
         self._observed = slice(self.points, self.points + math.prod(rules.shape))
         self.input_orders, self.action_orders = self._orders()
+        self.symmetries = len(self.input_orders)
+        self.columns: Mapping[str, tuple[tuple[int, ...], DTypeLike]] = {
+            "inputs": (self.input_orders.shape[1:], self._stored_type()),
+            "legal": ((rules.actions,), np.bool_),
+        }
 
     def encode(self, positions: Sequence[Position]) -> tuple[Floats, NDArray[np.bool_]]:
         """Return flat inputs [N, ...] and the legal actions [N, A]."""
@@ -43,6 +52,27 @@ class Encoder:
             inputs[:, -self.points :] = legal[:, : self.points]
         return inputs, legal
 
+    def inputs(self, openings: Sequence[Sequence[int]]) -> Floats:
+        inputs, _ = self.encode([State(self.rules.start(), moves).position for moves in openings])
+        return inputs.reshape(-1, *self.shape)
+
+    def positions(self, games: Games, kept: NDArray[np.bool_]) -> Rows:
+        played = np.split(games.moves, np.cumsum(games.lengths)[:-1])
+        positions = (
+            position for moves in played for position in positions_before(self.rules, moves.tolist())
+        )
+        inputs, legal = self.encode(list(itertools.compress(positions, kept)))
+        return {"inputs": inputs, "legal": legal}
+
+    def examples(self, rows: Rows, symmetries: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:
+        inputs = np.take_along_axis(rows["inputs"], self.input_orders[symmetries], axis=1)
+        actions = self.action_orders[symmetries]
+        policies, legal = (np.take_along_axis(rows[name], actions, axis=1) for name in ("policy", "legal"))
+        return inputs.reshape(-1, *self.shape), policies, ~legal
+
+    def permutations(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        return self.input_orders, self.action_orders
+
     @functools.cached_property
     def largest(self) -> Floats:
         """The largest size of each plane or feature in random games."""
@@ -50,8 +80,7 @@ class Encoder:
         sizes = np.max([np.abs(self.encode(positions)[0]).max(0) for positions in games], axis=0)
         return sizes.reshape(self.shape[0], -1).max(1)
 
-    @property
-    def stored_type(self) -> type[np.floating]:
+    def _stored_type(self) -> type[np.floating]:
         """Random games need not show the sizes that a game in Python reaches later."""
         is_moderate = (self.largest == 0) | (abs(np.log(self.largest + 1e-30)) <= math.log(LARGEST_HALF))
         return np.float16 if self.rules.is_compiled and is_moderate.all() else np.float32

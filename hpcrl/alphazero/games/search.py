@@ -6,10 +6,11 @@ import numpy as np
 
 from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import SelfPlay
-from hpcrl.alphazero.game import Floats, SearchResult
+from hpcrl.alphazero.game import SearchResult
 from hpcrl.alphazero.games import config, descent
 from hpcrl.alphazero.games.encoding import Encoder
 from hpcrl.alphazero.games.rules.base import Position, State, outcome_of
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.memory import require_memory
 from hpcrl.search import tree
@@ -54,7 +55,7 @@ class BatchedSearch:
         )
         self._phases = self._trees.slots["phase"]
         self._requests = np.zeros((slots, 3), np.int64)
-        self._symmetries = len(encoder.input_orders) if settings.random_symmetry else 1
+        self._symmetries = encoder.symmetries if settings.random_symmetry else 1
         self._root_moves: list[list[int]] = [[] for _ in range(slots)]
         self._positions: list[list[Position]] = [[] for _ in range(slots)]  # By slot and node.
         self.leaves: list[Position] = []

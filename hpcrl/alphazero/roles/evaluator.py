@@ -6,9 +6,11 @@ from hpcrl.alphazero import gate
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import load_game
 from hpcrl.alphazero.match import SearchPlayer
+from hpcrl.alphazero.model import starting_snapshot, stored_model
 from hpcrl.alphazero.roles.match_runner import MatchRunner
-from hpcrl.alphazero.roles.messages import Best, Candidate, Chosen, LastCandidate, LastChoice
+from hpcrl.alphazero.roles.messages import Candidate, Champion, Chosen, LastCandidate, LastChoice
 from hpcrl.alphazero.roles.takeover import TakeoverTest
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.rl.best import BestModel
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
@@ -21,25 +23,25 @@ class Evaluator:
     """The champion is the last network to pass the gate. best.h5 is the newest, unless that is weaker."""
 
     def __init__(self, job: Job, config: AlphaZeroConfig) -> None:
-        self._job, self._config, game = job, config, load_game(config)
-        saved = next(iter(job.saved()), {})
-        champion = saved.get("champion") or saved.get("best")
-        self._champion = Best(**champion) if champion else Best(game.starting_weights(), 0)
-        self._newest = Candidate(**(saved.get("newest") or vars(self._champion)))
-        self._candidate = Candidate(**saved["candidate"]) if saved.get("candidate") else None
-        self._tested_updates: int = saved.get("tested_updates", self._champion.updates)
-        self._results: list[int] = saved.get("results", [])
-        self._promotions: int = saved.get("promotions", 0)
-        self._has_regressed: bool = saved.get("has_regressed", False)
-        self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"))
-        self._takeover = TakeoverTest(job, game, config, saved.get("takeover", {}))
+        self._job, self._config, self._game = job, config, load_game(config)
+        self._matches = MatchRunner(job, self._game, config, config.gate.effort)
+        self._takeover = TakeoverTest(job, self._game, config)
+        self._candidate: Candidate | None = None  # The one under test.
+        self._results: list[int] = []  # Its games so far.
+        self._tested_updates = self._promotions = 0
+        self._has_regressed = False
         self._players: list[SearchPlayer] = []
         self._last_choice: Chosen | None = None  # Not saved, so that a stop leaves no trace in the state.
         self._best = BestModel(job, {})
+        if saved := job.saved():
+            self._restore(saved[0])
+        else:
+            first = starting_snapshot(self._game, config.run)
+            self._champion, self._newest = Champion(**vars(first)), Candidate(**vars(first))
 
     def run(self) -> Loop:
         job, matches = self._job, self._matches
-        self._best.replace(vars(self._chosen()))
+        self._write_best()
         if not job.resumes_exactly:
             self._announce_champion()
             self._announce_choice()
@@ -64,7 +66,7 @@ class Evaluator:
         yield from self._close()
 
     def state(self) -> dict[str, Any]:
-        self._best.replace(vars(self._chosen()))  # So a kill leaves it no older than the checkpoint.
+        self._write_best()  # So a kill leaves it no older than the checkpoint.
         return {
             "best": self._best.model,
             "champion": vars(self._champion),
@@ -74,9 +76,20 @@ class Evaluator:
             "results": self._results,
             "promotions": self._promotions,
             "has_regressed": self._has_regressed,
-            "referee": self._matches.state(),
+            "matches": self._matches.state(),
             "takeover": self._takeover.state(),
         }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._champion, self._newest = Champion(**state["champion"]), Candidate(**state["newest"])
+        self._candidate = Candidate(**state["candidate"]) if state["candidate"] else None
+        self._tested_updates, self._results = state["tested_updates"], state["results"]
+        self._promotions, self._has_regressed = state["promotions"], state["has_regressed"]
+        self._matches.restore(state["matches"])
+        self._takeover.restore(state["takeover"])
+
+    def _write_best(self) -> None:
+        self._best.replace(stored_model(self._game, self._chosen()))
 
     def _chosen(self) -> Chosen:
         return self._last_choice or Chosen(**vars(self._champion if self._has_regressed else self._newest))
@@ -86,8 +99,8 @@ class Evaluator:
             self._candidate, self._tested_updates = self._newest, self._newest.updates
         return self._candidate
 
-    def _player(self, model: Candidate | Best) -> SearchPlayer:
-        return self._matches.player(model.weights, self._config.gate.simulations)
+    def _player(self, snapshot: Snapshot) -> SearchPlayer:
+        return self._matches.player(snapshot, self._config.gate.simulations)
 
     def _decide(self, candidate: Candidate, results: list[int]) -> None:
         """End the candidate's test if its results decide it, or if training has left it behind."""
@@ -101,10 +114,10 @@ class Evaluator:
         self._candidate, self._results, self._players = None, [], []
         self._has_regressed = not promote and self._shows_regression(openings)
         if promote:
-            self._champion = Best(candidate.weights, candidate.updates)
+            self._champion = Champion(**vars(candidate))
             self._promotions += 1
             self._announce_champion()
-        self._best.replace(vars(self._chosen()))
+        self._write_best()
         self._announce_choice()
 
     def _shows_regression(self, openings: gate.Openings) -> bool:
@@ -123,7 +136,7 @@ class Evaluator:
             self._record_match(results)
         has_regressed = self._shows_regression(gate.Openings.of(results))
         self._last_choice = Chosen(**vars(self._champion if has_regressed else last))
-        self._best.replace(vars(self._last_choice))
+        self._write_best()
         job.metrics.record(best_updates=self._last_choice.updates)
         job.publish(LastChoice(**vars(self._last_choice)), to=["monitor"])
 

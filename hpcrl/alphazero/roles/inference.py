@@ -1,10 +1,17 @@
 """The inference role, which evaluates the leaves of a node's self-play workers."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import Game, load_game
 from hpcrl.alphazero.openings import CANDIDATES
-from hpcrl.alphazero.roles.messages import Best, Candidate
-from hpcrl.rl.inference import Weights
+from hpcrl.alphazero.roles.messages import Candidate, Champion
+from hpcrl.alphazero.snapshot import Snapshot
+from hpcrl.nn.arrays import Weights
+from hpcrl.rl.inference import Future, Inference
 from hpcrl.rl.inference.server import InferenceServer
 from hpcrl.rl.inference.shared import BatchShapes
 from hpcrl.runtime.job import Job
@@ -12,9 +19,9 @@ from hpcrl.runtime.job import Job
 GAMES_PER_CORE, GAMES_PER_GPU_WORKER = 64, 1024
 
 
-def followed(config: AlphaZeroConfig) -> type[Candidate | Best]:
+def followed(config: AlphaZeroConfig) -> type[Candidate | Champion]:
     """Return the kind of network that self-play uses."""
-    return Candidate if config.selfplay.follow == "newest" else Best
+    return Candidate if config.selfplay.follow == "newest" else Champion
 
 
 def games_and_lanes(job: Job, config: AlphaZeroConfig) -> tuple[int, int]:
@@ -28,18 +35,48 @@ def games_and_lanes(job: Job, config: AlphaZeroConfig) -> tuple[int, int]:
 
 def batch_shapes(job: Job, game: Game, config: AlphaZeroConfig) -> BatchShapes:
     games, lanes = games_and_lanes(job, config)
-    rows, inputs = max(games // lanes, CANDIDATES), game.inputs([[]])
+    rows, inputs = max(games // lanes, CANDIDATES), game.encoding.inputs([[]])
     return BatchShapes(lanes, rows, inputs.shape[1:], inputs.dtype, ((game.actions,), ()))
+
+
+class GrowingInference:
+    """An `Inference` that follows a run's networks as they grow.
+
+    Shapes do not always show growth: a line network may only have begun to work on more points.
+    """
+
+    _network: Inference
+
+    def __init__(self, job: Job, game: Game) -> None:
+        self._job, self._game = job, game
+        self._architecture: dict[str, Any] | None = None
+        self._last_batch = Future()
+
+    def rebuild_if_grown(self, snapshot: Snapshot) -> bool:
+        """Build the network anew if the snapshot has another architecture, and tell whether it has."""
+        if snapshot.architecture == self._architecture:
+            return False
+        self._last_batch.result()  # It needs the old network's memory.
+        self._network = self._game.networks.inference(snapshot, self._job.device, self._job.threads)
+        self._architecture = snapshot.architecture
+        return True
+
+    def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        self._network.load(weights)
+
+    def submit(self, inputs: NDArray[Any]) -> Future:
+        self._last_batch = self._network.submit(inputs)
+        return self._last_batch
 
 
 def make_server(job: Job, config: AlphaZeroConfig) -> InferenceServer:
     game = load_game(config)
+    network = GrowingInference(job, game)
 
     def newest() -> tuple[int, Weights] | None:
-        offer = job.newest(followed(config))
-        return (offer.updates, offer.weights) if offer else None
+        if not (offer := job.newest(followed(config))):
+            return None
+        network.rebuild_if_grown(offer)
+        return offer.updates, offer.weights
 
-    shapes = batch_shapes(job, game, config)
-    return InferenceServer(
-        job, shapes, newest, lambda weights: game.inference(weights, job.device, job.threads)
-    )
+    return InferenceServer(job, batch_shapes(job, game, config), newest, lambda weights: network)

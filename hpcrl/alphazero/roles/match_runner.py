@@ -11,7 +11,7 @@ from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.game import Game
 from hpcrl.alphazero.match import Match, Player, SearchPlayer
 from hpcrl.alphazero.openings import balanced_openings
-from hpcrl.rl.inference import Weights
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop, Steps
 
@@ -21,26 +21,14 @@ SAVED_UP_STEPS = 20_000  # Work left undone is kept for this long, so that it ne
 class MatchRunner:
     """Plays one match at a time. Its work is earned by self-play's moves, so no clock enters a run."""
 
-    def __init__(
-        self,
-        job: Job,
-        game: Game,
-        config: AlphaZeroConfig,
-        effort: float,
-        saved: dict[str, Any] | None,
-        name: str = "",
-    ) -> None:
+    def __init__(self, job: Job, game: Game, config: AlphaZeroConfig, effort: float, name: str = "") -> None:
         self._job, self._game, self._rng = job, game, job.random_stream(name)
         self._earned_per_step = effort * sizes.simulations(config.search, 0)
         self._credit, self._steps_seen = 0.0, job.counters.steps
         self.match: Match | None = None
-        if saved:
-            self._credit, self._steps_seen = saved["credit"], saved["steps_seen"]
-            self._rng.bit_generator.state = saved["rng"]
-            self.match = Match(map(game.new_state, saved["moves"])) if saved["moves"] else None
 
-    def player(self, weights: Weights, simulations: int | None) -> SearchPlayer:
-        network = self._game.inference(weights, self._job.device, self._job.threads)
+    def player(self, snapshot: Snapshot, simulations: int | None) -> SearchPlayer:
+        network = self._game.networks.inference(snapshot, self._job.device, self._job.threads)
         return SearchPlayer(
             network, lambda games, rng: self._game.search(len(games), rng, simulations=simulations)
         )
@@ -101,6 +89,11 @@ class MatchRunner:
             "rng": self._rng.bit_generator.state,
             "moves": self.match.moves if self.match else None,
         }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._credit, self._steps_seen = state["credit"], state["steps_seen"]
+        self._rng.bit_generator.state = state["rng"]
+        self.match = Match(map(self._game.new_state, state["moves"])) if state["moves"] else None
 
     def _new_match(self, first: SearchPlayer, games: int, rng: np.random.Generator) -> Match:
         openings = balanced_openings(self._game, first.network, math.ceil(games / 2), rng)

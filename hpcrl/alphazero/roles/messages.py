@@ -2,24 +2,19 @@
 
 from dataclasses import dataclass
 
-from hpcrl.rl.inference import Weights
+from hpcrl.alphazero.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Snapshot):
     """The trainer's newest network."""
 
-    weights: Weights
-    updates: int
 
-
-@dataclass(frozen=True)
-class Challenger:
+@dataclass(frozen=True, kw_only=True)
+class Challenger(Snapshot):
     """A larger network that learns beside the candidates, and has yet to take over."""
 
-    weights: Weights
-    updates: int
-    first_update: int = 0  # At which it was made. All challengers of one trial have the same.
+    first_update: int  # At which it was made. All challengers of one trial have the same.
 
 
 @dataclass(frozen=True)
@@ -30,19 +25,13 @@ class Takeover:
 
 
 @dataclass(frozen=True)
-class Best:
-    """The champion: the last network to pass the gate."""
-
-    weights: Weights
-    updates: int
+class Champion(Snapshot):
+    """The last network to pass the gate."""
 
 
 @dataclass(frozen=True)
-class Chosen:
+class Chosen(Snapshot):
     """The network of best.h5: the newest, or the champion while the gate shows newer ones to be weaker."""
-
-    weights: Weights
-    updates: int
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from hpcrl.alphazero.match import CLIMBING_SCORE, Player, SearchPlayer
 from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Chosen, LastChoice
 from hpcrl.alphazero.scores import Estimate, Results, Tally, performance
-from hpcrl.rl.inference import Weights
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
@@ -19,15 +19,13 @@ from hpcrl.runtime.world import IDLE, Loop
 LAST_MATCHES = 4  # For a finished run's rating, which halves its interval.
 
 
-@dataclass(frozen=True)
-class EarlierModel:
+@dataclass(frozen=True, kw_only=True)
+class EarlierModel(Snapshot):
     """A level above the game's own ladder: one of the run's networks, as it was rated."""
 
-    weights: Weights
-    updates: int
     rating: float
-    error_below: float = 0.0  # To the ends of that rating's 95% interval.
-    error_above: float = 0.0
+    error_below: float  # To the ends of that rating's 95% interval.
+    error_above: float
 
     def metrics(self) -> dict[str, int]:
         return {"opponent_updates": self.updates}
@@ -39,20 +37,17 @@ class EarlierModel:
 class Monitor:
     def __init__(self, job: Job, config: AlphaZeroConfig) -> None:
         self._job, self._config, self._game = job, config, load_game(config)
-        saved = next(iter(job.saved()), {})
-        self._level: Level | EarlierModel = (
-            EarlierModel(**saved["earlier_model"])
-            if "earlier_model" in saved
-            else self._game.first_level(saved)
-        )
-        self._has_beaten_top: bool = saved.get("has_beaten_top", False)
-        self._tested = Chosen(**saved["tested"]) if saved.get("tested") else None
-        self._is_settled: bool = saved.get("is_settled", False)  # That network has nothing more to show.
-        self._is_placed: bool = saved.get("is_placed", bool(saved))  # It has met a level and not swept it.
-        self._matches = MatchRunner(job, self._game, config, config.monitor.effort, saved.get("referee"))
+        self._level: Level | EarlierModel = self._game.ladder.first()
+        self._has_beaten_top = False
+        self._tested: Chosen | None = None
+        self._is_settled = False  # The tested network has nothing more to show.
+        self._is_placed = False  # The run has met a level and not swept it.
+        self._matches = MatchRunner(job, self._game, config, config.monitor.effort)
         self._schedule = Schedule.either(
             config.monitor.every_steps, config.monitor.every_seconds, job.counters.steps
         )
+        if saved := job.saved():
+            self._restore(saved[0])
 
     def run(self) -> Loop:
         job, matches, config = self._job, self._matches, self._config
@@ -78,13 +73,23 @@ class Monitor:
 
     def state(self) -> dict[str, Any]:
         return {
-            "earlier_model" if isinstance(self._level, EarlierModel) else "rung": vars(self._level),
+            "earlier_model" if isinstance(self._level, EarlierModel) else "level": vars(self._level),
             "has_beaten_top": self._has_beaten_top,
             "tested": vars(self._tested) if self._tested else None,
             "is_settled": self._is_settled,
             "is_placed": self._is_placed,
-            "referee": self._matches.state(),
+            "matches": self._matches.state(),
         }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if "earlier_model" in state:
+            self._level = EarlierModel(**state["earlier_model"])
+        else:
+            self._level = self._game.ladder.restored(state["level"])
+        self._has_beaten_top = state["has_beaten_top"]
+        self._tested = Chosen(**state["tested"]) if state["tested"] else None
+        self._is_settled, self._is_placed = state["is_settled"], state["is_placed"]
+        self._matches.restore(state["matches"])
 
     def _may_work(self) -> bool:
         settings, matches = self._config.monitor, self._matches
@@ -94,8 +99,8 @@ class Monitor:
             )
         return matches.may_work() or (not self._is_placed and settings.effort > 0)
 
-    def _player(self, model: Chosen | EarlierModel) -> SearchPlayer:
-        return self._matches.player(model.weights, self._config.monitor.simulations)
+    def _player(self, snapshot: Snapshot) -> SearchPlayer:
+        return self._matches.player(snapshot, self._config.monitor.simulations)
 
     def _opponent(self, level: Level | EarlierModel) -> Player:
         return self._player(level) if isinstance(level, EarlierModel) else level.player()
@@ -104,7 +109,7 @@ class Monitor:
         """Return the same level, a stronger one, or None if the strongest was beaten."""
         if isinstance(level, EarlierModel):
             return None if tally.score >= CLIMBING_SCORE else level
-        return self._game.next_level(level, tally)
+        return self._game.ladder.after(level, tally)
 
     def _climb(self, model: Chosen, results: Results) -> None:
         """Log a match and choose the next level. A sweep is no rating, so it is logged only at the top.
@@ -115,7 +120,9 @@ class Monitor:
         level, tally = self._level, results.tally
         if self._has_beaten_top:
             elo, low, high = _rating(results, level)
-            self._level = EarlierModel(model.weights, model.updates, elo, elo - low, high - elo)
+            self._level = EarlierModel(
+                **vars(model), rating=elo, error_below=elo - low, error_above=high - elo
+            )
             self._has_beaten_top, self._is_settled = False, True
         else:
             following = self._level_after(level, tally)

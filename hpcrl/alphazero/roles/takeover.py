@@ -18,13 +18,17 @@ ROUNDS = 8  # Of gate.pairs openings, in one match.
 class TakeoverTest:
     """Plays the newest challenger against the playing network, with less search, and pools the matches."""
 
-    def __init__(self, job: Job, game: Game, config: AlphaZeroConfig, saved: dict[str, Any]) -> None:
-        self._job, self._game, self._simulations = job, game, sizes.simulations(config.search, 0)
-        self._matches = MatchRunner(job, game, config, config.gate.effort, saved.get("referee"), "takeover")
-        self._challenger = Challenger(**saved["challenger"]) if saved.get("challenger") else None
-        self._playing = Candidate(**saved["playing"]) if saved.get("playing") else None
-        self._pooled = [gate.Openings(*openings) for openings in saved.get("pooled", ())]
-        self._trial: int = saved.get("trial", 0)  # The `first_update` of the challengers that played those.
+    def __init__(self, job: Job, game: Game, config: AlphaZeroConfig) -> None:
+        self._job, self._cost, self._simulations = (
+            job,
+            game.networks.cost,
+            sizes.simulations(config.search, 0),
+        )
+        self._matches = MatchRunner(job, game, config, config.gate.effort, "takeover")
+        self._challenger: Challenger | None = None
+        self._playing: Candidate | None = None
+        self._pooled: list[gate.Openings] = []
+        self._trial = 0  # The `first_update` of the challengers that played those.
         self._gate, self._games = config.gate, 2 * ROUNDS * config.gate.pairs
         self._players: list[SearchPlayer] = []
 
@@ -34,7 +38,7 @@ class TakeoverTest:
             self._challenger, self._playing = offer, newest
             if offer.first_update != self._trial:
                 self._pooled, self._trial = [], offer.first_update
-        if self._challenger and self._game.cost(self._challenger.weights) <= self._game.cost(newest.weights):
+        if self._challenger and self._cost(self._challenger) <= self._cost(newest):
             self._drop_challenger()  # One has taken over since.
         return may_work and self._challenger is not None
 
@@ -42,10 +46,10 @@ class TakeoverTest:
         job, matches, challenger, playing = self._job, self._matches, self._challenger, self._playing
         assert challenger and playing
         if not self._players:
-            share = self._game.cost(playing.weights) / self._game.cost(challenger.weights)
+            share = self._cost(playing) / self._cost(challenger)
             self._players = [
-                matches.player(challenger.weights, max(1, round(share * self._simulations))),
-                matches.player(playing.weights, self._simulations),
+                matches.player(challenger, max(1, round(share * self._simulations))),
+                matches.player(playing, self._simulations),
             ]
         if not matches.match:
             matches.begin(self._players[1], self._games)
@@ -65,8 +69,14 @@ class TakeoverTest:
             "playing": self._playing and vars(self._playing),
             "pooled": self._pooled,
             "trial": self._trial,
-            "referee": self._matches.state(),
+            "matches": self._matches.state(),
         }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["challenger"]:
+            self._challenger, self._playing = Challenger(**state["challenger"]), Candidate(**state["playing"])
+        self._pooled, self._trial = [gate.Openings(*openings) for openings in state["pooled"]], state["trial"]
+        self._matches.restore(state["matches"])
 
     def _drop_challenger(self) -> None:
         self._challenger = self._playing = self._matches.match = None

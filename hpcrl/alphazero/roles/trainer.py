@@ -7,13 +7,15 @@ import numpy as np
 
 from hpcrl.alphazero import sizes
 from hpcrl.alphazero.archive import Archive
-from hpcrl.alphazero.batches import Batches
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.game import load_game
-from hpcrl.alphazero.learning import Learner
+from hpcrl.alphazero.learning.batches import Batches
+from hpcrl.alphazero.learning.learner import Learner
+from hpcrl.alphazero.model import starting_snapshot
 from hpcrl.alphazero.roles.messages import Candidate, Challenger, LastCandidate, Takeover
 from hpcrl.alphazero.roles.window import Window
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.nn.distributed import data_parallel
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.errors import UsageError, say
@@ -22,7 +24,6 @@ from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.scaling import share_of
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
-BATCH_PER_CPU_TRAINER, BATCH_PER_GPU_TRAINER = 64, 512  # With trainer.batch_by_ranks.
 HARMLESS_LAG = 1000  # In updates. A young run's games take a large share of it.
 # A larger network more than doubles the cost of training, so it has this long to pass: a share of the steps.
 TRIAL_SHARE, SHORTEST_TRIAL = 1 / 8, 250_000
@@ -43,12 +44,12 @@ class Trainer:
         self._pending_samples = 0.0  # Positions to draw before more games are taken.
         self._games, saved = 0, job.saved()
         # The network comes first, since it tells whether a resumed game still has its shapes.
-        weights = saved[0]["model"]["weights"] if saved else self._game.starting_weights()
-        sizes.require_network_memory(sum(array.nbytes for array in weights.values()), trains=True)
+        first = Snapshot.of_model(saved[0]["model"]) if saved else starting_snapshot(self._game, config.run)
+        sizes.require_network_memory(sum(array.nbytes for array in first.weights.values()), trains=True)
         if saved:
             self._learner = Learner.restored(self._game, saved[0], config.trainer, self._device)
         else:
-            self._learner = Learner(self._game, weights, config.trainer, self._device)
+            self._learner = Learner(self._game, first, config.trainer, self._device)
         self._window = Window(job, self._game, config.replay, saved)
         self._archive = Archive(job, self._game.description, saved)
         self._batches = Batches(self._game, self._window.rows, self._device)
@@ -59,9 +60,9 @@ class Trainer:
         self._larger: Learner | None = None  # It learns from the same batches until it takes over.
         self._trial_began = 0  # The step at which the last one started, unless it took over.
         if saved:
-            self._pending_samples, self._games = saved[0]["owed"], saved[0]["games"]
-            self._trial_began = saved[0].get("trial_began", 0)
-            if larger := saved[0].get("larger"):
+            self._pending_samples, self._games = saved[0]["pending_samples"], saved[0]["games"]
+            self._trial_began = saved[0]["trial_began"]
+            if larger := saved[0]["larger"]:
                 self._larger = Learner.restored(self._game, larger, config.trainer, self._device)
         elif recorded := self._game.recorded_games():
             self._seed_window(*recorded)
@@ -70,10 +71,8 @@ class Trainer:
 
     @property
     def _batch_size(self) -> int:
-        job, settings = self._job, self._config.trainer
-        each = BATCH_PER_CPU_TRAINER if job.device_of("trainer") == "cpu" else BATCH_PER_GPU_TRAINER
-        by_steps = max(job.group.size, sizes.batch_size(self._config.trainer, self._steps))
-        return settings.batch_size or (each * job.group.size if settings.batch_by_ranks else by_steps)
+        settings = self._config.trainer
+        return settings.batch_size or max(self._job.group.size, sizes.batch_size(settings, self._steps))
 
     @property
     def _own_batch_size(self) -> int:
@@ -113,7 +112,7 @@ class Trainer:
                 yield IDLE
         if job.index == 0:
             self._require_finite_network()
-            job.publish(LastCandidate(**vars(self._candidate())), to=["evaluator"])
+            job.publish(LastCandidate(**vars(self._learner.snapshot())), to=["evaluator"])
 
     def state(self) -> dict[str, Any]:
         state = self._archive.state() | self._window.state() | {"rng": self._rng.bit_generator.state}
@@ -122,7 +121,7 @@ class Trainer:
             state |= self._learner.state() | {
                 "larger": self._larger and self._larger.state(),
                 "trial_began": self._trial_began,
-                "owed": self._pending_samples,
+                "pending_samples": self._pending_samples,
                 "games": self._games,
             }
         return state
@@ -146,7 +145,7 @@ class Trainer:
     def _without_stale(self, games: Games) -> Games:
         """Return the games, with nothing to learn from those whose first weights were too old."""
         most = self._config.replay.max_lag
-        if games.first_updates is None or self._config.selfplay.follow == "best":
+        if self._config.selfplay.follow == "best":
             return games
         lags = self._learner.updates - games.first_updates
         is_stale = lags > (max(HARMLESS_LAG, most * self._learner.updates) if most else math.inf)
@@ -177,7 +176,7 @@ class Trainer:
     def _update(self) -> Steps[None]:
         job, count = self._job, self._own_batch_size
         numbers = self._window.draw(count, self._rng)
-        batch = self._batches.make(numbers, self._rng.integers(self._game.symmetries, size=count))
+        batch = self._batches.make(numbers, self._rng.integers(self._game.encoding.symmetries, size=count))
         publishes = (self._learner.updates + 1) % self._config.trainer.publish_every == 0
         if self._larger:
             yield from self._larger.update(batch, self._batch_size, job.group)
@@ -202,24 +201,20 @@ class Trainer:
                 self._learner, self._larger, self._trial_began = self._larger, None, 0
             elif self._steps - began > max(SHORTEST_TRIAL, TRIAL_SHARE * began):
                 self._larger = None
-        elif self._steps >= 2 * began and (
-            weights := self._game.grown(self._learner.averaged_weights(), self._steps)
-        ):
-            settings, updates = self._config.trainer, self._learner.updates
-            self._larger = Learner(self._game, weights, settings, self._device, updates)
-            self._trial_began = self._steps
-
-    def _candidate(self) -> Candidate:
-        return Candidate(self._learner.averaged_weights(), self._learner.updates)
+        elif self._steps >= 2 * began:
+            grown = self._game.networks.grown(self._learner.snapshot(), self._steps)
+            if grown:
+                self._larger = Learner(self._game, grown, self._config.trainer, self._device)
+                self._trial_began = self._steps
 
     def _publish(self) -> None:
         job, config = self._job, self._config
         if job.index:
             return
         workers = ["selfplay"] if config.selfplay.follow == "newest" else []
-        job.publish(self._candidate(), to=["evaluator", *workers])
+        job.publish(Candidate(**vars(self._learner.snapshot())), to=["evaluator", *workers])
         if larger := self._larger:
-            challenger = Challenger(larger.averaged_weights(), larger.updates, larger.earlier_updates)
+            challenger = Challenger(**vars(larger.snapshot()), first_update=larger.earlier_updates)
             job.publish(challenger, to=["evaluator"])
         job.metrics.record(
             parameters=len(self._learner.optimiser.parameters),

@@ -25,7 +25,7 @@ class Window:
         columns = replay_columns(game)
         self.row_bytes = sum(np.empty(*column).nbytes for column in columns.values())
         self._fitting = int(MOST_MEMORY * job.node_memory / job.count_on_node("trainer") / self.row_bytes)
-        self.positions: int = saved[0].get("positions", 0) if saved else 0
+        self.positions: int = saved[0]["positions"] if saved else 0
         self._is_cut = False
         capacity = self._capacity()
         what = f"replay.window={settings.window or capacity * self._trainers}"
@@ -33,10 +33,9 @@ class Window:
         self.rows = ReplayBuffer(capacity, columns)
         if saved:
             self.rows.restore(job.chunks, saved, job.index, self._trainers)
-            self.positions = self.positions or len(self)
         if len(saved) == self._trainers:
             # The oldest chunk may hold rows that were gone before the window last grew.
-            self.rows.keep_newest(saved[job.index].get("rows", capacity))
+            self.rows.keep_newest(saved[job.index]["rows"])
 
     def __len__(self) -> int:
         """Return about how many positions all trainers hold."""

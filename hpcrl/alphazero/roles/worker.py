@@ -7,9 +7,10 @@ from hpcrl.alphazero import sizes
 from hpcrl.alphazero.config import AlphaZeroConfig
 from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.game import load_game
-from hpcrl.alphazero.roles.inference import batch_shapes, followed, games_and_lanes
+from hpcrl.alphazero.roles.inference import GrowingInference, batch_shapes, followed, games_and_lanes
 from hpcrl.alphazero.selfplay import SelfPlay
-from hpcrl.rl.inference import Inference, Weights, have_same_shapes
+from hpcrl.alphazero.snapshot import Snapshot
+from hpcrl.rl.inference import Inference
 from hpcrl.rl.inference.client import InferenceClient
 from hpcrl.runtime.job import QUEUE_LIMIT, Job
 from hpcrl.runtime.scaling import share_of
@@ -27,17 +28,13 @@ class Worker:
         self._game, self._rng = load_game(config), job.random_stream()
         games, lanes = games_and_lanes(job, config)
         self._lanes = [SelfPlay(self._game, config, games // lanes, self._rng) for _ in range(lanes)]
-        self._games = [games, lanes]
-        self._weights: Weights | None = None
-        self._sent = self._since_load = self._update = 0
+        self._most_games = games
+        self._network = GrowingInference(job, self._game)
+        self._snapshot: Snapshot | None = None  # The network's, unless an inference role has that.
+        self._messages_sent = self._evaluations_since_load = 0
         self._client = InferenceClient(job, batch_shapes(job, self._game, config)) if job.server else None
         for saved in job.saved() if job.resumes_exactly else ():
-            self._rng.bit_generator.state = saved["rng"]
-            self._weights, self._since_load = saved["weights"], saved["since_load"]
-            self._update = saved.get("update", 0)
-            if saved["games"] == self._games:  # They differ on other hardware.
-                for number, lane in enumerate(self._lanes):
-                    lane.restore(saved["lanes"][str(number)])
+            self._restore(saved)
 
     def run(self) -> Loop:
         return self._run_served(self._client) if self._client else self._run_locally()
@@ -48,25 +45,36 @@ class Worker:
             return {}
         return {
             "rng": self._rng.bit_generator.state,
-            "weights": self._weights,
-            "since_load": self._since_load,
-            "update": self._update,
-            "games": self._games,
+            "network": self._snapshot and vars(self._snapshot),
+            "evaluations_since_load": self._evaluations_since_load,
+            "most_games": self._most_games,
             "lanes": {str(number): lane.state() for number, lane in enumerate(self._lanes)},
         }
 
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._snapshot = Snapshot(**state["network"]) if state["network"] else None
+        self._evaluations_since_load = state["evaluations_since_load"]
+        is_same_hardware = (state["most_games"], len(state["lanes"])) == (self._most_games, len(self._lanes))
+        if is_same_hardware:
+            for number, lane in enumerate(self._lanes):
+                lane.restore(state["lanes"][str(number)])
+
     def _run_locally(self) -> Loop:
         job = self._job
-        network = self._load(self._weights, None) if self._weights else None
+        if self._snapshot:
+            self._load(self._snapshot)
         while not job.stopping:
             games = self._games_at_once()
-            may_load = not network or self._since_load >= EVALUATIONS_PER_LOAD
+            may_load = not self._snapshot or self._evaluations_since_load >= EVALUATIONS_PER_LOAD
             if games and may_load and (offer := job.newest(followed(self._config))):
-                network, self._since_load, self._update = self._load(offer.weights, network), 0, offer.updates
-            if network and self._may_play(games):
+                self._load(offer)
+                self._evaluations_since_load = 0
+            if self._snapshot and self._may_play(games):
                 affordable = int(MULTIPLICATIONS_PER_TURN / (games * self._cost))
-                batches = max(1, min(MOST_BATCHES_PER_TURN, affordable))
-                self._play(network, games, batches if job.device == "cpu" else MOST_BATCHES_PER_TURN)
+                on_cpu = max(1, min(MOST_BATCHES_PER_TURN, affordable))
+                batches = on_cpu if job.device == "cpu" else MOST_BATCHES_PER_TURN
+                self._play(self._network, self._snapshot.updates, games, batches)
                 yield None
             else:
                 yield IDLE
@@ -78,8 +86,7 @@ class Worker:
             while not job.stopping:
                 games, version = self._games_at_once(), client.version
                 if version is not None and self._may_play(games):
-                    self._update = version
-                    self._play(client, games, batches)
+                    self._play(client, version, games, batches)
                     yield None
                 else:
                     yield IDLE
@@ -89,23 +96,20 @@ class Worker:
         return games > 0 and self._job.unread(Games, "trainer") < most_unread
 
     def _games_at_once(self) -> int:
-        job, most = self._job, self._games[0]
+        job, most = self._job, self._most_games
         if self._config.selfplay.games:
             return most
         return min(most, sizes.games_at_once(job.counters.steps, job.index, job.count("selfplay")))
 
-    def _load(self, weights: Weights, network: Inference | None) -> Inference:
-        """Return the network with these weights, or a new one if they have grown."""
-        earlier, self._weights, self._cost = self._weights or {}, weights, self._game.cost(weights)
-        if not network or not have_same_shapes(earlier, weights):
-            return self._game.inference(weights, self._job.device, self._job.threads)
-        network.load(weights)
-        return network
+    def _load(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._cost = snapshot, self._game.networks.cost(snapshot)
+        if not self._network.rebuild_if_grown(snapshot):
+            self._network.load(snapshot.weights)
 
-    def _play(self, network: Inference, games: int, batches: int) -> None:
-        """Evaluate so many batches of each lane, and send the games that have ended."""
+    def _play(self, network: Inference, update: int, games: int, batches: int) -> None:
+        """Evaluate so many batches of each lane, with the network of this update, and send finished games."""
         for number, lane in enumerate(self._lanes):
-            lane.update = self._update
+            lane.update = update
             lane.set_simulations(sizes.simulations(self._config.search, self._job.counters.steps))
             lane.fill(share_of(games, number, len(self._lanes)))
         before = sum(lane.searches.evaluations for lane in self._lanes)
@@ -113,9 +117,9 @@ class Worker:
             lane.step(network)
         for lane in self._lanes:
             lane.expand_pending()
-        self._since_load += sum(lane.searches.evaluations for lane in self._lanes) - before
+        self._evaluations_since_load += sum(lane.searches.evaluations for lane in self._lanes) - before
         if finished := [over for lane in self._lanes if (over := lane.take_finished())]:
             # In turn, to even out their windows.
-            trainer = (self._job.index + self._sent) % self._job.count("trainer")
+            trainer = (self._job.index + self._messages_sent) % self._job.count("trainer")
             self._job.send(Games.joined(finished), "trainer", trainer)
-            self._sent += 1
+            self._messages_sent += 1

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from hpcrl.alphazero.commands import destinations
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.commands.options import AnalyseConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
-from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.records import picture, pos
 from hpcrl.gomoku.records.files import read_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
@@ -40,7 +41,9 @@ def analyse(run: str, source: str, given: Mapping[str, Any]) -> None:
 
     ranks = ParallelMap(config.run)
     player = NetworkPlayer(
-        inference_for(saved.model["weights"], ranks.instance.device), config.search, search_forced=True
+        inference_for(Snapshot.of_model(saved.model), ranks.instance.device),
+        config.search,
+        search_forced=True,
     )
 
     def analyse_position(played: int) -> tuple[int, tuple[float, int | None]]:

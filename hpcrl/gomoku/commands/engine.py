@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.gomocup.protocol import Session
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
@@ -29,7 +30,7 @@ def serve(run: str, given: Mapping[str, Any]) -> None:
     if world.rank:
         from hpcrl.gomoku.engine.model_engine import serve_inference
 
-        serve_inference(world, saved.model["weights"], config)
+        serve_inference(world, Snapshot.of_model(saved.model), config)
         return
     with RemoteInference(world) as remote:
         _converse(saved, config, remote, timed="search.simulations" not in given)
@@ -44,7 +45,7 @@ def _converse(saved: SavedModel, config: GomokuConfig, remote: RemoteInference, 
         try:
             from hpcrl.gomoku.engine.gomocup.engine import GomocupEngine
 
-            engine.set_result(GomocupEngine(saved.model["weights"], config, remote, timed=timed))
+            engine.set_result(GomocupEngine(Snapshot.of_model(saved.model), config, remote, timed=timed))
         except Exception as error:
             engine.set_exception(error)
         else:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from hpcrl.alphazero.archive import read_archive
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import rules_of
 from hpcrl.gomoku.board.rules import RENJU
 from hpcrl.gomoku.commands.options import ArchiveConfig
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.gomoku.network.onnx_model import to_onnx
+from hpcrl.gomoku.networks.onnx_model import to_onnx
 from hpcrl.gomoku.records.files import check_destination, write_records
 from hpcrl.gomoku.records.record import Record
 from hpcrl.gomoku.trained import playing_config
@@ -21,17 +22,17 @@ from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.store.models import read_model
 
 
-def export_network(run: str, out: str, given: Mapping[str, Any]) -> None:
+def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "gomoku")
     rules = rules_of(playing_config(GomokuConfig, saved, given).board)
     description = "planes [batch, C, height, width] in; logits [batch, points], value [batch] out."
-    weights = saved.model["weights"]
+    snapshot = Snapshot.of_model(saved.model)
     if rules.rule == RENJU:  # The graph sees which points are taken, but not which are forbidden.
         any_board: Any = ("points",)
         note = description + MASK_NOTE
-        write_onnx(out, lambda: with_action_mask(to_onnx(weights, rules), "logits", any_board), note)
+        write_onnx(out, lambda: with_action_mask(to_onnx(snapshot, rules), "logits", any_board), note)
     else:
-        write_onnx(out, lambda: to_onnx(weights, rules), description)
+        write_onnx(out, lambda: to_onnx(snapshot, rules), description)
 
 
 def export_games(run: str, out: str, given: Mapping[str, Any]) -> None:

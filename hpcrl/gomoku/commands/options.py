@@ -2,20 +2,19 @@
 
 from typing import Literal
 
+from hpcrl.alphazero.commands.options import ContestOptions, EvalOptions, opponents_setting, shared_commands
 from hpcrl.gomoku.config import GomokuConfig
-from hpcrl.rl.settings import GifSettings
 from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import setting
 
 PLAYERS = "a RUN, untrained, rollout:PLAYOUTS, classical, classical:NODES or engine:COMMAND"
-_BALANCED = "Random openings are those that the first model holds to be about even."
+_BALANCED = "Use only random openings that the first model values as about even."
 
 
-class GamesConfig(GomokuConfig):
-    games: int = setting(
-        40, "Games against each opponent. Each opening is played with both colours.", ge=1, le=10**6
+class GamesConfig(GomokuConfig, ContestOptions):
+    openings: str | None = setting(
+        None, "A file or folder of records to start games from; null is random openings."
     )
-    openings: str | None = setting(None, "A file or folder of records to start from; null is random ones.")
     balanced: bool = setting(False, _BALANCED)
     move_ms: int | None = setting(
         None,
@@ -30,16 +29,15 @@ class GamesConfig(GomokuConfig):
         20, "An engine gets this long after its move, off the clock, before its next command.", ge=0, le=10**4
     )
     overtime_ms: int = setting(
-        1000, "An engine that is this much later with a move forfeits.", ge=0, le=10**8
+        1000, "An engine forfeits if a move takes this much longer than move_ms.", ge=0, le=10**8
     )
     start_seconds: float = setting(
-        10.0, "An engine that takes longer to answer START forfeits.", gt=0, le=3600
+        10.0, "An engine forfeits if it takes longer than this to answer START.", gt=0, le=3600
     )
 
 
-class EvalConfig(GamesConfig):
-    opponents: list[str] | None = setting(None, f"Each is {PLAYERS}; null is the rated ladder.", min_length=1)
-    eval: GifSettings = GifSettings()
+class EvalConfig(GamesConfig, EvalOptions):
+    opponents: list[str] | None = opponents_setting(PLAYERS)
 
 
 class MatchConfig(GamesConfig):
@@ -56,7 +54,7 @@ class PlayConfig(GomokuConfig):
 
 
 class AnalyseConfig(GomokuConfig):
-    game: int = setting(1, "Which game of the file, from 1.", ge=1)
+    game: int = setting(1, "Which game of the record file to analyse, counted from 1.", ge=1)
     out: str | None = setting(
         None, "The picture: .png, .svg or .pdf; null is a new .png here, named after the record."
     )
@@ -66,29 +64,22 @@ class ArchiveConfig(GomokuConfig):
     last: int | None = setting(None, "Export only this many of the newest games.", ge=1)
 
 
-def _command(
-    name: str, arguments: str, code: str, settings: type[GomokuConfig] | None, summary: str
-) -> Command:
-    run = f"hpcrl.gomoku.commands.{code}"
-    return Command(name, tuple(arguments.split()), summary, run, settings, several_runs=name == "eval")
-
-
+_CODE = "hpcrl.gomoku.commands"
 COMMANDS = (
-    _command(
-        "eval", "RUN", "contests:evaluate", EvalConfig, "Rate a model, or score it against some opponents."
+    *shared_commands(_CODE, PLAYERS, eval=EvalConfig, match=MatchConfig, play=PlayConfig),
+    Command("engine", ("RUN",), "Speak the Gomocup protocol on stdin and stdout.", f"{_CODE}.engine:serve"),
+    Command(
+        "analyse",
+        ("RUN", "RECORD"),
+        "Show a game's win rates and better moves.",
+        f"{_CODE}.analyse:analyse",
+        AnalyseConfig,
     ),
-    _command("match", "A B", "contests:match", MatchConfig, f"Play a match. Each side is {PLAYERS}."),
-    _command("play", "RUN", "play:play", PlayConfig, "Play against a model in the terminal."),
-    _command("engine", "RUN", "engine:serve", None, "Speak the Gomocup protocol on stdin and stdout."),
-    _command(
-        "analyse", "RUN RECORD", "analyse:analyse", AnalyseConfig, "Show a game's win rates and better moves."
-    ),
-    _command(
+    Command(
         "games",
-        "RUN OUT",
-        "export:export_games",
-        ArchiveConfig,
+        ("RUN", "OUT"),
         "Write self-play's games to OUT.sgf or a folder.",
+        f"{_CODE}.export:export_games",
+        ArchiveConfig,
     ),
-    _command("export", "RUN OUT.onnx", "export:export_network", None, "Write the network as ONNX."),
 )

@@ -20,8 +20,8 @@ from hpcrl.gomoku.board.lines import (
     undo_move,
 )
 from hpcrl.gomoku.board.rules import NO_POINT, Stones
-from hpcrl.gomoku.network.planes import Floats
 from hpcrl.gomoku.search.solver import NO_THREAT, QUICK, find_vcf, find_win, mark_defences
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
 WIN = 10**7

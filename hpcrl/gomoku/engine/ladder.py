@@ -1,7 +1,8 @@
 """The opponents of the monitor and of `eval`, from rollout MCTS up to the classical engine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -50,17 +51,30 @@ class Level:
         beyond = effort - np.clip(effort, efforts[0], efforts[-1])
         return float(np.interp(effort, efforts, ratings) + slope * beyond)
 
-    def after(self, tally: Tally, ladder: Monitor, *, has_classical: bool) -> "Level | None":
-        """Return the next opponent: this one until it is beaten, and then the one above it, if any."""
-        if tally.score < (CLIMBING_SCORE if self.kind == "classical" else 1):
-            return self
-        if self.kind == "classical":
-            nodes = min(ladder.max_nodes, NODES_FACTOR * self.effort)
-            return Level("classical", nodes) if nodes > self.effort else None
-        if self.effort < ladder.max_playouts:
-            return Level("rollout", min(ladder.max_playouts, self.effort + (ladder.increase or self.effort)))
-        if has_classical and ladder.max_nodes:
-            return Level("classical", min(FIRST_NODES, ladder.max_nodes))
+
+class MonitorLadder:
+    """Gomoku's `alphazero.game.Ladder`. Without `has_classical` it ends with rollout MCTS."""
+
+    def __init__(self, settings: Monitor, *, has_classical: bool) -> None:
+        self._settings, self._has_classical = settings, has_classical
+
+    def first(self) -> Level:
+        return Level("rollout", self._settings.playouts)
+
+    def restored(self, fields: Mapping[str, Any]) -> Level:
+        return Level(**fields)
+
+    def after(self, level: Level, tally: Tally) -> Level | None:
+        settings, effort = self._settings, level.effort
+        if tally.score < (CLIMBING_SCORE if level.kind == "classical" else 1):
+            return level
+        if level.kind == "classical":
+            nodes = min(settings.max_nodes, NODES_FACTOR * effort)
+            return Level("classical", nodes) if nodes > effort else None
+        if effort < settings.max_playouts:
+            return Level("rollout", min(settings.max_playouts, effort + (settings.increase or effort)))
+        if self._has_classical and settings.max_nodes:
+            return Level("classical", min(FIRST_NODES, settings.max_nodes))
         return None
 
 

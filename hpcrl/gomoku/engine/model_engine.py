@@ -4,37 +4,39 @@ import numpy as np
 
 from hpcrl.alphazero.config import PLAYING_SIMULATIONS
 from hpcrl.alphazero.game import SearchResult
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.engine.remote_inference import RemoteInference, serve
-from hpcrl.gomoku.network.inference import Inference, inference_for
-from hpcrl.gomoku.network.weights import Weights
+from hpcrl.gomoku.networks.inference import Inference, inference_for
 from hpcrl.gomoku.search.search import bytes_per_node
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES, TimedSearch
 from hpcrl.runtime.comm.world import Group, finish
 
 
-def _network(weights: Weights, config: GomokuConfig) -> Inference:
+def _network(snapshot: Snapshot, config: GomokuConfig) -> Inference:
     """Return the network, on a GPU only on request: torch takes longer to load than a manager waits."""
-    return inference_for(weights, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1)
+    return inference_for(
+        snapshot, "cuda:0" if config.run.device == "cuda" else "cpu", config.run.threads or 1
+    )
 
 
-def serve_inference(world: Group, weights: Weights, config: GomokuConfig) -> None:
+def serve_inference(world: Group, snapshot: Snapshot, config: GomokuConfig) -> None:
     """Evaluate the first rank's leaves. Every other rank calls this."""
-    serve(world, _network(weights, config))
+    serve(world, _network(snapshot, config))
 
 
 class ModelEngine:
     def __init__(
         self,
-        weights: Weights,
+        snapshot: Snapshot,
         config: GomokuConfig,
         remote: RemoteInference | None,
         *,
         search_forced: bool = False,
     ) -> None:
-        network, self._settings = _network(weights, config), config.search
+        network, self._settings = _network(snapshot, config), config.search
         self._player = NetworkPlayer(network, config.search, search_forced=search_forced)
         self._timed_search = TimedSearch(network, config.search, remote, search_forced=search_forced)
         self._has_help = bool(remote and remote.has_room)

@@ -12,7 +12,7 @@ from hpcrl.gomoku.board import lines, shapes
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.engine import classical
 from hpcrl.gomoku.engine.rollouts import rollout_move
-from hpcrl.gomoku.network.inference import Inference
+from hpcrl.gomoku.networks.inference import Inference
 from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.gomoku.search.timed_search import deadline_for
 from hpcrl.runtime.world import Steps
@@ -29,7 +29,7 @@ class NetworkPlayer(SearchPlayer):
 
     def __init__(self, network: Inference, settings: config.Search, *, search_forced: bool = False) -> None:
         def new_search(games: Sequence[Game], rng: np.random.Generator) -> BatchedSearch:
-            rules, planes = games[0].rules, network.input_planes
+            rules, planes = games[0].rules, network.planes
             return BatchedSearch(rules, settings, len(games), planes, rng, search_forced=search_forced)
 
         super().__init__(network, new_search)

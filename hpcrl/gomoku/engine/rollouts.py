@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcrl.gomoku.board.rules import WHITE, Rules, Stones, is_forbidden, mark_legal, wins
-from hpcrl.gomoku.network.planes import Floats
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import puct, tree
 from hpcrl.search.tree import NONE, ROOT, Nodes

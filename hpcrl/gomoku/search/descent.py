@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import Layout, Position
 from hpcrl.gomoku.board.rules import Stones
-from hpcrl.gomoku.network.planes import Floats, Planes, Points, encode_position
+from hpcrl.gomoku.networks.planes import Planes, PlaneSet, Points, encode_position
 from hpcrl.gomoku.search import proofs
 from hpcrl.gomoku.search.proofs import FORCED, OPEN, WON
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 from hpcrl.search import gumbel, puct, tree
 from hpcrl.search.tree import NONE, ROOT, Nodes
@@ -22,7 +23,6 @@ from hpcrl.search.tree import NONE, ROOT, Nodes
 EMPTY, SEARCHING, FINISHED = 0, 1, 2
 # A simulation ends at a known value, at a new leaf, or at one that already waits for the network.
 TERMINAL, NEW_LEAF, COLLISION = 0, 1, 2
-ABOVE_A_LOSS = -1 + 1e-9  # An untried move is always tried before a refuted one.
 
 SLOT = np.dtype(
     [
@@ -108,8 +108,7 @@ def _prepare_root(params: SearchParams, trees: TreeBatch, number: int, rng: np.r
     slot, priors, noise = trees.slots[number], trees.priors[number], trees.noise[number]
     slot.considered = 1
     if params.gumbel:
-        for point in range(len(noise)):
-            noise[point] = -np.log(-np.log(max(rng.random(), 1e-300))) if params.explore else 0.0
+        gumbel.sample_noise(noise, params.explore, rng)
         slot.considered = gumbel.rank_root_actions(priors, noise, trees.candidates[number])
     elif params.explore and not params.noise_everywhere:
         tree.add_dirichlet_noise(
@@ -137,18 +136,14 @@ def simulate(
             return COLLISION, ply
         if not params.gumbel:
             mean = nodes[index].value_sum / max(1, nodes[index].visits)
-            unvisited = max(
-                (mean if params.unvisited_as_parent else 0.0) - params.unvisited_penalty, ABOVE_A_LOSS
-            )
-            point, child = puct.select(nodes, priors, index, params.c_puct, unvisited)
+            unvisited = (mean if params.unvisited_as_parent else 0.0) - params.unvisited_penalty
+            point, child = puct.select(nodes, priors, index, params.c_puct, max(unvisited, puct.ABOVE_A_LOSS))
         elif index:
             point, child = gumbel.select_interior(nodes, priors, index, params.value_scale)
-        elif slot.done < slot.considered:
-            point, child = candidates[slot.done], NONE
         else:
-            due = gumbel.considered_visits(slot.considered, params.simulations, slot.done)
-            child = gumbel.best_root_child(nodes, noise, params.value_scale, due)
-            point = nodes[child].action
+            point, child = gumbel.select_root(
+                nodes, noise, candidates, slot.considered, params.simulations, slot.done, params.value_scale
+            )
         ply += 1
         lines.make_move(layout, position, point, ply)
         if child == NONE:
@@ -190,6 +185,7 @@ def select_leaves(
     trees: TreeBatch,
     symmetries: Points,
     rng: np.random.Generator,
+    kinds: PlaneSet,
     planes: Planes,
     leaf_slots: Points,
 ) -> int:
@@ -213,7 +209,7 @@ def select_leaves(
                     slot.phase = FINISHED
             else:
                 slot.symmetry = int(rng.random() * len(symmetries))
-                encode_position(layout, position, ply, symmetries[slot.symmetry], planes[rows])
+                encode_position(kinds, layout, position, ply, symmetries[slot.symmetry], planes[rows])
                 leaf_slots[rows] = number
                 rows += 1
             undo_path(layout, position, nodes, slot.leaf)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from hpcrl.gomoku.network.planes import Floats, Planes, Points, encode_position
+from hpcrl.gomoku.networks.planes import Planes, PlaneSet, Points, encode_position
 from hpcrl.gomoku.search import descent, transpositions
 from hpcrl.gomoku.search.descent import NEW_LEAF, TERMINAL, SearchParams, TreeBatch
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import tree
 from hpcrl.search.tree import NONE, Nodes
@@ -31,6 +32,7 @@ def select_leaves(
     symmetries: Points,
     seed: int,
     table: transpositions.Table,
+    kinds: PlaneSet,
     planes: Planes,
     paths: Points,
 ) -> tuple[int, int]:
@@ -59,7 +61,7 @@ def select_leaves(
             paths[count, 0], paths[count, 1] = slot.leaf, NO_ROW
             if ending == NEW_LEAF:
                 paths[count, 1] = ((seed % 2**20 + slot.leaf) * 2654435761 >> 16) % len(symmetries)
-                encode_position(layout, position, ply, symmetries[paths[count, 1]], planes[rows])
+                encode_position(kinds, layout, position, ply, symmetries[paths[count, 1]], planes[rows])
                 rows += 1
             count += 1
             _add_along_path(nodes, slot.leaf, 1, VIRTUAL_LOSS, 0.0)

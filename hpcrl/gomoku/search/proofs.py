@@ -8,8 +8,8 @@ import numpy as np
 from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import Layout, Position, is_forbidden, rules_in, stones_in
 from hpcrl.gomoku.board.rules import NO_POINT, mark_legal, threats_through, winning_points
-from hpcrl.gomoku.network.planes import Floats
 from hpcrl.gomoku.search.solver import NO_THREAT, QUICK, find_vcf, find_win, mark_defences
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 from hpcrl.search.tree import NONE, ROOT, SMALLEST_PRIOR, Nodes
 

@@ -13,8 +13,9 @@ from hpcrl.gomoku import config
 from hpcrl.gomoku.board import lines, shapes
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.network.planes import Floats, Planes, symmetries
+from hpcrl.gomoku.networks.planes import Planes, PlaneSet, symmetries
 from hpcrl.gomoku.search import descent
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.memory import require_memory
 from hpcrl.search import tree
@@ -82,13 +83,13 @@ class BatchedSearch:
         rules: Rules,
         settings: config.Search,
         slots: int,
-        input_planes: int,
+        kinds: PlaneSet,
         rng: np.random.Generator,
         *,
         exploration: config.SelfPlay | None = None,
         search_forced: bool = False,
     ) -> None:
-        self.rules, self.rng = rules, rng
+        self.rules, self.rng, self._kinds = rules, rng, kinds
         self.evaluations = 0
         self._params = make_params(settings, rules, exploration, search_forced=search_forced)
         self._keeps_subtree = settings.keep_subtree and exploration is not None
@@ -99,8 +100,8 @@ class BatchedSearch:
         self.trees = make_trees(rules, slots, nodes, considered(settings, simulations))
         self._phases = self.trees.slots["phase"]
         self._symmetries = symmetries(rules.width, rules.height)[: 8 if settings.random_symmetry else 1]
-        self._planes = np.zeros((slots, input_planes, rules.area), np.uint8)
-        self._images = self._planes.reshape(slots, input_planes, rules.height, rules.width)
+        self._planes = np.zeros((slots, kinds.total, rules.area), np.uint8)
+        self._images = self._planes.reshape(slots, kinds.total, rules.height, rules.width)
         self._leaf_slots = np.zeros(slots, np.int64)
 
     def start(self, slot: int, game: Game, *, follows_last: bool = False) -> None:
@@ -114,7 +115,7 @@ class BatchedSearch:
 
     def select_leaves(self) -> Planes:
         rows = descent.select_leaves(
-            self._params, self.trees, self._symmetries, self.rng, self._planes, self._leaf_slots
+            self._params, self.trees, self._symmetries, self.rng, self._kinds, self._planes, self._leaf_slots
         )
         self.evaluations += rows
         return self._images[:rows]

@@ -18,7 +18,7 @@ from hpcrl.gomoku.board.lines import (
     undo_move,
 )
 from hpcrl.gomoku.board.rules import BLACK, NO_POINT, RENJU, WHITE
-from hpcrl.gomoku.network.planes import Floats
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
 NO_THREAT = -1

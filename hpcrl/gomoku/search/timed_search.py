@@ -13,8 +13,8 @@ from hpcrl.alphazero.game import SearchResult
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
-from hpcrl.gomoku.network.inference import Inference
-from hpcrl.gomoku.network.planes import Floats, Points, symmetries
+from hpcrl.gomoku.networks.inference import Inference
+from hpcrl.gomoku.networks.planes import Points, symmetries
 from hpcrl.gomoku.search import descent, leaves, transpositions
 from hpcrl.gomoku.search.search import (
     NON_FINITE,
@@ -24,6 +24,7 @@ from hpcrl.gomoku.search.search import (
     search_result,
     untouched_zeros,
 )
+from hpcrl.nn.arrays import Floats
 from hpcrl.rl.inference import Future
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
@@ -106,7 +107,7 @@ class TimedSearch:
             self._table = untouched_zeros((2 ** (nodes.bit_length() - 1),), transpositions.ENTRY)
             count = 8 if self._settings.random_symmetry else 1
             self._symmetries = symmetries(rules.width, rules.height)[:count]
-            shape = LARGEST_BATCH, self._network.input_planes, rules.height, rules.width
+            shape = LARGEST_BATCH, self._network.planes.total, rules.height, rules.width
             self._images = np.zeros(shape, np.uint8)
             self._planes = self._images.reshape(*shape[:2], -1)
         trees, unanswered, self._waiting = self._trees, bool(self._waiting), []
@@ -132,8 +133,9 @@ class TimedSearch:
             if looked and not count:
                 break
             paths = np.empty((leaves.PATHS_PER_ROW * max(1, count), 2), np.int64)
+            kinds, planes = self._network.planes, self._planes[: max(1, count)]
             rows, made = leaves.select_leaves(
-                params, trees, self._symmetries, seed, self._table, self._planes[: max(1, count)], paths
+                params, trees, self._symmetries, seed, self._table, kinds, planes, paths
             )
             paths, images = paths[:made], self._images[:rows]
             if rows > SMALLEST_BATCH and remote.has_room and left > 8 * rows * self._seconds_per_leaf:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.board.lines import Layout
-from hpcrl.gomoku.network.planes import Floats
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import tree
 from hpcrl.search.tree import NONE, Nodes

@@ -19,7 +19,7 @@ from typing import Any
 from hpcrl.migrations.format1 import trees
 from hpcrl.migrations.format1.trees import Tree
 
-RETIRED_KEYS: frozenset[str] = frozenset({"loss.skip_gradient"})
+RETIRED_KEYS: frozenset[str] = frozenset({"loss.skip_gradient", "trainer.batch_by_ranks"})
 
 _MODULES = {name: name for name in ("gomoku", "alphazero", "unizero", "ncnes", "actor_critic", "robot")}
 _MODULES["robot.autoencoder"] = "autoencoder"

@@ -2,26 +2,21 @@
 
 from typing import Literal
 
+from hpcrl.alphazero.commands.options import ContestOptions, EvalOptions, opponents_setting, shared_commands
 from hpcrl.alphazero.games.config import BoardGameConfig
-from hpcrl.rl.settings import GifSettings
-from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import setting
 
 PLAYERS = "a RUN, untrained, random or rollout:PLAYOUTS"
 
 
-class GamesConfig(BoardGameConfig):
-    games: int = setting(
-        40, "Games against each opponent. Each opening is played from both sides.", ge=1, le=10**6
-    )
+class GamesConfig(BoardGameConfig, ContestOptions):
     opening_moves: int | None = setting(
         None, "Random moves that a game begins with; null is enough for 200 openings.", ge=0, le=1000
     )
 
 
-class EvalConfig(GamesConfig):
-    opponents: list[str] | None = setting(None, f"Each is {PLAYERS}; null is the rated ladder.", min_length=1)
-    eval: GifSettings = GifSettings()
+class EvalConfig(GamesConfig, EvalOptions):
+    opponents: list[str] | None = opponents_setting(PLAYERS)
 
 
 class MatchConfig(GamesConfig):
@@ -32,19 +27,6 @@ class PlayConfig(BoardGameConfig):
     side: Literal["first", "second"] = setting("first", "Whether you make the first move.")
 
 
-_CODE = "hpcrl.alphazero.games.commands"
-COMMANDS = (
-    Command(
-        "eval",
-        ("RUN",),
-        "Rate a model, or score it against some opponents.",
-        f"{_CODE}.contests:evaluate",
-        EvalConfig,
-        several_runs=True,
-    ),
-    Command(
-        "match", ("A", "B"), f"Play a match. Each side is {PLAYERS}.", f"{_CODE}.contests:match", MatchConfig
-    ),
-    Command("play", ("RUN",), "Play against a model in the terminal.", f"{_CODE}.play:play", PlayConfig),
-    Command("export", ("RUN", "OUT.onnx"), "Write the network as ONNX.", f"{_CODE}.export:export"),
+COMMANDS = shared_commands(
+    "hpcrl.alphazero.games.commands", PLAYERS, eval=EvalConfig, match=MatchConfig, play=PlayConfig
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.alphazero.game import Floats
+from hpcrl.nn.arrays import Floats
 
 MOST_ACTIONS = 2**15 - 1  # Moves are stored in 16 bits.
 MOST_MOVES = 2000  # A longer game is a draw.

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcrl.alphazero.game import Floats
 from hpcrl.alphazero.games.rules.base import MOST_ACTIONS, MOST_MOVES, SAMPLE_GAMES, SAMPLE_MOVES
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.errors import UsageError
 
 GIVEN = -1  # As a first move, it stands for the unknown ones of an object that the user handed over.

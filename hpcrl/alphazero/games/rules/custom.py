@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hpcrl.alphazero.game import Floats
 from hpcrl.alphazero.games.rules import checks
 from hpcrl.alphazero.games.rules.base import Position, Rules, Symmetry, shape_for_networks
 from hpcrl.alphazero.games.rules.symmetries import counterexample, keeps_the_start
+from hpcrl.nn.arrays import Floats
 from hpcrl.rl.lookup import look_up
 from hpcrl.runtime.errors import UsageError
 

@@ -4,9 +4,9 @@ import functools
 import re
 from typing import Any
 
-from hpcrl.alphazero.game import Floats
 from hpcrl.alphazero.games.rules.base import MOST_ACTIONS, Position, Rules, sample_games, shape_for_networks
 from hpcrl.alphazero.games.rules.symmetries import find_symmetries
+from hpcrl.nn.arrays import Floats
 from hpcrl.runtime.errors import UsageError, import_extra, suggestion
 
 IN_PYTHON = "python_"  # The names of OpenSpiel's games that are not in C++ begin so.

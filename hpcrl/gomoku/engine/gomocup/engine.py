@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board import rules
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import layout_of
@@ -14,9 +15,9 @@ from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.gomocup.protocol import BLOCKED, OPPONENT, OWN, MoveRequest
 from hpcrl.gomoku.engine.model_engine import ModelEngine
 from hpcrl.gomoku.engine.remote_inference import RemoteInference
-from hpcrl.gomoku.network import planes
-from hpcrl.gomoku.network.onnx_model import to_onnx
-from hpcrl.gomoku.network.weights import Weights, architecture_of, input_planes
+from hpcrl.gomoku.networks import planes
+from hpcrl.gomoku.networks.architecture import Architecture
+from hpcrl.gomoku.networks.onnx_model import to_onnx
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES
 from hpcrl.gomoku.warmup import compile_timed_search
 from hpcrl.nn.onnx_graph import cpu_session
@@ -29,10 +30,10 @@ _FALLBACK_SECONDS = 0.25
 
 class GomocupEngine:
     def __init__(
-        self, weights: Weights, config: GomokuConfig, remote: RemoteInference | None = None, *, timed: bool
+        self, snapshot: Snapshot, config: GomokuConfig, remote: RemoteInference | None = None, *, timed: bool
     ) -> None:
-        self._config, self._timed, self._weights = config, timed, weights
-        self._engine = ModelEngine(weights, config, remote)
+        self._config, self._timed, self._snapshot = config, timed, snapshot
+        self._engine = ModelEngine(snapshot, config, remote)
         self._rng = seeds.stream(config.run.seed, "engine")
         self._base_bytes = 0
         self.compiled = threading.Event()
@@ -75,10 +76,10 @@ class GomocupEngine:
     def _move_without_search(self, game: Game) -> int:
         """Win, block, or play the network's first legal choice, all without compiled code."""
         slow, area = interpreted(rules), game.rules.area
-        seen = np.zeros((planes.stone_planes(input_planes(architecture_of(self._weights))), area), np.float32)
+        seen = np.zeros((Architecture(**self._snapshot.architecture).planes.stones, area), np.float32)
         interpreted(planes).encode(game.stones, game.ply, np.arange(area), seen)
         image = seen.reshape(1, -1, game.rules.height, game.rules.width)
-        logits, _ = cpu_session(to_onnx(self._weights, game.rules), 1).run(None, {"planes": image})
+        logits, _ = cpu_session(to_onnx(self._snapshot, game.rules), 1).run(None, {"planes": image})
         urgent = [
             slow.winning_points(game.rules, game.stones, colour)[1]
             for colour in (game.colour, 1 - game.colour)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpcrl.gomoku.board.shapes import DIRECTIONS
-from hpcrl.gomoku.network.linenet.definition import REACH, STEPS
+from hpcrl.gomoku.networks.linenet.definition import REACH, STEPS
 from hpcrl.runtime.kernels import kernel
 
 
@@ -84,12 +84,12 @@ def trunk_of_chosen(
     trunk = functional.linear(features, stem.weight.flatten(1), stem.bias).relu()
     for number in range(len(lines["mix"])):
         block = {name: stacked[number] for name, stacked in lines.items()}
-        sent = functional.embedding(own_patterns, block["sent"])
-        messages = ((trunk @ block["send"]).unsqueeze(1) + sent).relu()  # [rows, 4, units]
-        by_distance = (messages.unsqueeze(2) * block["loudness"]).flatten(0, 2)
+        sources = functional.embedding(own_patterns, block["source_embedding"])
+        messages = ((trunk @ block["send"]).unsqueeze(1) + sources).relu()  # [rows, 4, units]
+        by_distance = (messages.unsqueeze(2) * block["distance_weights"]).flatten(0, 2)
         carried = _Carry.apply(by_distance, senders, receivers)
-        listening = functional.embedding(own_patterns, block["listening"])
-        aggregated = (carried.view_as(listening) + listening).relu().sum(1)
+        destinations = functional.embedding(own_patterns, block["destination_embedding"])
+        aggregated = (carried.view_as(destinations) + destinations).relu().sum(1)
         inner = (trunk + aggregated @ block["receive"] + block["receive_bias"]).relu()
         trunk = (trunk + inner @ block["mix"] + block["mix_bias"]).relu()
     whole = trunk.new_zeros((count * area + 1, trunk.shape[1])).index_copy(0, places, trunk)
@@ -97,7 +97,7 @@ def trunk_of_chosen(
 
 
 def _senders_and_receivers(near: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the 8 messages that each line hears, and the 2 lines that hear each message.
+    """Return the 8 messages that each line receives, and the 2 lines that receive each message.
 
     near: [rows, 4, 8], the rows of each row's neighbours, with the last for none. Being neighbours is mutual.
     """

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from hpcrl.alphazero.game import Floats
 from hpcrl.alphazero.games.encoding import Encoder
 from hpcrl.alphazero.games.rules.base import positions_before, sample_games
+from hpcrl.nn.arrays import Floats
 
 LARGEST_MISMATCH = 0.3  # Between what the players' moves do to a pair of planes, as a share of that.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcrl.gomoku.network.planes import Floats
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import HAS_AVX512, LANES, double_zeros, larger, load_like, repeat_like, store, zeros
 from hpcrl.runtime.kernels import inlined_kernel, kernel, never_inline
 

@@ -10,23 +10,26 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.board.shapes import DIRECTIONS
-from hpcrl.gomoku.network.linenet import backward, forward, int8
-from hpcrl.gomoku.network.linenet.definition import MATRICES, REACH, leak_of, points_of, shape_by_code
-from hpcrl.gomoku.network.linenet.forward import Grid, Layers, Workspace
-from hpcrl.gomoku.network.linenet.matmul import ROWS
-from hpcrl.gomoku.network.planes import LINE_PLANES, Floats, Planes, stem_planes, stone_planes
+from hpcrl.gomoku.networks.architecture import Architecture
+from hpcrl.gomoku.networks.linenet import backward, forward, int8
+from hpcrl.gomoku.networks.linenet.definition import BLOCK_WEIGHTS, MATRICES, REACH
+from hpcrl.gomoku.networks.linenet.forward import Grid, Layers, Workspace
+from hpcrl.gomoku.networks.linenet.matmul import ROWS
+from hpcrl.gomoku.networks.planes import Planes
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import LANES
 from hpcrl.rl.inference import Future
+from hpcrl.runtime.errors import UsageError
 
 Result = TypeVar("Result")
 
-# What model files call the fields of `Layers`.
-_BLOCK_NAMES = "send", "sent", "loudness", "listening", "receive", "receive_bias", "mix", "mix_bias"
 _HEAD_NAMES = (
     f"{layer}.{part}" for layer in ("policy", "value_hidden", "value") for part in ("weight", "bias")
 )
-NAMES = "stem.weight", "stem.bias", *(f"lines.{name}" for name in _BLOCK_NAMES), *_HEAD_NAMES, "other_points"
+# The weights in the order of the fields of `Layers`.
+NAMES = "stem.weight", "stem.bias", *(f"lines.{name}" for name in BLOCK_WEIGHTS), *_HEAD_NAMES, "other_points"
 CACHE_LINE = 64
 FEWEST_ROWS_PER_THREAD = 16  # Fewer take less time than waking it.
 
@@ -51,12 +54,14 @@ def _padded(array: NDArray[Any], *multiples: int) -> Floats:
 
 
 @functools.lru_cache(maxsize=8)
-def _grid(height: int, width: int, planes: int, points: int, leak: float, in_bytes: bool) -> Grid:
+def _grid(height: int, width: int, architecture: Architecture, in_bytes: bool) -> Grid:
     stride = width + REACH
     rows, columns = np.divmod(np.arange(height * width), width)
     strides = np.array([dy * stride + dx for dx, dy in DIRECTIONS])
-    cells, history = (rows + REACH) * stride + columns + REACH, stone_planes(planes) // 2 - 1
-    return Grid(cells, strides, history, shape_by_code(), stem_planes(planes), points, leak, in_bytes)
+    cells = (rows + REACH) * stride + columns + REACH
+    return Grid(
+        cells, strides, architecture.planes.stem, architecture.fewest_chosen, architecture.leak, in_bytes
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -71,8 +76,6 @@ def _workspace(
         points=np.zeros(area + 1, np.int64),
         cells=np.zeros(area, np.int64),
         planes=_aligned(planes, rows),
-        digits=np.zeros((2, cells), np.uint16),
-        codes=np.zeros((2, cells), np.uint16),
         patterns=np.zeros((4, area), np.uint8),
         pooled=_aligned(2 * channels),
         hidden=_aligned(value_units),
@@ -115,19 +118,21 @@ def _multiples(name: str) -> tuple[int, ...]:
 
 
 class LineInference:
-    """Evaluates planes [B, input_planes, height, width], and finds the gradient of AlphaZero's loss.
+    """Evaluates planes [B, planes.total, height, width], and finds the gradient of AlphaZero's loss.
 
     Unless it must be `exact`, as for gradients, it multiplies in 8 bits on a CPU where that is faster.
     """
 
-    def __init__(self, weights: Mapping[str, NDArray[Any]], threads: int = 1, *, exact: bool = False) -> None:
-        self._threads, self._may_round = threads, int8.HAS_VNNI and not exact and points_of(weights) > 0
-        self.load(weights)
+    def __init__(self, snapshot: Snapshot, threads: int = 1, *, exact: bool = False) -> None:
+        self._architecture, self._threads = Architecture(**snapshot.architecture), threads
+        self._may_round = int8.HAS_VNNI and not exact and self._architecture.points > 0
+        self.planes = self._architecture.planes
+        self.load(snapshot.weights)
 
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
-        self._points, self._leak = points_of(weights), leak_of(weights)
-        self.input_planes = weights["stem.weight"].shape[1] + (LINE_PLANES if self._points else 0)
-        complete = {"other_points": np.zeros(2), **weights}
+        if weights["stem.weight"].shape[1] != self.planes.stem:  # The kernels check no index.
+            raise UsageError("the model is damaged: its weights do not fit its architecture.")
+        complete = {"other_points": np.zeros(2), **weights}  # A network on all points has no others.
         self._layers = Layers(
             *(_padded(_kernel_view(name, complete[name]), *_multiples(name)) for name in NAMES)
         )
@@ -180,8 +185,8 @@ class LineInference:
     def _arrays(self, inputs: NDArray[Any]) -> tuple[Planes, Floats, Floats]:
         """Return the inputs as [B, C, A], and room for their logits and values."""
         count, depth, height, width = inputs.shape
-        if depth != self.input_planes:  # The kernels check no index.
-            raise ValueError(f"the network takes {self.input_planes} planes, not {depth}")
+        if depth != self.planes.total:  # The kernels check no index.
+            raise ValueError(f"the network takes {self.planes.total} planes, not {depth}")
         flat = np.ascontiguousarray(inputs, np.uint8).reshape(count, depth, height * width)
         return flat, np.empty((count, height * width), np.float32), np.empty(count, np.float32)
 
@@ -189,4 +194,4 @@ class LineInference:
         board, layers = inputs.shape[2:], self._layers
         sizes = len(layers.stem), len(layers.policy), layers.send.shape[2], len(layers.value)
         space = _workspace(threading.get_ident(), *board, *sizes, slots)
-        return _grid(*board, self.input_planes, self._points, self._leak, self._in_bytes), space
+        return _grid(*board, self._architecture, self._in_bytes), space

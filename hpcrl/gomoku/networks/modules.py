@@ -3,39 +3,36 @@
 import torch
 from torch import Tensor, nn
 
-from hpcrl.gomoku.config import Network
-from hpcrl.gomoku.network.growth import sizes_of
-from hpcrl.gomoku.network.linenet.module import LineNetwork
-from hpcrl.gomoku.network.weights import VALUE_UNITS, Weights, architecture_of, input_planes, opening_layer
+from hpcrl.alphazero.snapshot import Snapshot
+from hpcrl.gomoku.networks.architecture import VALUE_UNITS, Architecture
+from hpcrl.gomoku.networks.linenet.module import LineNetwork
 from hpcrl.nn import devices
 from hpcrl.nn.optim import load_weights, torch_device
 from hpcrl.rl.inference.device import DeviceInference
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, shape: Network, channels: int) -> None:
+    def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
-        first, dilation = opening_layer(shape)
-        self.add_module(first, nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation))
+        self.first = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, trunk: Tensor) -> Tensor:
-        first, second = self.children()
-        return second(first(trunk).relu_()).add_(trunk).relu_()
+        return self.second(self.first(trunk).relu_()).add_(trunk).relu_()
 
 
 class ConvolutionalNetwork(nn.Module):
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
-        shape = architecture_of(weights)
-        blocks, channels, _ = sizes_of(shape)
-        reach = weights["stem.weight"].shape[-1] // 2
-        self.stem = nn.Conv2d(input_planes(shape), channels, 2 * reach + 1, padding=reach)
-        self.blocks = nn.Sequential(*(ResidualBlock(shape, channels) for _ in range(blocks)))
+        architecture = Architecture(**snapshot.architecture)
+        channels, side = architecture.channels, architecture.stem_size
+        self.stem = nn.Conv2d(architecture.planes.total, channels, side, padding=side // 2)
+        blocks = (ResidualBlock(channels, architecture.dilation) for _ in range(architecture.blocks))
+        self.blocks = nn.Sequential(*blocks)
         self.policy = nn.Conv2d(channels, 1, 1)
         self.value_hidden = nn.Linear(2 * channels, VALUE_UNITS)
         self.value = nn.Linear(VALUE_UNITS, 1)
-        load_weights(self, weights)
+        load_weights(self, snapshot.weights)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def hidden_matrices(self) -> list[Tensor]:
@@ -53,12 +50,12 @@ class ConvolutionalNetwork(nn.Module):
         return logits, self.value(hidden).squeeze(1).tanh()
 
 
-def torch_network(weights: Weights) -> LineNetwork | ConvolutionalNetwork:
-    return LineNetwork(weights) if architecture_of(weights).lines else ConvolutionalNetwork(weights)
+def torch_network(snapshot: Snapshot) -> LineNetwork | ConvolutionalNetwork:
+    return LineNetwork(snapshot) if snapshot.architecture["lines"] else ConvolutionalNetwork(snapshot)
 
 
 class HalfInference(DeviceInference):
-    def __init__(self, weights: Weights, device: str, threads: int) -> None:
+    def __init__(self, snapshot: Snapshot, device: str, threads: int) -> None:
         place = torch_device(device, threads)
-        super().__init__(torch_network(weights).to(place).half().requires_grad_(False), place)
-        self.input_planes = input_planes(architecture_of(weights))
+        super().__init__(torch_network(snapshot).to(place).half().requires_grad_(False), place)
+        self.planes = Architecture(**snapshot.architecture).planes

@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from hpcrl.gomoku.network.linenet.matmul import ROWS
-from hpcrl.gomoku.network.planes import Floats
+from hpcrl.gomoku.networks.linenet.matmul import ROWS
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import (
     LANES,
     double_zeros,

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 
 def make_batch(game: Game, rows: Rows, symmetries: NDArray[np.int64]) -> Batch:
     """Return stored positions and their policies, each under the symmetry that `symmetries` [B] picks."""
-    inputs, *targets = map(torch.from_numpy, (*game.examples(rows, symmetries), rows["result"]))
+    inputs, *targets = map(torch.from_numpy, (*game.encoding.examples(rows, symmetries), rows["result"]))
     return Batch(inputs, *(tensor.float() for tensor in targets))
 
 
@@ -34,7 +34,7 @@ class Batches:
         self._stored: DeviceReplay | None = None
         self._capacity = 0
         self._input_orders, self._action_orders = (
-            devices.to_device(orders, device) for orders in game.permutations()
+            devices.to_device(orders, device) for orders in game.encoding.permutations()
         )
 
     def make(self, numbers: NDArray[np.int64], symmetries: NDArray[np.int64]) -> Batch:
@@ -54,5 +54,5 @@ class Batches:
         )
 
     def _unturned(self, rows: Rows) -> Rows:
-        examples = self._game.examples(rows, np.zeros(len(rows["result"]), np.int64))
+        examples = self._game.encoding.examples(rows, np.zeros(len(rows["result"]), np.int64))
         return dict(zip(Batch._fields, (*examples, rows["result"]), strict=True))

@@ -1,20 +1,22 @@
 """AlphaZero's update (Silver et al. 2018), on positions drawn under the game's symmetries."""
 
 import math
+from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from hpcrl.alphazero import config
-from hpcrl.alphazero.batches import Batch
 from hpcrl.alphazero.game import Game
+from hpcrl.alphazero.learning.batches import Batch
+from hpcrl.alphazero.model import stored_model
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.nn import devices
 from hpcrl.nn.distributed import all_reduce_gradients
 from hpcrl.nn.graphs import Graphed, Outputs
 from hpcrl.nn.muon import FlatMuon
 from hpcrl.nn.optim import load_weights, weights_of
-from hpcrl.rl.inference import Weights
 from hpcrl.rl.inference.device import static_sizes
 from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import Fault
@@ -26,23 +28,18 @@ CPU_SLICE = 64  # Positions in one pass. Larger ones fall out of a core's cache.
 
 
 class Learner:
-    """The network, its optimiser, and a moving average of its weights.
+    """A network, its optimiser, and a moving average of its weights.
 
     `earlier_updates` went into the smaller networks that this one grew from.
     """
 
-    def __init__(
-        self,
-        game: Game,
-        weights: Weights,
-        settings: config.Trainer,
-        device: torch.device,
-        earlier_updates: int = 0,
-    ) -> None:
+    def __init__(self, game: Game, first: Snapshot, settings: config.Trainer, device: torch.device) -> None:
         keep_freed_memory()
-        self._settings, self.earlier_updates = settings, earlier_updates
-        self._rate = game.learning_rate(weights) if settings.learning_rate is None else settings.learning_rate
-        self.network = game.network(weights).to(device)
+        self._game, self._first, self._settings = game, first, settings
+        self.earlier_updates = first.updates
+        stated_rate = settings.learning_rate
+        self._rate = game.networks.learning_rate(first) if stated_rate is None else stated_rate
+        self.network = game.networks.module(first).to(device)
         matrices = self.network.hidden_matrices() if settings.muon else []
         self.optimiser = FlatMuon(self.network, matrices, weight_decay=settings.weight_decay)
         self._average = self.optimiser.parameters.clone()
@@ -51,17 +48,17 @@ class Learner:
 
     @classmethod
     def restored(cls, game: Game, saved: Tree, settings: config.Trainer, device: torch.device) -> Self:
-        weights = saved["model"]["weights"]
-        learner = cls(game, weights, settings, device, saved.get("earlier_updates", 0))
-        learner.optimiser.restore(saved["optimiser"])
-        load_weights(learner.network, saved.get("unaveraged", weights))
+        learner = cls(game, Snapshot.of_model(saved["model"]), settings, device)
+        learner.earlier_updates = saved["earlier_updates"]
+        learner.optimiser.restore_by_name(saved["optimiser"])
+        load_weights(learner.network, saved["unaveraged"])
         return learner
 
     def state(self) -> Tree:
         return {
-            "model": {"weights": self.averaged_weights(), "updates": self.updates},
+            "model": stored_model(self._game, self.snapshot()),
             "unaveraged": weights_of(self.network),
-            "optimiser": self.optimiser.state(),
+            "optimiser": self.optimiser.state_by_name(),
             "earlier_updates": self.earlier_updates,
         }
 
@@ -75,14 +72,14 @@ class Learner:
         warmup = min(1.0, (self.optimiser.steps + 1) / (settings.warmup_updates + 1))
         return self._rate * warmup / math.sqrt(1 + 3 * self.updates / (settings.halve_at or math.inf))
 
-    def averaged_weights(self) -> Weights:
-        """Return the moving average of the weights (Polyak averaging)."""
+    def snapshot(self) -> Snapshot:
+        """Return the network with the moving average of its weights (Polyak averaging)."""
         parameters = self.optimiser.parameters
         newest = parameters.clone()
         parameters.copy_(self._average)
         weights = weights_of(self.network)
         parameters.copy_(newest)
-        return weights
+        return replace(self._first, weights=weights, updates=self.updates)
 
     def update(
         self, batch: Batch, total: int, group: Group, *, diagnose: bool = False

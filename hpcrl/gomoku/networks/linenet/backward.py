@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcrl.gomoku.network.linenet.definition import STRENGTH_UNIT
-from hpcrl.gomoku.network.linenet.forward import (
+from hpcrl.gomoku.networks.linenet.definition import STRENGTH_UNIT
+from hpcrl.gomoku.networks.linenet.forward import (
     Grid,
     Layers,
     Workspace,
@@ -14,8 +14,9 @@ from hpcrl.gomoku.network.linenet.forward import (
     evaluate_one,
     send_messages,
 )
-from hpcrl.gomoku.network.linenet.matmul import NO, ROWS, YES, multiply
-from hpcrl.gomoku.network.planes import Floats, Planes
+from hpcrl.gomoku.networks.linenet.matmul import NO, ROWS, YES, multiply
+from hpcrl.gomoku.networks.planes import Planes
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import LANES, if_positive, load, repeat, store, total, zeros
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
@@ -74,9 +75,10 @@ def _through_lines(
     never_inline()
     cells, messages, units = space.cells[:rows], space.messages, grads.aggregated.shape[1]
     incoming_grads = grads.incoming
-    distance_weights, target_embedding = layers.distance_weights[block], layers.target_embedding[block]
-    distance_grad, target_grad = gradients.distance_weights[block], gradients.target_embedding[block]
-    source_grad = gradients.source_embedding[block]
+    distance_weights = layers.distance_weights[block]
+    destination_embedding = layers.destination_embedding[block]
+    distance_grad, source_grad = gradients.distance_weights[block], gradients.source_embedding[block]
+    destination_grad = gradients.destination_embedding[block]
     for lane in range(0, units, LANES):
         first, second = load(distance_weights, lane), load(distance_weights, units + lane)
         third, fourth = load(distance_weights, 2 * units + lane), load(distance_weights, 3 * units + lane)
@@ -88,13 +90,13 @@ def _through_lines(
             )
             for point in range(len(cells)):
                 at, entry = cells[point] * LANES, int64(patterns[point]) * units + lane
-                incoming = load(target_embedding, entry) + first * either_side(messages, at, stride)
+                incoming = load(destination_embedding, entry) + first * either_side(messages, at, stride)
                 incoming += second * either_side(messages, at, 2 * stride)
                 incoming += third * either_side(messages, at, 3 * stride)
                 incoming += fourth * either_side(messages, at, 4 * stride)
                 grad = if_positive(incoming, load(grads.aggregated, point * units + lane))
                 store(incoming_grads, at, grad)
-                _add(target_grad, entry, grad)
+                _add(destination_grad, entry, grad)
             for point in range(len(cells)):
                 at, here = cells[point] * LANES, point * units + lane
                 message, near = load(messages, at), either_side(incoming_grads, at, stride)

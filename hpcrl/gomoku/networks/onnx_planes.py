@@ -7,20 +7,25 @@ from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import REACH
 from hpcrl.gomoku.board.rules import Rules
 from hpcrl.gomoku.board.shapes import DIRECTIONS, PLACE_VALUES, shape_tables
-from hpcrl.gomoku.network.planes import (
+from hpcrl.gomoku.networks.architecture import Architecture
+from hpcrl.gomoku.networks.linenet import definition
+from hpcrl.gomoku.networks.planes import (
     MOST_STRENGTH,
     OTHER_STONE,
     OWN_STONE,
     PATTERN_STRENGTHS,
     STONE_STRENGTH,
+    freestyle_shapes,
 )
 from hpcrl.nn.onnx_graph import Graph
 
 
-def add_planes(graph: Graph, planes: str, history: int, rules: Rules, *, counts: bool, patterns: bool) -> str:
-    """Return the stones' planes, followed by the shapes' counts and the lines' patterns if wanted."""
+def add_planes(graph: Graph, planes: str, architecture: Architecture, rules: Rules) -> str:
+    """Return all the planes that a network reads, given those of the stones."""
+    history, counts, patterns = architecture.history, architecture.shapes, architecture.points > 0
+    freestyle = _add_freestyle_lines(graph, planes, history) if architecture.lines and not patterns else []
     if not counts and not patterns:
-        return planes
+        return graph.add("Concat", planes, *freestyle, axis=1)
     shapes = _add_shapes(graph, planes, history, rules)
     to_empty = np.zeros((1, 2 * history + 2, 1, 1), np.float32)
     to_empty[0, [-1, 0, history], 0, 0] = 1, -1, -1
@@ -33,7 +38,7 @@ def add_planes(graph: Graph, planes: str, history: int, rules: Rules, *, counts:
     if patterns:
         stones = [graph.add("Gather", planes, np.array([plane]), axis=1) for plane in (0, history)]
         parts += _add_lines(graph, shapes, empty, *stones)
-    return graph.add("Concat", *parts, axis=1)
+    return graph.add("Concat", *parts, *freestyle, axis=1)
 
 
 def _add_shapes(graph: Graph, planes: str, history: int, rules: Rules) -> str:
@@ -73,3 +78,24 @@ def _add_lines(graph: Graph, shapes: str, empty: str, own: str, other: str) -> l
     summed = graph.add("ReduceSum", by_line, np.array([1]))
     strengths = by_point(plus(summed, 1), plus(summed, STONE_STRENGTH), plus(summed, STONE_STRENGTH))
     return [patterns, graph.add("Min", strengths, float(MOST_STRENGTH))]
+
+
+def _add_freestyle_lines(graph: Graph, planes: str, history: int) -> list[str]:
+    """Return the patterns and the strengths for a network that works on all points."""
+    place_values = 3 ** np.arange(len(definition.STEPS), dtype=np.float32)
+    taps, table = np.einsum("dsyx,s->dyx", definition.step_kernels(), place_values), freestyle_shapes()
+    shapes, taken = [], []
+    for own, other in (0, history), (history, 0):
+        to_digit = np.zeros((1, 2 * history + 2, 1, 1), np.float32)
+        to_digit[0, [-1, own, other], 0, 0] = 1, 1, -1
+        digits = graph.add("Conv", planes, to_digit)
+        codes = graph.add("Conv", digits, taps[:, None], pads=[definition.REACH] * 4)
+        codes = graph.add("Cast", graph.add("Round", codes), to=TensorProto.INT64)
+        codes = graph.add("Clip", codes, np.array(0), np.array(len(table) - 1))
+        shapes.append(graph.add("Gather", table.astype(np.float32), codes))
+        stones = graph.add("Gather", planes, np.array([own]), axis=1)
+        taken.append(graph.add("Greater", stones, 0.0))
+    patterns = graph.add("Add", graph.add("Mul", shapes[0], float(lines.SHAPES)), shapes[1])
+    for side, first in (1, OTHER_STONE), (0, OWN_STONE):
+        patterns = graph.add("Where", taken[side], graph.add("Add", shapes[side], float(first)), patterns)
+    return [patterns, graph.add("Add", graph.add("Mul", stones, 0.0), 1.0)]

@@ -1,24 +1,22 @@
 """Positions as the network sees them, under the board's symmetries."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import Layout, Position
-from hpcrl.gomoku.board.rules import Stones
-from hpcrl.gomoku.config import MOST_HISTORY
+from hpcrl.gomoku.board.rules import Rules, Stones
+from hpcrl.gomoku.board.shapes import DIRECTIONS, layout_of, shape_tables
 from hpcrl.runtime.kernels import int64, kernel, never_inline
 
-Floats = NDArray[np.float32]
 Planes = NDArray[np.uint8]
 Points = NDArray[np.int64]
 
 SHAPE_PLANES = 2 * (lines.SHAPES - 1)  # None for dead lines, which are what is left of four.
-MOST_STONE_PLANES = 2 * MOST_HISTORY + 2
-LINE_PLANES = 5  # The pattern along each line, and the point's strength. Only these make the total odd.
+LINE_PLANES = 5  # The pattern along each line, and the point's strength.
 # What a shape adds to a point's strength. Line blocks work on the strongest points.
 SHAPE_STRENGTHS = np.array([0, 0, 1, 3, 7, 8, 9, 16, 20, 30, 60])
 STONE_STRENGTH, MOST_STRENGTH = 8, 255
@@ -28,17 +26,36 @@ PATTERNS = OTHER_STONE + lines.SHAPES
 PATTERN_STRENGTHS = np.concatenate(
     [np.add.outer(SHAPE_STRENGTHS, SHAPE_STRENGTHS).ravel(), SHAPE_STRENGTHS, SHAPE_STRENGTHS]
 )
+FREESTYLE_REACH = 4  # No stone further along a line matters to a freestyle five.
 
 
-def stem_planes(input_planes: int) -> int:
-    """Return how many planes show stones and counts of shapes."""
-    return input_planes - LINE_PLANES if input_planes % 2 else input_planes
+class PlaneSet(NamedTuple):
+    """The planes that a network reads. Each kind has so many, and they come in this order."""
+
+    stones: int  # See `encode`.
+    shapes: int  # SHAPE_PLANES or 0.
+    lines: int  # LINE_PLANES or 0.
+    freestyle_shapes: NDArray[np.uint8]  # The table for `_encode_freestyle_lines`, or empty if it is unused.
+
+    @classmethod
+    def of(cls, history: int, *, shapes: bool, lines: bool, all_points: bool) -> Self:
+        table = freestyle_shapes() if lines and all_points else np.zeros(0, np.uint8)
+        return cls(2 * history + 2, SHAPE_PLANES if shapes else 0, LINE_PLANES if lines else 0, table)
+
+    @property
+    def stem(self) -> int:
+        """How many the first layer reads."""
+        return self.stones + self.shapes
+
+    @property
+    def total(self) -> int:
+        return self.stem + self.lines
 
 
-def stone_planes(input_planes: int) -> int:
-    """Return how many planes show stones. The shapes' planes outnumber them, so the total tells."""
-    count = stem_planes(input_planes)
-    return count - SHAPE_PLANES if count > MOST_STONE_PLANES else count
+@functools.cache
+def freestyle_shapes() -> NDArray[np.uint8]:
+    """Return the shapes for five in a row, by a code of `lines` without its first digit and its last."""
+    return shape_tables(Rules(11, 11))[0, : 3 ** (2 * FREESTYLE_REACH + 1) : 3].copy()
 
 
 @functools.cache
@@ -51,11 +68,11 @@ def symmetries(width: int, height: int) -> Points:
     return np.stack([image.ravel() for image in images])
 
 
-def plane_permutation(planes: int, width: int, symmetry: Points) -> Points:
+def plane_permutation(planes: PlaneSet, width: int, symmetry: Points) -> Points:
     """Return where each number of a turned position's flattened planes lies in the upright one's."""
-    order = np.arange(planes)
-    if planes % 2:
-        order[-LINE_PLANES:-1] = planes - LINE_PLANES + np.array(_turned_directions(width, symmetry))
+    order = np.arange(planes.total)
+    if planes.lines:
+        order[planes.stem : -1] = planes.stem + np.array(_turned_directions(width, symmetry))
     return (order[:, None] * len(symmetry) + symmetry).ravel()
 
 
@@ -129,23 +146,67 @@ def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points
 
 
 @kernel
-def encode_position(layout: Layout, position: Position, ply: int, symmetry: Points, planes: Planes) -> None:
-    """Fill the stones' planes, and those of the shapes and the lines if there is room for them."""
+def _encode_freestyle_lines(table: NDArray[np.uint8], width: int, stones: Planes, planes: Planes) -> None:
+    """Fill [LINE_PLANES, A] from the stones' planes, for a line network that works on all points.
+
+    Its patterns are freestyle's under any rule. All points get the same strength, so all are chosen.
+    """
     never_inline()
-    end = len(planes) - LINE_PLANES if len(planes) % 2 else len(planes)
-    first = end - SHAPE_PLANES if end > MOST_STONE_PLANES else end
-    encode(lines.stones_in(layout, position), ply, symmetry, planes[:first])
-    if first < end:
-        _encode_shapes(position, ply, symmetry, planes[first:end])
-    if end < len(planes):
+    own, other, on_board = stones[0], stones[len(stones) // 2 - 1], stones[-1]
+    stride, area = width + FREESTYLE_REACH, len(own)  # A margin ends each line.
+    first = FREESTYLE_REACH * (stride + 1)
+    digits = np.zeros((2, 2 * first + area // width * stride), np.int32)
+    for point in range(area):
+        cell, lead = first + point + point // width * FREESTYLE_REACH, int64(own[point]) - int64(other[point])
+        digits[0, cell], digits[1, cell] = on_board[point] + lead, on_board[point] - lead
+        planes[4, point] = 1
+    for direction, (dx, dy) in enumerate(DIRECTIONS):
+        for point in range(area):
+            cell, our_code, their_code = first + point + point // width * FREESTYLE_REACH, 0, 0
+            for step in range(FREESTYLE_REACH, -FREESTYLE_REACH - 1, -1):
+                if step:
+                    at = np.uint64(cell + step * (dy * stride + dx))
+                    our_code, their_code = 3 * our_code + digits[0, at], 3 * their_code + digits[1, at]
+            ours, theirs = int64(table[our_code]), int64(table[their_code])
+            pattern = OTHER_STONE + theirs if other[point] else ours * lines.SHAPES + theirs
+            planes[direction, point] = OWN_STONE + ours if own[point] else pattern
+
+
+@kernel
+def encode_position(
+    kinds: PlaneSet, layout: Layout, position: Position, ply: int, symmetry: Points, planes: Planes
+) -> None:
+    """Fill `planes` [kinds.total, A]."""
+    never_inline()
+    stones, end = planes[: kinds.stones], kinds.stones + kinds.shapes
+    encode(lines.stones_in(layout, position), ply, symmetry, stones)
+    if kinds.shapes:
+        _encode_shapes(position, ply, symmetry, planes[kinds.stones : end])
+    if len(kinds.freestyle_shapes):
+        _encode_freestyle_lines(kinds.freestyle_shapes, int64(layout.width), stones, planes[end:])
+    elif kinds.lines:
         _encode_lines(layout, position, ply, symmetry, planes[end:])
 
 
 @kernel
-def encode_batch(
-    layouts: NDArray[Any], stones: Stones, plies: NDArray[np.int16], chosen: Points, planes: Planes
+def _encode_boards(
+    kinds: PlaneSet,
+    layouts: NDArray[Any],
+    stones: Stones,
+    plies: NDArray[np.int16],
+    seen: Points,
+    planes: Planes,
 ) -> None:
     positions = np.empty(1, lines.POSITION)
     for row in range(len(stones)):
         lines.set_position(layouts[0], positions[0], stones[row])
-        encode_position(layouts[0], positions[0], int64(plies[row]), chosen[row], planes[row])
+        encode_position(kinds, layouts[0], positions[0], int64(plies[row]), seen[row], planes[row])
+
+
+def encode_batch(
+    kinds: PlaneSet, rules: Rules, stones: Stones, plies: NDArray[np.int16], seen: Points
+) -> Planes:
+    """Return [B, kinds.total, height, width] for boards [B, A], each under the symmetry in `seen` [B, A]."""
+    planes = np.empty((len(stones), kinds.total, rules.area), np.uint8)
+    _encode_boards(kinds, layout_of(rules), stones, plies, seen, planes)
+    return planes.reshape(len(stones), kinds.total, rules.height, rules.width)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.gomoku.board.lines import SHAPES
-from hpcrl.gomoku.network.linenet import int8
-from hpcrl.gomoku.network.linenet.definition import REACH, STRENGTH_UNIT
-from hpcrl.gomoku.network.linenet.matmul import NO, YES, multiply
-from hpcrl.gomoku.network.planes import LINE_PLANES, OTHER_STONE, OWN_STONE, PATTERNS, Floats, Planes, Points
+from hpcrl.gomoku.networks.linenet import int8
+from hpcrl.gomoku.networks.linenet.definition import STRENGTH_UNIT
+from hpcrl.gomoku.networks.linenet.matmul import NO, YES, multiply
+from hpcrl.gomoku.networks.planes import PATTERNS, Planes, Points
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import LANES, larger, load, repeat, store, total, zeros
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
@@ -22,7 +22,7 @@ class Layers(NamedTuple):
     send: Floats
     source_embedding: Floats
     distance_weights: Floats
-    target_embedding: Floats
+    destination_embedding: Floats
     receive: Floats
     receive_bias: Floats
     mix: Floats
@@ -41,10 +41,8 @@ class Grid(NamedTuple):
 
     cells: Points  # [A]: each point's.
     strides: Points  # [4]: from a cell to the next along each line.
-    history: int
-    shape_by_code: NDArray[np.uint8]
     stem_planes: int
-    points: int  # `network.points`
+    points: int  # The fewest to choose.
     leak: float
     in_bytes: bool  # The blocks' matrices are `int8.quantised`.
 
@@ -56,8 +54,6 @@ class Workspace(NamedTuple):
     points: Points  # [A + 1]: each row's.
     cells: Points  # [A]: likewise.
     planes: Floats  # [planes, rows]
-    digits: NDArray[np.uint16]  # [2, cells]
-    codes: NDArray[np.uint16]  # [2, cells]
     patterns: NDArray[np.uint8]  # [4, A]
     pooled: Floats  # [2 * channels]: means and maxima.
     hidden: Floats  # [the value head's units]
@@ -68,33 +64,6 @@ class Workspace(NamedTuple):
     inner: Floats
     projected: Floats  # [slots, rows, units]
     aggregated: Floats
-
-
-@kernel
-def _read_patterns(grid: Grid, space: Workspace, planes: Planes) -> None:
-    """Work out every point's patterns from the stones, for a network of the whole board."""
-    never_inline()
-    cells, table, digits, codes = grid.cells, grid.shape_by_code, space.digits, space.codes
-    own, other, on_board = planes[0], planes[grid.history], planes[2 * grid.history + 1]
-    for point in range(len(cells)):
-        mine, theirs = own[point] > 0, other[point] > 0
-        empty = int64(on_board[point] > 0)
-        digits[0, cells[point]] = 2 if mine else 0 if theirs else empty
-        digits[1, cells[point]] = 2 if theirs else 0 if mine else empty
-    for direction in range(4):
-        stride = grid.strides[direction]
-        for side in range(2):
-            code = codes[side, cells[0] : cells[-1] + 1]
-            code[:] = 0
-            for step in range(REACH, -REACH - 1, -1):
-                digit = digits[side, cells[0] + step * stride :]
-                for cell in range(len(code) if step else 0):
-                    code[cell] = 3 * code[cell] + digit[cell]
-        for point in range(len(cells)):
-            at = np.uint64(cells[point])
-            ours, others = int64(table[codes[0, at]]), int64(table[codes[1, at]])
-            pattern = OTHER_STONE + others if other[point] > 0 else ours * SHAPES + others
-            space.patterns[direction, point] = OWN_STONE + ours if own[point] > 0 else pattern
 
 
 @kernel
@@ -118,17 +87,12 @@ def _strongest_points(strengths: Planes, wanted: int, points: Points) -> int:
 def _gather(grid: Grid, space: Workspace, planes: Planes) -> int:
     """Choose the points to work on, and copy their inputs to the workspace. Returns their number."""
     never_inline()
-    points, rows = space.points, len(grid.cells)
-    if grid.points:
-        rows = _strongest_points(planes[-1], grid.points, points)
-        for direction in range(4):
-            for row in range(rows):
-                pattern = planes[len(planes) - LINE_PLANES + direction, np.uint64(points[row])]
-                space.patterns[direction, row] = min(pattern, PATTERNS - 1)
-    else:
+    points = space.points
+    rows = _strongest_points(planes[-1], grid.points, points)
+    for direction in range(4):
         for row in range(rows):
-            points[row] = row
-        _read_patterns(grid, space, planes)
+            pattern = planes[grid.stem_planes + direction, np.uint64(points[row])]
+            space.patterns[direction, row] = min(pattern, PATTERNS - 1)
     for row in range(rows):
         point = np.uint64(points[row])
         space.cells[row] = grid.cells[point]
@@ -169,7 +133,7 @@ def either_side(messages: Floats, at: int, distance: int) -> Floats:
 def _aggregate(
     distance_weights: Floats,
     source_embedding: Floats,
-    target_embedding: Floats,
+    destination_embedding: Floats,
     strides: Points,
     cells: Points,
     all_patterns: NDArray[np.uint8],
@@ -188,7 +152,7 @@ def _aggregate(
             for point in range(len(cells)):
                 at, incoming = (
                     cells[point] * LANES,
-                    load(target_embedding, int64(patterns[point]) * units + lane),
+                    load(destination_embedding, int64(patterns[point]) * units + lane),
                 )
                 incoming += first * either_side(messages, at, stride)
                 incoming += second * either_side(messages, at, 2 * stride)
@@ -231,7 +195,7 @@ def _run_trunk(layers: Layers, grid: Grid, space: Workspace, rows: int) -> None:
         _aggregate(
             layers.distance_weights[block],
             layers.source_embedding[block],
-            layers.target_embedding[block],
+            layers.destination_embedding[block],
             grid.strides,
             cells,
             space.patterns,

@@ -2,46 +2,49 @@
 
 import numpy as np
 
-from hpcrl.alphazero.games.weights import Sizes
+from hpcrl.alphazero.games.networks.architecture import Architecture
+from hpcrl.alphazero.snapshot import Snapshot
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.onnx_graph import Graph
-from hpcrl.rl.inference import Inference, OnnxInference, Weights
 
 
-def shows_legal_actions(weights: Weights) -> bool:
-    """Tell whether the inputs' last plane has an entry for every action."""
-    return "point_policy.weight" in weights and len(weights["policy.bias"]) == weights["scale"][0].size
-
-
-def to_onnx(weights: Weights, *, masked_by_plane: bool = False) -> bytes:
-    """Return the graph of `network.PolicyValueNetwork`, for any batch.
+def to_onnx(snapshot: Snapshot, *, masked_by_plane: bool = False) -> bytes:
+    """Return the graph of `module.PolicyValueNetwork`, for any batch.
 
     masked_by_plane: an action that the inputs' last plane shows to be illegal gets the lowest logit.
     """
-    graph, scale, actions = Graph(), weights["scale"], len(weights["policy.bias"])
+    graph, architecture, weights = Graph(), Architecture(**snapshot.architecture), snapshot.weights
+    layers, actions = architecture.layers(), architecture.actions
 
     def layer(name: str, source: str) -> str:
         return graph.layer(source, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
-    given = graph.input("inputs", ["batch", *scale.shape])
-    inputs = graph.add("Mul", given, scale)
-    if "linear_up_to" in weights:
-        inputs = _compressed(graph, inputs, float(weights["linear_up_to"][0]))
-    trunk = graph.add("Add", layer("stem", _from_the_movers_side(graph, inputs, weights)), weights["places"])
-    if scale.ndim == 3:  # Only after a convolution does onnxruntime keep the trunk in its fast layout.
-        identity = np.eye(len(weights["places"]), dtype=np.float32)
+    given = graph.input("inputs", ["batch", *architecture.inputs])
+    inputs = graph.add("Mul", given, snapshot.normalisation["scale"])
+    if architecture.linear_up_to:
+        inputs = _compressed(graph, inputs, architecture.linear_up_to)
+    mover = graph.add("Gather", inputs, np.arange(1), axis=1)
+    if architecture.is_board:
+        inputs = _with_colours_exchanged(graph, inputs, mover, snapshot.normalisation["exchange"])
+    else:
+        features = graph.add("Gather", inputs, np.arange(1, architecture.inputs[0]), axis=1)
+        inputs = graph.add("Concat", inputs, graph.add("Mul", features, mover), axis=1)
+    trunk = graph.add("Add", layer("stem", inputs), weights["position_embedding"])
+    if architecture.is_board:  # Only after a convolution does onnxruntime keep the trunk in its fast layout.
+        identity = np.eye(architecture.channels, dtype=np.float32)
         trunk = graph.add("Conv", trunk, identity[:, :, None, None])
-    for block in (f"blocks.{number}" for number in range(Sizes.of(weights).blocks)):
+    for block in (f"blocks.{number}" for number in range(architecture.blocks)):
         hidden = layer(f"{block}.first", trunk)
-        if f"{block}.pooled.weight" in weights:
+        if f"{block}.pooled" in layers:
             pooled = layer(f"{block}.pooled", graph.add("Flatten", graph.add("GlobalAveragePool", trunk)))
             hidden = graph.add("Add", hidden, graph.add("Unsqueeze", pooled, np.array([2, 3])))
         second = layer(f"{block}.second", graph.add("Relu", hidden))
         trunk = graph.add("Add", second, trunk)
     features = graph.add("Flatten", graph.add("Relu", layer("head", trunk)))
     logits = layer("policy", features)
-    if "point_policy.weight" in weights:
+    if architecture.point_actions:
         points = graph.add("Flatten", layer("point_policy", trunk))
-        padding = np.array([0, 0, 0, actions - scale[0].size])
+        padding = np.array([0, 0, 0, actions - architecture.points])
         logits = graph.add("Add", logits, graph.add("Pad", points, padding))
     if masked_by_plane:
         legal = graph.add("Flatten", graph.add("Gather", given, np.array([-1]), axis=1))
@@ -57,20 +60,8 @@ def _compressed(graph: Graph, inputs: str, limit: float) -> str:
     return graph.add("Add", linear, graph.add("Mul", graph.add("Sign", inputs), excess))
 
 
-def _from_the_movers_side(graph: Graph, inputs: str, weights: Weights) -> str:
-    mover = graph.add("Gather", inputs, np.arange(1), axis=1)
-    if "exchange" not in weights:
-        rest = graph.add("Gather", inputs, np.arange(1, len(weights["scale"])), axis=1)
-        return graph.add("Concat", inputs, graph.add("Mul", rest, mover), axis=1)
-    exchange = weights["exchange"]
+def _with_colours_exchanged(graph: Graph, inputs: str, mover: str, exchange: Floats) -> str:
+    """Return the inputs as they are for player 0, and under the `exchange` of planes for player 1."""
     exchanged = graph.add("Gather", inputs, abs(exchange).argmax(1).ravel(), axis=1)
     is_first = graph.add("Greater", mover, 0.0)
     return graph.add("Where", is_first, inputs, graph.add("Mul", exchanged, exchange.sum(1)))
-
-
-def inference_for(weights: Weights, device: str, threads: int) -> Inference:
-    if device == "cpu":
-        return OnnxInference(to_onnx, weights, threads)
-    from hpcrl.alphazero.games.network import device_inference  # A worker on a CPU never imports torch.
-
-    return device_inference(weights, device, threads)

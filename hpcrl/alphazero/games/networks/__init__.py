@@ -1,0 +1,1 @@
+"""The residual network for any game: its architecture, its weights, and the two ways to run it."""

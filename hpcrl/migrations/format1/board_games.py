@@ -96,7 +96,7 @@ def _by_name(vector: Any, weights: Tree) -> Tree:
 
 
 def _evaluator(state: Tree, describe: Describe, unused_match_runner: Tree) -> None:
-    champion = state.setdefault("champion", state["best"])  # At first, best.h5 was always the champion.
+    champion: Any = state.setdefault("champion", state["best"])  # At first, best.h5 was always the champion.
     state.setdefault("newest", champion)
     state.setdefault("tested_updates", champion["updates"])
     state.setdefault("has_regressed", False)

@@ -6,6 +6,7 @@ This module only names them, and so imports no torch. `inputs` normalises, and `
 from collections.abc import Sequence
 
 from hpcrl.envs.parts import Part, is_picture
+from hpcrl.runtime.errors import UsageError
 
 DENSE = "dense"
 # Each encoder for pictures, with the shortest side of which its convolutions leave something.
@@ -20,6 +21,16 @@ def encoder_for(part: Part) -> str:
     return "atari" if min(part.planes_shape[1:]) >= SHORTEST_SIDES["atari"] else "grid"
 
 
+def require_picture(part: Part, name: str) -> None:
+    """Refuse a part that this encoder's convolutions cannot take."""
+    side = SHORTEST_SIDES[name]
+    if len(part.shape) not in (2, 3, 4) or min(part.planes_shape[1:]) < side:
+        raise UsageError(
+            f"model.name={name} needs observations of planes at least {side} by {side}, and the "
+            f"environment's are {list(part.shape)}. Use model.name=auto."
+        )
+
+
 def normalisation_sizes(
     parts: Sequence[Part], names: Sequence[str], *, standardises: bool, subtracts_mean: bool = False
 ) -> list[int]:
@@ -32,5 +43,6 @@ def normalisation_sizes(
         if name == DENSE or (name == "atari" and part.has_bytes and subtracts_mean):
             sizes.append(part.size)
         else:
+            require_picture(part, name)
             sizes.append(part.planes_shape[0] if standardises and not part.has_bytes else 0)
     return sizes

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from hpcrl.envs.parts import Part
 from hpcrl.nn import devices
-from hpcrl.nn.encoders import DENSE, SHORTEST_SIDES
+from hpcrl.nn.encoders import DENSE, require_picture
 from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
 from hpcrl.nn.encoders.screens import ScreenConvolutions
-from hpcrl.runtime.errors import UsageError
 
 LEAK = 0.1
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
@@ -41,7 +40,7 @@ class Encoder(nn.Module):
                 self.parts.append(dense([part.size, *hidden], activation))
                 self.width += [part.size, *hidden][-1]
             else:
-                _require_picture(part, name)
+                require_picture(part, name)
                 self.parts.append(nn.Sequential(*_CONVOLUTIONS[name](part, picture_width)))
                 self.width += _output_size([self.parts[-1]], part)
         initialise(self)
@@ -102,15 +101,6 @@ def _elf_rts(part: Part, _width: int) -> list[nn.Module]:
 
 
 _CONVOLUTIONS = {"grid": _grid, "atari": _atari, "elf_atari": _elf_atari, "elf_rts": _elf_rts}
-
-
-def _require_picture(part: Part, name: str) -> None:
-    side = SHORTEST_SIDES[name]
-    if len(part.shape) not in (2, 3, 4) or min(part.planes_shape[1:]) < side:
-        raise UsageError(
-            f"model.name={name} needs observations of planes at least {side} by {side}, and the "
-            f"environment's are {list(part.shape)}. Use model.name=auto."
-        )
 
 
 def _leaky() -> nn.Module:

@@ -113,15 +113,16 @@ class Trainer:
         job = self._job
         while True:
             rollouts = yield from self._next_batch()
-            # The rate follows the first trainer's progress, or the models would drift apart.
-            own = [not rollouts, _valid_steps(rollouts), job.progress if job.index == 0 else 0]
+            # All go by the first trainer's counters, or the models would drift apart.
+            counters = (job.progress, job.counters.updates) if job.index == 0 else (0, 0)
+            own = [not rollouts, _valid_steps(rollouts), *counters]
             with job.inexact():
-                stop, total_steps, progress = yield from job.group.sum(np.array(own, np.float64))
+                stop, total_steps, progress, earlier = yield from job.group.sum(np.array(own, np.float64))
                 if stop:
                     return
                 self._add_statistics(rollouts)
                 yield from self._normaliser.merge(job.group)
-                yield from self._update(rollouts, job.group, self._share, progress)
+                yield from self._update(rollouts, job.group, self._share, progress, int(earlier))
                 job.advance(steps=total_steps)
             yield from self._share_weights()
             yield None
@@ -135,7 +136,7 @@ class Trainer:
             if rollouts:
                 steps += _valid_steps(rollouts)
                 self._add_statistics(rollouts)
-                yield from self._update(rollouts, Group(), 1.0, job.progress)
+                yield from self._update(rollouts, Group(), 1.0, job.progress, job.counters.updates)
             if not rollouts or self._version % self._setup.trainer.average_every == 0:
                 stop, total_steps = yield from job.group.sum(np.array([not rollouts, steps], np.int64))
                 yield from self._training.average(job.group, with_parameters=True)
@@ -158,8 +159,13 @@ class Trainer:
             yield IDLE
         return []
 
-    def _update(self, rollouts: Sequence[Rollout], group: Group, share: float, progress: float) -> Loop:
-        """Take the method's optimiser steps on a batch, together with `group`, and log their statistics."""
+    def _update(
+        self, rollouts: Sequence[Rollout], group: Group, share: float, progress: float, earlier: int
+    ) -> Loop:
+        """Take the method's optimiser steps on a batch, together with `group`, and log their statistics.
+
+        earlier: the run's updates so far.
+        """
         job, setup, learner = self._job, self._setup, self._learner
         if not (setup.minibatch_size and self._version):
             self._normalise()
@@ -173,6 +179,8 @@ class Trainer:
             yield from self._training.sum_gradients(group)
             job.metrics.average(**statistics, **learner.step(progress))
             updates += 1
+            if setup.minibatch_size and earlier + updates == setup.config.run.updates:
+                break
         yield from self._training.average(group, with_parameters=False)
         if setup.minibatch_size and not setup.min_variance:
             self._normalise()

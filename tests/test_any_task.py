@@ -112,9 +112,9 @@ def test_the_plain_loop_keeps_to_taxis_masks(tmp_path):
             observation, _, _, _, info = env.step(action)
 
 
-@pytest.mark.parametrize("app", ["actor_critic", "robot", "unizero"])
+@pytest.mark.parametrize("app", ["robot", "unizero"])
 def test_several_choices_are_sent_to_the_application_that_takes_them(app, tmp_path):
-    with pytest.raises(ValueError, match="hpcrl ncnes"):
+    with pytest.raises(ValueError, match="actor_critic"):
         train(app, tmp_path, "Dials", {})
 
 
@@ -217,7 +217,7 @@ def test_evaluation_keeps_to_its_share(app, settings, tmp_path):
     [
         ("robot", {}, {"run.steps": 50_000}),
         ("robot", {"env.id": "HalfCheetah-v5"}, {"run.steps": 500_000, "sac.warm_up": 10_000}),
-        ("robot", {"sac.updates_per_step": 1}, {"sac.final_updates_per_step": 1}),
+        ("robot", {"sac.updates_per_step": 1}, {"sac.final_updates_per_step": None}),
         ("ncnes", {"run.minutes": 5}, {"run.steps": None}),
         ("ncnes", {"run.minutes": 5, "run.steps": 7}, {"run.steps": 7}),
         ("unizero", {}, {"run.steps": 200_000, "model.width": 32}),

@@ -50,11 +50,11 @@ def test_every_null_has_a_reason(app):
 @pytest.mark.parametrize(
     ("app", "given", "expected"),
     [
-        ("robot", {"env.id": "Pendulum-v1"}, {"sac.hidden": [128, 128], "sac.target_entropy": -1}),
+        ("robot", {"env.id": "Pendulum-v1"}, {"sac.hidden": [64, 64], "sac.target_entropy": -1}),
         ("robot", {"env.id": "Pendulum-v1", "sac.hidden": [8]}, {"sac.residual_width": 0}),
         ("robot", {"env.id": "Pendulum-v1", "eval.every_seconds": 9}, {"eval.every_steps": None}),
         ("robot", {"env.id": "Pendulum-v1", "observation.frames": 30}, {"sac.hidden": [256, 256]}),
-        ("robot", {"env.id": "Pendulum-v1", "sac.rate": None}, {"sac.rate": 1e-3}),
+        ("robot", {"env.id": "Pendulum-v1", "sac.discount": None}, {"sac.discount": 0.99}),
         ("unizero", {"env.id": "ALE/Pong-v5", "loss.value": None}, {"loss.value": 0.5}),
         ("robot", {}, {"sac.hindsight": True, "sac.discount": 0.95, "sac.target_entropy": -3}),
         ("robot", {"algorithm.name": "ppo"}, {"sac.hindsight": False, "eval.selection_episodes": 20}),
@@ -80,13 +80,11 @@ def test_settings_resolve_in_silence_without_an_environment(app, capsys):
 
 
 def test_a_later_default_does_not_change_a_robot_run(tmp_path, monkeypatch):
-    from hpcrl.robot.config import TASK_DEFAULTS
-
     def train(steps):
         given = {"env.id": "tests.tasks:Cue-v0", "env.options.continuous": True, "sac.buffer": 100}
         run = hpcrl.train("robot", given | {"run.dir": tmp_path, "run.steps": steps, "run.threads": 1})
         return read_model(run).settings["sac"]
 
     first = train(10)
-    monkeypatch.setitem(TASK_DEFAULTS, "sac.hidden", ([4], [4], [4]))
-    assert train(20) == first and first["hidden"] == [128, 128]
+    monkeypatch.setattr("hpcrl.robot.defaults.FEW_NUMBERS", 0)
+    assert train(20) == first and first["hidden"] == [64, 64]

@@ -234,12 +234,3 @@ def rebuild(description: list[Any]) -> Space:
         case ["Dict", parts]:
             return spaces.Dict([(key, rebuild(part)) for key, part in parts])
     raise UsageError(f"the model names a space that this hpcrl does not know: {description}. Upgrade hpcrl.")
-
-
-def application_for(actions: Space) -> str:
-    """Return a sentence that names the application which takes these actions."""
-    if isinstance(actions, spaces.Discrete):
-        return "For these, use hpcrl actor_critic."
-    if isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.floating):
-        return "For these, use hpcrl robot."
-    return "hpcrl ncnes takes MultiDiscrete, MultiBinary and whole numbers, and a Tuple or Dict of spaces."

@@ -28,6 +28,13 @@ def upgrade_settings(
     return format1.settings(app, values, stored)
 
 
+def earlier_datasets(settings: Tree) -> list[Tree]:
+    """Return the `settings`, `identity` and `splits` of the image datasets that these settings once gave."""
+    from hpcrl.migrations.format1 import robot
+
+    return [robot.dataset(settings)]
+
+
 def is_retired(key: str) -> bool:
     """Tell whether a config.yaml may hold this key from an earlier release, though nothing reads it."""
     return key in format1.RETIRED_KEYS

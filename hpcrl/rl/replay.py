@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.storage import Tree
@@ -73,9 +73,13 @@ class ReplayBuffer:
     def keep_newest(self, count: int) -> None:
         self._length = min(self._length, count)
 
-    def take(self, numbers: NDArray[np.integer]) -> dict[str, NDArray[Any]]:
+    def take(self, numbers: NDArray[np.integer], columns: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
+        """Return some rows of these columns, or else of all."""
         slots = self.slots_of(numbers)
-        return {name: column[slots] for name, column in self._columns.items()}
+        return {name: self._columns[name].take(slots, 0) for name in columns or self._columns}
+
+    def column(self, name: str, numbers: NDArray[np.integer]) -> NDArray[Any]:
+        return self._columns[name].take(self.slots_of(numbers), 0)
 
     def save(self, chunks: Chunks) -> list[str]:
         """Write the rows that no chunk holds yet. Returns the names to put in the state as `chunks`."""
@@ -111,7 +115,7 @@ class ReplayBuffer:
         oldest = self._added - len(self)
         return [gap - oldest for gap in gaps if gap > oldest]
 
-    def put(self, column: str, numbers: NDArray[np.integer], values: NDArray[Any]) -> None:
+    def put(self, column: str, numbers: NDArray[np.integer], values: ArrayLike) -> None:
         """Change rows that no chunk holds yet."""
         self._columns[column][self.slots_of(numbers)] = values
 

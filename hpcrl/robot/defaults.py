@@ -1,55 +1,113 @@
-"""The defaults of a new run that follow from its task."""
+"""A new run's defaults: a preset that suits its task, and the values that follow from the task's sizes."""
 
 import math
 from collections.abc import Set
-from typing import Any
-
-from gymnasium.spaces import flatdim
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from hpcrl.envs.closing import closing
+from hpcrl.envs.spaces import Spaces
+from hpcrl.rl.model import pretrained_model
 from hpcrl.rl.settings import default_budget, probing, steps_of_episodes
-from hpcrl.robot.config import TASK_DEFAULTS, RobotConfig
-from hpcrl.robot.roles.setup import chosen_encoder, pretrained_model
+from hpcrl.robot.config import RobotConfig
+from hpcrl.robot.model import chosen_encoder
 from hpcrl.robot.tasks import panda
-from hpcrl.robot.tasks.construction import make_env
+from hpcrl.robot.tasks.construction import make_env, spaces_of
 from hpcrl.robot.tasks.goals import goals_of
-from hpcrl.runtime.runner import resolve
-from hpcrl.runtime.settings.schema import flatten
+from hpcrl.runtime.settings.yaml_text import read_file
 
+PRESETS = Path(__file__).with_name("presets")
+FEW_NUMBERS = 12  # Of an observation and an action together, in a small task.
+MANY_INPUTS = 64  # With more, the recommended recipe's dense networks are twice as wide.
 WARM_UP_EPISODES = 10
+MOST_REPLAY_BYTES = 2**31  # Of pictures.
+
+
+class Task(NamedTuple):
+    spaces: Spaces
+    has_goals: bool  # That hindsight can replace.
+    bodies: list[str] | None  # That have keypoints.
+
+    @property
+    def inputs(self) -> int:
+        return sum(part.size for part in self.spaces.parts)
 
 
 def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
-    """Return the budget, the warm-up, and what each null stands for. A given replay ratio stays as it is."""
-    tasks = [] if panda.is_panda_id(config.env.id) else [config.env.id]
-    values: dict[str, Any] = default_budget(
-        config, given, lambda: steps_of_episodes(tasks, 500, least=50_000)
-    )
-    if config.normalises:  # A policy that learns from less than a few episodes settles on its first gait.
+    """Only the budget is known where the environment cannot be made. The roles then say why."""
+    ids = [] if panda.is_panda_id(config.env.id) else [config.env.id]
+    values: dict[str, Any] = default_budget(config, given, lambda: steps_of_episodes(ids, 500, least=50_000))
+    if not (task := probe(config)):
+        return values
+    values |= read_file(RobotConfig, _preset(config, task))
+    values |= _by_size(config, task, values) | {"keypoints.bodies": task.bodies}
+    if config.normalises and task.inputs + task.spaces.outputs > FEW_NUMBERS:
+        # A policy that learns from less than a few episodes settles on its first gait.
         budget = values.get("run.steps", config.run.steps) or math.inf
-        warm_up = min(steps_of_episodes(tasks, WARM_UP_EPISODES, least=0), budget / 10)
-        values["sac.warm_up"] = max(config.sac.warm_up, int(warm_up))
+        warm_up = min(steps_of_episodes(ids, WARM_UP_EPISODES, least=0), budget / 10)
+        values["sac.warm_up"] = max(values["sac.warm_up"], int(warm_up))
+    if config.model.memory != "none":
+        values |= read_file(RobotConfig, PRESETS / "memory.yaml")
+    values["sac.hindsight"] = task.has_goals and config.algorithm.name == "sac"
+    return values | _by_given(config)
+
+
+def preset(config: RobotConfig) -> Path | None:
+    task = probe(config)
+    return _preset(config, task) if task else None
+
+
+def probe(config: RobotConfig) -> Task | None:
+    """Make an environment, and tell what kind of task it is."""
     sees_one_target = config.observation.uses_camera and panda.has_one_target(config.env.id)
-    if config.normalises and config.algorithm.name == "sac" and sees_one_target:
-        values["sac.hindsight"] = True
-    if "sac.updates_per_step" in given:
-        values["sac.final_updates_per_step"] = config.sac.updates_per_step
-    values = {key: value for key, value in values.items() if key not in given}
+    if (
+        config.sac.hindsight is None
+        and config.normalises
+        and config.algorithm.name == "sac"
+        and sees_one_target
+    ):
+        config = config.model_copy(update={"sac": config.sac.model_copy(update={"hindsight": True})})
     with probing():
-        values |= _resolved(resolve.build(RobotConfig, flatten(RobotConfig, config.model_dump()) | values))
+        encoder = chosen_encoder(config, pretrained_model(config.run, "robot"))
+        with closing(make_env(config, encoder)) as env:
+            spaces = spaces_of(env, config)
+            bodies = env.get_wrapper_attr("scene").bodies if config.observation.keypoints else None
+            return Task(spaces, goals_of(env, config, spaces) is not None, bodies)
+    return None
+
+
+def _preset(config: RobotConfig, task: Task) -> Path:
+    if config.normalises and not task.spaces.flatten:
+        name = "pictures"
+    elif task.has_goals:
+        name = "goals"
+    elif not config.normalises:
+        name = "reference"
+    else:
+        name = "small" if task.inputs + task.spaces.outputs <= FEW_NUMBERS else "general"
+    return PRESETS / f"{name}.yaml"
+
+
+def _by_size(config: RobotConfig, task: Task, preset: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {"sac.target_entropy": -float(task.spaces.outputs)}
+    if not task.spaces.flatten:
+        frame_bytes = sum(part.nbytes for part in task.spaces.parts) // config.observation.frames
+        values["sac.buffer"] = min(preset["sac.buffer"], MOST_REPLAY_BYTES // frame_bytes)
+    elif config.normalises and task.inputs > MANY_INPUTS:
+        values["sac.hidden"] = [2 * width for width in preset["sac.hidden"]]
+        values["sac.residual_width"] = 2 * preset["sac.residual_width"]
     return values
 
 
-def _resolved(config: RobotConfig) -> dict[str, Any]:
-    """Return the values that the roles would give to the settings which follow the environment."""
+def _by_given(config: RobotConfig) -> dict[str, Any]:
+    """Return what turns off a preset's value that would overrule one of the user's."""
     values: dict[str, Any] = {}
-    with closing(make_env(config, chosen_encoder(config, pretrained_model(config)))) as env:
-        has_goals, inputs = goals_of(env, config) is not None, flatdim(env.observation_space)
-        values["sac.target_entropy"] = -float(flatdim(env.action_space))
-        if config.observation.keypoints:
-            values["keypoints.bodies"] = env.get_wrapper_attr("scene").bodies
-    full = flatten(RobotConfig, config.with_task_defaults(has_goals=has_goals, inputs=inputs).model_dump())
-    values |= {key: full[key] for key in TASK_DEFAULTS}
-    if config.algorithm.name != "sac":
-        values["sac.hindsight"] = False
+    if config.sac.hidden:
+        values["sac.residual_width"] = 0
+    if config.sac.updates_per_step:
+        values["sac.final_updates_per_step"] = None
+    if config.eval.every_seconds:
+        values["eval.every_steps"] = None
+    if config.model.is_own:
+        values["observation.standardise"] = False
     return values

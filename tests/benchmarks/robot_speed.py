@@ -18,11 +18,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import stable_baselines3 as sb3
-from stable_baselines3.common.logger import Logger
-
 from hpcrl.robot.protocol import PolicyUpdate
 from hpcrl.robot.roles.collector import Collector
 from hpcrl.robot.roles.methods import OffPolicy
+from stable_baselines3.common.logger import Logger
+
 from hpcrl.robot.roles.setup import set_up
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.construction import make_env

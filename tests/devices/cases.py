@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from hpcrl.actor_critic.rollouts import Rollout
 
 from hpcrl.actor_critic.learning import learner as actor_critic
@@ -29,9 +29,10 @@ from hpcrl.nn.optim import FlatAdamW
 from hpcrl.robot.autoencoder import config as autoencoder
 from hpcrl.robot.autoencoder.gradient import Gradient
 from hpcrl.robot.autoencoder.model import Autoencoder
-from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning import sac
-from hpcrl.robot.learning.networks import Backend
+from hpcrl.robot.learning.compiled import CompiledLearner
+from hpcrl.robot.learning.plain import TorchLearner
+from hpcrl.robot.networks import architecture as sac_architecture
 from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.unizero.learning import learner as unizero
 from hpcrl.unizero.roles.shard import TaskShard
@@ -217,21 +218,26 @@ def unizero_search(words, task, device):
     yield {"outputs": np.arcsinh(_joined(outputs))}  # Values can be in the hundreds.
 
 
-def sac_update(recipe, device):
-    config, rng = RobotConfig(algorithm={"recipe": recipe}), np.random.default_rng(0)
-    settings = config.with_task_defaults(has_goals=False).sac
-    weights = sac.initial_weights(5, 2, [16, 16], rng, min(8, settings.residual_width))
-    learner = sac.Sac(weights, settings, Backend(None if devices.on_cpu(device) else str(device)))
-    metrics = []
-    for number in range(2 * CALLS):  # Updates with and without the policy have a graph each.
-        now, later, noise = (rng.standard_normal(shape, np.float32) for shape in ((5, 8), (5, 8), (2, 2, 8)))
-        batch = sac.Batch(now, np.tanh(later[:2]), now[0], later, rng.random(8) < 0.3)
-        metrics += learner.update(batch, noise, number).values()
+def sac_update(residual_width, has_picture, device):
+    parts, rng = {"vector": Box(-1, 1, (5,))}, np.random.default_rng(0)
+    parts |= {"picture": Box(0, 255, (4, 20, 20), np.uint8)} if has_picture else {}
+    spaces = Spaces(Dict(parts), Box(-1, 1, (2,)), flatten=False)
+    sizes = sac_architecture.Architecture(["dense", "grid"][: len(parts)], [16, 16], residual_width)
+    model = sac_architecture.new_model(spaces, sizes, 0, alpha=0.1, standardises=True)
+    constants = sac.Constants(1e-3, 0.99, 0.01, -2.0, 2)
+    is_compiled = devices.on_cpu(device) and not has_picture
+    learner = CompiledLearner(model, constants) if is_compiled else TorchLearner(model, constants, device)
+    updates = 2 * CALLS  # Those with and without the policy have a graph each.
+    now, later, noise = (rng.standard_normal((updates, *n), np.float32) for n in ((8, 5), (8, 5), (2, 2, 8)))
+    pictures = [rng.integers(256, size=(updates, 8, 4, 20, 20), dtype=np.uint8)] * has_picture
+    steps = np.tanh(later[..., :2]), now[..., 0] + 3, rng.random((updates, 8)) < 0.3
+    metrics = learner.update(sac.Batches([now, *pictures], [later, *pictures], *steps), noise, 0)
     yield
+    moments = {n: m for state in learner.state()["optimisers"].values() for n, m in state["mean"].items()}
     yield {
-        "losses": np.array([float(value) for value in metrics]),
-        "gradients": _joined(state["mean"] for state in learner.state()["optimisers"].values()),
-        "steps": _joined(learner.weights()[name] - first for name, first in weights.items()),
+        "losses": np.array([metrics[name] for name in sorted(metrics)]),
+        "gradients": _joined(moments[name] for name in model.weights),
+        "steps": _joined(learner.arrays()[name] - first for name, first in model.weights.items()),
     }
 
 
@@ -276,8 +282,9 @@ CASES = {
         "unizero update from a board": (unizero_update, "model.egocentric_radius=1", [BOARD]),
         "unizero search": (unizero_search, ADDED, STEERING),
         "unizero search from images": (unizero_search, "model.context=2", LOOKING),
-        "sac update": (sac_update, "reference"),
-        "sac update, residual": (sac_update, "recommended"),
+        "sac update": (sac_update, 0, False),
+        "sac update, residual": (sac_update, 8, False),
+        "sac update from a picture": (sac_update, 8, True),
         "autoencoder update": (autoencoder_update, "basic"),
         "autoencoder update, dsae": (autoencoder_update, "dsae"),
     }.items()

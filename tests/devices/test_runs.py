@@ -5,7 +5,6 @@ import json
 import pytest
 
 import hpcrl
-from hpcrl.robot.learning.networks import Backend
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.comm import hardware
 from hpcrl.runtime.comm.world import Group
@@ -40,7 +39,7 @@ def test_a_run_on_the_gpus_path_resumes_on_the_cpus_and_back(app, settings, tmp_
         with monkeypatch.context() as patch:
             if as_gpu:
                 recorder = stand_ins.replay_on_cpu(patch)
-                patch.setattr(Backend, "of", lambda device, threads: Backend(device))
+                patch.setattr("hpcrl.robot.learning.sac.suits_kernels", lambda *_: False)
             budget = {"run.steps": None, "run.updates": updates + settings["run.updates"]}
             hpcrl.train(app, settings | budget | {"run.dir": run, "run.threads": 1}, files=files)
         assert status(run)["updates"] >= budget["run.updates"] and recorder.replays
@@ -54,7 +53,7 @@ def test_a_run_on_the_gpus_path_resumes_on_the_cpus_and_back(app, settings, tmp_
         ("gomoku", {"network.blocks": 2, "network.channels": 16}, {}),
         ("actor_critic", {"env.id": "CartPole-v1"}, {"env.id": "ALE/Pong-v5"}),
         ("unizero", {}, {"model.width": 256}),
-        ("robot", {"env.id": "tests.robot.tasks:Point-v0"}, {"env.id": "Pendulum-v1"}),
+        ("robot", {"env.id": "Pendulum-v1"}, {"env.id": "Pendulum-v1", "algorithm.recipe": "reference"}),
         ("robot", {"algorithm.name": "ppo"}, {"algorithm.name": "ppo", "ppo.hidden": [2048]}),
     ],
 )
@@ -63,7 +62,7 @@ def test_auto_leaves_a_tiny_network_on_the_cpu(app, tiny, large, monkeypatch, ca
     app = catalogue.find(app)
 
     def device(values):
-        return train._lay_out(app, resolve.build(app.config, values), Group()).instances[0].device
+        return train._lay_out(app, resolve.new_config(app, values), Group()).instances[0].device
 
     assert [device(large), device(tiny | {"run.device": "cuda"})] == ["cuda:0"] * 2
     assert not capsys.readouterr().err.count("run.device=cuda")

@@ -4,6 +4,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
+import hpcrl
+from hpcrl.robot.app import APP
 from hpcrl.robot.config import RobotConfig
 from hpcrl.runtime.runner import resolve
 
@@ -12,6 +14,17 @@ POINT, AIM = "tests.robot.tasks:Point-v0", "tests.robot.tasks:Aim-v0"
 
 def configured(*words):
     return resolve.build(RobotConfig, resolve.given_values(RobotConfig, words))
+
+
+def resolved(*words):
+    """Return a new run's config, with its task's defaults."""
+    return resolve.new_config(APP, resolve.given_values(RobotConfig, words))
+
+
+def train(directory, *words):
+    """Train in this process."""
+    given = resolve.given_values(RobotConfig, words)
+    return hpcrl.train("robot", {"run.dir": directory, "run.threads": 1} | given)
 
 
 class Point(gymnasium.Env):
@@ -73,6 +86,21 @@ class Aim(gymnasium.Env):
         return self._seen, -abs(action.item() - best), True, False, {}
 
 
+class SeenPoint(Point):
+    """Also shows a picture and a field of noise, which make each observation unlike any other."""
+
+    def __init__(self):
+        super().__init__()
+        pictures = {"camera": Box(0, 255, (20, 20, 3), np.uint8), "field": Box(0, 1, (33, 34))}
+        self.observation_space = Dict(self.observation_space.spaces | pictures)
+
+    def _observe(self):
+        camera = self.np_random.integers(256, size=(20, 20, 3), dtype=np.uint8)
+        field = self.np_random.random((33, 34), np.float32)
+        return super()._observe() | {"camera": camera, "field": field}
+
+
+gymnasium.register("SeenPoint-v0", SeenPoint, max_episode_steps=7)
 gymnasium.register("Point-v0", Point, max_episode_steps=15)
 gymnasium.register("OneGoalAtATime-v0", OneGoalAtATime)
 gymnasium.register("Aim-v0", Aim)

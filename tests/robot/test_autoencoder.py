@@ -1,6 +1,7 @@
 """The autoencoders, the tracking errors, and the whole path from a dataset to a policy."""
 
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,13 +11,16 @@ import torch
 from PIL import Image
 
 import hpcrl
+from hpcrl import migrations
+from hpcrl.rl.model import Model
 from hpcrl.robot import export
 from hpcrl.robot.autoencoder import layers, model, report, tracking, validation
+from hpcrl.robot.autoencoder.app import APP
 from hpcrl.robot.autoencoder.config import ModelSettings
 from hpcrl.robot.autoencoder.dataset import Dataset
 from hpcrl.robot.autoencoder.encoder import FrozenEncoder
 from hpcrl.robot.config import RobotConfig
-from hpcrl.robot.roles.setup import set_up
+from hpcrl.robot.model import chosen_encoder
 from hpcrl.robot.tasks import recording
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import finish
@@ -25,7 +29,7 @@ from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
-from tests.robot.tasks import configured
+from tests.robot.tasks import configured, train
 
 SCENE = (
     "env.id=PandaPush-v3",
@@ -51,7 +55,7 @@ SEEING = *SCENE, "observation.immeasurable=false", "observation.feature_points=t
     [("basic", 289_520, 32_531, 33), ("dsae", 73_633, 405_504, 117), ("keynet", 1_184_766, 1_213_891, 32)],
 )
 def test_the_sizes_of_each_architecture(name, encoder, decoder, side):
-    settings = ModelSettings(name=name)
+    settings = resolve.new_config(APP, {"model.name": name}).model
     network = model.Autoencoder(settings, {"width": 256, "height": 256}).to("meta")
     counts = [sum(p.numel() for p in part.parameters()) for part in (network.encoder, network.decoder)]
     maps = network.encoder.blocks.eval()(torch.empty(1, 3, 256, 256, device="meta"))
@@ -60,7 +64,7 @@ def test_the_sizes_of_each_architecture(name, encoder, decoder, side):
 
 
 def test_colour_filters_see_no_grey_and_the_colour_weight_adds_none():
-    settings = ModelSettings(name="shallow", colour_filters=True, background="zero")
+    settings = ModelSettings(name="shallow", points=16, colour_filters=True, background="zero")
     network = model.Autoencoder(settings, {"width": 64, "height": 64})
     grey = torch.randint(256, (1, 1, 1, 64, 64), dtype=torch.uint8).expand(-1, -1, 3, -1, -1)
     assert network.encoder.blocks[0].convolution(grey[0] / 255).abs().max() < 1e-5
@@ -85,9 +89,7 @@ def test_every_parameter_learns_and_the_frozen_encoder_equals_the_trained_one(na
         for parameter in network.encoder.parameters():
             parameter *= 1.7
         points = network.eval()(clips)[1][0].numpy()
-    np.testing.assert_allclose(
-        FrozenEncoder(network.tree()["encoder"], 1)(clips[0].numpy()), points, atol=1e-4
-    )
+    np.testing.assert_allclose(FrozenEncoder(network.model(), 1)(clips[0].numpy()), points, atol=1e-4)
     assert points.std(0).max() > 1e-3
 
 
@@ -161,9 +163,9 @@ def images(tmp_path_factory):
 def autoencoder(images, tmp_path_factory):
     """Begun on 2 ranks, and resumed in the middle of an epoch on one."""
     directory = tmp_path_factory.mktemp("autoencoder")
-    command = "hpcrl.robot.autoencoder", f"run.dir={directory}", f"dataset.dir={images}", *NETWORK
-    launch.run(*command, "run.updates=6", ranks=2)
-    assert "Resuming" in launch.run(*command, "run.updates=24").stderr
+    words = f"run.dir={directory}", f"dataset.dir={images}", *NETWORK, "run.updates=6"
+    launch.run("hpcrl.robot.autoencoder", *words, ranks=2)
+    hpcrl.train("robot.autoencoder", {"run.dir": directory, "run.updates": 24, "run.threads": 1})
     return directory
 
 
@@ -213,7 +215,8 @@ def test_an_older_dataset_is_completed_with_its_own_seeds_and_splits(tmp_path, m
     monkeypatch.setattr("hpcrl.robot.autoencoder.dataset.SHARDS", 4)
     settings = given(*SCENE, "dataset.sequences=8", "dataset.frames=1", "run.seed=5")
     config = resolve.build(RobotConfig, settings)
-    older = Dataset.planned(tmp_path, config, ["a"] * 5).as_older()
+    planned = Dataset.planned(tmp_path, config, ["a"] * 5)
+    older = replace(planned, **migrations.earlier_datasets(planned.settings)[0])
     older.write_shard(0, recording.record_shard(config, 0, older))
     recording.collect(str(tmp_path), settings)
     dataset = Dataset.open(tmp_path, by_episode=False)
@@ -234,7 +237,7 @@ def test_eval_reports_the_errors_of_the_test_sequences_with_a_picture(autoencode
     report.evaluate([str(autoencoder)], {"eval.also": [str(autoencoder)]})
     summary = launch.last_json(SimpleNamespace(stdout=capsys.readouterr().out))
     dataset = Dataset.open(images)
-    encoder, distances = FrozenEncoder(read_model(autoencoder).model["encoder"], 1), {}
+    encoder, distances = FrozenEncoder(Model.from_tree(read_model(autoencoder).model), 1), {}
     for name, split in dataset.splits.items():
         sequences = dataset.read(split)
         points = encoder(np.concatenate(sequences.images[:, :2]))
@@ -248,7 +251,8 @@ def test_eval_reports_the_errors_of_the_test_sequences_with_a_picture(autoencode
     assert np.asarray(Image.open(autoencoder / "tracking.png")).std() > 20
 
 
-def test_a_policy_carries_its_encoder(autoencoder, tmp_path):
+def test_a_policy_carries_its_encoder(autoencoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("hpcrl.robot.tasks.point_shift.SCENES", 10)
     borrowed, run = shutil.copy(autoencoder / "best.h5", tmp_path / "borrowed.h5"), tmp_path / "run"
     words = (
         *SEEING,
@@ -256,10 +260,11 @@ def test_a_policy_carries_its_encoder(autoencoder, tmp_path):
         "sac.hidden=[8]",
         "sac.warm_up=10",
         "env.max_steps=5",
+        "eval.selection_episodes=1",
     )
-    launch.run("hpcrl.robot", f"run.dir={run}", *words, "run.steps=30")
+    train(run, *words, "run.steps=30")
     borrowed.unlink()
-    assert not launch.run("hpcrl.robot", f"run.dir={run}", "run.steps=50").stdout
+    train(run, "run.steps=50")
 
     agent = hpcrl.load(run / "best.h5")
     export.export(str(run), str(tmp_path / "encoder.onnx"), {"export.part": "encoder"})
@@ -267,7 +272,7 @@ def test_a_policy_carries_its_encoder(autoencoder, tmp_path):
         seen, image = env.reset(seed=0)[0], env.scene.image()[None]
         assert env.action_space.contains(agent.act(seen)) and sorted(seen) == ["feature_points", "measurable"]
     exported = onnxruntime.InferenceSession(tmp_path / "encoder.onnx").run(None, {"images": image})[0]
-    for points in (exported, FrozenEncoder(read_model(autoencoder).model["encoder"], 1)(image)):
+    for points in (exported, FrozenEncoder(Model.from_tree(read_model(autoencoder).model), 1)(image)):
         np.testing.assert_allclose(seen["feature_points"], points[0], atol=1e-6)
 
 
@@ -276,4 +281,4 @@ def test_another_camera_is_refused(autoencoder):
         *SEEING, f"observation.autoencoder={autoencoder}", "camera.yaw=50", "camera.marker=plate"
     )
     with pytest.raises(UsageError, match=r"another camera\. Set camera\.yaw=45\.0 camera\.marker=task"):
-        set_up(SimpleNamespace(saved=lambda role: [], threads=1), config)
+        chosen_encoder(config, None)

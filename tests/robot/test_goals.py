@@ -6,7 +6,7 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict
 
-from hpcrl.robot.tasks.construction import make_env
+from hpcrl.robot.tasks.construction import make_env, spaces_of
 from hpcrl.robot.tasks.goals import goals_of, require_unchanged_goals
 from hpcrl.runtime.errors import UsageError
 from tests.robot.tasks import Point, configured
@@ -36,7 +36,7 @@ gymnasium.register("Wrapped-v0", lambda make: make())
 def goals(make):
     config = configured("env.id=Wrapped-v0")
     env = make_env(config, None, make=make)
-    if found := goals_of(env, config):
+    if found := goals_of(env, config, spaces_of(env, config)):
         require_unchanged_goals(env, "Wrapped-v0")
     return found
 

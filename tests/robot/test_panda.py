@@ -9,12 +9,12 @@ import pytest
 from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.wrappers import FrameStack
 from hpcrl.robot.agent import make_agent
-from hpcrl.robot.model import Model
+from hpcrl.robot.model import starting_model
 from hpcrl.robot.tasks.camera import Camera
-from hpcrl.robot.tasks.construction import make_env
+from hpcrl.robot.tasks.construction import make_env, spaces_of
 from hpcrl.robot.tasks.panda import PandaObservation
 from hpcrl.runtime.errors import UsageError
-from tests.robot.tasks import configured
+from tests.robot.tasks import configured, resolved
 
 pytest.importorskip("panda_gym")
 
@@ -99,9 +99,9 @@ def test_the_parts_of_each_task(name, measurable, immeasurable, actions, bodies)
 
 
 def test_an_agent_trained_on_state_also_takes_panda_gyms_own_observation():
-    config = configured("env.id=PandaPush-v3").with_task_defaults(has_goals=True)
+    config = resolved("env.id=PandaPush-v3")
     with make_env(config, None) as env:
-        agent = make_agent(config, Model.new(env, config, None))
+        agent = make_agent(config, starting_model(config, spaces_of(env, config), None, None))
         np.testing.assert_array_equal(
             agent.act(env.reset(seed=0)[0]), agent.act(env.unwrapped.reset(seed=0)[0])
         )

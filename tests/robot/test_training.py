@@ -3,37 +3,26 @@
 import sys
 from types import SimpleNamespace
 
-import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
 
 import hpcrl
-from hpcrl.robot import commands, export
+from hpcrl.robot.app import APP
+from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.roles.setup import set_up
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.runtime.errors import Fault, UsageError
+from hpcrl.runtime.settings.yaml_text import read_file
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
 from tests import launch
-from tests.robot.tasks import AIM, POINT, configured
+from tests.robot.models import assert_exports_its_actions, score
+from tests.robot.tasks import AIM, POINT, configured, resolved, train
 
 SAC = f"env.id={POINT}", "sac.hidden=[32, 32]", "sac.batch=64", "sac.rate=3e-3", "sac.warm_up=200"
 LEARNING = *SAC, "env.options={size: 4}", "run.steps=3000"
-PPO = (
-    f"env.id={AIM}",
-    "algorithm.name=ppo",
-    "ppo.rollout=64",
-    "ppo.rate=3e-3",
-    "ppo.epochs=4",
-    "collector.envs=2",
-)
-
-
-def train(directory, *words, **options):
-    return launch.run("hpcrl.robot", f"run.dir={directory}", *words, **options)
 
 
 def trainer_state(directory):
@@ -41,48 +30,20 @@ def trainer_state(directory):
     return checkpoints.read(checkpoints.serials()[-1]).states("trainer")[0]
 
 
-def score(directory, capsys, **settings):
-    commands.evaluate([str(directory)], settings)
-    return launch.last_json(SimpleNamespace(stdout=capsys.readouterr().out))
-
-
 @pytest.fixture(scope="module")
 def sac_run(tmp_path_factory):
     directory = tmp_path_factory.mktemp("sac")
-    result = train(
-        directory,
-        *LEARNING,
-        env={"PYTHONPROFILEIMPORTTIME": "1"},
+    result = launch.run(
+        "hpcrl.robot", f"run.dir={directory}", *LEARNING, env={"PYTHONPROFILEIMPORTTIME": "1"}
     )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "gymnasium" in imported and not imported & {"torch", "panda_gym", "pybullet"}
     return directory
 
 
-@pytest.fixture(scope="module")
-def ppo_run(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("ppo")
-    train(directory, *PPO, "run.steps=5120", "observation.frames=2", ranks=2)
-    return directory
-
-
 def test_sac_learns_a_sparse_goal_task_with_hindsight_and_not_without(sac_run, tmp_path, capsys):
     train(tmp_path, *LEARNING, "sac.hindsight=false")
     assert score(sac_run, capsys)["success_rate"] > 0.85 and score(tmp_path, capsys)["success_rate"] < 0.5
-
-
-def test_ppo_learns_on_two_ranks_from_whole_rollouts(ppo_run, capsys):
-    """The best constant action scores -1."""
-    assert score(ppo_run, capsys)["score"] > -0.25
-    rounds = 5120 // (2 * 2 * 64)
-    assert (status(ppo_run)["steps"], status(ppo_run)["updates"]) == (5120, rounds * 4 * 4)
-
-
-@pytest.mark.parametrize("ranks", [1, 4])
-def test_a_round_of_ppo_has_as_many_steps_on_any_number_of_ranks(ranks, tmp_path):
-    """On 4 ranks, two collectors would be left with too short a rollout."""
-    train(tmp_path, f"env.id={AIM}", "algorithm.name=ppo", "ppo.steps=64", "run.steps=100", ranks=ranks)
-    assert (status(tmp_path)["steps"], status(tmp_path)["updates"]) == (128, 20)
 
 
 def test_the_best_model_is_the_first_with_the_highest_score(sac_run):
@@ -93,77 +54,96 @@ def test_the_best_model_is_the_first_with_the_highest_score(sac_run):
 
 def test_a_failed_environment_loses_nothing_and_the_resume_has_no_second_warm_up(tmp_path):
     common = *SAC, "run.steps=700", "sac.updates_per_step=0.5", "eval.every_steps=1e6"
-    result = train(tmp_path, *common, "env.options={fails_at: 405}", expect=1)
-    assert "(collector)" in result.stderr and "the motor burnt out" in result.stderr
+    with pytest.raises(RuntimeError, match=r"(?s)\(collector\).*the motor burnt out"):
+        train(tmp_path, *common, "env.options={fails_at: 405}")
     assert (status(tmp_path)["steps"], status(tmp_path)["updates"]) == (400, 100)
     before = trainer_state(tmp_path)
 
-    train(tmp_path, *common, "env.options={}", "sac.warm_up=600", "collector.envs=3", ranks=3)
+    changes = "env.options={}", "sac.warm_up=600", "collector.envs=3"
+    launch.run("hpcrl.robot", f"run.dir={tmp_path}", *common, *changes, ranks=2)
 
     after, state = status(tmp_path), trainer_state(tmp_path)
-    assert (
-        after["updates"] + state["updates_owed"] == (after["steps"] - 200) / 2 and state["updates_owed"] <= 15
-    )
+    assert after["updates"] + state["pending_updates"] == (after["steps"] - 200) / 2
+    assert state["pending_updates"] <= 15
     assert state["learner"]["optimisers"]["critics"]["steps"] == after["updates"]
     stored = [len(storage.read(tmp_path / "replay" / name)["rows"]["rewards"]) for name in state["chunks"]]
     assert state["chunks"][:1] == before["chunks"]
-    assert sum(stored) + sum(len(rows["rewards"]) for rows in state["open"].values()) == after["steps"]
+    assert sum(stored) + sum(len(rows["rewards"]) for rows in state["unfinished"].values()) == after["steps"]
+
+
+def test_a_resume_obeys_another_replay_ratio(tmp_path):
+    train(tmp_path, *SAC, "run.steps=300")
+    train(tmp_path, "run.steps=400", "sac.updates_per_step=3")
+    assert status(tmp_path)["updates"] + trainer_state(tmp_path)["pending_updates"] == 100 + 300
 
 
 def test_the_best_model_outlives_a_failure_of_the_evaluators_environment(tmp_path):
     common = *SAC, "run.steps=600", "eval.every_steps=100", "eval.selection_episodes=20", "sac.rate=0"
-    result = train(tmp_path, *common, "env.options={fails_at: 500}", expect=1)
-    assert "(evaluator)" in result.stderr and status(tmp_path)["updates"] > 0
+    with pytest.raises(RuntimeError, match=r"\(evaluator\)"):
+        train(tmp_path, *common, "env.options={fails_at: 500}")
+    assert status(tmp_path)["updates"] > 0
     best = read_model(tmp_path).model
 
-    result = train(tmp_path, *common, "env.options={fails_at: 5, gives_nan: true}", expect=1)
+    with pytest.raises(RuntimeError, match="not finite"):
+        train(tmp_path, *common, "env.options={fails_at: 5, gives_nan: true}")
 
-    assert "not finite" in result.stderr
     assert best["score"] is not None and read_model(tmp_path).model["score"] == best["score"]
 
 
-@pytest.mark.parametrize("run", ["sac_run", "ppo_run"])
-def test_the_exported_policy_acts_like_the_agent(run, request, tmp_path):
-    directory = request.getfixturevalue(run)
-    export.export(str(directory), str(tmp_path / "policy.onnx"), {})
-    agent = hpcrl.load(directory)
-    env = agent.make_env()
-    seen = [env.reset(seed=seed)[0] for seed in range(20)]
-    flat = np.array([gymnasium.spaces.flatten(env.observation_space, one) for one in seen], np.float32)
-    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(
-        ["actions"], {"observations": flat}
-    )
-    np.testing.assert_allclose(actions, [agent.act(one) for one in seen], atol=1e-5)
-    assert actions.std(0).min() > 0.01
+def test_the_exported_policy_acts_like_the_agent(sac_run, tmp_path):
+    assert_exports_its_actions(sac_run, tmp_path)
     with pytest.raises(UsageError, match="make_env"):
-        agent.act(np.zeros(1))
+        hpcrl.load(sac_run).act(np.zeros(1))
+
+
+def test_a_diverging_run_says_so(tmp_path):
+    with pytest.raises(RuntimeError, match="non-finite at update"):
+        train(tmp_path, *SAC, "sac.rate=1e30")
 
 
 def begin(*words):
-    return set_up(SimpleNamespace(saved=lambda role: [], threads=1), configured(*words))
+    return set_up(SimpleNamespace(saved=lambda role: [], threads=1), resolved(*words))
 
 
 def test_init_from_takes_the_weights_or_says_why_not(sac_run):
     weights = begin(*LEARNING, f"run.init_from={sac_run}").model.weights
     np.testing.assert_equal(weights, read_model(sac_run).model["weights"])
-    for word, named in (("sac.hidden=[8]", "hidden layers"), ("env.options={size: 3}", "observations")):
+    for word, named in (
+        ("sac.hidden=[8]", "hidden layers"),
+        ("env.options={size: 3}", "observations"),
+        ("algorithm.name=ppo", "algorithm.name"),
+    ):
         with pytest.raises(UsageError, match=named):
             begin(*LEARNING, f"run.init_from={sac_run}", word)
 
 
-def test_only_goal_tasks_from_state_get_the_small_networks():
-    goal, other = (
-        begin(f"env.id={POINT}", "sac.discount=0.5").config.sac,
-        begin("env.id=Pendulum-v1").config.sac,
-    )
-    assert (goal.hindsight, goal.hidden, goal.discount) == (True, [64, 64], 0.5)
-    assert (other.hindsight, other.hidden, other.discount) == (False, [128, 128], 0.99)
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ([f"env.id={POINT}"], "goals"),
+        ([f"env.id={POINT}", "algorithm.recipe=reference"], "goals"),
+        (["env.id=Pendulum-v1"], "small"),
+        (["env.id=Pendulum-v1", "observation.frames=4"], "general"),
+        (["env.id=Pendulum-v1", "algorithm.recipe=reference"], "reference"),
+        (["env.id=tests.tasks:PictureAndVector-v0", "env.options.continuous=true"], "pictures"),
+    ],
+)
+def test_the_preset_follows_the_kind_of_task_and_yields_to_what_is_given(words, name):
+    config = resolved(*words, "sac.discount=0.5")
+    preset = read_file(RobotConfig, path := APP.preset(config))
+    assert path.stem == name and config.sac.hindsight == (name == "goals") and config.sac.discount == 0.5
+    assert (config.sac.hidden, config.sac.tau) == (preset["sac.hidden"], preset["sac.tau"])
 
 
 @pytest.mark.parametrize(
     ("words", "named"),
     [
-        (["env.id=CartPole-v1"], "actor_critic"),
+        (["env.id=CartPole-v1"], "algorithm.name=ppo, or hpcrl actor_critic"),
+        (["model.memory=gru"], "needs algorithm.name=ppo"),
+        (["trainer.count=2"], "SAC has one trainer"),
+        (["env.id=Pendulum-v1", "model.name=grid"], "needs observations of planes"),
+        (["env.id=Pendulum-v1", "model.name=dens"], "model.name=dens is unknown"),
+        (["model.name=my:Own", "observation.standardise=true"], "as they are"),
         ([f"env.id={AIM}", "env.options={bounded: false}"], "algorithm.name=ppo"),
         (["env.id=Pendulum-v1", "sac.hindsight=true"], "compute_reward"),
         (["env.id=tests.robot.tasks:OneGoalAtATime-v0"], "batches of goals"),
@@ -212,5 +192,7 @@ def test_keypoints_get_hindsight_by_default_and_keep_it_on_a_resume(tmp_path):
     for steps in (100, 150):
         train(tmp_path, *words.split(), f"run.steps={steps}")
     weights = trainer_state(tmp_path)["model"]["weights"]
-    assert weights["critics.0"].shape[2] == weights["policy.0"].shape[2] + 6 + 3  # Both goals, and an action.
-    assert "sac.hindsight" in train(tmp_path, "run.steps=200", "sac.hindsight=false", expect=2).stderr
+    inputs = [weights[f"{network}.0.weight"].shape[1] for network in ("policy", "critics.0")]
+    assert inputs[1] == inputs[0] + 6 + 3  # Both goals, and an action.
+    with pytest.raises(UsageError, match=r"sac\.hindsight"):
+        train(tmp_path, "run.steps=200", "sac.hindsight=false")

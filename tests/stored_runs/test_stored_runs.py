@@ -18,7 +18,9 @@ EQUAL = 0.02  # The error allowed in any tensor's change, as a share of that cha
 # These runs' next gradient is not their release's, for the reason given. Nine tenths of a step of Adam come
 # from its stored moments, so the median tensor must still move much as it did there.
 SIMILAR = 0.5
-OTHER_GRADIENT = {}
+OTHER_GRADIENT = {
+    f"{release}/robot-ppo": "its collectors draw other episodes" for release in ("24abf18", "c46a48f")
+}
 # Statistics of inputs and rewards. They are compared where they are still stored as the same numbers.
 NORMALISATION = r"(scales?|shift|centre|limit)$"
 # A softmax follows these biases, so their gradient is only rounding, which Adam enlarges.

@@ -7,6 +7,7 @@ meant, and any of these functions. They may change the tree that they are given.
     checkpoint(tree, settings)         the roles' states and messages, before their models are upgraded
     other(tree) -> tree                a chunk of a replay, an archive or a dataset
     settings(values, tree) -> values   dotted settings, given the model of the same file
+    file_settings(values, tree)        those, given the whole file, where a model does not tell enough
     run_settings(values, stored)       those of config.yaml, given what returns the newest checkpoint's
 """
 
@@ -34,6 +35,8 @@ def upgrade(tree: Tree) -> Tree:
     values = _with_todays_keys(module, trees.dotted(json.loads(tree["settings"])))
     if places and hasattr(module, "settings"):
         values = module.settings(values, next(holder[key] for holder, key in places))
+    if places and hasattr(module, "file_settings"):
+        values = module.file_settings(values, tree)
     tree["settings"] = json.dumps(trees.nested(values))
     if "roles" in tree:
         tree.setdefault("finished", True)

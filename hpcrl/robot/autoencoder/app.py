@@ -16,7 +16,11 @@ def plan(config: AutoencoderConfig, hardware: Sequence[Hardware]) -> dict[str, S
 
 
 def defaults(config: AutoencoderConfig, given: Set[str]) -> dict[str, Any]:
-    return {"model.points": config.model.point_count, "learning.velocity_weight": config.velocity_weight}
+    name = config.model.name
+    return {
+        "model.points": 30 if name == "keynet" else 16,
+        "learning.velocity_weight": 0.1 * (name == "dsae"),
+    }
 
 
 APP = Application(

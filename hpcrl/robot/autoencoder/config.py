@@ -8,16 +8,20 @@ APP_NAME = "robot.autoencoder"
 
 
 class DatasetSettings(Section):
-    dir: str = setting("runs/dataset", "What `python -m hpcrl.robot collect` wrote.", min_length=1)
+    dir: str = setting(
+        "runs/dataset", "The directory that `python -m hpcrl.robot collect` wrote.", min_length=1
+    )
     by_episode: bool = setting(
         True,
-        "No episode is in two splits. false keeps an older dataset's own, which share episodes.",
+        "Split the dataset so that no episode is in two splits. false takes the splits in its index.",
         fixed=True,
     )
 
 
 class ModelSettings(Section):
-    name: Literal["basic", "dsae", "keynet", "shallow"] = setting("basic", "The architecture.", fixed=True)
+    name: Literal["basic", "dsae", "keynet", "shallow"] = setting(
+        "basic", "The autoencoder's architecture.", fixed=True
+    )
     points: int | None = setting(
         None, "Feature points; null is 30 for keynet, else 16.", fixed=True, ge=1, le=256
     )
@@ -26,7 +30,10 @@ class ModelSettings(Section):
         False, "The first filters start blind to grey, so that points find small coloured things.", fixed=True
     )
     temperature: float = setting(
-        1.0, "Of the soft-argmax. With a low one, new points already sit on things.", fixed=True, ge=1e-3
+        1.0,
+        "The soft-argmax's temperature. With a low one, untrained points already sit on objects.",
+        fixed=True,
+        ge=1e-3,
     )
     learn_sigma: bool = setting(
         False, "Learn the size of the Gaussian heatmaps that the decoder is given.", fixed=True
@@ -37,18 +44,21 @@ class ModelSettings(Section):
 
     @property
     def point_count(self) -> int:
-        return self.points or (30 if self.name == "keynet" else 16)
+        assert self.points  # A run's defaults have set it.
+        return self.points
 
 
 class LearningSettings(Section):
     rate: float = setting(1e-3, "Adam's step size.", ge=0)
-    final_rate_share: float = setting(1.0, "The rate falls linearly to this share of itself.", ge=0, le=1)
+    final_rate_share: float = setting(
+        1.0, "The step size falls linearly to this share of learning.rate.", ge=0, le=1
+    )
     batch: int = setting(32, "Samples in an update, over all ranks. A sample is a step.", ge=1, le=2**16)
     velocity_weight: float | None = setting(
         None, "The weight of changes in the points' velocity; null is 0.1 for dsae, else 0.", ge=0
     )
     colour_weight: float = setting(
-        0.0, "More weight for errors of colour in training, or a grey arm outweighs small objects.", ge=0
+        0.0, "Extra weight for errors of colour, so that a grey arm does not outweigh small objects.", ge=0
     )
     noise: float = setting(0.001, "The deviation of the noise on training images.", ge=0)
 
@@ -61,13 +71,13 @@ class AutoencoderConfig(Config):
 
     @property
     def velocity_weight(self) -> float:
-        if self.learning.velocity_weight is not None:
-            return self.learning.velocity_weight
-        return 0.1 if self.model.name == "dsae" else 0.0
+        return self.learning.velocity_weight or 0.0
 
 
 class EvalSettings(Section):
-    picture: str | None = setting(None, "The .png to write; null is tracking.png beside the model.")
+    picture: str | None = setting(
+        None, "The .png of tracked points to write; null is tracking.png beside the model."
+    )
     also: list[str] = setting([], "More runs, such as other seeds, to count in the tracking capability.")
 
 

@@ -18,7 +18,6 @@ from hpcrl.runtime.store import storage
 
 INDEX = "dataset.h5"
 SHARDS, SHARD_BYTES = 32, 2**26  # Few, since each costs a new simulation, but more if they are large.
-SEED_STREAMS = "seed_streams"  # Among the settings. In a dataset without it, episode i has the seed seed + i.
 
 
 @dataclass(frozen=True)
@@ -31,19 +30,21 @@ class Sequences:
 class Dataset:
     directory: Path
     settings: dict[str, Any]  # All that decides its content.
+    identity: str  # A hash of those, which each of its files holds.
     keypoint_names: list[str]
     splits: dict[str, NDArray[np.int64]]  # The sequences of train, validation and test.
 
     @classmethod
     def planned(cls, directory: Path, config: RobotConfig, keypoint_names: list[str]) -> "Dataset":
         settings = config.model_dump(mode="json", include={"env", "camera", "keypoints", "dataset"})
-        del settings["env"]["drop"]  # It has no bearing on the images.
-        settings |= {"seed": config.run.seed, SEED_STREAMS: True}
-        return cls(directory, settings, keypoint_names, {}).split_by_episode()
+        del settings["env"]["drop"], settings["env"]["masks"]  # They have no bearing on the images.
+        settings |= {"seed": config.run.seed, "seed_streams": True}
+        identity = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+        return cls(directory, settings, identity, keypoint_names, {}).split_by_episode()
 
     @classmethod
     def open(cls, name: str, *, by_episode: bool = True) -> "Dataset":
-        """Without `by_episode` it has the splits of its index, which older datasets drew by sequence."""
+        """Without `by_episode` it has the splits of its index."""
         directory = Path(name).expanduser()
         tree = storage.read(directory / INDEX) if (directory / INDEX).exists() else {}
         if "splits" not in tree:
@@ -51,28 +52,19 @@ class Dataset:
                 f"dataset.dir={name} holds no finished dataset. Record one with: python -m hpcrl.robot "
                 f"collect {name} [FILE.yaml ...] [key=value ...]"
             )
-        dataset = cls(directory, json.loads(tree["settings"]), tree["keypoint_names"], tree["splits"])
+        settings = json.loads(tree["settings"])
+        dataset = cls(directory, settings, tree["identity"], tree["keypoint_names"], tree["splits"])
         return dataset.split_by_episode() if by_episode else dataset
 
     def split_by_episode(self) -> "Dataset":
         """Return the dataset with whole shards dealt to its splits, since no episode spans two shards."""
         return replace(self, splits=_deal(self.shards, self.settings["seed"]))
 
-    def as_older(self) -> "Dataset":
-        """Return the dataset that these settings gave before 0.2.0, whose models rely on its splits."""
-        settings = {key: value for key, value in self.settings.items() if key != SEED_STREAMS}
-        sequences = [range(number, number + 1) for number in range(settings["dataset"]["sequences"])]
-        return replace(self, settings=settings, splits=_deal(sequences, settings["seed"]))
-
     def episode_seed(self, episode: int) -> int:
         seed = self.settings["seed"]
-        if SEED_STREAMS not in self.settings:
-            return seed + episode
-        return int(seeds.stream(seed, "episode", episode).integers(2**31))
-
-    @property
-    def identity(self) -> str:
-        return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
+        if self.settings["seed_streams"]:
+            return int(seeds.stream(seed, "episode", episode).integers(2**31))
+        return seed + episode
 
     @property
     def sequence_shape(self) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """A trained encoder in ONNX, so that the ranks that play need no torch."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,27 +9,28 @@ from onnx import TensorProto
 
 from hpcrl.nn.onnx_graph import Graph, cpu_session
 from hpcrl.rl.export import write_onnx
-from hpcrl.robot.autoencoder import layers
-from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, ModelSettings
+from hpcrl.rl.model import Model
+from hpcrl.robot.autoencoder import layers, record
+from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import read_model
-from hpcrl.runtime.store.storage import Tree
 
 
 class FrozenEncoder:
     """Maps images [N, 3, height, width] to feature points [N, K, 2]."""
 
-    def __init__(self, encoder: Tree, threads: int) -> None:
+    def __init__(self, encoder: Model, threads: int) -> None:
         self._session = cpu_session(encoder_graph(encoder), threads)
 
     def __call__(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
         return self._session.run(None, {"images": images})[0]
 
 
-def encoder_graph(encoder: Tree) -> bytes:
+def encoder_graph(encoder: Model) -> bytes:
     """Return ONNX from bytes [N, 3, height, width] to feature points [N, K, 2] as (x, y)."""
-    settings, camera = ModelSettings.model_validate_json(encoder["model"]), json.loads(encoder["camera"])
-    graph, weights, blocks = Graph(), encoder["weights"], layers.encoder_blocks(settings)
+    settings, camera = record.settings_of(encoder), record.camera_of(encoder)
+    weights = {name.removeprefix(record.ENCODER): array for name, array in encoder.weights.items()}
+    graph, blocks = Graph(), layers.encoder_blocks(settings)
     maps = graph.input("images", ["batch", 3, camera["height"], camera["width"]], np.uint8)
     maps = graph.add("Div", graph.add("Cast", maps, to=TensorProto.FLOAT), np.array(255, np.float32))
     for index, block in enumerate(blocks):
@@ -53,7 +53,7 @@ def encoder_graph(encoder: Tree) -> bytes:
     )
 
 
-def write_encoder(encoder: Tree, out: str) -> None:
+def write_encoder(encoder: Model, out: str) -> None:
     description = "from uint8 images [N, 3, height, width] to feature_points [N, K, 2]."
     write_onnx(out, lambda: encoder_graph(encoder), description)
 
@@ -61,4 +61,4 @@ def write_encoder(encoder: Tree, out: str) -> None:
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, APP_NAME)
     over_saved(AutoencoderConfig, saved.settings, given)
-    write_encoder(saved.model["encoder"], out)
+    write_encoder(Model.from_tree(saved.model), out)

@@ -1,8 +1,6 @@
 """The autoencoder as a torch network, and its loss."""
 
 import functools
-import hashlib
-import json
 from collections import OrderedDict
 from typing import Any
 
@@ -11,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpcrl.nn import devices
-from hpcrl.nn.optim import load_weights, weights_of
-from hpcrl.robot.autoencoder import layers
+from hpcrl.nn.optim import weights_of
+from hpcrl.rl.model import Model
+from hpcrl.robot.autoencoder import layers, record
 from hpcrl.robot.autoencoder.config import ModelSettings
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.store.storage import Tree
 
 OUTPUT_SIDE = 64
 SIGMA = 0.1
@@ -126,20 +124,8 @@ class Autoencoder(nn.Module):
             errors = errors + colour_weight * (errors - differences.mean(1).square().mean((1, 2)))
         return errors.unflatten(0, clips.shape[:2]), points.unflatten(0, clips.shape[:2])
 
-    def tree(self) -> Tree:
-        """Return the model as files hold it. `encoder` is all that a policy carries away."""
-        weights = weights_of(self.encoder)
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in weights.values())).hexdigest()
-        about = {
-            "model": self._settings.model_dump_json(),
-            "camera": json.dumps(self._camera),
-            "identity": digest,
-        }
-        return {"encoder": {"weights": weights, **about}, "decoder": weights_of(self.decoder)}
-
-    def restore(self, tree: Tree) -> None:
-        load_weights(self.encoder, tree["encoder"]["weights"])
-        load_weights(self.decoder, tree["decoder"])
+    def model(self) -> Model:
+        return record.model_of(self._settings, self._camera, weights_of(self))
 
 
 def losses(errors: Tensor, points: Tensor, velocity_weight: float) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """The autoencoder's `eval` command: its tracking errors on the test sequences, and a picture of them."""
 
-import json
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hpcrl.nn.optim import torch_device
+from hpcrl.nn.optim import load_weights, torch_device
 from hpcrl.rl import commands
+from hpcrl.rl.model import Model
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.rl.statistics import mean_interval
-from hpcrl.robot.autoencoder import picture, tracking, validation
+from hpcrl.robot.autoencoder import picture, record, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
 from hpcrl.robot.autoencoder.dataset import Dataset, Sequences
 from hpcrl.robot.autoencoder.model import Autoencoder
@@ -60,7 +60,8 @@ def evaluate(runs: Sequence[str], given: Mapping[str, Any]) -> None:
 def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -> TrackingResults:
     config = over_saved(EvalConfig, saved.settings, given)
     dataset = Dataset.open(config.dataset.dir, by_episode=config.dataset.by_episode)
-    camera = json.loads(saved.model["encoder"]["camera"])
+    model = Model.from_tree(saved.model)
+    camera = record.camera_of(model)
     if dataset.settings["camera"] != camera:
         raise UsageError(f"{config.dataset.dir} is from another camera than {saved.path}. Check dataset.dir.")
     if not np.array_equal(dataset.splits["test"], dataset.split_by_episode().splits["test"]):
@@ -69,7 +70,7 @@ def examine(saved: SavedModel, given: Mapping[str, Any], device: torch.device) -
             "it. Collect a new dataset, and give it as dataset.dir."
         )
     network = Autoencoder(config.model, camera).to(device)
-    network.restore(saved.model)
+    load_weights(network, model.weights)
     opening = tracking.first_frames(dataset.sequence_shape[0])
 
     def measure(sequences: Sequences) -> tuple[list[dict[str, float]], NDArray[np.float32], tracking.Frames]:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
-from hpcrl.nn.optim import FlatAdamW, torch_device
+from hpcrl.nn.optim import FlatAdamW, load_weights, torch_device
 from hpcrl.rl.best import BestModel
+from hpcrl.rl.model import Earlier, earlier_model
 from hpcrl.robot.autoencoder import layers, tracking, validation
-from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig, ModelSettings
+from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig
 from hpcrl.robot.autoencoder.dataset import Dataset
 from hpcrl.robot.autoencoder.gradient import Gradient
 from hpcrl.robot.autoencoder.model import OUTPUT_SIDE, Autoencoder
@@ -20,7 +21,6 @@ from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.runner import resolve
-from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 
@@ -56,17 +56,8 @@ class Trainer:
         self._optimiser = FlatAdamW(self._network)
         self._gradient = Gradient(self._network, self._images, config, self._device)
         self._best = BestModel(job, {}, conditions=repr(config.velocity_weight))
-        if saved := job.saved():
-            self._resume(saved[0])
-        elif source := config.run.init_from:
-            earlier = read_model(source, APP_NAME)
-            theirs = ModelSettings(**earlier.settings["model"])
-            points = (
-                config.model.points if theirs.point_count == config.model.point_count else theirs.point_count
-            )
-            settings = config.model_dump(mode="json") | {"model": theirs.model_dump() | {"points": points}}
-            resolve.refuse_fixed_changes(config, settings, source=source, fix="Use its model.* settings.")
-            self._network.restore(earlier.model)
+        if earlier := earlier_model(job, config.run, APP_NAME):
+            self._go_on_from(earlier)
         elif config.model.background == "mean":  # From the same sequences on every rank.
             images = dataset.read(np.sort(dataset.splits["train"])[: math.ceil(MEAN_FRAMES / frames)]).images
             self._network.decoder.start_from(torch.from_numpy(images).flatten(0, 1))
@@ -100,12 +91,11 @@ class Trainer:
     def state(self) -> Tree:
         if self._job.index:
             return {}
-        about = {"dataset": self._dataset.identity, "velocity_weight": self._config.velocity_weight}
         return {
-            "model": self._network.tree(),
+            "model": self._network.model().tree(),
             "optimiser": self._optimiser.state(),
             "best": self._best.model,
-            **about,
+            "dataset": self._dataset.identity,
         }
 
     def _check(self) -> None:
@@ -129,17 +119,20 @@ class Trainer:
             needed = 4 * self._count * self._clip * (maps + OUTPUT_SIDE**2 * 300 * config.model.width)
             require_memory(needed, f"learning.batch={config.learning.batch}")
 
-    def _resume(self, state: Tree) -> None:
+    def _go_on_from(self, earlier: Earlier) -> None:
+        config = self._config
+        theirs = config.model_dump(mode="json") | {"model": earlier.model.architecture["model"]}
+        resolve.refuse_fixed_changes(config, theirs, source=earlier.source, fix=earlier.fix)
+        load_weights(self._network, earlier.model.weights)
+        if earlier.is_pretrained:
+            return
+        state = self._job.saved()[0]
         if state["dataset"] != self._dataset.identity:
             raise UsageError(
-                f"{self._config.run.dir} was trained on another dataset than {self._config.dataset.dir}. Use "
-                f"that one, or start a new run.dir with run.init_from={self._config.run.dir}."
+                f"{config.run.dir} was trained on another dataset than {config.dataset.dir}. Use that one, "
+                f"or start a new run.dir with run.init_from={config.run.dir}."
             )
-        self._network.restore(state["model"])
         self._optimiser.restore(state["optimiser"])
-        best = self._best.model
-        if "score" not in best and best["loss"] is not None:  # Older checkpoints have only the loss.
-            best |= {"score": -best["loss"], "conditions": repr(state["velocity_weight"])}
 
     def _add_gradient(self) -> None:
         job, config = self._job, self._config
@@ -178,4 +171,4 @@ class Trainer:
         self._offer(metrics["eval/loss"])
 
     def _offer(self, loss: float | None) -> None:
-        self._best.offer(self._network.tree() | {"loss": loss}, None if loss is None else -loss)
+        self._best.offer(self._network.model().tree() | {"loss": loss}, None if loss is None else -loss)

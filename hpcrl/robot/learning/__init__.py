@@ -1,1 +1,1 @@
-"""SAC and PPO on arrays: the networks, the updates and the replay buffer."""
+"""SAC's replay buffer and its update."""

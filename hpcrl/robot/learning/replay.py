@@ -5,125 +5,165 @@ new goal comes from those rows. The buffer drops its oldest rows first, so they 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.learning.normalisation import INPUT_LIMIT
 from hpcrl.rl.replay import ReplayBuffer
-from hpcrl.robot.protocol import Transitions
+from hpcrl.robot.learning.pictures import FIRST, Pictures, Rows
+from hpcrl.robot.learning.sac import Batches
+from hpcrl.robot.roles.protocol import Transitions
 from hpcrl.robot.tasks.goals import Goals
 from hpcrl.robot.tasks.point_shift import PointShift
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.runtime.store.storage import Tree
 
-Rows = dict[str, NDArray[Any]]
-
 LONGEST_EPISODE = 10_000  # One that goes on is stored in pieces, or nothing would ever be learnt from it.
 
 
-class HindsightReplay:
-    """Transitions from all collectors. Without `goals` it is a plain replay buffer.
+class Replay:
+    """Transitions from all collectors. Each has the vector of both its observations, and any `Pictures`.
 
-    A plain one is sampled on the GPU of `device` if it fits. New goals need the environment, on the host,
-    and those that a camera shows need its `shift`.
+    frames, axes: how many frames an observation stacks, and on which axis of each picture.
+    shift: how a camera's points move with the goal, if they show it.
     """
 
     def __init__(
         self,
         capacity: int,
-        inputs: int,
-        actions: int,
-        goals: Goals | None,
-        device: str | None = None,
+        spaces: Spaces,
+        goals: Goals | None = None,
         shift: PointShift | None = None,
+        *,
+        frames: int = 1,
+        axes: Mapping[str, int] | None = None,
     ) -> None:
+        self._spaces, self._goals, self._shift = spaces, goals, shift
+        self._vectors = int(len(spaces.parts[0].shape) == 1)  # It comes first, if there is one.
         columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
-            "observations": ((inputs,), np.float32),
-            "actions": ((actions,), np.float32),
+            "actions": ((spaces.outputs,), np.float32),
             "rewards": ((), np.float32),
-            "next_observations": ((inputs,), np.float32),
             "terminated": ((), np.bool_),
         }
         if goals:
             columns |= {"achieved_goals": ((goals.size,), np.float32), "ages": ((), np.int32)}
         if shift:
             columns["desired_goals"] = columns["previous_goals"] = columns["achieved_goals"]
-        self._sent_columns = list(columns)
+        self._sent_columns = [*columns, "ages", "truncated"]
+        if self._vectors:
+            columns["observations"] = columns["next_observations"] = spaces.parts[0].shape, np.float32
         if goals:
             columns["steps_left"] = (), np.int32
+        self._sampled_columns, self._pictures = list(columns), None
+        if pictures := spaces.parts[self._vectors :]:
+            self._pictures = Pictures(pictures, frames, axes or {})
+            columns |= self._pictures.columns
         row_bytes = sum(np.empty(shape, dtype).nbytes for shape, dtype in columns.values())
         require_memory(capacity * row_bytes, f"sac.buffer={capacity}")
-        self._buffer, self._goals, self._shift = ReplayBuffer(capacity, columns), goals, shift
-        # By collector and environment.
-        self._unfinished: dict[tuple[int, int], list[Rows]] = defaultdict(list)
-        self.on_device = None
-        if device and not goals:
-            import torch
-
-            from hpcrl.rl.device_replay import DeviceReplay
-
-            self.on_device = DeviceReplay.if_it_fits(self._buffer, dict, torch.device(device))
+        self._buffer = ReplayBuffer(capacity, columns)
+        self._unfinished: dict[Hashable, list[Rows]] = defaultdict(list)  # By collector and environment.
+        self._on_device: Any = None
 
     def __len__(self) -> int:
         return len(self._buffer)
 
+    def copy_to(self, device: str) -> None:
+        """Sample on a GPU if the rows fit there. New goals and pictures are put together on the host."""
+        if not (self._goals or self._pictures):
+            import torch
+
+            from hpcrl.rl.device_replay import DeviceReplay
+
+            self._on_device = DeviceReplay.if_it_fits(self._buffer, dict, torch.device(device))
+
     def add(self, message: Transitions) -> None:
         for env in range(message.rewards.shape[1]):
-            rows = {name: getattr(message, name)[:, env] for name in self._sent_columns}
+            rows, source = self._rows(message, env), (message.collector, env)
             if not self._goals:
-                self._buffer.add(rows)
+                self._store(rows, source)
                 continue
-            pieces, start = self._unfinished[message.collector, env], 0
-            ends = message.terminated[:, env] | message.truncated[:, env]
-            ends |= (rows["ages"] + 1) % LONGEST_EPISODE == 0
+            pieces, start = self._unfinished[source], 0
+            ends = rows["terminated"] | rows["truncated"] | ((rows["ages"] + 1) % LONGEST_EPISODE == 0)
+            if self._pictures:
+                ends &= rows["previous"] != FIRST
             for end in (np.flatnonzero(ends) + 1).tolist():
-                self._add_episode(_concatenate([*pieces, _slice(rows, slice(start, end))]))
+                self._store(_concatenate([*pieces, _slice(rows, slice(start, end))]), source)
                 pieces.clear()
                 start = end
             if start < len(ends):
                 pieces.append(_slice(rows, slice(start, None)))
 
-    def sample(self, batches: int, size: int, relabelled: int, rng: np.random.Generator) -> dict[str, Any]:
-        """Return `batches` times `size` rows. The first `relabelled` of each batch have new goals."""
-        numbers = rng.integers(len(self), size=batches * size)
-        if self.on_device:
-            return self.on_device.take(numbers)
-        rows = self._buffer.take(numbers)
+    def sample(self, batches: int, size: int, relabelled: int, rng: np.random.Generator) -> Batches:
+        """Return so many batches of `size` transitions. The first `relabelled` of each have new goals."""
+        buffer, count = self._buffer, batches * size
+        numbers = (
+            self._pictures.draw(buffer, count, rng) if self._pictures else rng.integers(len(self), size=count)
+        )
+        if self._on_device:
+            rows = self._on_device.take(numbers)
+        else:
+            rows = buffer.take(numbers, self._sampled_columns)
         if relabelled:
-            chosen = np.flatnonzero(np.arange(len(numbers)) % size < relabelled)
-            later = numbers[chosen] + rng.integers(rows["steps_left"][chosen] + 1)
             assert self._goals
-            relabel(rows, chosen, self._buffer.take(later)["achieved_goals"], self._goals, self._shift)
-        if self._shift:
-            rows["privileged"] = _true_goals(rows, self._shift)
-        return rows
+            chosen = np.flatnonzero(np.arange(count) % size < relabelled)
+            future = numbers[chosen] + rng.integers(rows["steps_left"][chosen] + 1)
+            relabel(rows, chosen, buffer.column("achieved_goals", future), self._goals, self._shift)
+        now, later = self._pictures.take(buffer, numbers) if self._pictures else ([], [])
+        if self._vectors:
+            now, later = [rows["observations"], *now], [rows["next_observations"], *later]
 
-    def observations(self) -> NDArray[np.float32]:
-        return self._buffer.take(np.arange(len(self)))["observations"]
+        def batched(column: Any) -> Any:
+            return column.reshape(batches, size, *column.shape[1:])
+
+        return Batches(
+            [*map(batched, now)],
+            [*map(batched, later)],
+            batched(rows["actions"]),
+            batched(rows["rewards"]),
+            batched(rows["terminated"]),
+            batched(_true_goals(rows, self._shift)) if self._shift else None,
+        )
 
     def state(self, chunks: Chunks) -> Tree:
         episodes = [_concatenate(pieces) for pieces in self._unfinished.values() if pieces]
         return {
             "chunks": self._buffer.save(chunks),
-            "open": {str(n): rows for n, rows in enumerate(episodes)},
+            "unfinished": {str(number): rows for number, rows in enumerate(episodes)},
         }
 
     def restore(self, chunks: Chunks, state: Tree) -> None:
         """Refill from a `state()`. Episodes that were under way end where they stood, as at a time limit."""
-        gaps = self._buffer.restore(chunks, [state], 0, 1)
-        for gap in gaps if self._goals else ():  # So do those whose later rows were in a lost chunk.
-            before = np.arange(max(0, gap - LONGEST_EPISODE), gap)
-            steps_left = np.minimum(self._buffer.take(before)["steps_left"], gap - 1 - before)
-            self._buffer.put("steps_left", before, steps_left)
-        for rows in state["open"].values():
-            self._add_episode(rows)
+        buffer = self._buffer
+        for gap in buffer.restore(chunks, [state], 0, 1):
+            if self._goals:  # So do those whose later rows were in a lost chunk.
+                before = np.arange(max(0, gap - LONGEST_EPISODE), gap)
+                steps_left = np.minimum(buffer.column("steps_left", before), gap - 1 - before)
+                buffer.put("steps_left", before, steps_left)
+            if self._pictures:
+                self._pictures.unlink(buffer, gap)
+        for name, rows in state["unfinished"].items():
+            self._store(rows, name)
 
-    def _add_episode(self, rows: Rows) -> None:
-        self._buffer.add(rows | {"steps_left": np.arange(len(rows["rewards"]))[::-1]})
+    def _rows(self, message: Transitions, env: int) -> Rows:
+        rows = {name: getattr(message, name)[:, env] for name in self._sent_columns}
+        now = self._spaces.split(message.observations[:, env])
+        later = self._spaces.split(message.next_observations[:, env])
+        if self._vectors:
+            rows["observations"], rows["next_observations"] = now.pop(0), later.pop(0)
+        return self._pictures.with_frames(rows, now, later) if self._pictures else rows
+
+    def _store(self, rows: Rows, source: Hashable) -> None:
+        """Add consecutive rows of one environment. With goals, they are the rest of an episode."""
+        if self._goals:
+            rows["steps_left"] = np.arange(len(rows["rewards"]))[::-1]
+        if self._pictures:
+            self._pictures.link(rows, source, self._buffer.added)
+        self._buffer.add(rows)
 
 
 def relabel(

@@ -8,24 +8,46 @@ from gymnasium.spaces import Box
 from hpcrl.envs import construction
 from hpcrl.envs.batch import Env
 from hpcrl.envs.closing import closing_on_error
-from hpcrl.envs.spaces import application_for
+from hpcrl.envs.masks import has_masks
+from hpcrl.envs.parts import is_picture, leaves
+from hpcrl.envs.spaces import Spaces, describe
 from hpcrl.envs.wrappers import FrameStack
+from hpcrl.nn.encoders import DENSE
+from hpcrl.rl.model import Model
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.goals import has_goals
 from hpcrl.robot.tasks.wrappers import AchievedGoal, UnsolvedStart
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.store.storage import Tree
 
 
-def make_env(config: RobotConfig, encoder: Tree | None, *, threads: int = 1, **options: Any) -> Env:
+def make_env(config: RobotConfig, encoder: Model | None, *, threads: int = 1, **options: Any) -> Env:
     """Return one wrapped environment. `options` are laid over `env.options`."""
     with closing_on_error(_bare_env(config, options)) as env:
         _require_actions(config, env.action_space)
         return _wrapped(UnsolvedStart(env), config, encoder, threads)
 
 
-def _wrapped(env: Env, config: RobotConfig, encoder: Tree | None, threads: int) -> Env:
+def spaces_of(env: Env, config: RobotConfig) -> Spaces:
+    """Return a wrapped environment's spaces as a model has them. If actions are discrete, this resets it."""
+    spaces = Spaces(
+        env.observation_space,
+        env.action_space,
+        flatten=not keeps_pictures(env, config),
+        masked=config.env.masks and has_masks(env),
+    )
+    return Spaces.from_tree(spaces.tree())
+
+
+def keeps_pictures(env: Env, config: RobotConfig) -> bool:
+    """Tell whether arrays of an observation keep their shapes. Otherwise all of it is one vector."""
+    spaces = [space for _, space in leaves(env.observation_space)]
+    if config.model.name == "auto":
+        return any(map(is_picture, spaces))
+    return config.model.name != DENSE and any(len(space.shape or ()) > 1 for space in spaces)
+
+
+def _wrapped(env: Env, config: RobotConfig, encoder: Model | None, threads: int) -> Env:
     if has_goals(env):
         env = AchievedGoal(env)
     observation = config.observation
@@ -36,7 +58,9 @@ def _wrapped(env: Env, config: RobotConfig, encoder: Tree | None, threads: int) 
             f"only panda-gym's tasks have the parts that observation.* chooses among, and {config.env.id} is "
             "not one. Leave measurable, immeasurable, keypoints and feature_points as they are."
         )
-    return FrameStack(env, observation.frames) if observation.frames > 1 else env
+    if observation.frames == 1:
+        return env
+    return FrameStack(env, observation.frames, by_planes=config.model.name != DENSE)
 
 
 def _bare_env(config: RobotConfig, options: dict[str, Any]) -> Env:
@@ -52,17 +76,20 @@ def _bare_env(config: RobotConfig, options: dict[str, Any]) -> Env:
 
 
 def _require_actions(config: RobotConfig, actions: Any) -> None:
+    describe(actions, bounds=False)  # This refuses those that no network can give.
     name = config.env.id
+    if config.algorithm.name == "ppo":
+        return
     if not (isinstance(actions, Box) and np.issubdtype(actions.dtype, np.floating)):
         raise UsageError(
-            f"env.id={name} has the actions {actions}, and SAC and PPO here need a Box of floats. "
-            f"{application_for(actions)}"
+            f"env.id={name} has the actions {actions}, and SAC needs a Box of floats. Use "
+            "algorithm.name=ppo, or hpcrl actor_critic."
         )
-    if config.algorithm.name == "sac" and not actions.is_bounded():
+    if not actions.is_bounded():
         raise UsageError(f"SAC needs bounded actions, and {name} has {actions}. Use algorithm.name=ppo.")
 
 
-def _image_encoder(encoder: Tree, threads: int) -> panda.ImageEncoder:
+def _image_encoder(encoder: Model, threads: int) -> panda.ImageEncoder:
     from hpcrl.robot.autoencoder.encoder import FrozenEncoder  # Only feature points need onnxruntime.
 
     frozen = FrozenEncoder(encoder, threads)

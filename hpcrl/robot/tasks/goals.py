@@ -10,6 +10,8 @@ from gymnasium.spaces import Box, Dict, flatdim
 from numpy.typing import NDArray
 
 from hpcrl.envs.batch import Env
+from hpcrl.envs.parts import is_picture, leaves
+from hpcrl.envs.spaces import Spaces
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.wrappers import AchievedGoal
@@ -23,7 +25,7 @@ GoalFunction = Callable[[NDArray[np.float32], NDArray[np.float32]], Any]  # Of a
 @dataclass(frozen=True)
 class Goals:
     size: int
-    columns: NDArray[np.intp] | None  # [frames, size]: where the desired goal is in a flat observation.
+    columns: NDArray[np.intp] | None  # [frames, size]: where the desired goal is in the vector.
     reward: GoalFunction
     terminated: GoalFunction | None  # None if episodes end whatever the goal is.
     point_columns: NDArray[np.intp] | None = None  # [frames, coordinates]: where a camera's points are.
@@ -76,7 +78,7 @@ def require_unchanged_goals(env: Env, env_id: str) -> None:
         wrapper = inner
 
 
-def goals_of(env: Env, config: RobotConfig) -> Goals | None:
+def goals_of(env: Env, config: RobotConfig, spaces: Spaces) -> Goals | None:
     """Return the goals of a wrapped environment. None if it has none, or hides them and has no hindsight."""
     task: Any = _under_our_wrappers(env)
     if not (task and (config.observation.is_state or config.sac.hindsight)):
@@ -87,7 +89,7 @@ def goals_of(env: Env, config: RobotConfig) -> Goals | None:
             )
         return None
     size, frames = flatdim(task.observation_space["desired_goal"]), config.observation.frames
-    places = _places_of_parts(env.observation_space)
+    places = _places_of_parts(spaces)
     goal_part = places.get("immeasurable" if panda.is_panda(env) else "desired_goal")
     columns = None if goal_part is None else goal_part.reshape(frames, -1)[:, -size:]
     point_columns = None
@@ -111,10 +113,15 @@ def goals_of(env: Env, config: RobotConfig) -> Goals | None:
     return Goals(size, columns, reward, terminated, point_columns)
 
 
-def _places_of_parts(space: Any) -> dict[str, NDArray[np.intp]]:
-    """Return the columns that each part of a dictionary observation has once it is flat."""
-    ends = np.cumsum([flatdim(part) for part in space.values()])
-    return dict(zip(space.keys(), np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+def _places_of_parts(spaces: Spaces) -> dict[str, NDArray[np.intp]]:
+    """Return the columns that each part of a dictionary observation has in its vector."""
+    parts: Any = spaces.observation
+    sizes = [
+        sum(flatdim(leaf) for _, leaf in leaves(part) if spaces.flatten or not is_picture(leaf))
+        for part in parts.values()
+    ]
+    ends = np.cumsum(sizes)
+    return dict(zip(parts.keys(), np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
 
 
 def _under_our_wrappers(env: Env) -> Env | None:

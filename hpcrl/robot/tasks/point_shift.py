@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.envs.batch import Env
-
-Floats = NDArray[np.float32]
+from hpcrl.nn.arrays import Floats
 
 SCENES = 200
 

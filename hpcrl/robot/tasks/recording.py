@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hpcrl import migrations
 from hpcrl.envs.closing import closing
 from hpcrl.rl.parallel_map import ParallelMap
 from hpcrl.robot.autoencoder.dataset import INDEX, Dataset, Sequences
@@ -26,7 +28,9 @@ MAX_EMPTY_EPISODES = 200
 
 def collect(directory: str, given: Mapping[str, Any]) -> None:
     # The files may be those of the policy that will use the autoencoder, which does not exist yet.
-    relevant = {key: value for key, value in given.items() if not key.startswith(("observation.", "sac."))}
+    relevant = {
+        key: value for key, value in given.items() if not key.startswith(("observation.", "sac.", "model."))
+    }
     config = resolve.build(RobotConfig, relevant | {"env.max_steps": None})
     ranks = ParallelMap(config.run.model_copy(update={"device": "cpu"}))
     dataset = on_one_rank(
@@ -111,7 +115,10 @@ def _plan(directory: Path, config: RobotConfig) -> Dataset:
     except OSError as error:
         raise UsageError(f"cannot write to {directory}: {error.strerror}. Name another directory.") from error
     found = {_identity(path) for path in others[:1] + others[-1:]} - {None}
-    for candidate in (dataset, dataset.as_older()):
+    for candidate in (
+        dataset,
+        *(replace(dataset, **own) for own in migrations.earlier_datasets(dataset.settings)),
+    ):
         if found <= {candidate.identity}:
             return candidate
     raise UsageError(f"{directory} holds a dataset with other settings. Name another directory.")

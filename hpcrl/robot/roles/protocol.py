@@ -1,11 +1,12 @@
-"""The messages between the trainer and the collectors."""
+"""The messages between SAC's trainer and its collectors."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.robot.learning.networks import Floats, Weights
+from hpcrl.nn.arrays import Floats, Weights
 
 
 @dataclass(frozen=True)
@@ -13,14 +14,14 @@ class Transitions:
     """From a collector to the trainer: the next T steps of each of its E environments."""
 
     collector: int
-    observations: Floats  # [T, E, inputs]
+    observations: NDArray[Any]  # [T, E, ...], as `Spaces.encode` gives them
     actions: Floats  # [T, E, actions], in units where the bounds are -1 and 1
     rewards: Floats  # [T, E], like the flags and the ages
-    next_observations: Floats  # Where an episode ended, its last observation.
+    next_observations: NDArray[Any]  # Where an episode ended, its last observation.
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     ages: NDArray[np.int32]  # The steps of its episode before this one.
-    achieved_goals: Floats  # [T, E, size] after the step. The size is 0 without goals.
+    achieved_goals: Floats | None = None  # [T, E, size] after the step, in a task with goals.
     desired_goals: Floats | None = None  # Like those, where only a camera shows them.
     previous_goals: Floats | None = None  # And there, those achieved before the step.
 
@@ -30,5 +31,3 @@ class PolicyUpdate:
     """From the trainer to all collectors."""
 
     weights: Weights | None  # None asks for uniform actions.
-    steps: int | None = None  # Of each environment, before waiting for the next update. None sets no end.
-    collectors: int | None = None  # Only so many take part. None is all.

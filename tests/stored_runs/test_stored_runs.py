@@ -19,7 +19,9 @@ EQUAL = 0.02  # The error allowed in any tensor's change, as a share of that cha
 # from its stored moments, so the median tensor must still move much as it did there.
 SIMILAR = 0.5
 OTHER_GRADIENT = {
-    f"{release}/robot-ppo": "its collectors draw other episodes" for release in ("24abf18", "c46a48f")
+    "24abf18/robot-ppo": "Its collectors draw other episodes.",
+    "c46a48f/robot-ppo": "Its collectors draw other episodes.",
+    "24abf18/unizero": "Its latent loss also flowed through the skip connection.",
 }
 # Statistics of inputs and rewards. They are compared where they are still stored as the same numbers.
 NORMALISATION = r"(scales?|shift|centre|limit)$"

@@ -75,18 +75,20 @@ def segments(task, games, length, rng, *, samples=8, **columns):
     return made | {name: np.reshape(values, made[name].shape) for name, values in columns.items()}
 
 
-def new_job(config, checkpoint=0):
+def new_job(config, checkpoint=0, changed=()):
     layout = placement.place(APP.roles, {"trainer": [0]}, [Hardware("here", 1)], config.run)
     return Job(
-        RankContext("unizero", config, layout, None, Resume(checkpoint), Counters()),
+        RankContext(
+            "unizero", config, layout, None, Resume(checkpoint, changed=frozenset(changed)), Counters()
+        ),
         layout.instances[0],
         Group(),
     )
 
 
-def train(config, checkpoint=0):
+def train(config, checkpoint=0, changed=()):
     """Run the trainer in this process until its steps or updates are spent. Return it and its metrics."""
-    job = new_job(config, checkpoint)
+    job = new_job(config, checkpoint, changed)
     trainer = Trainer(job, config)
     finish(trainer.run())
     return trainer, job.metrics.values()

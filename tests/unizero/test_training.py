@@ -177,7 +177,8 @@ def test_a_resume_in_one_process_restores_what_two_ranks_saved(troubled):
 def test_a_best_score_from_other_episodes_is_measured_again(troubled, tmp_path):
     directory = shutil.copytree(troubled[0], tmp_path / "run")
     words = f"run.dir={directory}", "run.threads=1", "run.updates=1", f"env.options={{'{AIM}': {{fee: 100}}}}"
-    trainer, found = train(resolve_config(APP, words), int(launch.checkpoints(directory)[-1].stem))
+    checkpoint = int(launch.checkpoints(directory)[-1].stem)
+    trainer, found = train(resolve_config(APP, words), checkpoint, changed=["env.options"])
     assert "eval/score" not in found  # Two tasks fail, and a score needs them all.
     assert found[f"eval/return/{AIM}"] <= trainer._evaluator.score_history.best_returns[AIM] < -100
 

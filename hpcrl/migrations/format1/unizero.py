@@ -15,6 +15,8 @@ ADDED_KEYS = {
     "env.masks": False,
     "env.drop": None,
     "env.atari_keywords": False,
+    "model.egocentric_radius": 0,
+    "model.keypoints": 32,
     "learning.normalise_observations": False,
     "learning.normalise_rewards": False,
     "eval.share": None,
@@ -81,7 +83,7 @@ def checkpoint(tree: Tree, settings: Settings) -> None:
     first["evaluations"] = {
         "updates_at_last": evaluated["updates"],
         "steps": evaluated.get("played", 0),
-        "best_conditions": evaluated["conditions"],
+        "is_best_stale": "played" not in evaluated,  # The first release evaluated on other episodes.
         "scores": first.pop("standings"),
     }
     first["collected"], first["pending_updates"] = first.pop("played"), first.pop("updates_owed")

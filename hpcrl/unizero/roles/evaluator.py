@@ -1,7 +1,6 @@
 """Evaluation during training: each rank plays its own tasks, all get the results, and one keeps the best."""
 
 import contextlib
-import json
 import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,6 +27,8 @@ from hpcrl.unizero.search.planner import Planner
 from hpcrl.unizero.tasks.envs import EVAL_ENVS, env_list, eval_seeds
 
 TURN_SECONDS = 0.005
+# A change of a key that begins with one of these voids the best model's score.
+SCORING_KEYS = "env.", "eval.episodes", "eval.max_steps", "eval.simulations", "search.method"
 
 
 class TaskResult(NamedTuple):
@@ -49,9 +50,7 @@ class Evaluator:
         self._job, self._config, self._learner, self._shards = job, config, learner, shards
         self.score_history = scores.ScoreHistory(scores.baselines_of(config))
         self._seeds = eval_seeds(config.run.seed, "evaluator", config.eval.episodes)
-        episodes = config.env.model_dump(mode="json"), str(self._seeds), config.eval.max_steps
-        self._conditions = json.dumps([*episodes, config.eval_simulations, config.search.method])
-        self._best_conditions = self._conditions
+        self._is_best_stale = False  # Its score is from other episodes than today's.
         self._best = BestModel(job, {})
         self._evaluated_at = 0  # In updates.
         self._played = 0  # Steps of all evaluations.
@@ -82,7 +81,7 @@ class Evaluator:
 
     def end(self, *, finished: bool) -> Loop:
         """Score a finished run's last weights."""
-        is_unscored = self._best_conditions != self._conditions or not self.score_history.best_returns
+        is_unscored = self._is_best_stale or not self.score_history.best_returns
         if finished and (is_unscored or self._learner.updates > self._evaluated_at):
             seconds = self._config.eval.seconds
             yield from self._rescore(seconds, lambda: self._job.interrupted)
@@ -94,7 +93,7 @@ class Evaluator:
         evaluations = {
             "updates_at_last": self._evaluated_at,
             "steps": self._played,
-            "best_conditions": self._best_conditions,
+            "is_best_stale": self._is_best_stale,
             "scores": self.score_history.state(),
         }
         return {"best": self._best.model, "evaluations": evaluations}
@@ -102,12 +101,13 @@ class Evaluator:
     def restore(self, state: Tree) -> None:
         evaluations = state["evaluations"]
         self._evaluated_at, self._played = evaluations["updates_at_last"], evaluations["steps"]
-        self._best_conditions = evaluations["best_conditions"]
+        has_changed = any(key.startswith(SCORING_KEYS) for key in self._job.changed_settings)
+        self._is_best_stale = evaluations["is_best_stale"] or has_changed
         self.score_history.restore(evaluations["scores"])
 
     def _rescore(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
         """Score the best model again if the episodes have changed, since its old score then says nothing."""
-        if self.score_history.best_returns and self._best_conditions != self._conditions:
+        if self.score_history.best_returns and self._is_best_stale:
             device = self._learner.model.views[0].device
             model = model_of_record(Model.from_tree(self._best.model), self._config.model, device)
             returns = yield from self._returns(model, seconds, abandon)
@@ -115,7 +115,7 @@ class Evaluator:
                 return
             self.score_history.best_returns = {}
             self.score_history.record(returns)
-        self._best_conditions = self._conditions
+        self._is_best_stale = False
 
     def _evaluate(self, seconds: float, abandon: Callable[[], bool]) -> Loop:
         returns = yield from self._returns(self._learner.model, seconds, abandon)

@@ -162,11 +162,11 @@ def simulate(params: SearchParams, trees: TreeBatch, done: int, uniforms: Double
                 action = _argmax(scores, priors[index], uniforms[number])
             elif index:
                 action, _ = gumbel.select_interior(nodes, priors, index, scale)
-            elif done < considered:
-                action = trees.candidates[number, done]
             else:
-                due = gumbel.considered_visits(considered, params.simulations, done)
-                action = nodes[gumbel.best_root_child(nodes, trees.noise[number], scale, due)].action
+                noise, candidates = trees.noise[number], trees.candidates[number]
+                action, _ = gumbel.select_root(
+                    nodes, noise, candidates, considered, params.simulations, done, scale
+                )
             child = _child(nodes, index, action)
             if child == NONE or nodes[child].terminal:
                 break

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from pathlib import Path
 
     from hpcrl.runtime.application import Application
@@ -21,17 +21,20 @@ def train(
     settings: Mapping[str, Any] | None = None,
     *,
     files: Sequence[str | os.PathLike[str]] = (),
+    callback: Callable[[dict[str, Any]], object] | None = None,
 ) -> Path:
     """Train an application, or resume its run.dir, and return that directory. All ranks call it.
 
     settings: dotted keys or nested dictionaries, which win over the YAML `files`.
+    callback: is called on the first rank with each new row of metrics. If it returns False, the run stops
+        with a checkpoint, and this function returns. An error in it is raised after a checkpoint.
 
     Bad input raises ValueError, and a fault RuntimeError. A stop signal saves a checkpoint, and then raises
     KeyboardInterrupt for SIGINT, and otherwise SystemExit(75).
     """
     from hpcrl.runtime.runner.library import train_and_return
 
-    return train_and_return(app, settings or {}, files)
+    return train_and_return(app, settings or {}, files, callback)
 
 
 def load(run: str | os.PathLike[str], task: str | None = None) -> Agent:

@@ -1,6 +1,7 @@
 """`hpcrl.train`, in this process and from a script."""
 
 import contextlib
+import dataclasses
 import gc
 import os
 import re
@@ -16,6 +17,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import hpcrl
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.replay import ReplayBuffer
+from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.models import read_model
@@ -146,6 +148,52 @@ def test_a_fault_or_a_signal_is_raised_and_the_next_call_goes_on(tmp_path, numbe
     assert status(tmp_path)["state"] == state
     hpcrl.train("ncnes", settings | {"env.options": {"signal_number": 0}})
     assert status(tmp_path)["state"] == "finished"
+
+
+def test_a_callback_gets_every_row_and_only_false_stops_the_run(tmp_path):
+    rows = []
+    settings = {"run.dir": tmp_path, "run.steps": 30, "run.log_steps": 5}
+    hpcrl.train(toy.APP, settings, callback=lambda row: rows.append(row) or 0)
+    merged = {}  # The file has one row for a step.
+    for row in rows:
+        merged[row["steps"]] = merged.get(row["steps"], {}) | row
+    assert list(merged.values()) == launch.metrics(tmp_path) and len(merged) >= 6
+    assert status(tmp_path)["state"] == "finished"
+
+    settings["run.steps"] = 10**9
+    assert hpcrl.train(toy.APP, settings, callback=lambda row: np.less(row["steps"], 50)) == tmp_path
+    saved = Checkpoints(tmp_path, "toy").newest_good(pytest.fail)
+    assert status(tmp_path)["state"] == "stopped" and 50 <= saved.counters.steps <= 55
+
+
+def test_a_callbacks_error_is_raised_once_the_run_has_a_checkpoint(tmp_path):
+    with pytest.raises(KeyError, match="no such metric"):
+        hpcrl.train(
+            toy.APP, {"run.dir": tmp_path, "run.steps": 10**9}, callback=lambda row: row["no such metric"]
+        )
+    assert status(tmp_path)["state"] == "stopped" and launch.checkpoints(tmp_path)
+    with pytest.raises(ValueError, match="callback must be a function"):
+        hpcrl.train(toy.APP, {"run.dir": tmp_path}, callback=[])
+
+
+def test_a_signal_is_raised_even_if_the_callback_stops_the_run_too(tmp_path):
+    def callback(row):
+        os.kill(os.getpid(), signal.SIGUSR1)
+        return False
+
+    with pytest.raises(SystemExit, match="75"):
+        hpcrl.train(toy.APP, {"run.dir": tmp_path, "run.steps": 10**9}, callback=callback)
+
+
+@pytest.mark.mpi
+def test_the_first_rank_calls_back_whichever_leads_and_all_ranks_end_alike(world, tmp_path):
+    app = dataclasses.replace(toy.APP, plan=lambda config, ranks: {"learner": [2], "worker": [0, 1]})
+    settings = {"run.dir": finish(world.broadcast(tmp_path)), "run.steps": 10**9}
+    rows = []
+    hpcrl.train(app, settings, callback=lambda row: rows.append(row) or row["steps"] < 20)
+    assert bool(rows) == (world.rank == 0)
+    with pytest.raises(RuntimeError if world.rank else ZeroDivisionError):
+        hpcrl.train(app, settings, callback=lambda row: 1 / 0)
 
 
 def test_the_notebook_example_learns_on_two_ranks(tmp_path):

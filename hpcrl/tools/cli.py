@@ -97,7 +97,11 @@ def _add_study_commands(commands: Any) -> None:
 
     report = commands.add_parser("report", help="compare groups of runs, with intervals over their seeds")
     report.add_argument("runs", metavar="DIRECTORY", nargs="+", help="a study, a run, or a folder of them")
-    report.add_argument("--out", metavar="FILE.html", help="also write a page with the learning curves")
+    report.add_argument(
+        "--out",
+        metavar="FILE",
+        help="also write .html or .pdf, with learning curves, or the table as .csv or .tex",
+    )
     report.add_argument("--json", action="store_true", help="print one object in place of the tables")
 
 

@@ -1,7 +1,6 @@
-"""The numbers behind a plot: which runs are seeds of one experiment, and their curves."""
+"""The numbers behind a plot: a run's curves, and bands over several."""
 
 import json
-import os
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -11,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.errors import file_error, say
+from hpcrl.runtime.errors import file_error
 from hpcrl.runtime.store.rundir import RunDirectory
-from hpcrl.tools.settings import as_text, stored_settings, what_matters, without_seed
 
 MAX_POINTS = 400
 
@@ -26,32 +24,6 @@ class Curves:
 
     lines: dict[str, Curve]
     bars: dict[str, NDArray[np.float64]]  # x, low and high [3, points], for a metric Y with Y_low and Y_high.
-
-
-@dataclass(frozen=True)
-class Experiment:
-    label: str
-    seeds: list[Curves]
-
-
-def experiments(runs: Sequence[RunDirectory], x: str) -> list[Experiment]:
-    """Group the runs that began on as many ranks, and whose settings differ only in the seed.
-
-    Of several runs of one seed, the one with the most metrics is kept.
-    """
-    alike: dict[str, dict[Any, list[RunDirectory]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        first, settings = run.attempts()[0], stored_settings(run)
-        shared = without_seed(what_matters(settings)) if settings else str(run.path)  # Or it stands alone.
-        alike[as_text([first["app"], first["ranks"], shared])][(settings or {}).get("run.seed")].append(run)
-    groups = [[max(same, key=_bytes_of_metrics) for same in seeds.values()] for seeds in alike.values()]
-    names = [str(run.path) for group in groups for run in group]
-    if repeats := len(runs) - len(names):
-        say(f"Left out: {repeats:,} with the settings and the seed of another run.")
-    return [
-        Experiment(_label([str(run.path) for run in group], names), [read_curves(run, x) for run in group])
-        for group in groups
-    ]
 
 
 def read_curves(run: RunDirectory, x: str, names: Collection[str] | None = None) -> Curves:
@@ -104,16 +76,3 @@ def _averaged(points: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _sampled(points: NDArray[np.float64]) -> NDArray[np.float64]:
     return points[:: 1 + len(points) // MAX_POINTS].copy()
-
-
-def _bytes_of_metrics(run: RunDirectory) -> int:
-    return run.metrics_file.stat().st_size if run.metrics_file.is_file() else 0
-
-
-def _label(group: Sequence[str], everyone: Sequence[str]) -> str:
-    if len(group) == 1:
-        return group[0]
-    prefix = os.path.commonprefix(list(group))  # noqa: RUF071
-    if sum(name.startswith(prefix) for name in everyone) == len(group):
-        return f"{prefix}* ({len(group)} seeds)"
-    return f"{group[0]} and {len(group) - 1} more"

@@ -1,5 +1,6 @@
-"""Tiny studies in this process, on an environment whose score shows which options a run had."""
+"""Runs for the tools to read: written ones, and tiny studies whose scores show which options they had."""
 
+import json
 import time
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.world import Group, narrowed
-from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.runtime.store.rundir import RunDirectory, write_json_lines
 from hpcrl.tools import cli
+from hpcrl.tools.study import scoring
 from hpcrl.tools.study.sweep import sweep
 from hpcrl.tools.study.trial import trials_in
 
+HOSTILE = "</td><script>alert('$x$')</script>"
 WAGE = f"env.id={__name__}:Wage-v0"
 TINY = WAGE, "evolution.processes=1", "evolution.samples=2", "test.episodes=2", "run.threads=1"
 
@@ -58,6 +61,31 @@ def _has_finished(run):
 
 
 gymnasium.register("Wage-v0", Wage, max_episode_steps=100)
+
+
+def written_run(
+    directory, score, *, seed=0, rate=1, task="A", state="finished", app="ncnes", release="1", **more
+):
+    """Write the records of a run that has been scored.
+
+    more: settings that were `given`, `defaults` that were not, the rest of its `summary`, and `ranks`.
+    """
+    run = RunDirectory(directory)
+    given = {"run.seed": seed, "env.id": task, "learning.rate": rate} | more.get("given", {})
+    if "game.id" in given:
+        del given["env.id"]
+    attempt = {"app": app, "given": list(given), "versions": {"hpcrl": release}}
+    run.add_attempt(attempt | {"ranks": more.get("ranks", 1)})
+    run.write_status({"state": state, "error": HOSTILE, "steps": 100 + 10 * seed})
+    run.best_file.write_text(str(directory))
+    settings = {}
+    for key, value in (given | more.get("defaults", {})).items():
+        settings.setdefault(key.split(".")[0], {})[key.split(".")[1]] = value
+    run.config_file.write_text(json.dumps(settings))
+    write_json_lines(
+        run.metrics_file, [{"steps": n, "cpu_seconds": n, "eval/score": n * score} for n in (1, 2)]
+    )
+    scoring.keep(run, {"score": score, "settings": {}} | more.get("summary", {}))
 
 
 def study(folder, *words, expect=0):

@@ -1,44 +1,16 @@
-import base64
-import html.parser
-import json
 import shutil
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import hpcrl
 from hpcrl.runtime.store.rundir import RunDirectory, write_json_lines
-from hpcrl.tools.comparison.page import learning_curve
+from hpcrl.tools.comparison.contents import Contents
+from hpcrl.tools.comparison.pictures import learning_curve
 from hpcrl.tools.study import scoring
-from hpcrl.tools.study.report import make_report, print_report, tables
+from hpcrl.tools.study.report import make_report, print_report
 from tests import format1, launch
-from tests.tools.studies import study
-
-HOSTILE = "</td><script>alert('$x$')</script>"
-
-
-def written_run(
-    directory, score, *, seed=0, rate=1, task="A", state="finished", app="ncnes", release="1", **more
-):
-    """Write the records of a run that has been scored.
-
-    more: settings that were `given`, `defaults` that were not, the rest of its `summary`, and `ranks`.
-    """
-    run = RunDirectory(directory)
-    given = {"run.seed": seed, "env.id": task, "learning.rate": rate} | more.get("given", {})
-    attempt = {"app": app, "given": list(given), "versions": {"hpcrl": release}}
-    run.add_attempt(attempt | {"ranks": more.get("ranks", 1)})
-    run.write_status({"state": state, "error": HOSTILE, "steps": 100 + 10 * seed})
-    run.best_file.write_text(str(directory))
-    settings = {}
-    for key, value in (given | more.get("defaults", {})).items():
-        settings.setdefault(key.split(".")[0], {})[key.split(".")[1]] = value
-    run.config_file.write_text(json.dumps(settings))
-    write_json_lines(
-        run.metrics_file, [{"steps": n, "cpu_seconds": n, "eval/score": n * score} for n in (1, 2)]
-    )
-    scoring.keep(run, {"score": score, "settings": {}} | more.get("summary", {}))
+from tests.tools.studies import study, written_run
 
 
 def report_on(*places):
@@ -85,8 +57,9 @@ def test_a_failed_seed_counts_as_the_lowest_score_and_gains_no_rank(tmp_path, bo
     ]
     if bounds[0] is not None:
         assert columns(report["groups"][1:2], "low", "iqm_low", "iqm_high") == [(0, 0, 100)]
-    assert tables(report)["Scores on fresh episodes"][3] == ["2", 3, 3, *["-"] * 5]
-    print_report([str(tmp_path)], str(tmp_path / "report.html"), as_json=False)
+    assert Contents([], report, []).tables["Scores on fresh episodes"][3] == ["2", 3, 3, *["-"] * 5]
+    for suffix in "html", "csv", "tex", "pdf":
+        print_report([str(tmp_path)], str(tmp_path / f"report.{suffix}"), as_json=False)
 
 
 @pytest.mark.parametrize(("others", "is_bound"), [(20, True), (600, False)])
@@ -199,39 +172,6 @@ def test_a_score_goes_with_the_settings_that_it_was_measured_under(tmp_path):
         row["settings"]["env.options"]["wage"]: round(row["mean"]) for row in report_on(tmp_path)["groups"]
     }
     assert found == {1: 2, 3: 6}
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def test_the_page_stands_alone_compares_across_tasks_and_keeps_text_as_text(tmp_path, capsys):
-    for task, rate, seed in np.ndindex(2, 2, 2):
-        values = {"seed": seed, "rate": [HOSTILE, "plain"][rate], "task": [HOSTILE, "B"][task]}
-        written_run(tmp_path / f"{task}{rate}{seed}", 100**task * (3 * rate + seed), **values)
-    written_run(tmp_path / "broken", 0, state="failed")
-    print_report([str(tmp_path)], str(tmp_path / "report.html"), as_json=True)
-    overall = json.loads(capsys.readouterr().out)["across_tasks"]
-    assert [(row["settings"]["learning.rate"], row["mean"]) for row in overall] == [
-        ("plain", 0.875),
-        (HOSTILE, 0.125),
-    ]
-    page = Page((tmp_path / "report.html").read_text())
-    assert "script" not in page.tags and page.text.count(HOSTILE) >= 5 and "Performance profile" in page.text
-    assert len(page.sources) == 3
-    for source in page.sources:
-        picture = ElementTree.fromstring(base64.b64decode(source.removeprefix("data:image/svg+xml;base64,")))
-        assert HOSTILE in "".join(picture.itertext())
 
 
 def test_an_ordinary_run_is_scored_as_eval_scores_it_and_again_once_its_model_changes(tmp_path):

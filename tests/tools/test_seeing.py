@@ -21,15 +21,16 @@ from tests import format1, launch
 TOY = "tests.runtime.toy"
 
 
-def written_run(directory, points, *, seed=0, width=4, ranks=1):
+def written_run(directory, points, *, seed=0, width=4, ranks=1, task="A"):
     """Write the records of a run whose `score` passes through these (steps, score)."""
-    attempt = {"app": "toy", "ranks": ranks, "roles": {"learner": [0]}, "resumed_from": {"seconds": 0}}
+    attempt = {"app": "unknown", "ranks": ranks, "roles": {"learner": [0]}, "resumed_from": {"seconds": 0}}
     rows = [
         {"steps": x, "updates": x, "seconds": 6 * x, "cpu_seconds": 36 * x, "score": y} for x, y in points
     ]
     write_json_lines(directory / "attempts.jsonl", [attempt])
     write_json_lines(directory / "metrics.jsonl", rows)
-    (directory / "config.yaml").write_text(f"run: {{seed: {seed}}}\ntoy: {{width: {width}}}")
+    settings = {"run": {"seed": seed}, "env": {"id": task}, "toy": {"width": width}}
+    (directory / "config.yaml").write_text(json.dumps(settings))
 
 
 @pytest.mark.parametrize(
@@ -87,12 +88,40 @@ def test_seeds_share_a_band_and_other_settings_or_ranks_do_not(tmp_path):
     figure = plot.draw([str(tmp_path), str(tmp_path / "wide")], axis="steps", patterns=[])
 
     (axes,) = figure.axes
-    labels = [text.get_text().strip().removeprefix(f"{tmp_path}/") for text in figure.legends[0].texts]
-    assert labels == ["a/seed-* (2 seeds)", "wide", "x2"]
+    labels = [text.get_text() for text in figure.legends[0].texts]
+    assert labels == ["toy.width=4 ranks=1 (2 seeds)", "toy.width=8 ranks=1", "toy.width=4 ranks=2"]
     assert axes.lines[2].get_xydata().tolist() == [[0, 2], [10, 7], [20, 12]]
     (band,) = axes.collections
     corners = set(map(tuple, band.get_paths()[0].vertices.tolist()))
     assert corners == {(0, 0), (0, 4), (10, 4), (10, 10), (20, 4), (20, 20)}
+
+
+def test_each_task_has_axes_of_its_own_and_a_setting_has_one_colour_in_all(tmp_path):
+    for name, task, width, score in [
+        ("1", "A", 4, 1),
+        ("2", "A", 8, 2),
+        ("3", "B", 8, 300),
+        ("4", "B", 4, 400),
+    ]:
+        written_run(tmp_path / name, [(1, score)], task=task, width=width)
+
+    figure = plot.draw([str(tmp_path)], axis="steps", patterns=["score"])
+
+    (legend,) = figure.legends
+    label_of = {
+        line.get_color(): text.get_text() for line, text in zip(legend.get_lines(), legend.texts, strict=True)
+    }
+    drawn = {
+        (axes.get_title(), axes.get_ylabel()): {
+            label_of[line.get_color()]: line.get_ydata()[0] for line in axes.lines
+        }
+        for axes in figure.axes
+    }
+    assert drawn == {
+        ("env.id=A", "score"): {"toy.width=4": 1, "toy.width=8": 2},
+        ("env.id=B", "score"): {"toy.width=8": 300, "toy.width=4": 400},
+    }
+    assert figure.axes[0].get_ylim()[1] < 3
 
 
 @pytest.mark.parametrize(("axis", "label", "end"), [("time", "minutes", 10), ("cpu-hours", "CPU-hours", 1)])
@@ -132,9 +161,9 @@ def test_a_long_curve_is_averaged_and_not_sampled(tmp_path):
     assert len(x) == curves.MAX_POINTS and set(y) == {0.5}
 
 
-def test_plot_writes_a_picture_whatever_the_runs_are_called(tmp_path):
+def test_plot_writes_a_picture_whatever_the_settings_hold(tmp_path):
     for seed, name in enumerate([r"_$\frac{$ 1", r"_$\frac{$ 2"]):
-        written_run(tmp_path / name, [(seed + 1, 1)], seed=seed)
+        written_run(tmp_path / name, [(seed + 1, 1)], width=name, task=name)
     launch.run("hpcrl", "plot", ".", "--out", "new/curves.png", cwd=tmp_path)
     assert np.asarray(Image.open(tmp_path / "new/curves.png")).std() > 0
 

@@ -1,6 +1,8 @@
 """What the ranks and their leader say to each other, beside the roles' own messages."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.store.budget import Counters
@@ -33,8 +35,8 @@ class Heartbeat(ToLeader):
 
 
 @dataclass(frozen=True)
-class Signalled(ToLeader):
-    name: str
+class Interrupt(ToLeader):
+    cause: str  # A signal's name, or what a StopRule returned.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,17 @@ class States(ToLeader):
 @dataclass(frozen=True)
 class Clock:
     counters: Counters
+
+
+@dataclass(frozen=True)
+class Row:
+    """A new row of metrics, for the first rank."""
+
+    progress: float  # The share of the budget that is spent.
+    metrics: dict[str, Any]
+
+
+StopRule = Callable[[Row], str | None]  # Returns what stops the run early, or None for it to go on.
 
 
 @dataclass(frozen=True)

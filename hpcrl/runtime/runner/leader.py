@@ -42,7 +42,7 @@ class Leader:
         self._roll_call_at = now
         self._working = set(range(world.size))
         self._saving_last = self._ended = False
-        self._signal: str | None = None
+        self._stopped_by: str | None = None
         self._failure: str | None = None
         self._deadline = float("inf")
         self._stop_seconds = self._run.hang_minutes * 60 + 2 * BACKSTOP_SECONDS
@@ -55,12 +55,12 @@ class Leader:
             self._reporter.absorb(packet)
             if packet.done:
                 self._working.discard(rank)
-            if packet.worked and self._context.stopping and not (self._signal or self._failure):
+            if packet.worked and self._context.stopping and not (self._stopped_by or self._failure):
                 self._deadline = now + self._stop_seconds  # The closing evaluation takes as long as it takes.
             if rank in self._others and not self._ended:
                 self._transport.send(rank, control.Clock(self._context.counters))
-        elif isinstance(packet, control.Signalled):
-            self._signal = self._signal or packet.name
+        elif isinstance(packet, control.Interrupt):
+            self._stopped_by = self._stopped_by or packet.cause
         elif isinstance(packet, control.States):
             self._gathering.add(rank, packet)
         elif isinstance(packet, control.Failed):
@@ -87,8 +87,6 @@ class Leader:
         context.counters.seconds = now - self._zero
         if self._claim.lost_to:
             self._claim.require_held()
-        if self._reporter.is_pruned:
-            self._signal = self._signal or "pruning"
         self._stop_if_due(now)
         if not self._gathering.is_under_way and (not self._working or now >= self._save_at):
             self._tell_others(self._gathering.begin())
@@ -110,7 +108,7 @@ class Leader:
         self._reporter.close()
 
     def _stop_if_due(self, now: float) -> None:
-        context, interrupted = self._context, bool(self._signal or self._failure)
+        context, interrupted = self._context, bool(self._stopped_by or self._failure)
         if not context.stopping and (interrupted or self._budget_spent()):
             self._deadline = min(self._deadline, now + self._stop_seconds)
             self._save_at = now + control.SLOW_STOP_SECONDS
@@ -123,7 +121,7 @@ class Leader:
     def _exit_status(self) -> int:
         if self._failure:
             return EXIT_FAULT
-        return EXIT_STOPPED if self._signal else EXIT_FINISHED
+        return EXIT_STOPPED if self._stopped_by else EXIT_FINISHED
 
     def _budget_spent(self) -> bool:
         return self._context.counters.progress(self._run) >= 1
@@ -146,7 +144,7 @@ class Leader:
 
     def _end(self) -> None:
         status = self._exit_status()
-        self._reporter.finish(status, self._signal)
+        self._reporter.finish(status, self._stopped_by)
         self._dismiss(control.Exit(status))
 
     def _dismiss(self, order: control.Exit) -> None:

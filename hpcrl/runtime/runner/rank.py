@@ -26,9 +26,15 @@ if TYPE_CHECKING:
 
 class Rank:
     def __init__(
-        self, world: Group, transport: Transport, context: RankContext, roles: list[HeldRole]
+        self,
+        world: Group,
+        transport: Transport,
+        context: RankContext,
+        roles: list[HeldRole],
+        stop_rule: control.StopRule | None,
     ) -> None:
         self._world, self._transport, self._context, self._roles = world, transport, context, roles
+        self._stop_rule = stop_rule
         self._failed: list[HeldRole] = []
         self._stepping: HeldRole | None = None
         self._leader_rank = context.layout.leader
@@ -157,7 +163,7 @@ class Rank:
         context = self._context
         if signals.received and not self._told_signal:
             self._told_signal = True
-            self._transport.send(self._leader_rank, control.Signalled(signals.received))
+            self._transport.send(self._leader_rank, control.Interrupt(signals.received))
         if self._save_wanted and not context.unsaved_sections:
             answer = control.States(self._save_wanted, self.states(self._save_wanted))
             self._transport.send(self._leader_rank, answer)
@@ -200,6 +206,10 @@ class Rank:
     def _obey(self, order: Any) -> None:
         if isinstance(order, control.Clock):
             self._context.counters, self._awaiting_clock = order.counters, False
+        elif isinstance(order, control.Row):
+            cause = self._stop_rule(order) if self._stop_rule else None
+            if cause and not self._context.stopping:  # A spent budget keeps its closing evaluation.
+                self._transport.send(self._leader_rank, control.Interrupt(cause))
         elif isinstance(order, control.Stop):
             self._context.stopping, self._context.interrupted = True, order.interrupted
         elif isinstance(order, control.Save):

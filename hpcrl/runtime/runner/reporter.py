@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -17,15 +17,12 @@ from hpcrl.runtime.schedule import Schedule
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.claim import Claim
 
-# Tells from the share of the budget that is spent, and a row of metrics, whether to stop early.
-StopRule = Callable[[float, Mapping[str, Any]], bool]
-
 
 class Reporter:
     def __init__(
-        self, app: Application, context: RankContext, claim: Claim, wants_stop: StopRule | None
+        self, app: Application, context: RankContext, claim: Claim, pass_on: Callable[[control.Row], None]
     ) -> None:
-        self._wants_stop, self.is_pruned = wants_stop, False
+        self._pass_on = pass_on
         self._app, self._context, self._run = app, context, context.config.run
         self._log = MetricsLog(context.directory, context.counters, context.config)
         self._progress = Progress(f"{app.name}: {self._run.dir}", app.shown, self._run, context.counters)
@@ -65,8 +62,7 @@ class Reporter:
                     values[f"busy/{role.name}"] = self._busy.pop(role.name, 0.0) / elapsed / instances
             self._at_last_row = replace(counters)
         self._log.write(counters, values)
-        if self._wants_stop and self._wants_stop(counters.progress(self._run), values):
-            self.is_pruned = True
+        self._pass_on(control.Row(counters.progress(self._run), asdict(counters) | values))
 
     def note_checkpoint(self, counters: Counters) -> None:
         self._checkpoint_steps = counters.steps
@@ -78,7 +74,7 @@ class Reporter:
         self._outcome = {"state": "failed", "error": message.splitlines()[0]}
         self._claim.refresh()
 
-    def finish(self, status: int, signal: str | None) -> None:
+    def finish(self, status: int, stopped_by: str | None) -> None:
         counters, run = self._context.counters, shlex.quote(self._run.dir)
         if status in (EXIT_FINISHED, EXIT_STOPPED):
             self._progress.show(counters, self._log.latest, last=True)
@@ -89,7 +85,7 @@ class Reporter:
         if status == EXIT_FINISHED:
             lines = [f"Finished: {counters}, in {run}.", result, self._app.farewell.format(run=run)]
         else:
-            cause = f"Stopped by {signal}" if status == EXIT_STOPPED else "The other roles stopped"
+            cause = f"Stopped by {stopped_by}" if status == EXIT_STOPPED else "The other roles stopped"
             lines = [f"{cause}, with a checkpoint at {counters}. The same command resumes.", result]
         say("\n".join(filter(None, lines)))
 

@@ -1,6 +1,7 @@
 """A training job, from its settings to its exit status."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,10 +14,11 @@ from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import Group, connect, on_every_rank, on_one_rank
 from hpcrl.runtime.errors import EXIT_FINISHED, say
 from hpcrl.runtime.job import RankContext
+from hpcrl.runtime.runner.control import StopRule
 from hpcrl.runtime.runner.experiment import config_from
 from hpcrl.runtime.runner.leader import Leader
 from hpcrl.runtime.runner.rank import Rank
-from hpcrl.runtime.runner.reporter import Reporter, StopRule
+from hpcrl.runtime.runner.reporter import Reporter
 from hpcrl.runtime.runner.roles import build_roles
 from hpcrl.runtime.runner.run_setup import RunSetup
 from hpcrl.runtime.runner.watchdog import Watchdog
@@ -33,20 +35,20 @@ START_UP_SECONDS = 1800.0  # Imports from a shared file system, compiling, and r
 ReadGiven = Callable[[], Mapping[str, Any]]  # Returns the settings that the user gave, by dotted key.
 
 
-def train(app: Application, read_given: ReadGiven, wants_stop: StopRule | None = None) -> int:
-    """Run the job, and return its exit status. The first rank reads the settings for all."""
+def train(app: Application, read_given: ReadGiven, stop_rule: StopRule | None = None) -> int:
+    """Run the job, and return its exit status. The first rank reads the settings, and asks `stop_rule`."""
     with (
         contextlib.ExitStack() as afterwards,
         Watchdog(START_UP_SECONDS) as watchdog,
         contextlib.ExitStack() as closing,  # The watchdog is still there for a role that hangs in closing.
     ):
-        return _train(app, read_given, wants_stop, watchdog, closing, afterwards)
+        return _train(app, read_given, stop_rule, watchdog, closing, afterwards)
 
 
 def _train(
     app: Application,
     read_given: ReadGiven,
-    wants_stop: StopRule | None,
+    stop_rule: StopRule | None,
     watchdog: Watchdog,
     closing: contextlib.ExitStack,
     afterwards: contextlib.ExitStack,
@@ -74,7 +76,7 @@ def _train(
     router = Router(transport, layout, world.rank)
     context = RankContext(app.name, config, layout, router, resume, replace(resume.counters))
     roles = build_roles(app, world, context, closing)
-    rank = Rank(world, transport, context, roles)
+    rank = Rank(world, transport, context, roles, stop_rule)
     watchdog.end_start_up()
 
     def begin() -> Leader | None:
@@ -83,7 +85,7 @@ def _train(
         setup.commit()
         if advice := placement.crowded_gpu_advice(layout):
             say(f"warning: {advice}")
-        reporter = Reporter(app, context, claim, wants_stop)
+        reporter = Reporter(app, context, claim, pass_on=functools.partial(transport.send, 0))
         return Leader(world, transport, context, reporter, claim, rank.states, app.roles)
 
     leader = on_every_rank(world, begin, doing="starting the run")

@@ -286,7 +286,7 @@ def _value(key: str, node: Node, field: FieldInfo, where: str) -> Any:
         return None
     if _takes(field, str) or (node.style and _takes(field, dict)):
         return text
-    if _takes(field, dict) and text.lower() in ("true", "false"):
+    if (_takes(field, bool) or _takes(field, dict)) and text.lower() in ("true", "false"):
         return text.lower() == "true"
     number = _number(text)
     return text if number is None else number

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpcrl.tools.comparison.groups import Group, by_task, differing
+from hpcrl.tools.comparison.groups import Group
 from hpcrl.tools.comparison.intervals import Scores, interquartile_mean
+from hpcrl.tools.experiments import by_task, differing
 from hpcrl.tools.settings import Settings, as_text
 
 DEFAULT = "default"  # Stands for a value that the user left open, and that follows the task.

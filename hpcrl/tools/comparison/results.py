@@ -13,6 +13,7 @@ from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.runner.watchdog import Aborted
 from hpcrl.runtime.settings.schema import BUDGETS
 from hpcrl.runtime.store.rundir import RunDirectory
+from hpcrl.tools.experiments import comparable
 from hpcrl.tools.runs import find_runs
 from hpcrl.tools.settings import (
     Settings,
@@ -112,7 +113,7 @@ def _read(run: RunDirectory, trial: Trial | None, varied: set[str]) -> Result:
         except (Exception, SystemExit) as problem:  # An environment may raise anything.
             kind = "" if isinstance(problem, UsageError | Fault) else f"{type(problem).__name__}: "
             state, error = "failed", f"it cannot be scored: {kind}{problem}".splitlines()[0]
-    settings = None if stored is None else {"app": app, **_comparable(run, what_matters(stored, varied))}
+    settings = None if stored is None else {"app": app, **comparable(run, what_matters(stored, varied))}
     given = set(trial.values) if trial else run.given_keys()
     if given and given & set(BUDGETS):
         given |= set(BUDGETS)
@@ -131,20 +132,6 @@ def _standing(run: RunDirectory, trial: Trial | None) -> tuple[str, str | None]:
     if state == "running":
         return "failed", "the job was killed, or ended before it could say why"
     return state, status.get("error")
-
-
-def _comparable(run: RunDirectory, settings: Settings) -> Settings:
-    """Write one task alike for all applications, and add the ranks where they decide the work done."""
-    if "env.ids" in settings:
-        names = [settings["env.id"]] if settings.get("env.id") else settings["env.ids"]
-        if len(names) == 1:
-            options = dict(settings.get("env.options", {}))
-            own = options.pop(names[0], {})
-            settings = settings | {"env.id": names[0], "env.options": options | own}
-        del settings["env.ids" if len(names) == 1 else "env.id"]
-    if settings.get("run.minutes") and run.app():
-        settings["ranks"] = run.attempts()[0].get("ranks")
-    return settings
 
 
 def _measure(run: RunDirectory) -> Summary:

@@ -1,42 +1,40 @@
 """`hpcrl report`: groups of runs compared by their scores on fresh episodes."""
 
+import importlib
 import json
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hpcrl.rl.scores import interval_text
 from hpcrl.rl.statistics import Bounds
 from hpcrl.runtime.errors import say
-from hpcrl.runtime.report.progress import plain_table, readable
-from hpcrl.runtime.settings.yaml_text import show
+from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.tools.comparison.across import across_tasks
-from hpcrl.tools.comparison.groups import Group, by_task, caution, grouped
+from hpcrl.tools.comparison.contents import FIGURES, Contents, Row
+from hpcrl.tools.comparison.groups import Group, caution, grouped
 from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean
 from hpcrl.tools.comparison.results import Result, read_results
+from hpcrl.tools.experiments import by_task
 
-FIGURES = "mean", "low", "high", "iqm", "iqm_low", "iqm_high"
-
-Row = Mapping[str, Any]
+# By suffix, the module whose `render` writes that format. Only some need matplotlib.
+FORMATS = {".html": "page", ".htm": "page", ".csv": "spreadsheet", ".tex": "latex", ".pdf": "pdf"}
 
 
 def print_report(places: Sequence[str], out: str | None, *, as_json: bool) -> None:
-    path = output_path(out, ".html", ".htm") if out else None
-    report, groups = make_report(places)
+    path = output_path(out, *FORMATS) if out else None
+    contents = Contents(places, *make_report(places))
     if path:
-        from hpcrl.tools.comparison.page import page
-
-        write_output(path, page(places, tables(report), report["notes"], groups).encode(errors="replace"))
+        writer = importlib.import_module(f"hpcrl.tools.comparison.formats.{FORMATS[path.suffix.lower()]}")
+        write_output(path, writer.render(contents))
         say(f"Wrote {path}.")
     if as_json:
-        print(json.dumps(report))
+        print(json.dumps(contents.report))
     else:
-        parts = [f"{title}\n{plain_table(rows)}" for title, rows in tables(report).items()]
-        print("\n\n".join([*parts, "\n".join(report["notes"])]).rstrip())
+        print("\n\n".join([*contents.tables_as_text(), "\n".join(contents.notes)]).rstrip())
 
 
 def make_report(places: Sequence[str]) -> tuple[dict[str, Any], list[Group]]:
@@ -60,19 +58,6 @@ def make_report(places: Sequence[str]) -> tuple[dict[str, Any], list[Group]]:
     return report, groups
 
 
-def tables(report: Mapping[str, Any]) -> dict[str, list[list[Any]]]:
-    """Return the report's tables by their titles, each with its headings first."""
-    found = {}
-    if report["groups"]:
-        found["Scores on fresh episodes"] = _scores_table(report["groups"])
-    if report["across_tasks"]:
-        title = "Across tasks, where a task's worst run has 0 and its best has 1"
-        found[title] = _scores_table(report["across_tasks"])
-    if report["failed"]:
-        found["Failed"] = [["run", "why"], *([one["run"], one["error"]] for one in report["failed"])]
-    return found
-
-
 def _figures(groups: Sequence[Group], tasks: Sequence[ArrayLike], bounds: Bounds) -> dict[str, Any]:
     """Return a row's counts, and its statistics unless all of its seeds have failed."""
     steps = [runs[0].run.status().get("steps", 0) for group in groups for runs in group.seeds]
@@ -82,18 +67,6 @@ def _figures(groups: Sequence[Group], tasks: Sequence[ArrayLike], bounds: Bounds
         return counts | dict.fromkeys(("steps", *FIGURES))
     figures = zip(FIGURES, (*estimate_mean(tasks, bounds), *estimate_iqm(tasks, bounds)), strict=True)
     return counts | {"steps": round(statistics.fmean(steps)), **dict(figures)}
-
-
-def _scores_table(rows: Sequence[Row]) -> list[list[Any]]:
-    keys = list(dict.fromkeys(key for row in rows for key in row["settings"]))
-    counts = ["runs", "failed", "steps"] if any(row["failed"] for row in rows) else ["runs", "steps"]
-    table: list[list[Any]] = [[*keys, *counts, "mean", "95% interval", "IQM", "95% interval"]]
-    for row in rows:
-        settings = [show(row["settings"].get(key, "-")) for key in keys]
-        of_iqm = interval_text({"low": row["iqm_low"], "high": row["iqm_high"]})
-        cells = [*(row[name] for name in counts), row["mean"], interval_text(row), row["iqm"], of_iqm]
-        table.append([*settings, *("-" if cell is None else cell for cell in cells)])
-    return table
 
 
 def _task_notes(groups: Sequence[Group], rows: Sequence[Row]) -> list[str]:

@@ -6,13 +6,14 @@ import gc
 import io
 import os
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.world import Group, finish, narrowed
 from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, Fault, UsageError, say, say_to
+from hpcrl.runtime.runner.control import Row
 from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.runner.train import train
 from hpcrl.runtime.runner.watchdog import Aborted
@@ -69,15 +70,15 @@ def _train(
 ) -> Outcome:
     is_pruned = False
 
-    def wants_stop(progress: float, row: Mapping[str, Any]) -> bool:
+    def stop_rule(row: Row) -> str | None:
         nonlocal is_pruned
-        if should_prune and app.score in row and not is_pruned:
-            is_pruned = should_prune(round(STAGES * progress), row[app.score])
-        return is_pruned
+        if should_prune and app.score in row.metrics and not is_pruned:
+            is_pruned = should_prune(round(STAGES * row.progress), row.metrics[app.score])
+        return "pruning" if is_pruned else None
 
     values = {"run.progress": "lines", **trial.values, **trial.added, "run.dir": str(trial.path)}
     with narrowed(group):
-        status = train(app, lambda: values, wants_stop)
+        status = train(app, lambda: values, stop_rule)
     if status == EXIT_STOPPED:
         return Outcome("pruned" if is_pruned else "stopped")
     return Outcome("finished" if status == EXIT_FINISHED else "failed")

@@ -1,12 +1,7 @@
-"""A report as one HTML page that needs no other file. Every text in it is escaped."""
+"""A report's pictures: the performance profile, and each task's learning curves."""
 
-import base64
-import html
-import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,51 +9,32 @@ from matplotlib.ticker import EngFormatter
 
 from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval
 from hpcrl.runtime import catalogue
-from hpcrl.runtime.report.progress import readable
 from hpcrl.tools.comparison.across import Method, across_tasks
-from hpcrl.tools.comparison.groups import Group, by_task
+from hpcrl.tools.comparison.groups import Group
 from hpcrl.tools.comparison.intervals import performance_profile
 from hpcrl.tools.comparison.results import Result
 from hpcrl.tools.curves import Curve, read_curves
+from hpcrl.tools.experiments import by_task
 from hpcrl.tools.study.trial import words_of
 
 MOST_CURVES, MOST_TASKS = 10, 60  # More curves would not be told apart.
-MOST_ROWS_ON_TOP = 40  # Longer tables come after the pictures.
 BAND_POINTS = 150
 AXES = ("steps", 1, "steps"), ("cpu_seconds", 3600, "CPU-hours")
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #222 }
-h1 { font-size: 1.5em; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin-top: 1.8em }
-div { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25em 1.4em .25em 0; text-align: left; border-bottom: 1px solid #ddd }
-img { max-width: 100% } .note { background: #fff6dd; padding: .5em .8em } .method { color: #555 }
-"""
-METHOD = (
-    "A score is of a run's best model, on episodes that played no part in choosing it. A mean's interval is "
-    "Student's over the seeds, made longer on the side of a long tail, or Wilson's for passes and failures. "
-    "IQM is the mean of the middle half of the runs, with an interval by the stratified bootstrap (Agarwal "
-    "et al. 2021), widened where seeds are few. Curves show the evaluations made during training, as the "
-    "mean of the finished seeds with its 95% interval."
-)
 
 
-def page(
-    places: Sequence[str],
-    tables: Mapping[str, Sequence[Sequence[Any]]],
-    notes: Sequence[str],
-    groups: Sequence[Group],
-) -> str:
-    title = f"Report on {', '.join(places)}"
-    parts = [_element("h1", title), *(_element("p", note, "note") for note in notes)]
-    sections = [_table(heading, rows) for heading, rows in tables.items()]
-    is_long = sum(map(len, tables.values())) > MOST_ROWS_ON_TOP
-    parts += [*_pictures(groups), *sections] if is_long else [*sections, *_pictures(groups)]
-    head = (
-        f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{_element("title", title)}'
-    )
-    body = "\n".join([*parts, _element("p", METHOD, "method")])
-    lines = ["<!DOCTYPE html>", f'<html lang="en"><head>{head}<style>{STYLE}</style></head><body>', body]
-    return "\n".join([*lines, "</body></html>", ""])
+def pictures(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
+    """Yield each picture with its heading. Settings keep their colour while there are enough colours."""
+    methods, _ = across_tasks(groups)
+    names = {id(group): words_of(group.method) for group in groups}
+    names |= {id(group): words_of(method.settings) for method in methods for group in method.groups}
+    labels = list(dict.fromkeys(names.values()))
+    palette = labels if len(labels) <= MOST_CURVES else []
+    if methods:
+        yield _with_legend("Performance profile", _profile(methods[:MOST_CURVES], palette), len(methods))
+    for members in by_task(groups)[:MOST_TASKS]:
+        task = members[0].task_label
+        heading = f"Learning curves of {task}" if task else "Learning curves"
+        yield _with_legend(heading, _curves(members[:MOST_CURVES], names, palette), len(members))
 
 
 def confidence_band(curves: Sequence[Curve], bounds: Bounds = UNBOUNDED) -> Curve:
@@ -85,7 +61,7 @@ def learning_curve(result: Result, x: str) -> Curve | None:
     """Return a run's score during training, or None if it logged none."""
     app, summary = catalogue.find(result.run.app() or ""), result.summary or {}
     metric = app.score if app else "eval/score"
-    # Earlier releases logged UniZero's score on scales of their own, and its returns as they were.
+    # A score that is a mean of tasks' returns is drawn from those, which no baseline has scaled.
     returns = [f"eval/return/{task}" for task in summary.get("tasks", ())]
     lines = read_curves(result.run, x, {metric, *returns}).lines
     if summary.get("scale") == "return" and returns and lines.keys() >= set(returns):
@@ -94,27 +70,12 @@ def learning_curve(result: Result, x: str) -> Curve | None:
     return lines.get(metric)
 
 
-def _table(heading: str, rows: Sequence[Sequence[Any]]) -> str:
-    lines = [_row("th", rows[0]), *(_row("td", row) for row in rows[1:])]
-    return "\n".join([_element("h2", heading), "<div><table>", *lines, "</table></div>"])
-
-
-def _pictures(groups: Sequence[Group]) -> list[str]:
-    """Settings keep their colour from picture to picture, as long as there are enough colours."""
-    methods, _ = across_tasks(groups)
-    names = {id(group): words_of(group.method) for group in groups}
-    names |= {id(group): words_of(method.settings) for method in methods for group in method.groups}
-    labels = list(dict.fromkeys(names.values()))
-    palette = labels if len(labels) <= MOST_CURVES else []
-    parts = []
-    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
-        if methods:
-            parts += _picture("Performance profile", _profile(methods[:MOST_CURVES], palette), len(methods))
-        for members in by_task(groups)[:MOST_TASKS]:
-            task = members[0].task_label
-            heading = f"Learning curves of {task}" if task else "Learning curves"
-            parts += _picture(heading, _curves(members[:MOST_CURVES], names, palette), len(members))
-    return parts
+def _with_legend(heading: str, figure: Figure, groups: int) -> tuple[str, Figure]:
+    if figure.axes[0].lines:
+        figure.legend(loc="outside lower center", frameon=False)
+    if groups > MOST_CURVES:
+        heading += f": the best {MOST_CURVES} of {groups:,}"
+    return heading, figure
 
 
 def _colour(name: str, palette: Sequence[str], place: int) -> str:
@@ -163,22 +124,3 @@ def _draw(axes: Axes, x: Curve, band: Sequence[Curve], colour: str, label: str |
     axes.plot(x, band[1], color=colour, label=label and f" {label}"[:160], marker="o" if len(x) == 1 else "")
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def _picture(heading: str, figure: Figure, groups: int) -> list[str]:
-    """As an image, an SVG can run no script."""
-    if figure.axes[0].lines:
-        figure.legend(loc="outside lower center", frameon=False)
-    figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
-    heading += f": the best {MOST_CURVES} of {groups:,}" if groups > MOST_CURVES else ""
-    return [_element("h2", heading), f'<img alt="{html.escape(heading)}" src="{source}">']
-
-
-def _row(cell: str, values: Sequence[Any]) -> str:
-    return f"<tr>{''.join(_element(cell, readable(value)) for value in values)}</tr>"
-
-
-def _element(name: str, text: str, style: str = "") -> str:
-    attribute = f' class="{style}"' if style else ""
-    return f"<{name}{attribute}>{html.escape(text)}</{name}>"

@@ -11,6 +11,7 @@ import pytest
 import hpcrl
 from hpcrl import rl
 from hpcrl.runtime import catalogue, errors
+from hpcrl.runtime.runner.cli import dispatch
 from hpcrl.runtime.store.models import Agent
 from hpcrl.tools import cli
 from hpcrl.tools.status import status
@@ -55,6 +56,16 @@ def test_help_leads_from_each_problem_to_its_method_as_the_readme_does():
     assert sorted(app for _, _, app in rows) == launch.APPS
     for problem, method, app in rows:
         assert cli.USES[app].lower() == f"{method}, for {problem}".lower()
+
+
+@pytest.mark.parametrize("app", launch.APPS)
+def test_the_help_of_eval_says_how_much_is_played(app, capsys):
+    dispatch(catalogue.find(app), ["eval", "--help"])
+
+    lines = capsys.readouterr().out.splitlines()
+    key = "search.simulations" if app in ("gomoku", "alphazero") else "eval.episodes"
+    assert lines[0].startswith(f"usage: hpcrl {app} eval RUN")
+    assert f"  {key}" in [line.partition("=")[0] for line in lines]
 
 
 def test_the_fields_of_status():

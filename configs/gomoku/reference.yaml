@@ -1,5 +1,5 @@
 # The settings of initial-h/AlphaZero_Gomoku_MPI, whose author trained for 800 hours on two GPUs.
-# docs/reference/gomoku.md lists where this still differs from it.
+# docs/board-games.md lists where this still differs from it.
 run:
   dir: runs/gomoku-reference
 board:

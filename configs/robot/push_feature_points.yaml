@@ -1,6 +1,6 @@
 # Push from an autoencoder's feature points and the hand's own state. First:
-#   mpiexec -n 2 python -m hpcrl.robot collect runs/push-images-64 configs/robot/push_feature_points.yaml
-#   mpiexec -n 2 python -m hpcrl.robot.autoencoder configs/robot/autoencoder/push.yaml
+#   mpiexec -n 2 hpcrl robot collect runs/push-images-64 configs/robot/push_feature_points.yaml
+#   mpiexec -n 2 hpcrl robot.autoencoder configs/robot/autoencoder/push.yaml
 run:
   dir: runs/push-feature-points
   steps: 120_000

@@ -1,6 +1,6 @@
 # Reach from an autoencoder's feature points and the hand's own state. First:
-#   mpiexec -n 2 python -m hpcrl.robot collect runs/reach-images configs/robot/reach_feature_points.yaml
-#   mpiexec -n 2 python -m hpcrl.robot.autoencoder configs/robot/autoencoder/reach.yaml
+#   mpiexec -n 2 hpcrl robot collect runs/reach-images configs/robot/reach_feature_points.yaml
+#   mpiexec -n 2 hpcrl robot.autoencoder configs/robot/autoencoder/reach.yaml
 run:
   dir: runs/reach-feature-points
   steps: 100_000

@@ -63,5 +63,5 @@ APP = Application(
     curves=("eval/score", "episode_return", "entropy", "steps_per_second"),
     compile="hpcrl.actor_critic.warm_up:compile_kernels",
     agent="hpcrl.actor_critic.agent:load",
-    farewell="Score its best model with: python -m hpcrl.actor_critic eval {run}",
+    farewell="Score its best model with: hpcrl actor_critic eval {run}",
 )

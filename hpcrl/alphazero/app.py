@@ -54,5 +54,5 @@ APP = Application(
     compile="hpcrl.alphazero.games.training:compile_kernels",
     result=describe_player,
     agent="hpcrl.alphazero.games.agent:load",
-    farewell="To play against it: python -m hpcrl.alphazero play {run}",
+    farewell="To play against it: hpcrl alphazero play {run}",
 )

@@ -56,5 +56,5 @@ APP = Application(
     compile="hpcrl.gomoku.warmup:compile_kernels",
     result=describe_player,
     agent="hpcrl.gomoku.agent:load",
-    farewell="To play against it: python -m hpcrl.gomoku play {run}",
+    farewell="To play against it: hpcrl gomoku play {run}",
 )

@@ -65,6 +65,6 @@ APP = Application(
     curves=("eval/score", "episode_return", "best_score", "deviation"),
     compile="hpcrl.ncnes.episodes:compile_kernels",
     agent="hpcrl.ncnes.agent:load",
-    farewell="Try it: python -m hpcrl.ncnes eval {run}",
+    farewell="Try it: hpcrl ncnes eval {run}",
     keeps_messages=False,  # The coordinator asks again for what it still needs.
 )

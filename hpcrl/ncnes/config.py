@@ -84,7 +84,7 @@ class TestSettings(Section):
     episodes: int = setting(30, "Episodes in a test, which decides on the best model.", ge=1, le=100_000)
     every: int = setting(3, "Generations between tests of the mean policy, and rows of curve.csv.", ge=1)
     every_seconds: float | None = setting(
-        None, "Time between tests of the mean policy, in place of test.every.", gt=0
+        None, "Seconds between tests of the mean policy, in place of test.every.", gt=0
     )
     every_steps: int | None = setting(
         None, "Steps between tests of the mean policy, in place of test.every or test.every_seconds.", ge=1

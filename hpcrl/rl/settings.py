@@ -20,17 +20,20 @@ Prepare = Callable[[Mapping[str, Any], Mapping[str, Any]], Mapping[str, Any]]
 
 
 def share_setting(by_steps: str) -> Any:
-    meaning = f"Evaluation waits, to stay within this share of training's steps, unless {by_steps} is set."
+    meaning = f"Most steps spent on evaluation, as a share of training's. Not applied with {by_steps}."
     return setting(0.15, meaning, gt=0)
 
 
 def masks_setting(*, fixed: bool = False) -> Any:
-    return setting(True, "Keep to the environment's action masks, if it has any.", fixed=fixed)
+    return setting(
+        True, "Take only actions that the environment's action mask allows, if it gives one.", fixed=fixed
+    )
 
 
 def atari_keywords_setting() -> Any:
     meaning = (
-        "An Atari id keeps its keywords, such as v5's sticky actions. false gives all a game's ids one task."
+        "Play an Atari id as it is registered, such as v5 with sticky actions. false ignores the id's "
+        "keywords, and plays without sticky actions at a frame skip of 4."
     )
     return setting(True, meaning, fixed=True)
 
@@ -46,10 +49,12 @@ class TaskSettings(Section):
     id: str = setting(
         "CartPole-v1", "A gymnasium id; my_module:MyEnv-v0 imports your own.", fixed=True, min_length=1
     )
-    options: dict[str, Any] = setting({}, "Keywords for the environment: {g: 9.8}.")
+    options: dict[str, Any] = setting(
+        {}, "Keyword arguments of the environment, as {g: 9.8} or env.options.g=9.8."
+    )
     drop: list[str] | None = setting(
         [],
-        "Parts of a dictionary observation that the agent does not see; null is all of no fixed size.",
+        "Keys of a dictionary observation to hide from the agent; null hides those that have no fixed size.",
         fixed=True,
     )
 
@@ -76,15 +81,19 @@ class EvalSettings(Section):
     """What `Evaluator` and `EvalRequests` read."""
 
     episodes: int = setting(100, "Greedy episodes in an evaluation.", ge=1, le=10**7)
-    max_steps: int = setting(27_000, "An episode that lasts this long is scored as it stands.", ge=1)
-    every_seconds: float | None = setting(5.0, "Time between evaluations during training.", gt=0)
-    every_steps: int | None = setting(None, "Steps between evaluations, in place of the time.", ge=1)
+    max_steps: int = setting(
+        27_000, "Cut an evaluation's episode after this many steps, and score its return so far.", ge=1
+    )
+    every_seconds: float | None = setting(5.0, "Seconds between evaluations during training.", gt=0)
+    every_steps: int | None = setting(
+        None, "Steps between evaluations, in place of eval.every_seconds.", ge=1
+    )
     wait: bool = setting(
         True, "With eval.every_steps, training waits for each evaluation, so none is skipped."
     )
     share: float | None = share_setting("eval.every_steps")
     last_seconds: float | None = setting(
-        None, "Most time for evaluating a finished run's last weights; null is no limit.", ge=0
+        None, "Most seconds for evaluating a finished run's last weights; null is no limit.", ge=0
     )
 
 
@@ -159,10 +168,11 @@ def eval_command(config: type[Config], own_keys: type[Section] = GifSettings, **
     return EvalCommand(
         "eval",
         ("RUN",),
-        "Play eval.episodes greedy episodes, over any number of ranks.",
+        f"Play greedy episodes on any number of ranks: eval.episodes, or at least {FEWEST_EPISODES}.",
         "hpcrl.rl.commands:evaluate_agents",
         create_model("EvalConfig", __base__=config, eval=(section, default)),
         several_runs=True,
         shared=True,
+        overrides=("run.seed", "env.options", "eval.episodes", "eval.simulations", "eval.max_steps"),
         **hooks,
     )

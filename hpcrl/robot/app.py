@@ -118,5 +118,5 @@ APP = Application(
     inherited=tuple(key for key, field in leaves(RobotConfig) if is_fixed(field) and key != "env.drop"),
     compile="hpcrl.robot.warm_up:compile_kernels",
     agent="hpcrl.robot.agent:load",
-    farewell="Score its best model with: python -m hpcrl.robot eval {run}",
+    farewell="Score its best model with: hpcrl robot eval {run}",
 )

@@ -190,10 +190,12 @@ class CollectorSettings(Section):
 
 class EvalSettings(shared.EvalSettings):
     episodes: int = setting(100, "Episodes of the eval command.", ge=1, le=10**7)
-    max_steps: int = setting(10_000, "An episode that lasts this long is scored as it stands.", ge=1)
+    max_steps: int = setting(
+        10_000, "Cut an evaluation's episode after this many steps, and score its return so far.", ge=1
+    )
     every_steps: int | None = _by_task("Steps between evaluations during training.", ge=1)
     every_seconds: float | None = setting(
-        None, "Time between evaluations, if eval.every_steps is null.", gt=0
+        None, "Seconds between evaluations, if eval.every_steps is null.", gt=0
     )
     wait: bool = setting(
         False, "With eval.every_steps, training waits for each evaluation, so none is skipped."

@@ -79,8 +79,8 @@ def chosen_encoder(config: RobotConfig, earlier: Earlier | None) -> Model | None
     encoder = _read_encoder(path) if path else inherited
     if not encoder:
         raise UsageError(
-            "observation.feature_points=true needs observation.autoencoder. Record images with `python -m "
-            "hpcrl.robot collect`, train one with `python -m hpcrl.robot.autoencoder`, and name its run."
+            "observation.feature_points=true needs observation.autoencoder. Record images with `hpcrl robot "
+            "collect`, train one with `hpcrl robot.autoencoder`, and name its run."
         )
     if inherited and not record.are_same_encoders(inherited, encoder):
         raise UsageError(
@@ -105,9 +105,7 @@ def _read_encoder(path: str) -> Model:
     try:
         return record.encoder_of(Model.from_tree(read_model(path, AUTOENCODER).model))
     except UsageError as error:
-        raise UsageError(
-            f"observation.autoencoder: {error} See python -m hpcrl.robot.autoencoder --help."
-        ) from error
+        raise UsageError(f"observation.autoencoder: {error} See hpcrl robot.autoencoder --help.") from error
 
 
 def _encoder_names(name: str, spaces: Spaces) -> list[str]:

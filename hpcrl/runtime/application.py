@@ -49,7 +49,7 @@ class RoleKind:
 
 @dataclass(frozen=True)
 class Command:
-    """`python -m hpcrl.APP NAME ARGUMENT ... [key=value ...]` calls `run(*arguments, given)`."""
+    """`hpcrl APP NAME ARGUMENT ... [key=value ...]` calls `run(*arguments, given)`."""
 
     name: str
     arguments: tuple[str, ...]
@@ -58,6 +58,7 @@ class Command:
     settings: type[Config] | None = None  # The application's config with the command's own keys added.
     several_runs: bool = False  # The only argument is `RUN ...`, and `run` is given a list.
     shared: bool = False  # Its `run` serves several applications, and is told which by the keyword `app`.
+    overrides: tuple[str, ...] = ()  # Keys of training that its --help lists too, if the config has them.
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from hpcrl.runtime.comm import launcher, signals
 AXES = ("steps", "time", "cpu-hours")
 USES = {
     "robot": "SAC or PPO, for continuous actions: a robot, MuJoCo, a task with goals",
-    "actor_critic": "PPO or IMPALA, for discrete actions and a fast simulator, or Atari",
+    "actor_critic": "PPO or IMPALA, for any kind of action and a fast simulator, or Atari",
     "unizero": "MuZero-style planning (UniZero), for costly steps, or several tasks for one model",
-    "ncnes": "evolution strategies (NCNES), for many CPUs, late rewards, or an unusual action space",
+    "ncnes": "evolution strategies (NCNES), for many CPUs, or rewards that come late",
     "gomoku": "AlphaZero, for five in a row: freestyle, standard or renju",
     "alphazero": "AlphaZero, for any other board game: OpenSpiel's, or your own",
     "robot.autoencoder": "a spatial autoencoder, for a robot that sees camera images",
@@ -90,9 +90,11 @@ def _add_study_commands(commands: Any) -> None:
     sweep.add_argument("--trials", metavar="T", type=int, help="how many trials --tune has")
     sweep.add_argument("--no-pruning", dest="prune", action="store_false", help="let poor trials finish too")
     sweep.add_argument(
-        "--new-seeds", metavar="S", type=int, default=3, help="score the best trial on so many (%(default)s)"
+        "--new-seeds", metavar="S", type=int, default=3, help="new seeds for the best trial (%(default)s)"
     )
-    sweep.add_argument("--ranks-per-trial", metavar="K", type=int, default=1, help="(%(default)s)")
+    sweep.add_argument(
+        "--ranks-per-trial", metavar="K", type=int, default=1, help="ranks of each trial (%(default)s)"
+    )
     sweep.add_argument("--dry-run", action="store_true", help="check, and list the folder and its trials")
 
     report = commands.add_parser("report", help="compare groups of runs, with intervals over their seeds")

@@ -75,6 +75,6 @@ APP = Application(
     curves=("eval/score", "eval/return/*", "*/episode_return"),
     compile="hpcrl.unizero.warm_up:compile_kernels",
     agent="hpcrl.unizero.agent:load",
-    farewell="Score its best model with: python -m hpcrl.unizero eval {run}",
+    farewell="Score its best model with: hpcrl unizero eval {run}",
     inherited=tuple(f"model.{name}" for name in ModelSettings.model_fields),
 )

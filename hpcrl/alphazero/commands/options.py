@@ -1,5 +1,6 @@
 """The commands that every game has, and the settings that they share."""
 
+import functools
 from typing import Any
 
 from hpcrl.rl.settings import GifSettings
@@ -28,9 +29,10 @@ def shared_commands(
     """Return the commands with these settings, whose code is in the modules of a game's `package`."""
     evaluating = "Rate a model, or score it against some opponents."
     matching = f"Play a match. Each side is {players}."
+    searching = functools.partial(Command, overrides=("search.simulations",))
     return (
-        Command("eval", ("RUN",), evaluating, f"{package}.contests:evaluate", eval, several_runs=True),
-        Command("match", ("A", "B"), matching, f"{package}.contests:match", match),
-        Command("play", ("RUN",), "Play against a model in the terminal.", f"{package}.play:play", play),
+        searching("eval", ("RUN",), evaluating, f"{package}.contests:evaluate", eval, several_runs=True),
+        searching("match", ("A", "B"), matching, f"{package}.contests:match", match),
+        searching("play", ("RUN",), "Play against a model in the terminal.", f"{package}.play:play", play),
         Command("export", ("RUN", "OUT.onnx"), "Write the network as ONNX.", f"{package}.export:export"),
     )

@@ -1,1 +1,1 @@
-"""What `python -m hpcrl.gomoku` does with a trained model, a module for each command."""
+"""What `hpcrl gomoku` does with a trained model, a module for each command."""

@@ -74,6 +74,7 @@ COMMANDS = (
         "Show a game's win rates and better moves.",
         f"{_CODE}.analyse:analyse",
         AnalyseConfig,
+        overrides=("search.simulations",),
     ),
     Command(
         "games",

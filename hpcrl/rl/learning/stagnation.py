@@ -58,8 +58,9 @@ class StagnationWarning:
             before, now = readable(statistics.fmean(first)), readable(statistics.fmean(latest))
             say(
                 f"warning: {self._task} is not learning. After {steps:,} steps, the last {count} training "
-                f"episodes score {now}, and the first {count} scored {before}. See 'When a run does not "
-                "learn' in docs/guide/environments.md."
+                f"episodes score {now}, and the first {count} scored {before}. Check that random play "
+                "sometimes earns a reward, and that one observation is enough to choose an action. Then try "
+                "a higher discount, a larger budget or another learning.rate."
             )
 
 

@@ -25,7 +25,7 @@ def defaults(config: AutoencoderConfig, given: Set[str]) -> dict[str, Any]:
 
 APP = Application(
     name=APP_NAME,
-    summary="A spatial autoencoder, trained on the images of `python -m hpcrl.robot collect`.",
+    summary="A spatial autoencoder, trained on the images of `hpcrl robot collect`.",
     config=AutoencoderConfig,
     roles=(RoleKind("trainer", "hpcrl.robot.autoencoder.trainer:Trainer", gpu="first", collective=True),),
     plan=plan,
@@ -56,5 +56,5 @@ APP = Application(
     curves=("loss", "eval/loss", "eval/tracked", "affine_error/*"),
     inherited=("dataset.by_episode", *(f"model.{name}" for name in ModelSettings.model_fields)),
     agent="hpcrl.robot.autoencoder.agent:load",
-    farewell="See what it tracks with: python -m hpcrl.robot.autoencoder eval {run}",
+    farewell="See what it tracks with: hpcrl robot.autoencoder eval {run}",
 )

@@ -8,9 +8,7 @@ APP_NAME = "robot.autoencoder"
 
 
 class DatasetSettings(Section):
-    dir: str = setting(
-        "runs/dataset", "The directory that `python -m hpcrl.robot collect` wrote.", min_length=1
-    )
+    dir: str = setting("runs/dataset", "The directory that `hpcrl robot collect` wrote.", min_length=1)
     by_episode: bool = setting(
         True,
         "Split the dataset so that no episode is in two splits. false takes the splits in its index.",

@@ -49,7 +49,7 @@ class Dataset:
         tree = storage.read(directory / INDEX) if (directory / INDEX).exists() else {}
         if "splits" not in tree:
             raise UsageError(
-                f"dataset.dir={name} holds no finished dataset. Record one with: python -m hpcrl.robot "
+                f"dataset.dir={name} holds no finished dataset. Record one with: hpcrl robot "
                 f"collect {name} [FILE.yaml ...] [key=value ...]"
             )
         settings = json.loads(tree["settings"])

@@ -50,7 +50,7 @@ def collect(directory: str, given: Mapping[str, Any]) -> None:
     if counts:
         say(
             f"{directory} holds {config.dataset.sequences:,} sequences, of which {sum(counts):,} are new.\n"
-            f"Train on them with: python -m hpcrl.robot.autoencoder dataset.dir={directory}"
+            f"Train on them with: hpcrl robot.autoencoder dataset.dir={directory}"
         )
 
 

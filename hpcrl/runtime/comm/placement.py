@@ -146,7 +146,7 @@ def place(
         raise UsageError(f"run.role_devices: there is no role {role}. {suggestion(role, names)}")
     if run.device == "cuda" and not any(rank.gpus for rank in hardware):
         raise UsageError(
-            "run.device=cuda, but no rank has a usable GPU. See `python -m hpcrl doctor`, or go on without "
+            "run.device=cuda, but no rank has a usable GPU. See `hpcrl doctor`, or go on without "
             "one by run.device=auto."
         )
     plan = _with_servers(kinds, plan, hardware, run)

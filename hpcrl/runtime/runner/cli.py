@@ -69,8 +69,10 @@ def _print_once(text: str) -> None:
 
 
 def _program(app: Application) -> str:
-    own = getattr(sys.modules["__main__"].__spec__, "name", app.name).removesuffix(".__main__")
-    return f"python -m {f'hpcrl.{app.name}' if app.name in APPLICATIONS else own}"
+    if app.name in APPLICATIONS:
+        return f"hpcrl {app.name}"
+    module = getattr(sys.modules["__main__"].__spec__, "name", app.name)
+    return f"python -m {module.removesuffix('.__main__')}"
 
 
 def _usage(app: Application, command: Command) -> str:
@@ -93,9 +95,11 @@ def _help(app: Application) -> str:
 
 def _command_help(app: Application, command: Command) -> str:
     text = f"usage: {_usage(app, command)}\n\n{command.summary}"
+    training = dict(leaves(app.config))
     if command.settings:
-        own = dict(leaves(command.settings)).keys() - dict(leaves(app.config)).keys()
-        text += (
-            f"\n\nsettings, beside those that the model was trained with:\n{describe(command.settings, own)}"
-        )
+        own = dict(leaves(command.settings)).keys() - training.keys()
+        text += f"\n\nsettings, with their defaults:\n{describe(command.settings, own)}"
+    if usual := training.keys() & command.overrides:
+        keys = describe(app.config, usual, with_defaults=False)
+        text += f"\n\nsettings of training that this command can be given too:\n{keys}"
     return text

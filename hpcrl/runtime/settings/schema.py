@@ -49,36 +49,55 @@ class Section(BaseModel):
 
 
 class RunSettings(Section):
-    dir: str = setting("runs/run", "Where everything goes.", min_length=1)
-    seed: int = setting(0, "Every random stream derives from it.", ge=0, lt=2**63)
-    steps: int | None = setting(1_000_000, "Budget of steps, over all attempts and ranks.", ge=1, lt=2**63)
-    updates: int | None = setting(None, "Budget of updates, over all attempts.", ge=1, lt=2**63)
-    minutes: float | None = setting(None, "Budget of minutes, over all attempts, less start-up.", gt=0)
-    checkpoint_minutes: float = setting(5.0, "Time between checkpoints.", gt=0)
+    dir: str = setting(
+        "runs/run", "The directory of the run's settings, metrics, checkpoints and models.", min_length=1
+    )
+    seed: int = setting(0, "The seed of all the run's random numbers.", ge=0, lt=2**63)
+    steps: int | None = setting(
+        1_000_000, "Stop after this many steps in all, over every rank and resume.", ge=1, lt=2**63
+    )
+    updates: int | None = setting(
+        None, "Stop after this many updates in all, over every resume.", ge=1, lt=2**63
+    )
+    minutes: float | None = setting(
+        None, "Stop after this many minutes in all, over every resume. Start-up does not count.", gt=0
+    )
+    checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", gt=0)
     keep_checkpoints: int = setting(3, "How many checkpoints stay on disk.", ge=2)
     init_from: str | None = setting(None, "Start a new run from the weights of this run or .h5 file.")
     device: DeviceChoice = setting(
-        "auto", "auto uses any GPUs, unless the network is tiny; cuda insists on one."
+        "auto",
+        "Where networks run. auto uses any GPUs, unless the network is tiny; cuda refuses a job without one.",
     )
     role_devices: dict[str, DeviceChoice] = setting({}, "run.device for single roles: {evaluator: cpu}.")
     inference: Literal["auto", "local", "served"] = setting(
-        "auto", "auto has one rank serve each GPU to a node's workers; served does so on CPUs too."
+        "auto",
+        "Who runs the network for workers: with local, each worker; with served, one rank for many workers "
+        "of its node. auto is served on nodes with GPUs.",
     )
     workers_per_gpu: int = setting(
-        4, "Most workers that open a GPU that is not served; 0 keeps all workers off GPUs.", ge=0
+        4, "Most workers that share a GPU where no inference role runs; 0 keeps all workers off GPUs.", ge=0
     )
     all_reduce: Literal["auto", "mpi", "gloo"] = setting(
-        "auto", "What sums gradients; auto is NCCL where each trainer has a GPU of its own, else MPI."
+        "auto",
+        "The library that sums the trainers' gradients; auto is NCCL if each has its own GPU, else MPI.",
     )
     cores: int | None = setting(
-        None, "Cores to plan roles and sizes for; null is those of the job.", ge=1, le=10**6
+        None,
+        "Plan roles and sizes as if the job had this many cores; null counts its real ones.",
+        ge=1,
+        le=10**6,
     )
-    threads: int | None = setting(None, "Threads for each rank; null follows its cores.", ge=1, le=1024)
-    hang_minutes: float = setting(10.0, "A rank that is stuck this long ends the job.", gt=0, le=1e6)
-    log_seconds: float = setting(5.0, "Time between rows of metrics.", gt=0)
-    log_steps: int | None = setting(None, "Also write a row of metrics after each so many steps.", ge=1)
+    threads: int | None = setting(
+        None, "Threads for each rank; null is its share of the cores, up to 8.", ge=1, le=1024
+    )
+    hang_minutes: float = setting(
+        10.0, "End the job when a rank has been stuck for this many minutes.", gt=0, le=1e6
+    )
+    log_seconds: float = setting(5.0, "Seconds between rows of metrics.", gt=0)
+    log_steps: int | None = setting(None, "Also write a row of metrics every this many steps.", ge=1)
     progress: Literal["auto", "table", "lines", "off"] = setting(
-        "auto", "auto is a live table on a terminal, and lines in a log."
+        "auto", "How progress is shown; auto is a live table on a terminal, and lines in a log."
     )
     wandb_project: str | None = setting(
         None, "Also log to this Weights & Biases project.", min_length=1, max_length=128

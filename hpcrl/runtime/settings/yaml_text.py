@@ -156,13 +156,13 @@ def to_yaml(config: BaseModel, *, with_credentials: bool = False) -> str:
     return text.getvalue().replace("\xa0", "\\_")  # Only ever within double quotes.
 
 
-def describe(model: type[BaseModel], only: Iterable[str] | None = None) -> str:
+def describe(model: type[BaseModel], only: Iterable[str] | None = None, *, with_defaults: bool = True) -> str:
     """Return the keys with their defaults and meanings, for --help."""
     defaults = flatten(model, model().model_dump(mode="json"))
     lines = []
     for key, field in leaves(model):
         if only is None or key in only:
-            lines.append(f"  {key}={show(defaults[key])}")
+            lines.append(f"  {key}={show(defaults[key])}" if with_defaults else f"  {key}")
             lines.append(textwrap.indent(textwrap.fill(meaning(field), 92), " " * 8))
     return "\n".join(lines)
 

@@ -32,10 +32,12 @@ class EvalSettings(Section):
         ge=0,
         le=2**20,
     )
-    max_steps: int = setting(27_000, "An episode that lasts this long is scored as it stands.", ge=1)
+    max_steps: int = setting(
+        27_000, "Cut an evaluation's episode after this many steps, and score its return so far.", ge=1
+    )
     every_updates: int = setting(1000, "Updates between evaluations.", ge=1)
     every_seconds: float | None = setting(
-        None, "Time between evaluations, in place of eval.every_updates.", gt=0
+        None, "Seconds between evaluations, in place of eval.every_updates.", gt=0
     )
     every_steps: int | None = setting(
         None, "Steps between evaluations, in place of eval.every_updates or eval.every_seconds.", ge=1

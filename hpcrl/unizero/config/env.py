@@ -31,7 +31,7 @@ class EnvSettings(Section):
     drop: list[str] | dict[str, list[str]] | None = setting(
         [],
         "Parts of a dictionary observation that the agent does not see: [log], or {MyEnv-v0: [log]}; "
-        "null is all of no fixed size.",
+        "null hides those that have no fixed size.",
         fixed=True,
     )
     atari_keywords: bool = atari_keywords_setting()

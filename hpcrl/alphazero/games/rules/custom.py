@@ -1,4 +1,4 @@
-"""A game that the user has written as a class. docs/guide/own-game.md describes its methods."""
+"""A game that the user has written as a class. The manual's page on board games lists its methods."""
 
 import functools
 import itertools

@@ -18,9 +18,15 @@ class EnvSettings(shared.EnvSettings):
     )
     options: dict[str, Any] = setting({}, "Keywords for the environment: {opponent: hit_and_run}.")
     curriculum: float = setting(
-        10.0, "Strategy game, in training: most decisions that a script plays first. It decays.", ge=0, le=100
+        10.0,
+        "Strategy game: a script plays up to so many of a training episode's first decisions; the number "
+        "shrinks by 1% an episode.",
+        ge=0,
+        le=100,
     )
-    frames: int = setting(1, "Observations stacked for the network.", fixed=True, ge=1, le=64)
+    frames: int = setting(
+        1, "The number of recent observations that the network sees.", fixed=True, ge=1, le=64
+    )
     masks: bool = shared.masks_setting()
 
 
@@ -32,25 +38,31 @@ class ModelSettings(Section):
         fixed=True,
     )
     width: int | None = setting(
-        None, "Units of the dense layers and the memory; null follows the task.", fixed=True, ge=1, le=2**14
+        None,
+        "Units of the dense layers and of the memory; null depends on the observations.",
+        fixed=True,
+        ge=1,
+        le=2**14,
     )
     value_trunk: bool = setting(
         True,
-        "A dense network's value has hidden layers of its own. Only ppo has this by default.",
+        "Give a dense network's value its own hidden layers. The default is true for ppo, and false for "
+        "other methods.",
         fixed=True,
     )
     memory: Literal["none", "gru"] = setting(
         "none", "With gru, the network remembers the episode so far.", fixed=True
     )
     normalise_observations: bool = setting(
-        True, "Standardise a built-in network's inputs by all that it has seen.", fixed=True
+        True, "Standardise a built-in network's inputs by their running mean and deviation.", fixed=True
     )
 
 
 class EvalSettings(shared.EvalSettings):
     episodes: int | None = setting(  # type: ignore[assignment]
         None,
-        "Greedy episodes; null is 500 of the strategy game, 30 of Atari (10 in training), else 100 (32).",
+        "Episodes in an evaluation. null is 500 for the strategy game, 30 for Atari and otherwise 100; "
+        "during training the last two are 10 and 32.",
         ge=1,
         le=10**7,
     )

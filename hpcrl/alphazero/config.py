@@ -11,7 +11,10 @@ PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is g
 
 class Search(Section):
     simulations: int | None = setting(
-        None, "Simulations for each move; null starts at 16, and grows with the run.", ge=1, le=1_000_000
+        None,
+        "Simulations of the tree search for each move; null starts at 16, and grows with the run.",
+        ge=1,
+        le=1_000_000,
     )
     method: Literal["gumbel", "puct"] = setting(
         "gumbel", "The tree search: Gumbel's with sequential halving, or AlphaZero's PUCT."
@@ -24,7 +27,9 @@ class Search(Section):
     )
     value_scale: float = setting(0.4, "Gumbel: the weight of values against priors (c_scale).", gt=0, le=10)
     c_puct: float = setting(1.5, "PUCT: the weight of priors against values.", gt=0)
-    unvisited: Literal["parent", "draw"] = setting("parent", "PUCT: the value assumed for an untried move.")
+    unvisited: Literal["parent", "draw"] = setting(
+        "parent", "PUCT: the value assumed for an untried move: its parent's, or a draw's."
+    )
     random_symmetry: bool = setting(True, "Show the network each position under a random symmetry.")
 
 
@@ -33,7 +38,9 @@ class SelfPlay(Section):
         None, "Games that a worker plays at once; null grows to 64 a core, or 1,024 on a GPU.", ge=1, le=65536
     )
     follow: Literal["newest", "best"] = setting(
-        "newest", "Self-play's network: the trainer's newest, or the last to pass the evaluator's gate."
+        "newest",
+        "The network that self-play uses: the newest, or the best, which is the last to have beaten its "
+        "predecessor in a test.",
     )
     balanced: float = setting(
         0.75, "Share of games that begin from an opening which the network values as even.", ge=0, le=1
@@ -48,16 +55,21 @@ class SelfPlay(Section):
 
 class Replay(Section):
     window: int | None = setting(
-        None, "Most recent positions kept, over all trainers; null starts at 400,000, and grows.", ge=1
+        None,
+        "Positions kept for replay, over all trainers; null starts at 400,000, and grows with the run.",
+        ge=1,
     )
     recent: float = setting(
         0.4, "Batches come only from this newest share of all the positions played so far.", gt=0, le=1
     )
     obvious: float = setting(
-        0.1, "Share of the positions with a forced move or a proven result that is learnt from.", ge=0, le=1
+        0.1,
+        "Of positions with a forced move or a proven result, only this share is kept for training.",
+        ge=0,
+        le=1,
     )
     value_lambda: float = setting(
-        0.6, "Lambda of the value targets: 1 is the game's result, and 0 the search's value.", ge=0, le=1
+        0.6, "TD(lambda) for the value targets: 1 is the game's result, and 0 the search's value.", ge=0, le=1
     )
     start: int = setting(1000, "Positions needed before the first update.", ge=1)
     reuse: float = setting(3.0, "The replay ratio: times that a position is drawn, on average.", gt=0)
@@ -78,7 +90,7 @@ class Replay(Section):
 class Trainer(Section):
     ranks: int | None = setting(None, "Ranks that train; null is enough to keep up with the workers.", ge=1)
     batch_size: int | None = setting(
-        None, "Positions in an update, over all trainers; null starts at 64, and grows.", ge=1
+        None, "Positions in an update, over all trainers; null starts at 64, and grows with the run.", ge=1
     )
     learning_rate: float | None = setting(
         None, "The learning rate; null is inversely proportional to the network's channels.", ge=0
@@ -96,7 +108,8 @@ class Trainer(Section):
     publish_every: int = setting(40, "Updates between new weights for self-play and the evaluator.", ge=1)
     averaging: float = setting(
         0.04,
-        "Weights that play and are saved are a moving average over this share of the updates; 0 is none.",
+        "Play with and save a moving average of the weights, which spans this share of the updates so far; "
+        "0 turns averaging off.",
         ge=0,
         le=1,
     )
@@ -112,21 +125,34 @@ class Gate(Section):
     """The evaluator's test of a new network against the champion."""
 
     simulations: int | None = setting(
-        8, "Simulations a move in the evaluator's games; null is what self-play starts with.", ge=1, le=10**6
+        8,
+        "Simulations a move when a new network is tested against the best so far; null is what self-play "
+        "starts with.",
+        ge=1,
+        le=10**6,
     )
     pairs: int = setting(
-        16, "Openings in one round of the evaluator's test, each played from both sides.", ge=1, le=4096
+        16,
+        "Openings in each round of a new network's test against the best, each played from both sides.",
+        ge=1,
+        le=4096,
     )
     max_pairs: int = setting(
-        512, "Most openings in the evaluator's test of one network; more can show a smaller gain.", ge=1
+        512, "Most openings in a new network's test against the best; more can show a smaller gain.", ge=1
     )
     false_promotions: float = setting(
-        0.05, "Highest chance that a network no stronger than the champion replaces it.", gt=0, lt=1
+        0.05,
+        "Highest chance that a new network passes its test without being stronger than the best.",
+        gt=0,
+        lt=1,
     )
-    effort: float = setting(0.1, "Most work for the evaluator, as a share of self-play's simulations.", gt=0)
+    effort: float = setting(
+        0.1, "Most work for testing new networks, as a share of self-play's simulations.", gt=0
+    )
     last_seconds: float = setting(
         60.0,
-        "Time limit for testing a finished run's last network. Rating it gets half as much; 0 skips both.",
+        "Seconds for testing a finished run's last network. The closing rating gets half as many, and 0 "
+        "skips both.",
         ge=0,
     )
 

@@ -25,7 +25,8 @@ class Board(Section):
     connect: int = setting(5, "Stones in a row that win.", fixed=True, ge=3)
     rule: RuleName = setting(
         "freestyle",
-        "freestyle lets longer rows win too, standard does not, and renju also restricts black.",
+        "The rule: in freestyle longer rows win too, in standard they do not, and renju also forbids black "
+        "some moves.",
         fixed=True,
     )
 
@@ -52,8 +53,8 @@ class Network(Section):
     )
     points: int | None = setting(
         None,
-        "Line blocks work only on so many points, those with the strongest shapes; null starts at 48, and "
-        "grows; 0 is all.",
+        "With network.lines, the blocks look only at so many points, those with the strongest threats; null "
+        "starts at 48 and grows, and 0 is all points.",
         fixed=True,
         ge=0,
         le=LARGEST_BOARD**2,
@@ -77,9 +78,11 @@ class Network(Section):
 
 class Search(alphazero.Search):
     solver: bool = setting(
-        True, "Prove wins by continuous fours, and skip moves that allow the opponent one."
+        True,
+        "The search proves wins by continuous fours, and skips moves that leave the opponent an open or "
+        "double four.",
     )
-    keep_subtree: bool = setting(False, "PUCT: in self-play, keep the played move's subtree.")
+    keep_subtree: bool = setting(False, "PUCT: self-play reuses the search's subtree for the next move.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -98,12 +101,14 @@ class SelfPlay(alphazero.SelfPlay):
 
 
 class Replay(alphazero.Replay):
-    records: str | None = setting(None, "A folder or file of game records that fills a new run's window.")
+    records: str | None = setting(
+        None, "A folder or file of game records (SGF, PSQ or pos) that fills a new run's replay."
+    )
 
 
 class Trainer(alphazero.Trainer):
     shape_prior: bool = setting(
-        True, "A new network's policy starts out preferring points with strong shapes."
+        True, "A new network's policy starts out preferring moves that make or block threes and fours."
     )
 
 
@@ -112,10 +117,16 @@ class Monitor(alphazero.Monitor):
         200, "Playouts a move of rollout MCTS, the first opponent in rating matches.", ge=1, le=10**6
     )
     increase: int | None = setting(
-        None, "Playouts that rollout MCTS gains when it has lost every game; null doubles them.", ge=1
+        None,
+        "Playouts added to rollout MCTS when it has lost every game of a rating match; null doubles them.",
+        ge=1,
     )
     max_playouts: int = setting(
-        200, "Most playouts of rollout MCTS. The next opponent is the classical engine.", ge=1, le=10**6
+        200,
+        "Most playouts a move of rollout MCTS in rating matches, after which the classical engine takes "
+        "over.",
+        ge=1,
+        le=10**6,
     )
     max_nodes: int = setting(
         25_600,

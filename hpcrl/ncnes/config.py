@@ -26,49 +26,66 @@ class EnvSettings(shared.EnvSettings):
 class PolicySettings(Section):
     hidden: tuple[PositiveInt, ...] = setting(
         (16,),
-        f"Widths of the policy's tanh layers; over {FEW_INPUTS} inputs get [], a linear one. Not for Atari.",
+        f"Widths of the policy's hidden tanh layers. With over {FEW_INPUTS} inputs the default is [], a "
+        "linear policy. Atari has its own network.",
         fixed=True,
     )
     normalise_observations: bool = setting(
-        True, "Standardise observations by all that training has seen. Not for Atari.", fixed=True
+        True, "Standardise observations by their running mean and deviation, except on Atari.", fixed=True
     )
     reference_batch: int = setting(
-        128, "Atari observations that virtual batch normalisation measures.", fixed=True, ge=2, le=1024
+        128,
+        "Atari: observations in the reference batch of virtual batch normalisation.",
+        fixed=True,
+        ge=2,
+        le=1024,
     )
 
 
 class EvolutionSettings(Section):
-    processes: int = setting(3, "Gaussian search processes (lambda).", fixed=True, ge=1, le=1000)
-    samples: int = setting(16, "Samples that each process draws in a generation (mu).", ge=2, le=10_000)
+    processes: int = setting(
+        3, "The number of search processes, each a Gaussian over weights (lambda).", fixed=True, ge=1, le=1000
+    )
+    samples: int = setting(
+        16, "Policies that each search process samples in a generation (mu).", ge=2, le=10_000
+    )
     mirrored: bool = setting(True, "Samples come in pairs with opposite noise.", fixed=True)
     same_starts: bool = setting(
         True,
-        "A process's samples play from the same seeds, so that luck does not rank them.",
+        "All samples of a search process play from the same seeds, so that luck does not rank them.",
         fixed=True,
     )
     update: Literal["recommended", "reference"] = setting(
         "recommended",
         "The update rule: recommended has exact Fisher terms, and reference follows the authors' code.",
     )
-    mean_rate: float = setting(1.0, "Learning rate of the means.", ge=0, le=1e6)
-    deviation_rate: float = setting(0.2, "Learning rate of the standard deviations.", ge=0, le=1e6)
-    diversity: float = setting(1e-3, "Weight of the distance between processes (phi).", ge=0, le=1e3)
+    mean_rate: float = setting(1.0, "Learning rate of the search processes' means.", ge=0, le=1e6)
+    deviation_rate: float = setting(
+        0.2, "Learning rate of the search processes' standard deviations.", ge=0, le=1e6
+    )
+    diversity: float = setting(
+        1e-3, "Weight of the term that pushes the search processes apart (phi).", ge=0, le=1e3
+    )
     decay: bool = setting(
         True, "Both learning rates and evolution.diversity fall to zero as the budget is spent."
     )
-    repeats: int = setting(1, "Episodes that a sample's fitness is the mean of.", ge=1, le=MAX_REPEATS)
+    repeats: int = setting(
+        1, "Episodes that each sample plays; their mean return is its fitness.", ge=1, le=MAX_REPEATS
+    )
     grow_repeats: bool = setting(
         False, "A sample plays one episode at first, and evolution.repeats at the end of the budget."
     )
     initial_range: float | None = setting(
         None,
-        "The range within which the means start; null scales it by each layer's inputs. Atari gets 10.",
+        "The weights' means start within plus or minus this; null scales it by each layer's inputs, or is "
+        "10 on Atari.",
         ge=0,
         le=PARAMETER_LIMIT,
     )
     initial_deviation: float | None = setting(
         None,
-        "The first standard deviation of the weights; null scales it by each layer's inputs. Atari gets 2.",
+        "The weights' standard deviation at the start; null scales it by each layer's inputs, or is 2 on "
+        "Atari.",
         ge=1e-8,
         le=1e8,
     )
@@ -81,8 +98,10 @@ class LearningSettings(Section):
 
 
 class TestSettings(Section):
-    episodes: int = setting(30, "Episodes in a test, which decides on the best model.", ge=1, le=100_000)
-    every: int = setting(3, "Generations between tests of the mean policy, and rows of curve.csv.", ge=1)
+    episodes: int = setting(
+        30, "Episodes in each test of a policy during training, which chooses best.h5.", ge=1, le=100_000
+    )
+    every: int = setting(3, "Generations between tests of the best search process's mean policy.", ge=1)
     every_seconds: float | None = setting(
         None, "Seconds between tests of the mean policy, in place of test.every.", gt=0
     )
@@ -95,11 +114,12 @@ class TestSettings(Section):
 class ParallelSettings(Section):
     mode: Literal["individual", "population", "serial"] = setting(
         "individual",
-        "How ranks share episodes: a generation's at once, one search process's at a time, or not at all.",
+        "How episodes are spread over ranks: individual spreads a whole generation, population one search "
+        "process at a time, and serial uses one rank.",
     )
     batch: int = setting(128, "Most episodes that a rank plays side by side. Atari plays one.", ge=1)
     shared_up_to: int = setting(
-        16, "The most ranks with which the coordinator's rank also plays episodes.", ge=1
+        16, "In a job of up to so many ranks, rank 0 plays episodes besides coordinating.", ge=1
     )
 
 

@@ -11,7 +11,7 @@ Width = Annotated[int, Field(ge=1, le=2**14)]
 
 
 def _by_task(meaning: str, **limits: Any) -> Any:
-    return setting(None, f"{meaning} null follows the task.", **limits)
+    return setting(None, f"{meaning} The default depends on the task.", **limits)
 
 
 class EnvSettings(shared.TaskSettings):
@@ -23,17 +23,27 @@ class EnvSettings(shared.TaskSettings):
 
 
 class ObservationSettings(Section):
-    measurable: bool = setting(True, "Panda: the hand's position, velocity and finger gap.", fixed=True)
-    immeasurable: bool = setting(True, "Panda: the objects' states and the goal.", fixed=True)
-    keypoints: bool = setting(False, "Panda: where bodies and links are in the camera's image.", fixed=True)
+    measurable: bool = setting(
+        True, "Panda: the policy sees the hand's position, velocity and finger gap.", fixed=True
+    )
+    immeasurable: bool = setting(
+        True, "Panda: the policy sees the objects' true states and the goal.", fixed=True
+    )
+    keypoints: bool = setting(
+        False, "Panda: the policy sees where bodies and links are in the camera's image.", fixed=True
+    )
     feature_points: bool = setting(
-        False, "Panda: the points that an autoencoder finds in the camera's image.", fixed=True
+        False,
+        "Panda: the policy sees the points that an autoencoder finds in the camera's image.",
+        fixed=True,
     )
     autoencoder: str | None = setting(
         None, "The run or .h5 file of the feature points' autoencoder. A resume uses the checkpoint's copy."
     )
-    frames: int = setting(1, "Observations stacked for the policy.", fixed=True, ge=1, le=64)
-    standardise: bool | None = _by_task("Shift and scale the networks' inputs by their statistics.")
+    frames: int = setting(
+        1, "The number of recent observations that the policy sees.", fixed=True, ge=1, le=64
+    )
+    standardise: bool | None = _by_task("Standardise observations by their running mean and deviation.")
 
     @model_validator(mode="after")
     def _shows_something(self) -> Self:
@@ -63,11 +73,17 @@ class KeypointSettings(Section):
 
 
 class CameraSettings(Section):
-    width: int = setting(256, "The image's width, in pixels.", fixed=True, ge=8, le=2048)
+    width: int = setting(256, "The width of the camera's image, in pixels.", fixed=True, ge=8, le=2048)
     height: int = setting(
-        256, "The image's height, in pixels. It spans 60 degrees.", fixed=True, ge=8, le=2048
+        256,
+        "The height of the camera's image, in pixels; the view is 60 degrees high.",
+        fixed=True,
+        ge=8,
+        le=2048,
     )
-    antialias: int = setting(2, "Rendered pixels along the side of each pixel.", fixed=True, ge=1, le=4)
+    antialias: int = setting(
+        2, "Render at so many times the image's size, and average down.", fixed=True, ge=1, le=4
+    )
     target: list[float] = setting(
         [0.0, -0.1, 0.0], "The point that the camera looks at.", fixed=True, min_length=3, max_length=3
     )
@@ -93,7 +109,8 @@ class AlgorithmSettings(Section):
     )
     recipe: Literal["recommended", "reference"] = setting(
         "recommended",
-        "reference has Stable-Baselines3's defaults, scales no rewards, and standardises inputs only once.",
+        "The set of defaults: recommended, or reference for Stable-Baselines3's, which scales no rewards "
+        "and standardises inputs only once.",
         fixed=True,
     )
 
@@ -115,28 +132,39 @@ class ModelSettings(Section):
 
 
 class SacSettings(Section):
-    hindsight: bool | None = _by_task("Replay steps with goals that were achieved later in their episode.")
-    relabelled: int = setting(4, "Hindsight's new goals in a batch, for each real one.", ge=1, le=1000)
+    hindsight: bool | None = _by_task(
+        "Hindsight replay: relabel steps with goals that were achieved later in their episode."
+    )
+    relabelled: int = setting(
+        4, "Hindsight: relabelled transitions in a batch for each real one.", ge=1, le=1000
+    )
     hidden: list[Width] | None = _by_task(
-        "Hidden layers of the policy and of plain critics.", fixed=True, min_length=1, max_length=16
+        "Widths of the hidden layers of SAC's policy, and of its critics if sac.residual_width is 0.",
+        fixed=True,
+        min_length=1,
+        max_length=16,
     )
     residual_width: int | None = _by_task(
-        "The width of residual critics. Critics are plain with 0, or if only sac.hidden is given.",
+        "The width of the critics' residual block; 0 gives them the layers of sac.hidden, as does setting "
+        "only sac.hidden.",
         fixed=True,
         ge=0,
         le=2**13,
     )
     rate: float | None = _by_task("Adam's step size.", ge=0)
     discount: float | None = _by_task("The discount factor, gamma.", ge=0, le=1)
-    alpha: float | None = _by_task("The entropy coefficient at the start.", gt=0)
+    alpha: float | None = _by_task("The entropy coefficient at the start, which SAC then tunes.", gt=0)
     target_entropy: float | None = setting(
-        None, "The policy's entropy that alpha is tuned for; null is minus the action's size."
+        None, "The entropy that sac.alpha is tuned to reach; null is minus the action's dimensions."
     )
     tau: float | None = _by_task("The step of the target critics' Polyak average.", gt=0, le=1)
     policy_every: int | None = _by_task("Updates of the critics for each one of the policy.", ge=1)
     batch: int | None = _by_task("Transitions in an update.", ge=1, le=2**20)
     buffer: int | None = _by_task("Transitions kept for replay.", ge=1, le=2**40)
-    warm_up: int | None = _by_task("Steps with uniform actions before the first update.", ge=0)
+    warm_up: int | None = _by_task(
+        "Steps with random actions before the first update; with too few, a walker keeps its first gait.",
+        ge=0,
+    )
     updates_per_step: float | None = _by_task(
         "The replay ratio: updates for each step after the warm-up.", gt=0, le=1000
     )
@@ -151,26 +179,36 @@ class SacSettings(Section):
 
 class PpoSettings(Section):
     hidden: list[Width] = setting(
-        [64, 64], "Hidden layers of the policy and of the value.", fixed=True, min_length=1, max_length=16
+        [64, 64],
+        "Widths of the hidden layers of PPO's policy and value networks.",
+        fixed=True,
+        min_length=1,
+        max_length=16,
     )
     steps: int | None = setting(
         None,
-        "Steps between two rounds of updates, over all environments; null starts at 2,048, and grows.",
+        "Steps that PPO collects before each round of updates, over all environments; null starts at "
+        "2,048, and grows with the run.",
         ge=1,
         le=2**30,
     )
     rollout: int | None = setting(
-        None, "Steps of each environment in a round, in place of ppo.steps.", ge=1, le=2**30
+        None,
+        "Steps that each environment takes before a round of updates; overrides ppo.steps.",
+        ge=1,
+        le=2**30,
     )
-    batch: int = setting(64, "Steps in an update, which is one minibatch.", ge=1, le=2**20)
-    epochs: int = setting(10, "Passes over each round's steps.", ge=1, le=10**6)
+    batch: int = setting(
+        64, "Steps in each of PPO's minibatches, which counts as one update.", ge=1, le=2**20
+    )
+    epochs: int = setting(10, "PPO's passes over the steps that it has collected.", ge=1, le=10**6)
     rate: float = setting(3e-4, "Adam's step size.", ge=0)
     discount: float = setting(0.99, "The discount factor, gamma.", ge=0, le=1)
     gae_lambda: float = setting(0.95, "GAE's lambda, from one-step TD at 0 to Monte Carlo at 1.", ge=0, le=1)
-    clip: float = setting(0.2, "How far a probability ratio may move from 1 and still gain.", gt=0)
+    clip: float = setting(0.2, "PPO's clip range, epsilon, for the probability ratio.", gt=0)
     value_weight: float = setting(0.5, "The weight of the value loss.", ge=0)
     entropy_weight: float = setting(0.0, "The weight of the entropy bonus.", ge=0)
-    max_gradient_norm: float = setting(0.5, "Longer gradients are scaled down to this norm.", gt=0)
+    max_gradient_norm: float = setting(0.5, "Gradients are clipped to this norm.", gt=0)
 
 
 class LearningSettings(Section):
@@ -180,16 +218,23 @@ class LearningSettings(Section):
 
 
 class TrainerSettings(Section):
-    count: int = setting(1, "PPO's trainers, which share each minibatch and sum their gradients.", ge=1)
+    count: int = setting(
+        1, "Ranks that train with PPO; they share each minibatch and sum their gradients.", ge=1
+    )
 
 
 class CollectorSettings(Section):
-    envs: int = setting(1, "Environments of each collector.", ge=1, le=1024)
-    steps: int = setting(10, "Steps of each environment in a message to SAC's trainer.", ge=1, le=10_000)
+    envs: int = setting(1, "Environments that each collecting rank steps.", ge=1, le=1024)
+    steps: int = setting(
+        10,
+        "Steps that each environment takes before a collector sends them to SAC's trainer.",
+        ge=1,
+        le=10_000,
+    )
 
 
 class EvalSettings(shared.EvalSettings):
-    episodes: int = setting(100, "Episodes of the eval command.", ge=1, le=10**7)
+    episodes: int = setting(100, "Episodes that the eval command plays.", ge=1, le=10**7)
     max_steps: int = setting(
         10_000, "Cut an evaluation's episode after this many steps, and score its return so far.", ge=1
     )
@@ -207,11 +252,17 @@ class EvalSettings(shared.EvalSettings):
 
 class DatasetSettings(Section):
     sequences: int = setting(
-        1000, "collect: sequences to record. Half train; quarters validate and test.", ge=4, le=10**7
+        1000,
+        "collect: image sequences to record; half are for training, and a quarter each for validation and "
+        "testing.",
+        ge=4,
+        le=10**7,
     )
     frames: int = setting(10, "collect: consecutive frames in a sequence.", ge=1, le=1000)
     episode_steps: int = setting(20, "collect: most steps of an episode.", ge=1, lt=2**31)
-    gap: int = setting(0, "collect: most steps, drawn uniformly, that pass unseen before a sequence.", ge=0)
+    gap: int = setting(
+        0, "collect: up to so many steps, drawn at random, are skipped before each sequence.", ge=0
+    )
 
     @model_validator(mode="after")
     def _fits_in_an_episode(self) -> Self:

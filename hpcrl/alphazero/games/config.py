@@ -21,10 +21,19 @@ class GameSettings(Section):
 
 class Network(Section):
     blocks: int | None = setting(
-        None, "The network's residual blocks; null follows the game, and grows.", fixed=True, ge=1, le=64
+        None,
+        "The network's residual blocks; null depends on the game, and grows with the run.",
+        fixed=True,
+        ge=1,
+        le=64,
     )
     channels: int | None = setting(
-        None, "The network's channels, or units; null follows the game, and grows.", fixed=True, ge=1, le=2048
+        None,
+        "The network's channels, or its units if it is dense; null depends on the game, and grows with the "
+        "run.",
+        fixed=True,
+        ge=1,
+        le=2048,
     )
 
 

@@ -18,21 +18,25 @@ class GamesConfig(GomokuConfig, ContestOptions):
     balanced: bool = setting(False, _BALANCED)
     move_ms: int | None = setting(
         None,
-        "Thinking time a move; null is search.simulations for a model, and 1000 for an engine or classical.",
+        "Milliseconds of thinking a move. With null, a model searches search.simulations, and an engine or "
+        "classical gets 1000.",
         ge=0,
         le=10**8,
     )
     engine_nodes: int | None = setting(
-        None, "Most nodes a move for an engine that knows INFO max_node.", ge=1, le=10**12
+        None, "Most nodes a move for an outside engine that knows INFO max_node.", ge=1, le=10**12
     )
     pause_ms: int = setting(
-        20, "An engine gets this long after its move, off the clock, before its next command.", ge=0, le=10**4
+        20,
+        "Milliseconds to wait, off the clock, between an outside engine's move and its next command.",
+        ge=0,
+        le=10**4,
     )
     overtime_ms: int = setting(
-        1000, "An engine forfeits if a move takes this much longer than move_ms.", ge=0, le=10**8
+        1000, "An outside engine forfeits if a move takes this much longer than move_ms.", ge=0, le=10**8
     )
     start_seconds: float = setting(
-        10.0, "An engine forfeits if it takes longer than this to answer START.", gt=0, le=3600
+        10.0, "An outside engine forfeits if it takes longer than this to answer START.", gt=0, le=3600
     )
 
 
@@ -49,7 +53,9 @@ class MatchConfig(GamesConfig):
 
 class PlayConfig(GomokuConfig):
     side: Literal["black", "white"] = setting("black", "Your colour. Black moves first.")
-    move_ms: int = setting(1000, "Thinking time a move, unless search.simulations is given.", ge=0, le=10**8)
+    move_ms: int = setting(
+        1000, "Milliseconds of thinking a move, unless search.simulations is given.", ge=0, le=10**8
+    )
     out: str | None = setting(None, "Where the game goes: an .sgf or .psq file; null is a dated .sgf.")
 
 

@@ -12,7 +12,7 @@ FEWEST_GAMES = 4  # Of an actor. With fewer, its time would go on calls and mess
 
 
 def _by_task(default: Any, meaning: str, **limits: Any) -> Any:
-    return setting(default, f"{meaning} The default follows the method and the task.", **limits)
+    return setting(default, f"{meaning} The default depends on the method and the task.", **limits)
 
 
 class ActorSettings(Section):
@@ -29,11 +29,15 @@ class ActorSettings(Section):
         le=2**20,
     )
     rollout: int = _by_task(64, "Steps of each environment in a rollout.", ge=1, le=2**30)
-    greedy: bool = setting(False, "Actors take the likeliest discrete action, and draw none.")
+    greedy: bool = setting(False, "Actors take the likeliest discrete action, in place of sampling one.")
     epsilon: float = setting(0.0, "The chance that an actor draws a discrete action uniformly.", ge=0, le=1)
-    refresh: int = setting(1, "Updates between two sets of weights that actors are sent.", ge=1)
+    refresh: int = setting(1, "Actors get new weights every so many updates.", ge=1)
     max_lag: int = setting(
-        2, "Policy lag: the most updates between collecting a rollout and using it. ppo has 1.", ge=0, le=1000
+        2,
+        "Policy lag: the most updates between collecting a rollout and using it. The default is 1 for ppo, "
+        "and 2 for other methods.",
+        ge=0,
+        le=1000,
     )
 
     @property
@@ -50,34 +54,40 @@ class ActorSettings(Section):
 
 class TrainerSettings(Section):
     count: int | None = setting(
-        None, "Trainers; null is one for each GPU, or else as many as the batch can keep busy.", ge=1
+        None, "Ranks that train; null is one for each GPU, or else as many as the batch can keep busy.", ge=1
     )
     rollouts: int | None = setting(
         None,
-        "Rollouts in each trainer's batch; null follows actor.total_games, or is one for each actor.",
+        "Rollouts in each trainer's batch; null follows actor.total_games, or with actor.games is one from "
+        "each actor.",
         ge=1,
         le=2**20,
     )
     combine: Literal["all_reduce", "average"] = setting(
-        "all_reduce", "Several trainers sum their gradients, or step alone and average their models."
+        "all_reduce",
+        "How several trainers work together: all_reduce sums their gradients, and average lets each step "
+        "alone and averages their weights.",
     )
     average_every: int = setting(1, "Updates between two averages, with trainer.combine=average.", ge=1)
 
 
 class LearningSettings(Section):
-    method: str = setting("ppo", "ppo, vtrace, capped (ELF's loss), or my_module:my_method.")
+    method: str = setting(
+        "ppo",
+        "The learning method: ppo, vtrace (IMPALA's loss), capped (ELF's loss), or my_module:my_method.",
+    )
     rate: float = _by_task(1e-3, "Adam's step size.", ge=0)
     final_rate_share: float = setting(
         0.1, "The step size falls linearly to this share of learning.rate as the budget is spent.", ge=0, le=1
     )
     adam_epsilon: float = _by_task(1e-5, "Added to Adam's denominator.", gt=0)
-    max_gradient_norm: float | None = _by_task(0.5, "Longer gradients are scaled down to this norm.", gt=0)
+    max_gradient_norm: float | None = _by_task(0.5, "Gradients are clipped to this norm.", gt=0)
     discount: float = _by_task(0.995, "The discount factor, gamma.", ge=0, le=1)
     entropy_weight: float = _by_task(0.01, "The weight of the entropy bonus.", ge=0)
     value_weight: float = _by_task(0.5, "The weight of the value loss.", ge=0)
     epochs: int = _by_task(4, "ppo: passes over each batch.", ge=1, le=10**6)
-    minibatches: int = _by_task(8, "ppo: optimiser steps in each pass.", ge=1, le=2**16)
-    clip: float = setting(0.2, "ppo: how far a probability ratio may move from 1 and still gain.", gt=0)
+    minibatches: int = _by_task(8, "ppo: minibatches in each pass over a batch.", ge=1, le=2**16)
+    clip: float = setting(0.2, "ppo: the clip range, epsilon, for the probability ratio.", gt=0)
     gae_lambda: float = _by_task(
         0.97, "ppo: GAE's lambda, from one-step TD at 0 to Monte Carlo at 1.", ge=0, le=1
     )

@@ -11,7 +11,8 @@ class DatasetSettings(Section):
     dir: str = setting("runs/dataset", "The directory that `hpcrl robot collect` wrote.", min_length=1)
     by_episode: bool = setting(
         True,
-        "Split the dataset so that no episode is in two splits. false takes the splits in its index.",
+        "Keep each episode within one of training, validation and testing; false takes the splits stored "
+        "in dataset.h5.",
         fixed=True,
     )
 
@@ -21,11 +22,13 @@ class ModelSettings(Section):
         "basic", "The autoencoder's architecture.", fixed=True
     )
     points: int | None = setting(
-        None, "Feature points; null is 30 for keynet, else 16.", fixed=True, ge=1, le=256
+        None, "The number of feature points; null is 30 for keynet, else 16.", fixed=True, ge=1, le=256
     )
     width: float = setting(1.0, "A factor on the channels of every hidden layer.", fixed=True, gt=0, le=8)
     colour_filters: bool = setting(
-        False, "The first filters start blind to grey, so that points find small coloured things.", fixed=True
+        False,
+        "The first convolution starts out ignoring grey, so that points find small coloured objects.",
+        fixed=True,
     )
     temperature: float = setting(
         1.0,
@@ -37,7 +40,9 @@ class ModelSettings(Section):
         False, "Learn the size of the Gaussian heatmaps that the decoder is given.", fixed=True
     )
     background: Literal["off", "zero", "mean"] = setting(
-        "off", "Add a learned image to the decoder's, which starts at zero or as the mean image.", fixed=True
+        "off",
+        "Add a learned background to the decoder's output, starting from zero or from the mean image.",
+        fixed=True,
     )
 
     @property
@@ -51,14 +56,18 @@ class LearningSettings(Section):
     final_rate_share: float = setting(
         1.0, "The step size falls linearly to this share of learning.rate.", ge=0, le=1
     )
-    batch: int = setting(32, "Samples in an update, over all ranks. A sample is a step.", ge=1, le=2**16)
+    batch: int = setting(
+        32, "Samples in an update, over all ranks. Each counts as a step of the run.", ge=1, le=2**16
+    )
     velocity_weight: float | None = setting(
-        None, "The weight of changes in the points' velocity; null is 0.1 for dsae, else 0.", ge=0
+        None, "The weight of the loss on changes in the points' velocity; null is 0.1 for dsae, else 0.", ge=0
     )
     colour_weight: float = setting(
         0.0, "Extra weight for errors of colour, so that a grey arm does not outweigh small objects.", ge=0
     )
-    noise: float = setting(0.001, "The deviation of the noise on training images.", ge=0)
+    noise: float = setting(
+        0.001, "The standard deviation of the noise that is added to training images.", ge=0
+    )
 
 
 class AutoencoderConfig(Config):

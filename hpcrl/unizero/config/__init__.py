@@ -43,9 +43,7 @@ class EvalSettings(Section):
         None, "Steps between evaluations, in place of eval.every_updates or eval.every_seconds.", ge=1
     )
     share: float | None = share_setting("eval.every_steps")
-    seconds: float = setting(
-        12_000.0, "The time after which an evaluation during training is given up.", gt=0
-    )
+    seconds: float = setting(12_000.0, "Seconds after which an evaluation during training is given up.", gt=0)
     baselines: dict[str, tuple[float, float]] = setting(
         {}, "A task's returns that count as normalised scores of 0 and 1: {MyEnv-v0: [0, 100]}."
     )

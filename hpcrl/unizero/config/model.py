@@ -12,7 +12,8 @@ GROUP = 8  # SimNorm's.
 class ModelSettings(Section):
     width: int = setting(
         32,
-        "Channels of the transformer's tokens. Tasks with over 6 inputs get 64, and with over 64 get 128.",
+        "The transformer's width. The default is the preset's, or else 32, 64 or 128 by the largest "
+        "observation.",
         fixed=True,
         ge=GROUP,
         le=2**16,
@@ -20,7 +21,13 @@ class ModelSettings(Section):
     )
     layers: int = setting(2, "Layers of the transformer.", fixed=True, ge=1, le=1024)
     heads: int = setting(2, "Attention heads of the transformer.", fixed=True, ge=1)
-    window: int = setting(2, "Consecutive steps in a training window.", fixed=True, ge=1, le=1024)
+    window: int = setting(
+        2,
+        "Consecutive steps in each sequence (window) that the model is trained on.",
+        fixed=True,
+        ge=1,
+        le=1024,
+    )
     context: int = setting(
         2, "Latest observations that acting and the search see; at most model.window.", ge=1
     )
@@ -55,7 +62,8 @@ class ModelSettings(Section):
     )
     egocentric_radius: int = setting(
         0,
-        "Radius of an extra view of a board around each object that is alone in its plane; 0 has none.",
+        "For grids such as MinAtar's: the radius of an extra view centred on each object that is alone in "
+        "its plane; 0 adds none.",
         fixed=True,
         ge=0,
         le=64,
@@ -78,7 +86,10 @@ class ModelSettings(Section):
         101, "Bins of the distributions that predict rewards and values.", fixed=True, ge=2, le=2**16
     )
     bin_limit: float = setting(
-        50.0, "The outermost bin, on a square-root scale: 50 holds values up to +-2364.", fixed=True, gt=0
+        50.0,
+        "The largest reward or value that the bins hold, on a square-root scale: 50 is +-2364.",
+        fixed=True,
+        gt=0,
     )
 
     @property
@@ -104,7 +115,9 @@ class ModelSettings(Section):
 
 class SearchSettings(Section):
     method: Literal["auto", "puct", "gumbel"] = setting(
-        "auto", "The tree search; auto is puct with two or more simulations a discrete action, else gumbel."
+        "auto",
+        "The tree search. auto is puct for discrete actions if there are at least two simulations for "
+        "each, and otherwise gumbel.",
     )
     simulations: int = setting(8, "Simulations of the search for each training step.", ge=1, le=2**20)
     samples: int = setting(

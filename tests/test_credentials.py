@@ -8,7 +8,7 @@ from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 
 import hpcrl
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.settings.credentials import HIDDEN, hidden
+from hpcrl.runtime.settings.credentials import hidden, hidden_keys
 from tests import launch
 
 KEYS = "first-3fa85f64", "second-5717b3fc"
@@ -19,7 +19,7 @@ def licensed(api_key, continuous=False):
     return PendulumEnv() if continuous else CartPoleEnv()
 
 
-gymnasium.register("Licensed-v0", licensed, max_episode_steps=20)
+gymnasium.register("NeedsKey-v0", licensed, max_episode_steps=20)
 
 
 @pytest.mark.parametrize(
@@ -37,23 +37,47 @@ gymnasium.register("Licensed-v0", licensed, max_episode_steps=20)
         {"server": {"headers": {"Authorization": "x"}}},
         {"url": "postgres://me:x@host/db"},
         {"url": "https://host/run?token=x"},
+        {"url": "https://x@host/repository"},
+        {"url": "postgres://me:x/y@host/db"},
+        {"oauth": "x"},
+        {"arguments": ["--password", "x"]},
+        {"command": "solver --token x"},
+        {"hub": "hf_" + "x" * 30},
     ],
     ids=str,
 )
 def test_what_looks_like_a_credential_is_hidden(options):
-    assert HIDDEN in str(hidden(options)) and hidden(options).keys() == options.keys()
+    safe = hidden(options)
+    assert any(hidden_keys(safe, "options")) and safe.keys() == options.keys() and hidden(safe) == safe
+    assert "x" not in str(list(safe.values()))
+
+
+@pytest.mark.parametrize(
+    ("name", "one", "other", "is_one_task"),
+    [
+        ("level_key", "level_01", "level_02", False),
+        ("start_token", "red", "blue", False),
+        ("url", "db://me:x@host/easy", "db://me:x@host/hard", False),
+        ("url", "db://me:x@host/easy", "db://me:y@host/easy", True),
+        ("api_key", *KEYS, True),
+        ("HF_TOKEN", *KEYS, True),
+    ],
+)
+def test_hiding_merges_renewed_credentials_and_no_tasks(name, one, other, is_one_task):
+    assert (hidden({name: one}) == hidden({name: other})) == is_one_task
 
 
 def test_ordinary_options_are_kept():
     options = {"obs_key": "image", "has_key": True, "num_tokens": 5, "tokenizer": "bpe", "secret": 7}
     options |= {"keys": ["red", "blue"], "url": "http://host:80/run", "map_name": "8x8", "bypass": "left"}
+    options |= {"arguments": ["--size", 3, "--fast"], "page": "https://host/@me"}
     assert hidden(options) == options
 
 
 @pytest.mark.parametrize("app", ["actor_critic", "ncnes", "robot", "unizero"])
 def test_only_the_runs_config_holds_a_credential(app, tmp_path, capfd):
     def train(key, steps):
-        task = {"env.ids": ["Licensed-v0"]} if app == "unizero" else {"env.id": "Licensed-v0"}
+        task = {"env.ids": ["NeedsKey-v0"]} if app == "unizero" else {"env.id": "NeedsKey-v0"}
         options = {"api_key": key, "continuous": app == "robot"}
         settings = {"env.options": options, "run.dir": tmp_path, "run.steps": steps, "run.threads": 1}
         hpcrl.train(app, task | settings, files=launch.ROOT / f"tests/{app}/tiny.yaml")
@@ -76,7 +100,7 @@ def test_only_the_runs_config_holds_a_credential(app, tmp_path, capfd):
 @pytest.mark.slow
 def test_wandb_gets_neither_the_credential_nor_the_command_line(tmp_path):
     pytest.importorskip("wandb")
-    task = "env.id=tests.test_credentials:Licensed-v0", f"env.options.api_key={KEYS[0]}"
+    task = "env.id=tests.test_credentials:NeedsKey-v0", f"env.options.api_key={KEYS[0]}"
     launch.run("hpcrl.ncnes", "tests/ncnes/tiny.yaml", *task, f"run.dir={tmp_path}", "run.wandb_project=x")
 
     (record,) = (path.read_bytes() for path in tmp_path.glob("wandb/offline-*/*.wandb"))

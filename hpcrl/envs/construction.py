@@ -13,7 +13,7 @@ from hpcrl.envs import adapter, atari, suites
 from hpcrl.envs.atari import ids as atari_ids
 from hpcrl.envs.atari.vector import AtariGame, make_emulators
 from hpcrl.envs.closing import closing, closing_on_error
-from hpcrl.envs.masks import MASK_KEY
+from hpcrl.envs.masks import MASK_KEY, has_masks, takes_masks
 from hpcrl.envs.variant import REGISTERED, Variant
 from hpcrl.runtime.errors import UsageError, close_or_warn, import_extra, install_line, suggestion
 from hpcrl.runtime.imports import import_named
@@ -109,14 +109,16 @@ def make_vector_env(
     space = vector.single_observation_space
     has_other_masks = MASK_KEY in getattr(space, "spaces", ()) or hasattr(vector, "action_masks")
     needs_adapter = spec.entry_point and (has_other_masks or not adapter.has_fixed_size(space))
-    if AutoresetMode(mode) is AutoresetMode.NEXT_STEP and not needs_adapter:
-        return vector
+    with closing_on_error(vector):
+        suits = AutoresetMode(mode) is AutoresetMode.NEXT_STEP and not needs_adapter
+        if suits and not _loses_masks(env_id, vector, options):
+            return vector
     close_or_warn(vector)
     return None
 
 
-def task_name(env_id: str, variant: Variant, options: Mapping[str, Any]) -> str:
-    """Return the id, followed by the Atari keywords and the parts of an observation that differ from it."""
+def task_name(env_id: str, variant: Variant, options: Mapping[str, Any], *, masked: bool = True) -> str:
+    """Return the id, followed by the Atari keywords, observed parts and masks that differ from it."""
     spec, name, dropped = find_spec(env_id), env_id, variant.drop or []
     if is_atari(env_id):
         registered = atari_ids.registered_keywords(spec)
@@ -126,6 +128,8 @@ def task_name(env_id: str, variant: Variant, options: Mapping[str, Any]) -> str:
     elif variant.drop is None and suites.is_minigrid(spec):
         with closing(make_task(env_id, **options)) as env:
             dropped = [part for part in getattr(env.observation_space, "spaces", ()) if part != "image"]
+    if not masked and not is_atari(env_id) and _single_form_has_masks(env_id, options):
+        dropped = [*dropped, "its masks"]
     return f"{name} without {', '.join(dropped)}" if dropped else name
 
 
@@ -146,6 +150,24 @@ def blame_options(env_id: str, options: Mapping[str, Any]) -> Iterator[None]:
             raise
         reason = str(error).partition(" was raised from")[0]
         raise UsageError(f"env.options={show(options)} does not suit {env_id}: {reason}.") from error
+
+
+def _loses_masks(env_id: str, vector: VectorEnv[Any, Any, Any], options: Mapping[str, Any]) -> bool:
+    """Tell whether a single environment gives masks and its vector form does not. This may reset it."""
+    if not takes_masks(vector.single_action_space):
+        return False
+    try:
+        has_single_masks = _single_form_has_masks(env_id, options)
+    except TypeError:  # The options are for the vector form alone.
+        return False
+    return has_single_masks and MASK_KEY not in vector.reset(seed=0)[1]
+
+
+def _single_form_has_masks(env_id: str, options: Mapping[str, Any]) -> bool:
+    if not find_spec(env_id).entry_point:
+        return False
+    with closing(make_env(env_id, **options)) as env:
+        return has_masks(env)
 
 
 def _atari_keywords(env_id: str, variant: Variant) -> Mapping[str, Any]:

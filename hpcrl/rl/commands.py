@@ -29,9 +29,9 @@ from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
 
 # These say how an agent meets its task, and leave the meaning of a return as it is.
-AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.masks", "env.action_repeat"
+AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.action_repeat"
 # These change only some tasks, whose names then say so.
-VARIANT_KEYS = "env.atari_keywords", "env.drop"
+VARIANT_KEYS = "env.atari_keywords", "env.drop", "env.masks"
 NO_LIMIT = 2**62  # Steps, for an application that has no eval.max_steps.
 
 
@@ -219,7 +219,8 @@ def _require_one_task(runs: Sequence[str], configs: Sequence[Config]) -> None:
     advice = "Scores of different tasks have no mean: evaluate them apart, or compare them with hpcrl report."
     for run, config in zip(runs[1:], configs[1:], strict=True):
         for key, (first, other) in changes(config, configs[0].model_dump(mode="json")).items():
-            if key in TASK_KEYS or (key.startswith("env.") and key not in AGENTS_OWN_KEYS + VARIANT_KEYS):
+            is_of_env = key.startswith("env.") and key not in AGENTS_OWN_KEYS + VARIANT_KEYS
+            if is_of_env or key in (*TASK_KEYS, "eval.max_steps"):
                 raise UsageError(f"{runs[0]} has {key}={show(first)}, and {run} has {show(other)}. {advice}")
         first, other = ("; ".join(_task_names(getattr(one, "env", None))) for one in (configs[0], config))
         if first != other:

@@ -66,7 +66,7 @@ class TaskSettings(Section):
         """Return the id, followed by what differs from the task that is registered under it."""
         from hpcrl.envs.construction import task_name
 
-        return [task_name(self.id, self.variant, self.options)]
+        return [task_name(self.id, self.variant, self.options, masked=getattr(self, "masks", True))]
 
 
 class EnvSettings(TaskSettings):

@@ -5,15 +5,15 @@ import time
 import gymnasium
 import numpy as np
 import torch
+from hpcrl.actor_critic.architecture import Architecture
+from hpcrl.actor_critic.learning.learner import Learner
+from hpcrl.actor_critic.rollouts import RolloutCollector
 
 from hpcrl.actor_critic.app import APP
-from hpcrl.actor_critic.architecture import Architecture
 from hpcrl.actor_critic.config import ActorCriticConfig, ModelSettings
 from hpcrl.actor_critic.envs import make_envs
 from hpcrl.actor_critic.learning import vtrace
-from hpcrl.actor_critic.learning.learner import Learner
 from hpcrl.actor_critic.model import Model
-from hpcrl.actor_critic.rollouts import RolloutCollector
 from hpcrl.runtime.runner import resolve
 
 COUNTER = f"{__name__}:Counter-v0"

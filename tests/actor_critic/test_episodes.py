@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from hpcrl.actor_critic.policy import CategoricalPolicy
 
 from hpcrl.actor_critic.envs import make_envs, make_eval_envs
-from hpcrl.actor_critic.policy import CategoricalPolicy
 from hpcrl.rl.episodes import Episode, run_episodes
 from hpcrl.rl.policy import PolicyOutput
 from hpcrl.rl.scores import summarise

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from hpcrl.actor_critic.policy import sample_actions
 
 from hpcrl.actor_critic import learning
 from hpcrl.actor_critic.config import LearningSettings
 from hpcrl.actor_critic.learning import returns
-from hpcrl.actor_critic.policy import sample_actions
 
 ESTIMATES = {
     "vtrace": lambda *arrays: returns.vtrace(*arrays, 1.0, 1.0),

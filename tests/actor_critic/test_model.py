@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-
-from hpcrl.actor_critic.envs import make_env, spaces_of
 from hpcrl.actor_critic.networks.inputs import Background, Planes
 from hpcrl.actor_critic.networks.screens import ScreenConvolutions
+
+from hpcrl.actor_critic.envs import make_env, spaces_of
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.nn.torch_export import to_onnx

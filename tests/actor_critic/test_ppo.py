@@ -6,12 +6,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from hpcrl.actor_critic.networks.memory import Gru
 from stable_baselines3.common.buffers import RolloutBuffer
 
 import hpcrl
 from hpcrl.actor_critic import commands
 from hpcrl.actor_critic.learning import ppo
-from hpcrl.actor_critic.networks.memory import Gru
 from tests.actor_critic.helpers import COUNTER, assemble, configure
 
 RECALL = "tests.tasks:Recall-v0"

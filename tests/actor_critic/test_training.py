@@ -5,13 +5,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-
-from hpcrl.actor_critic.app import plan
-from hpcrl.actor_critic.envs import make_envs, spaces_of
 from hpcrl.actor_critic.learning.learner import Learner
 from hpcrl.actor_critic.learning.normaliser import Normaliser
 from hpcrl.actor_critic.roles.protocol import ActorAssignment
 from hpcrl.actor_critic.rollouts import RolloutCollector
+
+from hpcrl.actor_critic.app import plan
+from hpcrl.actor_critic.envs import make_envs, spaces_of
 from hpcrl.nn.distributed import all_reduce_mean
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.hardware import Hardware

@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from hpcrl.actor_critic.rollouts import Rollout
+from hpcrl.alphazero.batches import Batch
+from hpcrl.alphazero.games.network import device_inference
+from hpcrl.gomoku.network.inference import inference_for
+from hpcrl.gomoku.network.linenet.compiled import LineInference
+from hpcrl.gomoku.network.model import HalfInference
 
 from hpcrl.actor_critic.learning import learner as actor_critic
 from hpcrl.actor_critic.learning import ppo
 from hpcrl.alphazero import learning as alphazero
-from hpcrl.alphazero.batches import Batch
 from hpcrl.alphazero.games.config import BoardGameConfig
-from hpcrl.alphazero.games.network import device_inference
 from hpcrl.alphazero.games.training import BoardGame
 from hpcrl.envs.spaces import Spaces
 from hpcrl.gomoku import config as gomoku
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.linenet.compiled import LineInference
-from hpcrl.gomoku.network.model import HalfInference
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn import devices
 from hpcrl.nn.optim import FlatAdamW

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from hpcrl.alphazero.batches import Batches, make_batch
 from torch.torch_version import TorchVersion
 
-from hpcrl.alphazero.batches import Batches, make_batch
 from hpcrl.alphazero.experience import replay_columns
 from hpcrl.gomoku.config import Board, GomokuConfig, Network
 from hpcrl.gomoku.training import Gomoku

@@ -4,6 +4,7 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
 
 from hpcrl.envs import construction
 from hpcrl.runtime.errors import UsageError
@@ -70,3 +71,13 @@ for env_id in ("ALE/Pong-v5", "Swimmer-v5"):
     )
     atari, mujoco = result.stdout.splitlines()
     assert atari.endswith("pip install '.[atari]'") and mujoco.endswith("pip install '.[mujoco]'")
+
+
+class OnlyLeft(CartPoleEnv):
+    def action_masks(self):
+        return [True, False]
+
+
+def test_a_vector_form_that_lacks_the_masks_is_not_used():
+    gymnasium.register("OnlyLeft-v0", OnlyLeft, vector_entry_point=CartPoleVectorEnv)
+    assert construction.make_vector_env("OnlyLeft-v0", 3) is None

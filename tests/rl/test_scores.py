@@ -109,6 +109,15 @@ def test_eval_takes_no_mean_over_different_tasks(tmp_path, capsys):
         evaluated("ncnes", runs[:1], {"env.options.choices": 3}, capsys)
 
 
+@pytest.mark.parametrize(("key", "value"), [("eval.max_steps", 7), ("env.masks", False)])
+def test_eval_takes_no_mean_over_different_rules(key, value, tmp_path, capsys):
+    runs = tmp_path / "usual", tmp_path / "other"
+    for run, own in zip(runs, ({}, {key: value}), strict=True):
+        hpcrl.train("actor_critic", {"env.id": "Taxi-v4", "run.dir": run, "run.steps": 1} | own)
+    with pytest.raises(UsageError, match="different tasks"):
+        evaluated("actor_critic", runs, {}, capsys)
+
+
 def test_eval_refuses_a_run_of_another_application():
     with pytest.raises(UsageError, match="belongs to unizero, not to ncnes"):
         cli.dispatch(catalogue.find("ncnes"), ["eval", str(format1.RUNS / "unizero"), "test.episodes=3"])

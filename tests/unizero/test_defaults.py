@@ -12,6 +12,17 @@ from tests.unizero.helpers import settings, train
 HOPPER, FINGER = "dm_control/hopper-stand-v0", "dm_control/finger-spin-v0"
 
 
+def test_a_later_option_for_all_tasks_replaces_an_earlier_one_for_a_single_task(tmp_path):
+    file = tmp_path / "tasks.yaml"
+    file.write_text("env: {ids: [Pendulum-v1], options: {g: 1, Pendulum-v1: {g: 2, max_episode_steps: 9}}}")
+
+    def options(*words):
+        return new_config(APP, given_values(APP.config, [str(file), *words])).env.options_of("Pendulum-v1")
+
+    assert options() == {"g": 2, "max_episode_steps": 9}
+    assert options("env.options.g=3") == {"g": 3, "max_episode_steps": 9}
+
+
 def test_a_suite_has_its_preset_and_a_mixture_only_the_action_repeats():
     alone = new_config(APP, {"env.ids": [HOPPER, FINGER]})
     assert (alone.model.window, alone.run.steps) == (1, 500_000)

@@ -2,7 +2,7 @@
 
 import copy
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SerializationInfo, field_serializer, field_validator
@@ -21,6 +21,7 @@ def setting(
     *,
     fixed: bool = False,
     sets: tuple[str, ...] = (),
+    tasks: tuple[str, ...] = (),
     **limits: Any,
 ) -> Any:
     """Declare a key. `limits` are pydantic's, such as `ge=0`.
@@ -28,10 +29,11 @@ def setting(
     fixed: it shapes the saved state, so a resume refuses to change it.
     sets: other dotted keys that take this one's value, unless that is null. Setting one of them later
         puts this one back to null, so the later always wins.
+    tasks: for a dictionary that may hold one of its own for each task, the dotted keys that name the tasks.
+        A later entry for all tasks then replaces an earlier one for a single task.
     """
-    return Field(
-        default, description=meaning, json_schema_extra={"fixed": fixed, "sets": list(sets)}, **limits
-    )
+    marks: dict[str, Any] = {"fixed": fixed, "sets": list(sets), "tasks": list(tasks)}
+    return Field(default, description=meaning, json_schema_extra=marks, **limits)
 
 
 class Section(BaseModel):
@@ -160,6 +162,9 @@ def overlay(model: type[BaseModel], earlier: Mapping[str, Any], later: Mapping[s
         key, entry = split_entry(dotted, fields)
         for name in reversed(entry):
             value = {name: value}
+        if key in fields and isinstance(value, dict) and isinstance(values.get(key), dict):
+            tasks = [values.get(own) or fields[own].default for own in _marks(fields[key]).get("tasks", ())]
+            values[key] = _without_entries(values[key], value.keys(), tasks)
         values[key] = value = _merged(values.get(key), value)
         if key in fields and value is not None:
             values |= dict.fromkeys(_marks(fields[key]).get("sets", ()), value)
@@ -187,6 +192,15 @@ def with_whole_budget(values: Mapping[str, Any]) -> dict[str, Any]:
 
 class _Cleared(dict[str, Any]):
     """A dictionary that began as an empty one, and so replaces whatever it is laid over."""
+
+
+def _without_entries(options: dict[str, Any], names: Set[str], tasks: list[Any]) -> dict[str, Any]:
+    """Return the options without these names in the tasks' own. A task is an id, or a list of them."""
+    options = copy.copy(options)
+    for task in (one for some in tasks for one in (some if isinstance(some, list) else [some])):
+        if isinstance(options.get(task), dict) and names & options[task].keys():
+            options[task] = _Cleared({key: own for key, own in options[task].items() if key not in names})
+    return options
 
 
 def _merged(earlier: Any, later: Any) -> Any:

@@ -22,7 +22,9 @@ class EnvSettings(Section):
     )
     id: str | None = setting(None, "A single task, in place of env.ids.", fixed=True, min_length=1)
     options: dict[str, Any] = setting(
-        {}, "Keywords for every task's environment, {g: 9.8}, or for one: {Pendulum-v1: {g: 9.8}}."
+        {},
+        "Keywords for every task's environment, {g: 9.8}, or for one: {Pendulum-v1: {g: 9.8}}.",
+        tasks=("env.ids", "env.id"),
     )
     action_repeat: dict[str, Count] = setting(
         {}, "Steps for which a task repeats each action: {Pendulum-v1: 2}."

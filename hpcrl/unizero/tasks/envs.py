@@ -65,7 +65,8 @@ def describe_task(settings: EnvSettings, name: str) -> Task:
 
 
 def task_name(settings: EnvSettings, name: str) -> str:
-    return construction.task_name(name, settings.variant_of(name), _options(settings, name))
+    variant, options = settings.variant_of(name), _options(settings, name)
+    return construction.task_name(name, variant, options, masked=settings.masks)
 
 
 def eval_seeds(run_seed: int, purpose: str, count: int) -> range:

@@ -54,6 +54,7 @@ class Network:
         self.outputs, self.output_row = width, source
         self._rows = rows | 1  # With a multiple of 64, the blocks would crowd into a few sets of the cache.
         self._batches: dict[int, Batch] = {}
+        self._block = _aligned_zeros((1, self._rows, LANES))  # For calls, so that they disturb no batch.
 
     def batch(self, samples: int) -> Batch:
         """Return room for so many samples. It is the same room each time."""
@@ -65,7 +66,7 @@ class Network:
     def __call__(self, inputs: Floats) -> Floats:
         """Return the outputs [N, outputs] of inputs [N, inputs]. A sample's bits depend on no other's."""
         outputs = np.empty((len(inputs), self.outputs), np.float32)
-        kernels.evaluate(self.parameters.vector, self.layers, inputs, self.batch(1).values, outputs)
+        kernels.evaluate(self.parameters.vector, self.layers, inputs, self._block, outputs)
         return outputs
 
 

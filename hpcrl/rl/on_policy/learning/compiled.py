@@ -56,7 +56,7 @@ class CompiledTraining:
         return log_probs.reshape(shape), values.reshape(-1, shape[1])
 
     def add_gradient(self, chosen: NDArray[np.int64] | None, targets: Floats) -> list[float]:
-        chosen, sums = np.arange(len(self._actions)) if chosen is None else chosen, np.zeros(4)
+        chosen, sums = np.arange(len(self._actions)) if chosen is None else chosen, np.zeros(5)
         for first in range(0, len(chosen), MOST_SAMPLES):
             some = chosen[first : first + MOST_SAMPLES]
             measures, grads, values = self._kept or self._forward(some)
@@ -65,7 +65,8 @@ class CompiledTraining:
                 measures, grads, values, targets, first, *self._objective, self._log_std_grad, sums
             )
             self._backward(output_grads)
-        return sums.tolist()
+        *terms, weight = sums.tolist()
+        return [total / weight if weight else 0.0 for total in terms]
 
     def sum_gradients(self, group: Group) -> Loop:
         yield from group.sum(self._parameters.gradient)
@@ -123,22 +124,26 @@ def _loss_gradient(
     clip: float,
     entropy_weight: float,
     value_weight: float,
-    is_huber: bool,
+    is_one_step: bool,
     log_std_grad: Floats,
     sums: NDArray[np.float64],
 ) -> Floats:
     """Return the loss's gradient [N, outputs + 1] for the steps whose targets begin at `first`.
 
-    It adds to the gradient of the `log_std`, and to the sums of the terms.
+    It adds to the gradient of the `log_std`, and to the weighted sums of the terms, which end with the weights'.
     """
     outputs = grads.shape[2] - len(log_std_grad)
     result = np.empty((len(values), outputs + 1), np.float32)
     for row in range(len(values)):
         weight, advantage = targets[WEIGHT, first + row], targets[ADVANTAGE, first + row]
-        # As precise as the bounds, or rounding would make half of the unclipped gains look clipped.
-        ratio = np.exp(np.float64(measures[0, row] - targets[OLD_LOG_PROB, first + row]))
-        gain, bounded = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
-        by_log_prob, by_entropy = 0.0 if gain > bounded else -weight * gain, -weight * entropy_weight
+        if is_one_step:
+            gain = bounded = measures[0, row] * advantage
+            by_log_prob = -weight * advantage
+        else:  # As precise as the bounds, or rounding would make half of the unclipped gains look clipped.
+            ratio = np.exp(np.float64(measures[0, row] - targets[OLD_LOG_PROB, first + row]))
+            gain, bounded = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
+            by_log_prob = 0.0 if gain > bounded else -weight * gain
+        by_entropy = -weight * entropy_weight
         for column in range(grads.shape[2]):
             grad = by_log_prob * grads[0, row, column] + by_entropy * grads[1, row, column]
             if column < outputs:
@@ -146,10 +151,11 @@ def _loss_gradient(
             else:
                 log_std_grad[column - outputs] += grad
         error = float(values[row] - targets[VALUE_TARGET, first + row])
-        slope = (np.sign(error) if abs(error) > 1 else error) if is_huber else 2 * error
+        slope = (np.sign(error) if abs(error) > 1 else error) if is_one_step else 2 * error
         result[row, outputs] = weight * value_weight * slope
         sums[0] -= weight * min(gain, bounded)
         sums[1] += weight * measures[1, row]
-        sums[2] += weight * (slope * (error - slope / 2) if is_huber else error * error)
+        sums[2] += weight * (slope * (error - slope / 2) if is_one_step else error * error)
         sums[3] += weight * (gain > bounded)
+        sums[4] += weight
     return result

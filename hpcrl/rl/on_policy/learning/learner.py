@@ -135,10 +135,8 @@ class Learner:
     ) -> Statistics:
         """Add `share` of the valid steps' summed loss over `divisor`, or else of their mean loss."""
         count = max(1, int(np.count_nonzero(targets[WEIGHT])))
-        weight = share / (divisor or count)
-        targets[WEIGHT] *= weight
-        sums = self.training.add_gradient(chosen, targets)
-        return {name: total / (weight * count) for name, total in zip(terms, sums, strict=False)}
+        targets[WEIGHT] *= share / (divisor or count)
+        return dict(zip(terms, self.training.add_gradient(chosen, targets), strict=False))
 
     def _experience(self, rollouts: Sequence[Rollout]) -> Experience:
         masks = None

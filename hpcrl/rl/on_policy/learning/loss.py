@@ -49,8 +49,8 @@ class Distribution(nn.Module):
         if self._is_one_choice:
             logits = outputs.unsqueeze(1)
         else:
-            padded = functional.pad(functional.pad(outputs, (0, 1)), (0, 1), value=FORBIDDEN_LOGIT)
-            logits = padded[:, self.logit_columns]
+            zeros = torch.zeros_like(outputs[:, :1])
+            logits = torch.cat([outputs, zeros, zeros + FORBIDDEN_LOGIT], 1)[:, self.logit_columns]
         return logits if masks is None else logits.masked_fill(~masks[:, self.mask_columns], FORBIDDEN_LOGIT)
 
     def forward(
@@ -72,12 +72,17 @@ class Distribution(nn.Module):
 def loss(
     log_probs: Tensor, entropies: Tensor, values: Tensor, targets: Tensor, objective: Objective
 ) -> tuple[Tensor, Tensor]:
-    """Return the loss of N steps with their targets [4, N], and the weighted sums of its TERMS."""
+    """Return the loss of N steps with their targets [4, N], and the weighted means of its TERMS."""
     old_log_probs, advantages, value_targets, weights = targets
-    ratios = (log_probs - old_log_probs).exp()
-    gains, bounded = ratios * advantages, ratios.clamp(1 - objective.clip, 1 + objective.clip) * advantages
-    value_loss = functional.huber_loss if objective.is_huber else functional.mse_loss
-    errors = value_loss(values, value_targets, reduction="none")
+    if objective.is_one_step:
+        gains = bounded = log_probs * advantages
+        errors = functional.huber_loss(values, value_targets, reduction="none")
+    else:
+        ratios = (log_probs - old_log_probs).exp()
+        gains = ratios * advantages
+        bounded = ratios.clamp(1 - objective.clip, 1 + objective.clip) * advantages
+        errors = functional.mse_loss(values, value_targets, reduction="none")
     terms = [-torch.minimum(gains, bounded), entropies, errors, (gains > bounded).to(values.dtype)]
     sums = (torch.stack(terms) * weights).sum(1)
-    return sums[0] - objective.entropy_weight * sums[1] + objective.value_weight * sums[2], sums.detach()
+    total = sums[0] - objective.entropy_weight * sums[1] + objective.value_weight * sums[2]
+    return total, sums.detach() / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)

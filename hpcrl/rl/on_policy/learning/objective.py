@@ -5,8 +5,8 @@ The loss of every built-in method is a weighted sum over steps of
     -min(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage)
     - entropy_weight * entropy + value_weight * (value - target) ** 2
 
-where the ratio is the action's probability over its old one. For a method that takes one step on each batch
-the ratio is 1, which leaves the plain policy gradient, and the squared error is Huber's.
+where the ratio is the action's probability over its old one. A method that takes one step on each batch has
+the plain policy gradient's -advantage * log_prob as its first term, and Huber's loss as its last.
 """
 
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Objective(NamedTuple):
     clip: float
     entropy_weight: float
     value_weight: float
-    is_huber: bool
+    is_one_step: bool
 
 
 class Experience(NamedTuple):
@@ -55,7 +55,7 @@ class Optimised(Protocol):
         """
 
     def add_gradient(self, chosen: NDArray[np.int64] | None, targets: Floats) -> list[float]:
-        """Add the gradient of a minibatch, and return the weighted sums of the TERMS.
+        """Add the gradient of a minibatch, and return the weighted means of the TERMS.
 
         chosen: numbers among the T * B steps, or with a memory among the environments. None is all.
         """

@@ -25,7 +25,7 @@ NUMBERS_PER_CALL = 2**23  # Of observations. More screens than this at once woul
 
 
 class TorchTraining:
-    """An `objective.Optimised`. On a GPU, the sums and the norm are those of the gradient before."""
+    """An `objective.Optimised`. On a GPU, the means and the norm are those of the gradient before."""
 
     def __init__(self, model: Model, objective: Objective, epsilon: float, device: torch.device) -> None:
         self.network, self._objective, self.device = build_network(model, device).train(), objective, device
@@ -40,7 +40,7 @@ class TorchTraining:
         self._kept: tuple[Tensor, Tensor, Tensor] | None = None
         self._is_own = isinstance(self.network, Own)  # Its class decides the order of its parameters.
         self._fields: list[Any] = []  # Of the batch, as `_measure` takes them.
-        self._graphed, self._sums = None, devices.Lagged()
+        self._graphed, self._means = None, devices.Lagged()
         if not devices.on_cpu(device):  # A user's code may do things that a CUDA graph would drop.
             self._graphed = Graphed(self._add_gradient, device, "the update", capture=not self._is_own)
 
@@ -65,7 +65,7 @@ class TorchTraining:
             with torch.no_grad():
                 outputs, values = self._all_outputs(observations, memory, valid)
                 log_probs, _ = self._log_probs(outputs[:-1].flatten(0, 1), actions, masks)
-        return log_probs.view(valid.shape).numpy(force=True), values.numpy(force=True)
+        return np.asarray(devices.Download(log_probs.view(valid.shape))), np.asarray(devices.Download(values))
 
     def add_gradient(self, chosen: NDArray[np.int64] | None, targets: Floats) -> list[float]:
         fields = self._fields
@@ -73,7 +73,7 @@ class TorchTraining:
             numbers = devices.to_device(chosen, self.device)
             fields = [None if field is None else _columns(field, numbers) for field in fields]
         if self._graphed:
-            return self._sums.read(self._graphed(targets, *fields)[0])
+            return self._means.read(self._graphed(targets, *fields)[0])
         return self._add_gradient(torch.from_numpy(targets), *fields)[0].tolist()
 
     def sum_gradients(self, group: Group) -> Loop:
@@ -98,9 +98,9 @@ class TorchTraining:
 
     def _add_gradient(self, targets: Tensor, *fields: Any) -> Outputs:
         measures, self._kept = self._kept or self._measure(*fields), None
-        total, sums = loss(*measures, targets, self._objective)
+        total, means = loss(*measures, targets, self._objective)
         total.backward()
-        return (sums,)
+        return (means,)
 
     def _measure(
         self,

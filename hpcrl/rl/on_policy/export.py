@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces as gymnasium_spaces
 from torch import Tensor, nn
 
-from hpcrl.envs.actions import box_scaling
+from hpcrl.envs.actions import ActionLayout, box_scaling
 from hpcrl.envs.parts import Space, leaves
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.torch_export import to_onnx
@@ -56,8 +56,8 @@ def describe(inputs: dict[str, Tensor], outputs: list[str]) -> str:
 class _Exported(nn.Module):
     def __init__(self, network: Network, *, masked: bool, gives_logits: bool, has_values: bool) -> None:
         super().__init__()
-        self.network, self.distribution = network, Distribution(network.spaces.layout)
-        self._masked, self._gives_logits, self._has_values = masked, gives_logits, has_values
+        self.network, self._masked, self._has_values = network, masked, has_values
+        self.greedy = None if gives_logits else _GreedyActions(network.spaces.layout)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         network, count = self.network, len(self.network.spaces.parts)
@@ -65,25 +65,45 @@ class _Exported(nn.Module):
         outputs, values, *memory = network.of_parts(
             inputs[:count], inputs[count] if network.memory_width else None
         )
-        if not self._gives_logits:
-            outputs = self._greedy_actions(outputs, masks)
+        if self.greedy:
+            outputs = self.greedy(outputs, masks)
         elif masks is not None:
             outputs = outputs.masked_fill(~masks, torch.finfo(torch.float32).min)
         in_task_units = [values / network.normalisation.reward_scale] if self._has_values else []
         return outputs, *in_task_units, *memory
 
-    def _greedy_actions(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
-        """Return the actions in the space's shape, or for a Tuple or a Dict its parts' side by side."""
-        distribution, space = self.distribution, self.network.spaces.action
-        columns = [outputs[:, distribution.mean_columns]] if len(distribution.numbers) else []
-        if len(distribution.discrete):
-            columns.append(distribution.logits(outputs, masks).argmax(2).float())
-        order = np.argsort(np.concatenate([distribution.numbers.numpy(), distribution.discrete.numpy()]))
-        units = np.hstack([_units(part) for _, part in leaves(space)]).astype(np.float32)
-        shift, scale, low, high, is_whole = torch.from_numpy(units)
-        actions = shift + scale * torch.cat(columns, 1)[:, torch.from_numpy(order)]
-        actions = torch.minimum(torch.maximum(torch.where(is_whole > 0, actions.round(), actions), low), high)
-        return actions if space.shape is None else actions.reshape(-1, *space.shape)
+
+class _GreedyActions(nn.Module):
+    """Returns the actions in the space's shape, or for a Tuple or a Dict its parts' side by side."""
+
+    order: Tensor  # Each component's place among the numbers, followed by the discrete components.
+    shift: Tensor
+    scale: Tensor
+    low: Tensor
+    high: Tensor
+    is_whole: Tensor
+
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__()
+        self.distribution, self._layout = Distribution(layout), layout
+        self.register_buffer(
+            "order", torch.cat([self.distribution.numbers, self.distribution.discrete]).argsort()
+        )
+        *units, is_whole = np.hstack([_units(part) for _, part in leaves(layout.space)])
+        for name, values in zip(("shift", "scale", "low", "high"), units, strict=True):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+        self.register_buffer("is_whole", torch.tensor(is_whole > 0))
+
+    def forward(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
+        columns, shape = [], self._layout.space.shape
+        if self._layout.numbers:
+            columns.append(outputs[:, self.distribution.mean_columns])
+        if self._layout.mask_size:
+            columns.append(self.distribution.logits(outputs, masks).argmax(2).float())
+        actions = self.shift + self.scale * torch.cat(columns, 1)[:, self.order]
+        actions = torch.where(self.is_whole, actions.round(), actions)
+        actions = torch.minimum(torch.maximum(actions, self.low), self.high)
+        return actions if shape is None else actions.reshape(-1, *shape)
 
 
 def _units(space: Space) -> np.ndarray:

@@ -43,5 +43,7 @@ def describe_player(
     return (
         f"{origin}. {who} scored {metrics['monitor/score']:.0%} ({tally} in wins, draws and losses) against "
         f"{opponent} {level}.\nThat is {elo} Elo ({low} to {high}) at "
-        f"{simulations} simulations a move, where 0 is {anchor}."
+        f"{simulations} simulations a move, where 0 is {anchor}.\n"
+        "That Elo is from this one opponent. To compare runs use eval, which rates on a whole ladder, and "
+        "gives another figure."
     )

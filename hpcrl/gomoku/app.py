@@ -5,7 +5,7 @@ from typing import Any
 
 from hpcrl.alphazero import placement, progress, sizes
 from hpcrl.gomoku.commands.options import COMMANDS
-from hpcrl.gomoku.config import FIRST_BLOCKS, FIRST_CHANNELS, GomokuConfig, Network
+from hpcrl.gomoku.config import FIRST_BLOCKS, FIRST_CHANNELS, Board, GomokuConfig, Network
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm.hardware import Hardware
 
@@ -14,6 +14,8 @@ SAMPLE_COST, LINE_SAMPLE_COST = 3.5, 2.5
 TINY_NETWORK = 2 * 32**2  # Blocks times channels squared.
 # By a word in the name of the monitor's level.
 OPPONENTS = {"playouts": "rollout MCTS at", "nodes": "the classical engine at"}
+# Where those were rated. On a small board a model draws with the strongest too, which raises eval's rating.
+RATED_BOARD = Board(size=11, connect=5, rule="freestyle")
 
 
 def plan(config: Any, hardware: Sequence[Hardware]) -> dict[str, list[int]]:
@@ -37,7 +39,10 @@ def is_tiny(config: GomokuConfig) -> bool:
 
 
 def describe_player(config: Any, metrics: Mapping[str, Any]) -> str:
-    return progress.describe_player(config, metrics, OPPONENTS, anchor="the classical engine at 100 nodes")
+    lines = progress.describe_player(config, metrics, OPPONENTS, anchor="the classical engine at 100 nodes")
+    if "monitor/elo" in metrics and lines and config.board != RATED_BOARD:
+        lines += " The opponents were rated on 11x11 freestyle, so on this board the two can be far apart."
+    return lines
 
 
 APP = Application(

@@ -147,6 +147,20 @@ def test_past_the_top_of_the_ladder_the_monitor_plays_the_runs_earlier_models(tm
     assert "against its own network of update 10." in closing
 
 
+@pytest.mark.parametrize(
+    ("board", "is_rated"), [({}, True), ({"board.size": 8}, False), ({"board.rule": "renju"}, False)]
+)
+def test_the_closing_lines_say_that_eval_rates_otherwise_and_where_the_opponents_were_rated(board, is_rated):
+    config = resolve.build(GomokuConfig, board)
+    rating = {"elo": -5, "elo_low": -38, "elo_high": 28, "score": 0.49, "updates": 220}
+    metrics = {f"monitor/{name}": value for name, value in rating.items()}
+    metrics |= {"monitor/result": "11-104-13 v 100 nodes", "best_updates": 220, "updates": 220}
+    closing = APP.result(config, metrics)
+    assert "To compare runs use eval" in closing
+    assert ("rated on 11x11 freestyle" not in closing) == is_rated
+    assert "rated on" not in APP.result(config, {"best_updates": 220, "updates": 220})
+
+
 @pytest.mark.slow
 def test_a_run_hands_over_its_last_network_when_it_finishes_and_when_it_is_stopped(tmp_path):
     """The gate gets no time at all, so nothing is ever promoted."""

@@ -125,7 +125,10 @@ def _rate(contest: Contest, config: Any, ranks: ParallelMap) -> commands.Evaluat
     contest.invite([rung.opponent for rung in rungs], built_in=True)
     save_gif(ranks.world, config.eval.gif, lambda: contest.video(rungs[-1].opponent))
     played = [contest.play(rung.opponent, rung.handicap, series) for series, rung in enumerate(rungs)]
-    return None if ranks.world.rank else results.rating_of(contest.arena.app, rungs, played)
+    if ranks.world.rank:
+        return None
+    say("Compare this rating only with eval's of the same game, board and rule, and not with the monitor's.")
+    return results.rating_of(contest.arena.app, rungs, played)
 
 
 def _read(kind: type[Arena], name: str) -> SavedModel:

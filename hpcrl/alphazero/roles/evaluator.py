@@ -1,4 +1,10 @@
-"""The gate: plays the trainer's networks against the champion, and chooses the one for best.h5."""
+"""The gate: plays the trainer's networks against the champion, and chooses the one for best.h5.
+
+A candidate that `gate` shows to be stronger becomes the champion. If it is shown to be weaker, best.h5 falls
+back on the champion until a later network holds its own. A candidate whose test is still open is dropped for
+the newest once training has made a quarter more updates. A finished run's last network is tested for up to
+`gate.last_seconds`, and is handed over unless it is shown to be weaker.
+"""
 
 from typing import Any
 

@@ -1,4 +1,9 @@
-"""The evaluator's test of a network that has grown: is it stronger than the playing one, for its cost?"""
+"""The evaluator's test of a network that has grown: is it stronger than the playing one, for its cost?
+
+The larger network gets fewer simulations, in proportion to its cost. Until it passes, best.h5 is the smaller
+one, and checkpoints hold both. Training both more than doubles the cost of an update, so the trainer drops a
+larger network that takes too long to pass.
+"""
 
 from typing import Any
 

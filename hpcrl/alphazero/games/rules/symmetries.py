@@ -1,4 +1,9 @@
-"""Testing a symmetry on random games, and finding those of a board by the same test."""
+"""Testing a symmetry on random games, and finding those of a board by the same test.
+
+OpenSpiel does not state its games' symmetries. So each turn and reflection that keeps the start is tried, and
+is kept if observations, legal moves, movers and results agree throughout. Tic-tac-toe and Go get 8, Othello 4
+and Connect Four 2. Hex gets none, since its half turn also exchanges planes.
+"""
 
 import math
 from collections.abc import Iterator

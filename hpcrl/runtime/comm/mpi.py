@@ -71,8 +71,9 @@ class Communicator:
         return self._subsets[-1]
 
     def abort(self, status: int) -> NoReturn:
+        """MPI_Abort may return before the launcher's kill comes. Unwinding would report the error again."""
         self._comm.Abort(status)
-        raise SystemExit(status)
+        os._exit(status)
 
 
 def world(threads: str = "FUNNELED") -> Communicator:

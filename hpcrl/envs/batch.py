@@ -48,6 +48,9 @@ class EnvBatch(Protocol):
     def info(self, row: int) -> Mapping[str, Any]:
         """Return the latest `info` of one environment."""
 
+    def info_values(self, key: str, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], Any]:
+        """Return those of `rows` whose latest `info` has a key, and a sequence of their values."""
+
     def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
         """Return the actions that are allowed next in `rows`, or else in all. None allows all of them."""
 
@@ -106,6 +109,10 @@ class EnvList:
 
     def info(self, row: int) -> Mapping[str, Any]:
         return self._infos[row]
+
+    def info_values(self, key: str, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], Any]:
+        givers = [row for row in rows.tolist() if key in self._infos[row]]
+        return np.array(givers, np.int64), [self._infos[row][key] for row in givers]
 
     def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
         if not self._masked:
@@ -192,6 +199,17 @@ class VectorEnvs:
         infos = self.infos
         names = [name for name in infos if not name.startswith("_") and isinstance(infos[name], np.ndarray)]
         return {name: infos[name][row] for name in names if f"_{name}" not in infos or infos[f"_{name}"][row]}
+
+    def info_values(self, key: str, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], Any]:
+        if key not in self.infos:
+            return rows[:0], []
+        if f"_{key}" in self.infos:
+            rows = rows[self.infos[f"_{key}"][rows]]
+        values = self.infos[key]
+        if isinstance(values, list | tuple):
+            return rows, [values[row] for row in rows]
+        has_one_each = isinstance(values, np.ndarray) and values.ndim
+        return rows, values[rows] if has_one_each else [values] * len(rows)
 
     def masks(self, rows: Sequence[int] | None = None) -> Masks | None:
         if not (self._masked and MASK_KEY in self.infos):

@@ -21,6 +21,7 @@ from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
 from hpcrl.ncnes.networks.mlp import MlpPolicy
 from hpcrl.ncnes.networks.reference_batch import reference_batch
 from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.info import InfoLog, Means
 from hpcrl.rl.learning.normalisation import RunningMeanStd
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.turns import in_turns
@@ -92,7 +93,7 @@ def compile_kernels(config: NcnesConfig) -> None:
 class EpisodeRunner:
     """A rank's environments, in which up to `len(envs)` individuals play side by side."""
 
-    def __init__(self, config: NcnesConfig) -> None:
+    def __init__(self, config: NcnesConfig, log: InfoLog | None = None) -> None:
         self._config, self._env = config, make_env(config.env)
         with closing_on_error(self._env):
             self.architecture = Architecture.of(self._env, config)
@@ -100,6 +101,8 @@ class EpisodeRunner:
         self.envs.envs.append(self._env)
         self._individuals: Sequence[Individual] = ()
         self._policy: Policy
+        self._log = log
+        self.last_infos: list[Means] = []  # `Episode.info` of the episodes that `run` played last.
 
     def has_masks(self) -> bool:
         with blame_environment(self._config.env.id):
@@ -118,8 +121,11 @@ class EpisodeRunner:
             self._individuals, self._policy = individuals, make_policy(self.architecture, individuals)
             yield None
         with blame_environment(self._config.env.id):
-            work = run_episodes(self._policy, self.envs, episode_seeds, LONGEST_EPISODE, for_training=True)
+            work = run_episodes(
+                self._policy, self.envs, episode_seeds, LONGEST_EPISODE, for_training=True, log=self._log
+            )
             episodes = yield from in_turns(work, seconds=TURN_SECONDS)
+        self.last_infos = [episode.info or {} for episode in episodes]
         scores = np.array([episode.total_reward for episode in episodes])
         require_finite(self._config.env.id, rewards=scores)  # Finite rewards can overflow in their sum.
         steps = np.array([episode.steps for episode in episodes])

@@ -13,10 +13,11 @@ from hpcrl.envs.batch import EnvBatch, EnvList
 from hpcrl.envs.closing import closing_on_signals
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episodes
 from hpcrl.rl.gif import record_episode, save_gif
+from hpcrl.rl.info import InfoLog
 from hpcrl.rl.parallel_map import ParallelMap, print_results
-from hpcrl.rl.policy import Agent, Policy
+from hpcrl.rl.policy import Agent
 from hpcrl.rl.scores import Summary, interval_text, known_bounds, summary_table, task_summary
-from hpcrl.rl.settings import FEWEST_EPISODES, EvalCommand, Prepare, as_given
+from hpcrl.rl.settings import FEWEST_EPISODES, EvalCommand, Prepare, as_given, logged_keys
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import import_code
@@ -29,7 +30,11 @@ from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
 
 # These say how an agent meets its task, and leave the meaning of a return as it is.
+<<<<<<< HEAD
 AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.action_repeat"
+=======
+AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.masks", "env.action_repeat", "env.log"
+>>>>>>> bc14ca9 (Log the episode means of keys of info with env.log)
 # These change only some tasks, whose names then say so.
 VARIANT_KEYS = "env.atari_keywords", "env.drop", "env.masks"
 NO_LIMIT = 2**62  # Steps, for an application that has no eval.max_steps.
@@ -95,38 +100,6 @@ def evaluate_models(
         print_results(*(evaluations[0] if len(runs) == 1 else _combine(runs, models, evaluations)))
 
 
-def play_on_all_ranks(
-    ranks: ParallelMap,
-    policy: Policy,
-    make_envs: Callable[[int], EnvBatch],
-    seeds: Sequence[int],
-    max_steps: int,
-) -> list[Episode] | None:
-    """Play an episode from each seed. The first rank gets them all, in order, and the others None.
-
-    `make_envs` is given the number of episodes that this rank will play, and may return fewer environments.
-    """
-
-    def play(share: range) -> Iterator[tuple[int, Episode]]:
-        if not share:
-            return
-        with contextlib.closing(make_envs(len(share))) as envs:
-            for first in range(0, len(share), len(envs)):
-                numbers = share[first : first + len(envs)]
-                episodes = finish(run_episodes(policy, envs, seeds[numbers.start : numbers.stop], max_steps))
-                yield from zip(numbers, episodes, strict=True)
-
-    return ranks.map(play, len(seeds), "episodes", in_blocks=True)
-
-
-def evaluation_of(env: Any, episodes: Sequence[Episode] | None) -> Evaluation | None:
-    """Return the table and summary of what `play_on_all_ranks` returned, for an `env` section."""
-    if not episodes:
-        return None
-    summary = task_summary((_task_names(env) or [env.id])[0], env.id, episodes)
-    return Evaluation(summary_table(summary), summary)
-
-
 def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any], *, app: str | None = None) -> None:
     """The whole command, for an application whose agent is an `Agent`. See `rl.settings.eval_command`.
 
@@ -139,7 +112,7 @@ def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any], *, app: str |
         raise UsageError(f"{runs[0]} belongs to {app}. Use the eval command of that application.")
     command = commands[0]
     assert command.settings
-    evaluate_model = functools.partial(_evaluate_tasks, command, given.get("eval.episodes") is not None)
+    evaluate_model = functools.partial(_evaluate_tasks, command, given)
     evaluate(
         runs,
         given,
@@ -151,7 +124,7 @@ def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any], *, app: str |
 
 
 def _evaluate_tasks(
-    command: EvalCommand, is_count_given: bool, saved: SavedModel, config: Any, ranks: ParallelMap
+    command: EvalCommand, given: Mapping[str, Any], saved: SavedModel, config: Any, ranks: ParallelMap
 ) -> Evaluation | None:
     device, threads = ranks.instance.device, ranks.instance.threads
     saved = dataclasses.replace(saved, settings=config.model_dump(), device=device, threads=threads)
@@ -159,16 +132,22 @@ def _evaluate_tasks(
         ranks.world, lambda: _load_agents(command, saved, config), doing="loading the model"
     )
     first = next(iter(agents.values()))
+    is_count_given = given.get("eval.episodes") is not None
     count = config.eval.episodes if is_count_given else first.episodes or config.eval.episodes
     seeds = first.seeds(count) if first.seeds else episode_seeds(config.run.seed, "eval", count)
     max_steps = getattr(config.eval, "max_steps", NO_LIMIT)
     save_gif(ranks.world, config.eval.gif, lambda: record_episode(first, seeds[0], max_steps))
-    episodes = _play_tasks(ranks, agents, seeds, max_steps)
+    logs = {
+        task: InfoLog(task, logged_keys(config.env, task), must_appear="env.log" in given) for task in agents
+    }
+    episodes = _play_tasks(ranks, agents, logs, seeds, max_steps)
     if not episodes:
         return None
     if command.report:
         return import_code(command.report)(config, episodes)
-    return evaluation_of(config.env, episodes[config.env.id])
+    env = config.env
+    summary = task_summary((_task_names(env) or [env.id])[0], env.id, episodes[env.id], logs[env.id].keys)
+    return Evaluation(summary_table(summary), summary)
 
 
 def _load_agents(command: EvalCommand, saved: SavedModel, config: Any) -> dict[str, Agent]:
@@ -191,7 +170,11 @@ def _make_envs(task: str, agent: Agent, episodes: int) -> EnvBatch:
 
 
 def _play_tasks(
-    ranks: ParallelMap, agents: Mapping[str, Agent], seeds: Sequence[int], max_steps: int
+    ranks: ParallelMap,
+    agents: Mapping[str, Agent],
+    logs: Mapping[str, InfoLog],
+    seeds: Sequence[int],
+    max_steps: int,
 ) -> dict[str, list[Episode]] | None:
     """Play an episode of each task from each seed. The first rank gets them all, and the others None."""
     count = len(seeds)
@@ -205,7 +188,7 @@ def _play_tasks(
                 for start in range(0, len(numbers), len(envs)):  # In rounds, so that progress shows.
                     some = numbers[start : start + len(envs)]
                     own_seeds = [seeds[number % count] for number in some]
-                    episodes = finish(run_episodes(agent.policy, envs, own_seeds, max_steps))
+                    episodes = finish(run_episodes(agent.policy, envs, own_seeds, max_steps, log=logs[task]))
                     yield from zip(some, episodes, strict=True)
 
     # A vector environment needs consecutive seeds. Several tasks are dealt out, since some may be slow.

@@ -14,8 +14,10 @@ from hpcrl.envs.batch import EnvBatch, EnvList
 from hpcrl.envs.closing import closing
 from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.variant import REGISTERED
+from hpcrl.rl.info import InfoLog, Means, as_metrics
 from hpcrl.rl.policy import MaskedPolicy, Policy
 from hpcrl.rl.settings import EnvSettings
+from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.seeds import stream
 from hpcrl.runtime.world import Steps
 
@@ -37,6 +39,7 @@ class Episode(NamedTuple):
     truncated: bool = False  # By the environment's time limit.
     reward_range: tuple[float, float] | None = None  # Its steps' lowest and highest rewards, 0 included.
     checksum: int | None = None  # Of all its observations, by which a repeated episode is told.
+    info: Means | None = None  # The means of the keys in `env.log`.
 
     @classmethod
     def of(cls, total_reward: float, steps: int, info: Mapping[str, Any], *, cut_short: bool) -> "Episode":
@@ -45,6 +48,16 @@ class Episode(NamedTuple):
         success = bool(info["is_success"]) if "is_success" in info else None
         frames = info.get("episode_frame_number")
         return cls(float(total_reward), int(steps), cut_short, outcome, success, frames)
+
+
+def record_episodes(metrics: Metrics, episodes: Sequence[Episode]) -> None:
+    """Add training episodes to the means of the next row of metrics."""
+    for episode in episodes:
+        metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
+        if episode.success is not None:
+            metrics.average(episode_success=episode.success)
+        if episode.info:
+            metrics.average(**as_metrics(episode.info))
 
 
 def env_list(env: EnvSettings, count: int = 1) -> EnvList:
@@ -74,6 +87,7 @@ def run_episodes(
     *,
     for_training: bool = False,
     count_steps: Callable[[int], None] = lambda steps: None,
+    log: InfoLog | None = None,
 ) -> Steps[list[Episode]]:
     """Play one episode from each seed, and return them in that order. Yields whenever `envs` does.
 
@@ -81,11 +95,13 @@ def run_episodes(
 
     for_training: keep nothing that only an interval needs, and cut no stuck Atari game.
     count_steps: is told of the steps as they are taken.
+    log: gives the episodes their `info`.
     """
+    log = log if log and log.keys else None
     episodes = []
     for first in range(0, len(seeds), len(envs)):
         own = seeds[first : first + len(envs)]
-        episodes += yield from _run_round(policy, envs, own, max_steps, for_training, count_steps)
+        episodes += yield from _run_round(policy, envs, own, max_steps, for_training, count_steps, log)
     return episodes
 
 
@@ -96,12 +112,15 @@ def _run_round(
     max_steps: int,
     for_training: bool,
     count_steps: Callable[[int], None],
+    log: InfoLog | None,
 ) -> Steps[list[Episode]]:
     observations = yield from envs.reset(seeds)
     rows, totals, state = list(range(len(seeds))), np.zeros(len(seeds)), None
     traces = None if for_training else _Traces(observations)
     may_get_stuck = "episode_frame_number" in envs.info(0)
     episodes: dict[int, Episode] = {}
+    if log:
+        log.begin(len(seeds))
     for step in range(1, max_steps + 1):
         if isinstance(policy, MaskedPolicy):
             actions, _, state = policy.act(observations, state, None, envs.masks(rows))
@@ -110,6 +129,8 @@ def _run_round(
         observations, rewards, terminated, truncated = yield from envs.step(actions, rows)
         count_steps(len(rows))
         totals += rewards
+        if log:
+            log.add(envs, np.array(rows))
         leaving = done = terminated | truncated
         if traces:
             traces.add(observations, rewards)
@@ -120,8 +141,11 @@ def _run_round(
         if not leaving.any():
             continue
         for place in np.flatnonzero(leaving).tolist():
-            episode = Episode.of(totals[place], step, envs.info(rows[place]), cut_short=not done[place])
+            info = envs.info(rows[place])
+            episode = Episode.of(totals[place], step, info, cut_short=not done[place])
             details = traces.of(place) if traces else {}
+            if log:
+                details["info"] = log.end(rows[place], info)
             episodes[rows[place]] = episode._replace(truncated=bool(truncated[place]), **details)
         staying = np.flatnonzero(~leaving)
         if not len(staying):

@@ -9,10 +9,11 @@ from hpcrl.envs.batch import EnvBatch
 from hpcrl.nn.arrays import Weights
 from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, env_list, episode_seeds, run_episodes
+from hpcrl.rl.info import InfoLog
 from hpcrl.rl.model import joined, split
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.scores import record_summary, summarise
-from hpcrl.rl.settings import EvalSettings, is_within_share
+from hpcrl.rl.settings import EvalSettings, is_within_share, logged_keys
 from hpcrl.rl.turns import in_turns, last_chance, until
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.schedule import Schedule
@@ -92,7 +93,9 @@ class Evaluator:
     ) -> None:
         self._job, self._config, self._model, self._make_policy = job, config, model, make_policy
         self._envs, self._seeds, self._steps_per_turn = envs, seeds, steps_per_turn
-        conditions = json.dumps([config.env.model_dump(mode="json"), str(seeds), config.eval.max_steps])
+        self._log = InfoLog(config.env.id, logged_keys(config.env, config.env.id), must_appear=False)
+        env = config.env.model_dump(mode="json", exclude={"log"})
+        conditions = json.dumps([env, str(seeds), config.eval.max_steps])
         untrained = self._model_of(EvalRequest(0, 0, {})) | {"score": None}
         self._best = BestModel(job, untrained, conditions=conditions, replace_ties=replace_ties)
         self._share = None if config.eval.every_steps else getattr(config.eval, "share", None)
@@ -140,7 +143,7 @@ class Evaluator:
         model = self._model_of(request)
         episodes = yield from until(self._play(_arrays_of(model)), give_up)
         if episodes is not None:
-            summary = summarise(episodes, self._config.env.id)
+            summary = summarise(episodes, self._config.env.id, self._log.keys)
             if self._envs.gave_masks and "architecture" in model:  # They may begin after the reset.
                 model["spaces"] = {task: own | {"masked": True} for task, own in model["spaces"].items()}
             self._best.offer(model, summary["score"])
@@ -150,7 +153,9 @@ class Evaluator:
     def _play(self, weights: Weights) -> Steps[list[Episode]]:
         """Play the episodes, and wait for training whenever they have taken more than their share."""
         job, policy, max_steps = self._job, self._make_policy(weights), self._config.eval.max_steps
-        playing = run_episodes(policy, self._envs, self._seeds, max_steps, count_steps=self._count)
+        playing = run_episodes(
+            policy, self._envs, self._seeds, max_steps, count_steps=self._count, log=self._log
+        )
         turns = in_turns(playing, pieces=self._steps_per_turn)
         try:
             while True:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hpcrl.envs.batch import EnvBatch
 from hpcrl.rl.episodes import Episode
+from hpcrl.rl.info import InfoLog
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.store.storage import Tree
 
@@ -27,10 +28,14 @@ class EnvRunner:
     """Steps a batch of environments, and keeps the return and the length of each episode under way.
 
     After an episode ends, that environment's next step is a `first` one, unless `reset` comes between.
+    `log` gives the episodes their `info`.
     """
 
-    def __init__(self, envs: EnvBatch, seeds: Sequence[int]) -> None:
+    def __init__(self, envs: EnvBatch, seeds: Sequence[int], log: InfoLog | None = None) -> None:
         self.envs = envs
+        self._log = log if log and log.keys else None
+        if self._log:
+            self._log.begin(len(envs))
         self.observations = finish(envs.reset(seeds))  # [B, ...] for the next actions
         self.ended = np.zeros(len(envs), np.bool_)
         self.returns = np.zeros(len(envs))
@@ -42,10 +47,13 @@ class EnvRunner:
         self.observations, self.ended = observations, terminated | truncated
         self.returns += rewards
         self.lengths += ~first
+        if self._log:
+            self._log.add(self.envs, np.flatnonzero(~first))
         episodes = []
         for row in self.ended.nonzero()[0].tolist():
             info = self.envs.info(row)
-            episodes.append(Episode.of(self.returns[row], self.lengths[row], info, cut_short=False))
+            episode = Episode.of(self.returns[row], self.lengths[row], info, cut_short=False)
+            episodes.append(episode._replace(info=self._log.end(row, info)) if self._log else episode)
             self.returns[row] = self.lengths[row] = 0
         return TimeStep(observations, rewards, terminated, truncated, first, episodes)
 
@@ -55,12 +63,17 @@ class EnvRunner:
         self.observations[rows] = finish(self.envs.reset(seeds, rows))
         self.ended[rows] = False
         self.returns[rows] = self.lengths[rows] = 0
+        if self._log:
+            self._log.forget(rows)
 
     def state(self) -> Tree:
         """Return what goes with the environments' own states, where those can be saved."""
         names = "observations", "ended", "returns", "lengths"
-        return {name: getattr(self, name) for name in names}
+        state = {name: getattr(self, name) for name in names}
+        return state | {"info": self._log.state()} if self._log else state
 
     def restore(self, state: Tree) -> None:
         self.observations, self.ended = state["observations"], state["ended"]
         self.returns, self.lengths = state["returns"], state["lengths"]
+        if self._log and "info" in state:
+            self._log.restore(state["info"])

@@ -12,6 +12,7 @@ from typing import Any
 
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.rl.episodes import Episode
+from hpcrl.rl.info import as_metrics, mean_of_each
 from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval, standard_error
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.report.progress import readable
@@ -19,10 +20,11 @@ from hpcrl.runtime.report.progress import readable
 Summary = dict[str, Any]
 
 
-def summarise(episodes: Sequence[Episode], env_id: str = "") -> Summary:
+def summarise(episodes: Sequence[Episode], env_id: str = "", logged: Sequence[str] = ()) -> Summary:
     """Return the mean return as `score`, with the rates of success and of wins in tasks that report them.
 
     The strategy game pays only for its outcome, and its `score` is the win rate.
+    logged: the keys of `env.log`, whose means make the object `info`.
     """
     count, distinct = len(episodes), len(set(identities(episodes)))
     totals = sorted(episode.total_reward for episode in episodes)  # Sorted, so that their order cannot show.
@@ -52,19 +54,24 @@ def summarise(episodes: Sequence[Episode], env_id: str = "") -> Summary:
     if is_strategy:
         low, high = mean_interval([outcome == 1 for outcome in outcomes], (0, 1), independent=distinct)
         summary |= {"score": summary["win_rate"], "low": low, "high": high, "bounds": [0, 1]}
+    if logged:
+        summary["info"] = mean_of_each(logged, [episode.info or {} for episode in episodes])
     return summary
 
 
-def task_summary(name: str, env_id: str, episodes: Sequence[Episode]) -> Summary:
+def task_summary(name: str, env_id: str, episodes: Sequence[Episode], logged: Sequence[str] = ()) -> Summary:
     """Return what `eval` reports of one task: its name as `env`, the summary, and the range of returns."""
-    summary = summarise(episodes, env_id)
+    summary = summarise(episodes, env_id, logged)
     returns = [episode.total_reward for episode in episodes]
     return {"env": name, **summary, "mean": summary["mean_return"], "min": min(returns), "max": max(returns)}
 
 
 def identities(episodes: Sequence[Episode]) -> list[Hashable]:
     """Return a value for each episode, which is equal for those that repeat each other step by step."""
-    return [number if episode.checksum is None else episode for number, episode in enumerate(episodes)]
+    return [
+        number if episode.checksum is None else episode._replace(info=None)
+        for number, episode in enumerate(episodes)
+    ]
 
 
 def return_bounds(episodes: Sequence[Episode]) -> Bounds:
@@ -95,8 +102,9 @@ def known_bounds(summaries: Sequence[Mapping[str, Any]]) -> Bounds:
 
 def record_summary(metrics: Metrics, summary: Mapping[str, Any]) -> None:
     """Log a summary as `eval/*`, in a row of its own."""
-    logged = {name: value for name, value in summary.items() if value is not None and name != "bounds"}
-    metrics.record(**{f"eval/{name}": value for name, value in logged.items()})
+    logged = {name: value for name, value in summary.items() if name not in ("bounds", "info")}
+    logged |= as_metrics(summary.get("info", {}))
+    metrics.record(**{f"eval/{name}": value for name, value in logged.items() if value is not None})
     metrics.end_row()
 
 
@@ -128,4 +136,6 @@ def summary_table(summary: Mapping[str, Any]) -> list[list[Any]]:
     cells["mean length"] = summary["mean_length"]
     if summary["cut_short"]:
         cells["cut short"] = summary["cut_short"]
+    for name, value in as_metrics(summary.get("info", {})).items():
+        cells[name] = "-" if value is None else value
     return [list(cells), list(cells.values())]

@@ -14,6 +14,7 @@ from hpcrl.runtime.settings import Config, Section, setting
 
 LONGEST_LIMIT = 2000  # A longer time limit says little about a task's episodes.
 FEWEST_EPISODES = 30  # Of the `eval` command, unless it is given their number.
+LOG_MEANING = "Keys of the environment's info whose episode means become the metrics info/KEY: [drag, lift]"
 FREE_EVAL_STEPS = 20_000  # Beyond the share, so that a short run is evaluated often.
 
 Prepare = Callable[[Mapping[str, Any], Mapping[str, Any]], Mapping[str, Any]]
@@ -57,6 +58,7 @@ class TaskSettings(Section):
         "Keys of a dictionary observation to hide from the agent; null hides those that have no fixed size.",
         fixed=True,
     )
+    log: list[str] = setting([], f"{LOG_MEANING}.")
 
     @property
     def variant(self) -> Variant:
@@ -101,6 +103,12 @@ class GifSettings(Section):
     """A base for the `eval` section of an `eval` command's settings."""
 
     gif: str | None = setting(None, "Also save a video of one episode, as this .gif file.", min_length=1)
+
+
+def logged_keys(env: Any, task: str) -> list[str]:
+    """Return a task's `env.log`. An application of the user's own may have a section without it."""
+    keys = getattr(env, "log", [])
+    return keys.get(task, []) if isinstance(keys, dict) else keys
 
 
 def check_tasks(config: Any) -> None:

@@ -74,7 +74,8 @@ def without_credentials(values: Mapping[str, Any]) -> Settings:
 def what_matters(settings: Mapping[str, Any], varied: Collection[str] = ()) -> Settings:
     """Return settings without those that only say where and how a run is carried out, unless `varied`."""
     kept = {*BUDGETS, *map(setting_of, varied)}
-    return {key: value for key, value in settings.items() if key in kept or affects_results(key)}
+    mattering = {key for key in settings if affects_results(key)} - {"env.log"}
+    return {key: value for key, value in settings.items() if key in kept or key in mattering}
 
 
 def setting_of(key: str) -> str:

@@ -5,8 +5,10 @@ from typing import Any
 
 from hpcrl.rl.commands import Evaluation
 from hpcrl.rl.episodes import Episode
+from hpcrl.rl.info import mean_of_each
 from hpcrl.rl.policy import Agent
 from hpcrl.rl.scores import episodes_text, identities, interval_text, task_summary
+from hpcrl.rl.settings import logged_keys
 from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.store.models import SavedModel
@@ -29,7 +31,8 @@ def load_tasks(saved: SavedModel, config: Any) -> dict[str, Agent]:
 def report(config: UniZeroConfig, episodes: Mapping[str, Sequence[Episode]]) -> Evaluation:
     """Return a row for each task, and the score over all. One episode of each task is a sample of that."""
     tasks = {
-        name: task_summary(task_name(config.env, name), name, played) for name, played in episodes.items()
+        name: task_summary(task_name(config.env, name), name, played, logged_keys(config.env, name))
+        for name, played in episodes.items()
     }
     returns, baselines = {name: tasks[name]["mean_return"] for name in tasks}, scores.baselines_of(config)
     for name, value in scores.normalised(returns, baselines).items():
@@ -47,6 +50,8 @@ def report(config: UniZeroConfig, episodes: Mapping[str, Sequence[Episode]]) -> 
         summary = {"score": scores.score(returns, baselines), "low": low, "high": high}
     summary["scale"] = "normalised" if scores.is_normalised(tasks.keys(), baselines) else "return"
     summary |= {"episodes": config.eval.episodes, "simulations": config.eval_simulations}
+    if infos := [task["info"] for task in tasks.values() if "info" in task]:
+        summary["info"] = mean_of_each([key for info in infos for key in info], infos)
     return Evaluation(_table(tasks), {**summary, **scores.summary(returns, baselines), "tasks": tasks})
 
 

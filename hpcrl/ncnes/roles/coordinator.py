@@ -14,6 +14,7 @@ from hpcrl.ncnes.networks.architecture import Array
 from hpcrl.ncnes.roles import rounds
 from hpcrl.ncnes.roles.messages import BEST, CHALLENGER, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
 from hpcrl.ncnes.roles.rounds import Round, WorkQueue
+from hpcrl.rl.info import as_metrics
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.settings import is_within_share
 from hpcrl.runtime.errors import say
@@ -204,6 +205,8 @@ class Coordinator:
                 queue.release(result.evaluator)
                 tested = played.ids[result.rows] < 0
                 self._totals["test_frames"] += int(result.columns["frames"][tested].sum())
+                for info in filter(None, itertools.compress(result.infos, ~tested)):
+                    job.metrics.average(**as_metrics(info))
             if results:
                 self._advance_counters()
                 job.metrics.record(test_frames=self._totals["test_frames"])

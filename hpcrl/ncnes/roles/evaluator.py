@@ -12,6 +12,7 @@ from hpcrl.ncnes.learning.population import Population, initial_arrays
 from hpcrl.ncnes.networks.architecture import Array, Individual, from_record, to_record
 from hpcrl.ncnes.roles.messages import BEST, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
 from hpcrl.rl.best import BestModel
+from hpcrl.rl.info import training_log
 from hpcrl.rl.model import Earlier, earlier_model
 from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.errors import UsageError
@@ -29,7 +30,7 @@ class Evaluator:
     def __init__(self, job: Job, config: NcnesConfig) -> None:
         self._job, self._config = job, config
         self._node = finish(job.group.on_this_node())  # First: a rank that had failed would never come.
-        self._runner = EpisodeRunner(config)
+        self._runner = EpisodeRunner(config, training_log(job, config.env, config.env.id))
         self._architecture = self._runner.architecture
         self._individuals: dict[tuple[int, int], Individual] = {}
         with closing_on_error(self):
@@ -139,7 +140,8 @@ class Evaluator:
         yield None
         seeds = [self._episode_seed(task, row) for row in range(len(keys))]
         columns = yield from self._runner.run([self._individuals[key] for key in keys], seeds)
-        result = Result(task.round_number, self._job.index, task.rows, time.monotonic() - began, columns)
+        seconds, infos = time.monotonic() - began, self._runner.last_infos
+        result = Result(task.round_number, self._job.index, task.rows, seconds, columns, infos)
         self._job.send(result, "coordinator")
         yield None
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hpcrl.ncnes.networks.architecture import Array
+from hpcrl.rl.info import Means
 
 # The ids of the individuals that get tested. One from 0 up is a sample: process * samples + its number.
 BEST = -1  # The best model so far.
@@ -29,6 +30,7 @@ class Result:
     rows: Array
     seconds: float
     columns: dict[str, Array]
+    infos: list[Means]  # Each row's means of the keys in env.log.
 
 
 @dataclass(frozen=True)

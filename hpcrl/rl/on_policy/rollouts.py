@@ -14,6 +14,7 @@ from hpcrl.envs.masks import Masks
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.arrays import Floats
 from hpcrl.rl.episodes import Episode
+from hpcrl.rl.info import InfoLog
 from hpcrl.rl.learning.normalisation import DiscountedReturns
 from hpcrl.rl.on_policy.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
@@ -47,6 +48,7 @@ class RolloutCollector:
     episodic_life: a lost Atari life counts as `terminated`.
     clip_rewards: rewards are clipped to +-1.
     discount: that of the returns whose moments a rollout carries. None leaves them out.
+    log: gives the episodes their `info`.
     """
 
     def __init__(
@@ -59,11 +61,12 @@ class RolloutCollector:
         episodic_life: bool = False,
         clip_rewards: bool = False,
         discount: float | None = None,
+        log: InfoLog | None = None,
     ) -> None:
         self._envs, self._rng, self._clips_rewards = envs, rng, clip_rewards
         self._policy = policy
         first_seed = int(rng.integers(SEED_LIMIT - len(envs)))
-        self._runner = EnvRunner(envs, range(first_seed, first_seed + len(envs)))
+        self._runner = EnvRunner(envs, range(first_seed, first_seed + len(envs)), log)
         self._lost_lives = LostLives(envs.infos) if episodic_life and isinstance(envs, VectorEnvs) else None
         self._returns = None if discount is None else DiscountedReturns(len(envs), discount)
         self._memory = policy.blank_memory(len(envs))

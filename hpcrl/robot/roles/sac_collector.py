@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.closing import closing_on_error
+from hpcrl.rl.episodes import record_episodes
+from hpcrl.rl.info import training_log
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
@@ -48,7 +50,8 @@ class Collector:
 
     def run(self) -> Loop:
         job = self._job
-        runner = EnvRunner(self._envs, self._new_seeds(len(self._envs)))
+        log = training_log(job, self._config.env, self._config.env.id)
+        runner = EnvRunner(self._envs, self._new_seeds(len(self._envs)), log)
         policy: Policy | None = None
         while not job.stopping:
             if update := job.newest(PolicyUpdate):
@@ -118,11 +121,8 @@ class Collector:
         }
         if self._has_goals:
             transition["achieved_goals"] = self._goals("achieved_goal")
-        for episode in step.episodes:
-            self._job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
-            if episode.success is not None:
-                self._job.metrics.average(episode_success=episode.success)
         if step.episodes:
+            record_episodes(self._job.metrics, step.episodes)
             self._stagnation.add(episode.total_reward for episode in step.episodes)
             runner.reset(self._new_seeds(len(step.episodes)), np.flatnonzero(runner.ended).tolist())
         return transition

@@ -82,6 +82,7 @@ class UniZeroConfig(Config):
             "env.options": [name for name in self.env.options if not name.isidentifier()],
             "env.action_repeat": self.env.action_repeat,
             "env.drop": self.env.drop if isinstance(self.env.drop, dict) else (),
+            "env.log": self.env.log if isinstance(self.env.log, dict) else (),
             "tasks.batches": self.tasks.batches,
             "eval.baselines": self.eval.baselines,
         }

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from hpcrl.envs.variant import Variant
-from hpcrl.rl.settings import atari_keywords_setting, masks_setting
+from hpcrl.rl.settings import LOG_MEANING, atari_keywords_setting, masks_setting
 from hpcrl.runtime.settings import Section, setting
 
 DEFAULT_TASKS = ["CartPole-v1", "Acrobot-v1"]
@@ -36,6 +36,7 @@ class EnvSettings(Section):
         "null hides those that have no fixed size.",
         fixed=True,
     )
+    log: list[str] | dict[str, list[str]] = setting([], f"{LOG_MEANING}, or {{MyEnv-v0: [drag]}}.")
     atari_keywords: bool = atari_keywords_setting()
 
     @property

@@ -13,6 +13,7 @@ from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.construction import is_atari
 from hpcrl.envs.masks import Masks
 from hpcrl.nn.arrays import Floats, Integers
+from hpcrl.rl.info import InfoLog, Means
 from hpcrl.rl.rollouts import EnvRunner, TimeStep
 from hpcrl.runtime.world import Steps
 from hpcrl.unizero.config import UniZeroConfig
@@ -33,6 +34,7 @@ class Rollout:
     segments: dict[str, NDArray[Any]] = field(default_factory=dict)  # As Replay.add_segments takes them.
     steps: int = 0
     returns: list[float] = field(default_factory=list)
+    infos: list[Means] = field(default_factory=list)  # Of the episodes, for env.log.
     has_masks: bool = False
 
 
@@ -69,8 +71,8 @@ class RandomActions:
 class Collector:
     """Plays one task in `count` environments, whose episodes go on from round to round."""
 
-    def __init__(self, task: Task, count: int, config: UniZeroConfig) -> None:
-        self._task, self._config = task, config
+    def __init__(self, task: Task, count: int, config: UniZeroConfig, log: InfoLog | None = None) -> None:
+        self._task, self._config, self._log = task, config, log
         self._envs = EnvList(task.id, self._make_env, count, task.spaces, masked=config.env.masks)
         self._runner: EnvRunner | None = None
         self._history = History.empty(task, count, config.model.context)
@@ -89,7 +91,8 @@ class Collector:
         """Step all environments until `enough(steps of each, rollout)`, yielding after each step."""
         rollout, rows = Rollout(), []
         if not self._runner:
-            self._runner = EnvRunner(self._envs, rng.integers(TRAINING_SEEDS, size=len(self._envs)).tolist())
+            seeds = rng.integers(TRAINING_SEEDS, size=len(self._envs)).tolist()
+            self._runner = EnvRunner(self._envs, seeds, self._log)
             rows.append(self._first_row(self._runner.observations))
         for length in itertools.count(1):
             result = planner.search(self._history, rng)
@@ -103,6 +106,7 @@ class Collector:
             rows.append(self._row(step, actions, result))
             rollout.steps += int(np.count_nonzero(~step.first))
             rollout.returns += [episode.total_reward for episode in step.episodes]
+            rollout.infos += [episode.info for episode in step.episodes if episode.info]
             yield None
             if enough(length, rollout):
                 break

@@ -101,7 +101,7 @@ class Evaluator:
     def restore(self, state: Tree) -> None:
         evaluations = state["evaluations"]
         self._evaluated_at, self._played = evaluations["updates_at_last"], evaluations["steps"]
-        has_changed = any(key.startswith(SCORING_KEYS) for key in self._job.changed_settings)
+        has_changed = any(key.startswith(SCORING_KEYS) for key in self._job.changed_settings - {"env.log"})
         self._is_best_stale = evaluations["is_best_stale"] or has_changed
         self.score_history.restore(evaluations["scores"])
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from hpcrl.nn.arrays import Integers
 from hpcrl.rl.device_replay import DeviceReplay
+from hpcrl.rl.info import InfoLog, as_metrics
 from hpcrl.rl.replay import Rows
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.world import Group
@@ -39,7 +40,15 @@ def _observations(rows: Rows) -> Rows:
 
 
 class TaskShard:
-    def __init__(self, number: int, ranks: range, rank: int, learner: Learner, config: UniZeroConfig) -> None:
+    def __init__(
+        self,
+        number: int,
+        ranks: range,
+        rank: int,
+        learner: Learner,
+        config: UniZeroConfig,
+        log: InfoLog | None = None,
+    ) -> None:
         self.number, self.ranks, self.place = number, ranks, ranks.index(rank)
         self.part = slice(self.place, None, len(ranks))
         self.task = learner.model.tasks[number]
@@ -49,7 +58,7 @@ class TaskShard:
         self._learner, self._config = learner, config
         device = learner.model.views[number].device
         self._stored = DeviceReplay.if_it_fits(self.replay, _observations, device)
-        self._collector = Collector(self.task, env_count(config, self.place, len(ranks)), config)
+        self._collector = Collector(self.task, env_count(config, self.place, len(ranks)), config, log)
         self._errors: list[tuple[Integers, ArrayLike]] = []
         self._reanalysed: list[ReanalysedTargets] = []
 
@@ -81,6 +90,8 @@ class TaskShard:
             self.replay.add_segments(segments, source)
         for total in rollout.returns:
             job.metrics.average(**{"episode_return": total, f"{self.task.id}/episode_return": total})
+        for info in rollout.infos:
+            job.metrics.average(**as_metrics(info), **as_metrics(info, f"{self.task.id}/"))
         exploring = {"epsilon": epsilon, "temperature": temperature}
         if self._config.search.uses_gumbel(self.task.choices) or epsilon is not None:
             del exploring["temperature"]

@@ -7,6 +7,7 @@ import numpy as np
 from hpcrl.nn.arrays import Floats
 from hpcrl.nn.distributed import data_parallel
 from hpcrl.nn.optim import torch_device
+from hpcrl.rl.info import training_log
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.model import Earlier, earlier_model
 from hpcrl.runtime.errors import say
@@ -46,7 +47,15 @@ class Trainer:
         keep_freed_memory()
         self._learner = Learner(config, tasks, torch_device(job.device, job.threads))
         self._shards = [
-            TaskShard(number, ranks, job.index, self._learner, config) for number, ranks in own.items()
+            TaskShard(
+                number,
+                ranks,
+                job.index,
+                self._learner,
+                config,
+                training_log(job, config.env, tasks[number].id),
+            )
+            for number, ranks in own.items()
         ]
         self._evaluator = Evaluator(job, config, self._learner, self._shards)
         self._weights = balance.TaskWeights(config.tasks, len(tasks))

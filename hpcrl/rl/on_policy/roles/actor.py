@@ -4,7 +4,9 @@ import contextlib
 from typing import Any
 
 from hpcrl.envs.closing import closing_on_error
+from hpcrl.rl.episodes import record_episodes
 from hpcrl.rl.inference.client import InferenceClient
+from hpcrl.rl.info import training_log
 from hpcrl.rl.learning.stagnation import StagnationWarning
 from hpcrl.rl.on_policy.policy import Policy, batch_shapes, make_inference
 from hpcrl.rl.on_policy.roles.protocol import ActorAssignment, PolicyUpdate, first_version
@@ -53,6 +55,7 @@ class Actor:
             episodic_life=setup.episodic_life,
             clip_rewards=bool(learning.clip_rewards),
             discount=learning.discount if learning.normalise_returns else None,
+            log=training_log(job, setup.config.env, setup.config.env.id),
         )
         self._stagnation = StagnationWarning(job, setup.config, setup.config.env.id, state.get("stagnation"))
         if job.resumes_exactly:
@@ -95,10 +98,7 @@ class Actor:
             rollout, episodes = collected
             job.send(rollout, "trainer", self._trainer)
             self._number += self._number_stride
-            for episode in episodes:
-                job.metrics.average(episode_return=episode.total_reward, episode_length=episode.steps)
-                if episode.success is not None:
-                    job.metrics.average(episode_success=episode.success)
+            record_episodes(job.metrics, episodes)
             self._stagnation.add(episode.total_reward for episode in episodes)
             yield None
 

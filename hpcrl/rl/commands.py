@@ -30,11 +30,7 @@ from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.models import SavedModel, load_agent, read_model
 
 # These say how an agent meets its task, and leave the meaning of a return as it is.
-<<<<<<< HEAD
-AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.action_repeat"
-=======
-AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.masks", "env.action_repeat", "env.log"
->>>>>>> bc14ca9 (Log the episode means of keys of info with env.log)
+AGENTS_OWN_KEYS = "env.frames", "env.curriculum", "env.action_repeat", "env.log"
 # These change only some tasks, whose names then say so.
 VARIANT_KEYS = "env.atari_keywords", "env.drop", "env.masks"
 NO_LIMIT = 2**62  # Steps, for an application that has no eval.max_steps.

@@ -1,7 +1,8 @@
-"""Holds the code to docs/reference/api.md, and the manual to the code."""
+"""Holds the code to docs/api.md, and the manual to the code."""
 
 import argparse
 import configparser
+import inspect
 import pkgutil
 import re
 import shutil
@@ -11,24 +12,21 @@ import pytest
 import hpcrl
 from hpcrl import rl
 from hpcrl.runtime import catalogue, errors
+from hpcrl.runtime.job import Job
 from hpcrl.runtime.runner.cli import dispatch
+from hpcrl.runtime.settings.schema import leaves
 from hpcrl.runtime.store.models import Agent
 from hpcrl.tools import cli
 from hpcrl.tools.status import status
 from hpcrl.tools.study.report import make_report
 from tests import format1, launch, settings_reference
 
-PAGES = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*/*.md"))]
+MANUAL = [launch.ROOT / "README.md", *sorted(launch.ROOT.glob("docs/*.md"))]
 
 
-def listed(heading, column=0):
-    """Return what stands in backticks in one column of the table under a heading of api.md."""
-    section = (
-        (launch.ROOT / "docs/reference/api.md")
-        .read_text()
-        .partition(f"## {heading}\n")[2]
-        .partition("\n#")[0]
-    )
+def listed(heading, column=0, page="api.md"):
+    """Return what stands in backticks in one column of the table under a heading."""
+    section = (launch.ROOT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n#")[0]
     rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
     return {name for row in rows for name in re.findall("`([^`]+)`", row[column])}
 
@@ -52,7 +50,7 @@ def test_the_tools_and_their_flags():
 
 def test_help_leads_from_each_problem_to_its_method_as_the_readme_does():
     assert cli.USES.keys() == set(catalogue.APPLICATIONS)
-    rows = re.findall(r"^\| (.*) \| (.*) \| \[`hpcrl (\w+)", PAGES[0].read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (.*) \| (.*) \| \[`hpcrl (\w+)", MANUAL[0].read_text(), re.MULTILINE)
     assert sorted(app for _, _, app in rows) == launch.APPS
     for problem, method, app in rows:
         assert cli.USES[app].lower() == f"{method}, for {problem}".lower()
@@ -94,8 +92,12 @@ def test_the_python_names():
 
 def test_the_examples_use_only_public_names():
     public = listed("Writing an application")
+    of_a_job = {*dir(Job), *re.findall(r"\bself\.(\w+)", inspect.getsource(Job.__init__))}
     for name in public:
-        assert name.startswith("job.") or name.count(".") < 2 or pkgutil.resolve_name(name)
+        if name.startswith("job."):
+            assert name.removeprefix("job.") in of_a_job
+        else:
+            pkgutil.resolve_name(name)
     assert {name.split(".")[2] for name in public if name.startswith("hpcrl.rl.")} == set(rl.__all__)
     for example in ["examples/cross_entropy.py"]:
         source = (launch.ROOT / example).read_text()
@@ -119,7 +121,8 @@ def test_the_programs_and_extras():
 
 
 def test_the_job_templates_and_variables():
-    assert listed("Job templates") == {f"jobs/{path.name}" for path in launch.ROOT.glob("jobs/*.slurm")}
+    templates = {form.removesuffix(" [APP]") for form in listed("Templates", page="clusters.md")}
+    assert templates == {f"jobs/{path.name}" for path in launch.ROOT.glob("jobs/*.slurm")}
     named = re.search(r"=~ \^\((.*)\)\$", (launch.ROOT / "jobs/common.sh").read_text())[1]
     assert tuple(named.replace("\\", "").split("|")) == catalogue.APPLICATIONS
     sources = [*launch.ROOT.glob("hpcrl/**/*.py"), *launch.ROOT.glob("jobs/*")]
@@ -130,18 +133,32 @@ def test_the_job_templates_and_variables():
 
 def test_the_files_of_a_run():
     written = {path.name for path in format1.RUNS.glob("*/*") if path.parent.name in launch.APPS}
-    assert written - {format1.OUTPUTS, "status.json"} <= {name.split("/")[0] for name in listed("Files")}
+    assert written - {format1.OUTPUTS} <= {name.rstrip("/") for name in listed("Files", page="runs.md")}
 
 
 def test_the_reference_of_settings_is_current():
     assert settings_reference.PAGE.read_text() == settings_reference.compose(), "Run: make reference"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_the_settings_and_files_that_a_page_names_exist(page):
+    apps = [catalogue.find(name) for name in catalogue.APPLICATIONS]
+    models = [model for app in apps for model in (app.config, *(c.settings for c in app.commands)) if model]
+    keys = {key for model in models for key, _ in leaves(model)}
+    sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
+    text = page.read_text()
+
+    assert set(re.findall(rf"(?<![\w./-])((?:{sections})\.\w+)(?=[=`])", text)) <= keys
+    for path in re.findall(r"(?<![\w/])(?:configs|examples|hpcrl|jobs|tests)/[\w/.]*\w", text):
+        assert "NAME" in path or "APP" in path or (launch.ROOT / path).exists(), path
+
+
+@pytest.mark.parametrize("page", [*MANUAL, launch.ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists(), name
         if anchor:
-            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            prose = re.sub("```.*?```", "", target.read_text(), flags=re.DOTALL)
+            headings = re.findall("^#+ (.*)", prose.lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

@@ -1,4 +1,4 @@
-"""The README's commands, in its order and in an empty directory. Only the training is cut short."""
+"""The README's commands, in an empty directory. Only the training is cut short."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from tests import launch
 
 pytestmark = pytest.mark.release
 MINUTES = "0.05"
-RUN_ELSEWHERE = ("make test", "sbatch ", "pip install ")  # By CI, `make test-slurm` and test_install.py.
+RUN_ELSEWHERE = ("make test", "sbatch ")  # By CI and `make test-slurm`.
 
 
 def test_every_command_runs(tmp_path):
@@ -23,10 +23,10 @@ def test_every_command_runs(tmp_path):
         (tmp_path / ".venv" / part.name).symlink_to(part)
     (tmp_path / ".venv/.installed").touch()
     env = launch.environment(MINUTES=MINUTES, RANKS="2", MAKEFLAGS="")
-    commands = []
-    for language, block in re.findall(
-        r"```(sh|python)\n(.*?)```", (launch.ROOT / "README.md").read_text(), re.S
-    ):
+    readme = (launch.ROOT / "README.md").read_text()
+    in_table = re.findall(r"\| \[`(hpcrl .*?)`\]", readme)
+    commands = [["bash", "-c", f"{line} run.minutes={MINUTES}"] for line in in_table]
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", readme, re.S):
         lines = [re.sub(r"run\.minutes=\S+", f"run.minutes={MINUTES}", line) for line in block.splitlines()]
         if language == "python":
             commands.append([sys.executable, "-c", block])

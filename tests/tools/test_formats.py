@@ -54,7 +54,7 @@ def test_the_page_stands_alone_compares_across_tasks_and_keeps_text_as_text(tmp_
     for task, rate, seed in np.ndindex(2, 2, 2):
         values = {"seed": seed, "rate": [HOSTILE, "plain"][rate], "task": [HOSTILE, "B"][task]}
         written_run(tmp_path / f"{task}{rate}{seed}", 100**task * (3 * rate + seed), **values)
-    written_run(tmp_path / "broken", 0, state="failed")
+    written_run(tmp_path / "broken", 0, task="B", rate="plain", state="failed")
     print_report([str(tmp_path)], str(tmp_path / "report.html"), as_json=True)
     overall = json.loads(capsys.readouterr().out)["across_tasks"]
     assert [(row["settings"]["learning.rate"], row["mean"]) for row in overall] == [

@@ -62,6 +62,18 @@ def test_a_failed_seed_counts_as_the_lowest_score_and_gains_no_rank(tmp_path, bo
         print_report([str(tmp_path)], str(tmp_path / f"report.{suffix}"), as_json=False)
 
 
+def test_a_task_on_which_all_runs_failed_is_kept_and_counted(tmp_path):
+    for task, rate, seed in np.ndindex(2, 2, 2):
+        values = {"task": "AB"[task], "rate": rate, "seed": seed, "state": "failed" if task else "finished"}
+        written_run(tmp_path / f"{task}{rate}{seed}", 3 * rate + seed, **values)
+    report = report_on(tmp_path)
+    assert columns(report["groups"], "failed", "mean") == [(0, 3.5), (0, 0.5), (2, None), (2, None)]
+    assert columns(report["across_tasks"], "runs", "failed", "mean") == [(4, 2, 0.875 / 2), (4, 2, 0.125 / 2)]
+    assert "Every run on env.id=B has failed." in report["notes"]
+    print_report([str(tmp_path)], str(tmp_path / "report.html"), as_json=False)
+    assert report_on(tmp_path / "100")["notes"] == ["No run has finished with a score."]
+
+
 @pytest.mark.parametrize(("others", "is_bound"), [(20, True), (600, False)])
 def test_a_bound_that_one_run_has_found_holds_unless_another_has_passed_it(tmp_path, others, is_bound):
     for seed, (score, limit) in enumerate([(500, 500), (470, 500), (others, None)]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpcrl.tools.comparison.groups import Group
+from hpcrl.tools.comparison.groups import Group, has_scores
 from hpcrl.tools.comparison.intervals import Scores, interquartile_mean
 from hpcrl.tools.experiments import by_task, differing
 from hpcrl.tools.settings import Settings, as_text
@@ -18,9 +18,8 @@ DEFAULT = "default"  # Stands for a value that the user left open, and that foll
 class Method:
     settings: Settings
     groups: list[Group] = field(default_factory=list)
-    scores: list[Scores] = field(
-        default_factory=list
-    )  # Of each group: its task's worst run is 0, its best 1.
+    # Of each group. Its task's worst run has 0, as has a failed one, and its best has 1.
+    scores: list[Scores] = field(default_factory=list)
 
     @property
     def failed(self) -> int:
@@ -30,20 +29,20 @@ class Method:
 def across_tasks(groups: Sequence[Group]) -> tuple[list[Method], int]:
     """Return the methods that have run on all tasks, the best first, and the number of the others."""
     tasks = by_task(groups)
-    if len(tasks) < 2:
+    if len(tasks) < 2 or not has_scores(groups):
         return [], 0
     keys, open_keys = _keys_of_methods(tasks), _defaults_that_differ(groups)
     methods: dict[str, Method] = {}
     has_several_apps = len({group.settings["app"] for group in groups}) > 1
     for members in tasks:
-        everyones = np.concatenate([group.scores for group in members])
+        everyones = [score for group in members for score in group.scores] or [0.0]
         for group in members:
             app = group.settings["app"]
             settings = {"app": app} if has_several_apps else {}
             for key in (key for key in group.shown if key in keys[app]):
                 settings[key] = DEFAULT if key in open_keys[app] - group.given else group.shown[key]
             method = methods.setdefault(as_text(settings), Method(settings))
-            scaled = (np.array(group.scores) - everyones.min()) / (np.ptp(everyones) or 1)
+            scaled = (np.array(group.scores) - min(everyones)) / (np.ptp(everyones) or 1)
             method.groups.append(group)
             method.scores.append(np.append(scaled, np.zeros(group.failed)))
     complete = [method for method in methods.values() if _is_complete(method, len(tasks))]

@@ -37,22 +37,23 @@ class Group(Experiment):
 
 
 def grouped(results: Iterable[Result]) -> list[Group]:
-    """Return the groups of finished and failed runs: by task, and then the best first.
-
-    A task on which no run has a score has none.
-    """
+    """Return the groups of finished and failed runs: by task, and then the best first."""
     alike: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         if result.settings:
             alike[as_text(without_seed(result.settings))].append(result)
-    tasks = [members for members in by_task(map(_group, alike.values())) if any(g.seeds for g in members)]
-    for members in tasks:
+    tasks = by_task(map(_group, alike.values()))
+    for members in filter(has_scores, tasks):
         _put_on_one_scale(members)
         # Whatever score stands for a failure, the seed might have had a lower one. So failures rank first.
         members.sort(key=lambda g: (g.failed_share, not g.set_aside, -statistics.fmean(g.all_scores)))
     choose_what_to_show([group for members in tasks for group in members])
     tasks.sort(key=lambda members: members[0].task_label)
     return [group for members in tasks for group in members]
+
+
+def has_scores(groups: Iterable[Group]) -> bool:
+    return any(group.seeds for group in groups)
 
 
 def caution(rows: Sequence[Mapping[str, Any]], where: str) -> str | None:

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.tools.comparison.across import Method, across_tasks
-from hpcrl.tools.comparison.groups import Group
+from hpcrl.tools.comparison.groups import Group, has_scores
 from hpcrl.tools.comparison.intervals import performance_profile
 from hpcrl.tools.comparison.results import Result
 from hpcrl.tools.curves import Curve, read_curves
@@ -31,7 +31,7 @@ def pictures(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
     palette = labels if len(labels) <= MOST_CURVES else []
     if methods:
         yield _with_legend("Performance profile", _profile(methods[:MOST_CURVES], palette), len(methods))
-    for members in by_task(groups)[:MOST_TASKS]:
+    for members in list(filter(has_scores, by_task(groups)))[:MOST_TASKS]:
         task = members[0].task_label
         heading = f"Learning curves of {task}" if task else "Learning curves"
         yield _with_legend(heading, _curves(members[:MOST_CURVES], names, palette), len(members))

@@ -15,7 +15,7 @@ from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.tools.comparison.across import across_tasks
 from hpcrl.tools.comparison.contents import FIGURES, Contents, Row
-from hpcrl.tools.comparison.groups import Group, caution, grouped
+from hpcrl.tools.comparison.groups import Group, caution, grouped, has_scores
 from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean
 from hpcrl.tools.comparison.results import Result, read_results
 from hpcrl.tools.experiments import by_task
@@ -72,6 +72,8 @@ def _figures(groups: Sequence[Group], tasks: Sequence[ArrayLike], bounds: Bounds
 def _task_notes(groups: Sequence[Group], rows: Sequence[Row]) -> list[str]:
     first = groups[0]
     where = f" on {first.task_label}" if first.task_label else ""
+    if not has_scores(groups):
+        return [f"Every run{where} has failed."] if where else []
     notes = [caution(rows, where)]
     if first.is_scaled:
         notes.append(f"Scores{where} are means over the tasks, each from its worst run, 0, to its best, 1.")
@@ -108,6 +110,6 @@ def _closing_notes(
         )
     if states := Counter(result.state for result in unfinished):
         notes.append(f"Left out: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
-    if not groups:
+    if not has_scores(groups):
         notes.append("No run has finished with a score.")
     return [note for note in notes if note]

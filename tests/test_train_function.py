@@ -72,6 +72,7 @@ def test_it_trains_alike_whatever_the_caller_has_set_and_leaves_that_as_it_was(t
         run = hpcrl.train("actor-critic", settings, files=launch.ROOT / "tests/actor_critic/tiny.yaml")
         return Checkpoints(run, "actor_critic").newest_good(pytest.fail).states("trainer")[0]["model"]
 
+    torch.set_flush_denormal(False)  # Another test may have left it on.
     plain = weights("plain")
     with contextlib.ExitStack() as undo:
         undo.callback(torch.set_default_dtype, torch.float32)

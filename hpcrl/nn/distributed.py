@@ -15,11 +15,11 @@ from torch import distributed
 
 from hpcrl.nn import process_group
 from hpcrl.nn.optim import FlatAdamW
-from hpcrl.runtime.comm.world import Group, Pause
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.settings import RunSettings
-from hpcrl.runtime.world import Loop, Steps
+from hpcrl.runtime.world import Loop, Pause, Steps
 
 
 class TorchGroup(Group):

@@ -14,7 +14,7 @@ from hpcrl.robot.model import chosen_encoder
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.construction import make_env, spaces_of
 from hpcrl.robot.tasks.goals import goals_of
-from hpcrl.runtime.settings.yaml_text import read_file
+from hpcrl.runtime.settings.reading import read_file
 
 PRESETS = Path(__file__).with_name("presets")
 FEW_NUMBERS = 12  # Of an observation and an action together, in a small task.

@@ -15,7 +15,7 @@ from hpcrl.runtime.settings import Config
 
 if TYPE_CHECKING:
     from hpcrl.runtime.comm.hardware import Hardware
-    from hpcrl.runtime.comm.world import Loop
+    from hpcrl.runtime.world import Loop
 
 
 class Role(Protocol):

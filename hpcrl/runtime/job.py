@@ -12,7 +12,7 @@ from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.placement import Layout, RoleInstance, as_planned
 from hpcrl.runtime.comm.router import Router
-from hpcrl.runtime.comm.world import IDLE, Group, Loop
+from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.memory import memory_limit, require_shared_memory
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.settings import Config
@@ -22,6 +22,7 @@ from hpcrl.runtime.store.checkpoints import Checkpoint, Checkpoints, Chunks
 from hpcrl.runtime.store.files import user_path
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.runtime.store.storage import Tree
+from hpcrl.runtime.world import IDLE, Loop
 
 Message = TypeVar("Message")
 

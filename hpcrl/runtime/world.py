@@ -1,5 +1,17 @@
-"""What a role yields. Applications import it from here, wherever the runtime keeps it."""
+"""What a role yields, and the types of the generators that do."""
 
-from hpcrl.runtime.comm.world import IDLE, Loop, Steps
+import enum
+from collections.abc import Generator
+from typing import TypeVar
 
-__all__ = ["IDLE", "Loop", "Steps"]
+T = TypeVar("T")
+
+
+class Pause(enum.Enum):
+    IDLE = enum.auto()  # There was nothing to do.
+    TRANSFER = enum.auto()  # A collective is under way, and needs polling to move.
+
+
+IDLE = Pause.IDLE
+Steps = Generator[Pause | None, None, T]  # A bare `yield` follows a piece of work.
+Loop = Steps[None]

@@ -10,7 +10,7 @@ from hpcrl.envs.construction import is_known_atari
 from hpcrl.rl.model import Model
 from hpcrl.rl.settings import default_budget, probing, steps_of_episodes
 from hpcrl.runtime.errors import UsageError
-from hpcrl.runtime.settings.yaml_text import read_file
+from hpcrl.runtime.settings.reading import read_file
 from hpcrl.runtime.store.models import read_model
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.record import tasks_of

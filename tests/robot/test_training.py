@@ -12,7 +12,7 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.roles.setup import set_up
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.runtime.errors import Fault, UsageError
-from hpcrl.runtime.settings.yaml_text import read_file
+from hpcrl.runtime.settings.reading import read_file
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.models import read_model

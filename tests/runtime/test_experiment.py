@@ -8,7 +8,7 @@ import hpcrl
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.experiment import resolve_config
-from hpcrl.runtime.settings.yaml_text import read_mapping
+from hpcrl.runtime.settings.reading import read_mapping
 from hpcrl.runtime.store.rundir import RunDirectory
 
 FIRST = {"env.id": "Acrobot-v1", "learning.epochs": 1, "actor.games": 2, "eval.episodes": 1}

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.nn.arrays import Floats
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.runtime.kernels import int64, kernel
 from hpcrl.search import gumbel, puct, tree
 from hpcrl.search.tree import NONE, ROOT, Nodes
-
-Integers = NDArray[np.int64]
 
 EMPTY, SEARCHING, FINISHED = 0, 1, 2
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import (
     LANES,
     REGISTER_LANES,
@@ -27,7 +28,6 @@ from hpcrl.nn.simd import (
 )
 from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
 
-Floats = NDArray[np.float32]
 Layers = NDArray[np.int64]
 
 # The columns of a layer. WEIGHT and BIAS are places among the parameters, and the last three are first rows.

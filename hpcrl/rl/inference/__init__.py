@@ -1,14 +1,15 @@
 """Running a network on batches, for roles that act. torch and onnxruntime are imported only when used."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Weights
+
 if TYPE_CHECKING:
     import torch
 
-Weights = Mapping[str, NDArray[Any]]
 Outputs = tuple[NDArray[Any], ...]
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hpcrl.rl.inference import Future, Weights
+from hpcrl.nn.arrays import Weights
+from hpcrl.rl.inference import Future
 from hpcrl.rl.inference.shared import ANSWERED, WAITING, BatchShapes, SharedBatches, memory_fence
 from hpcrl.runtime.comm.world import Backoff
 from hpcrl.runtime.errors import Fault

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.rl.inference import Future, Inference, Weights, have_same_shapes
+from hpcrl.nn.arrays import Weights
+from hpcrl.rl.inference import Future, Inference, have_same_shapes
 from hpcrl.rl.inference.shared import ANSWERED, TAKEN, WAITING, BatchShapes, SharedBatches, memory_fence
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop

@@ -1,12 +1,11 @@
 """The ranks of a job, and collectives among them that wait without spinning."""
 
 import contextlib
-import enum
 import functools
 import pickle
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from hpcrl.runtime import clock
 from hpcrl.runtime.comm import launcher, shared_memory, signals, variables
 from hpcrl.runtime.errors import EXIT_USAGE, Fault, UsageError, install_line, say
+from hpcrl.runtime.world import Loop, Pause, Steps
 
 if TYPE_CHECKING:
     from hpcrl.runtime.comm.hardware import Hardware
@@ -26,16 +26,6 @@ MOST_POLLS = 64
 CHECKED_NUMBERS = 2**18  # Libraries move large messages by other means than small ones.
 CHECK_SECONDS = 300.0  # For that sum, in which ranks may first connect.
 VERDICT_SECONDS = 5.0  # For the others to hear that it went wrong on a rank.
-
-
-class Pause(enum.Enum):
-    IDLE = enum.auto()  # There was nothing to do.
-    TRANSFER = enum.auto()  # A collective is under way, and needs polling to move.
-
-
-IDLE = Pause.IDLE
-Steps = Generator[Pause | None, None, T]  # A bare `yield` follows a piece of work.
-Loop = Steps[None]
 
 
 class Backoff:

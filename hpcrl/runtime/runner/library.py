@@ -19,7 +19,7 @@ from hpcrl.runtime.runner.experiment import directory_name
 from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.runner.train import train
 from hpcrl.runtime.runner.watchdog import Aborted
-from hpcrl.runtime.settings.yaml_text import read_mapping
+from hpcrl.runtime.settings.reading import read_mapping
 from hpcrl.runtime.store.files import user_path
 from hpcrl.runtime.store.rundir import RunDirectory
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 from hpcrl.runtime import clock
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Backoff, Group, Pause, describe_failure
+from hpcrl.runtime.comm.world import Backoff, Group, describe_failure
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.report.gpus import GpuMonitor
 from hpcrl.runtime.runner import control
 from hpcrl.runtime.runner.roles import HeldRole
 from hpcrl.runtime.runner.watchdog import BACKSTOP_SECONDS, TICK_SECONDS, Watchdog, abort, hang_advice
+from hpcrl.runtime.world import Pause
 
 if TYPE_CHECKING:
     from hpcrl.runtime.runner.leader import Leader

@@ -12,6 +12,7 @@ from hpcrl.runtime import imports
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings.credentials import hidden
+from hpcrl.runtime.settings.reading import read_words
 from hpcrl.runtime.settings.schema import (
     Config,
     flatten,
@@ -20,7 +21,7 @@ from hpcrl.runtime.settings.schema import (
     overlay,
     with_whole_budget,
 )
-from hpcrl.runtime.settings.yaml_text import read_words, show
+from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.runtime.store.models import read_model
 from hpcrl.runtime.store.settings_file import read_settings
 

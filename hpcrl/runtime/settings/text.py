@@ -1,6 +1,6 @@
 """Reading the text files that people write, however their editor saved them."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -29,13 +29,8 @@ def read_text(path: Path, *, limit: int, declaration: bytes = b"") -> str:
 
 
 def _decode(data: bytes, declaration: bytes) -> str | None:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
+    encodings = [json.detect_encoding(data)]  # By a byte order mark, or by the zeros of UTF-16 and UTF-32.
+    if encodings[0].startswith("utf-8"):
         declared = re.findall(declaration, data)[:1] if declaration else []
         names = [name.decode().lower() for name in declared]
         encodings = ["utf-8", *(_SUPERSETS.get(name, name) for name in names), "cp1252"]

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from hpcrl import migrations
+from hpcrl.runtime.settings.reading import read_file
 from hpcrl.runtime.settings.schema import flatten, leaves
-from hpcrl.runtime.settings.yaml_text import read_file
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.rundir import RunDirectory
 

@@ -13,8 +13,8 @@ from hpcrl.runtime.application import Application
 from hpcrl.runtime.errors import UsageError, suggestion
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.runner.experiment import affects_results
+from hpcrl.runtime.settings.reading import read_word
 from hpcrl.runtime.settings.schema import leaves, overlay, split_entry
-from hpcrl.runtime.settings.yaml_text import read_word
 from hpcrl.runtime.store.files import user_path
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.settings import Settings, as_text, settings_of, without_credentials, without_seed

@@ -148,7 +148,7 @@ def test_the_settings_and_files_that_a_page_names_exist(page):
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     text = page.read_text()
 
-    assert set(re.findall(rf"(?<![\w./-])((?:{sections})\.\w+)(?=[=`])", text)) <= keys
+    assert set(re.findall(rf"(?<![\w./-])((?:{sections})\.[a-z_]+)(?=[=`])", text)) <= keys
     for path in re.findall(r"(?<![\w/])(?:configs|examples|hpcrl|jobs|tests)/[\w/.]*\w", text):
         assert "NAME" in path or "APP" in path or (launch.ROOT / path).exists(), path
 

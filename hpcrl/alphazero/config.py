@@ -12,7 +12,8 @@ PLAYING_SIMULATIONS = 200  # For a trained model, unless search.simulations is g
 class Search(Section):
     simulations: int | None = setting(
         None,
-        "Simulations of the tree search for each move; null starts at 16, and grows with the run.",
+        "Simulations of the tree search for each move. In training, null starts at 16 and grows with the "
+        "run. A trained model searches 200 by default, and 16 for eval's rating.",
         ge=1,
         le=1_000_000,
     )

@@ -1,13 +1,15 @@
 """NCNES as the runtime sees it: its roles, their ranks, and its commands."""
 
 from collections.abc import Sequence, Set
+from pathlib import Path
 from typing import Any
 
 from hpcrl.ncnes.config import FEW_INPUTS, EvalSettings, NcnesConfig, PolicySettings
 from hpcrl.rl.settings import check_tasks, default_budget, eval_command, probing, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
+from hpcrl.runtime.settings.yaml_text import read_file
 
-ATARI_DEFAULTS = {"evolution.initial_range": 10.0, "evolution.initial_deviation": 2.0}  # The paper's.
+PRESETS = Path(__file__).with_name("presets")
 
 
 def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int]]:
@@ -15,15 +17,19 @@ def plan(config: NcnesConfig, ranks: Sequence[object]) -> dict[str, Sequence[int
     return {"coordinator": [0], "evaluator": range(len(ranks))}
 
 
-def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
-    """Return the budget and the policy that suit the task."""
+def preset(config: NcnesConfig) -> Path | None:
     from hpcrl.envs.construction import is_known_atari
 
+    return PRESETS / "atari.yaml" if is_known_atari(config.env.id) else None
+
+
+def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
+    """Return the budget and the policy that suit the task."""
     values: dict[str, Any] = default_budget(
         config, given, lambda: steps_of_episodes([config.env.id], 2000, least=1_000_000)
     )
-    if is_known_atari(config.env.id):
-        values |= ATARI_DEFAULTS
+    if path := preset(config):
+        values |= read_file(NcnesConfig, path)
     elif "policy.hidden" not in given:
         with probing():
             if _inputs(config) > FEW_INPUTS:
@@ -51,6 +57,7 @@ APP = Application(
     plan=plan,
     check=check_tasks,
     defaults=defaults,
+    preset=preset,
     inherited=tuple(f"policy.{name}" for name in PolicySettings.model_fields),
     commands=(
         eval_command(NcnesConfig, EvalSettings),

@@ -12,7 +12,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from hpcrl.gomoku import warmup
+from hpcrl.gomoku import warm_up
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
@@ -40,7 +40,7 @@ def endings(manager, model, opponent, openings, games, rule):
 
 def main(manager, model, opponent, openings, games="34"):
     paths = [Path(path).absolute() for path in (manager, model, opponent, openings)]
-    warmup.compile_timed_search()
+    warm_up.compile_timed_search()
     for name, rule in RULES.items():
         for (result, reason), count in sorted(endings(*paths, games, rule).items()):
             print(f"{name}: {count} {result} ({reason})", flush=True)

@@ -147,7 +147,7 @@ APP = Application(
         RoleKind("selfplay", "tests.gomoku.served_selfplay:Player", collective=True),
     ),
     lambda config, hardware: {"source": [0], "inference": [1], "selfplay": range(2, len(hardware))},
-    compile="hpcrl.gomoku.warmup:compile_kernels",
+    compile="hpcrl.gomoku.warm_up:compile_kernels",
 )
 
 if __name__ == "__main__":

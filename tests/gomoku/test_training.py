@@ -225,7 +225,7 @@ def test_a_worker_on_a_cpu_imports_neither_torch_nor_gymnasium():
     code = """
         import sys
         from hpcrl.alphazero.roles import worker
-        from hpcrl.gomoku import app, warmup
+        from hpcrl.gomoku import app, warm_up
         game = worker.load_game(app.APP.config())
         game.networks.inference(game.networks.new(), "cpu", 1)
         sys.exit(bool({"torch", "gymnasium"} & sys.modules.keys()))

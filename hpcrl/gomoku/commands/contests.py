@@ -10,7 +10,7 @@ from hpcrl.alphazero.commands.ladder import Rung
 from hpcrl.alphazero.match import Player
 from hpcrl.alphazero.openings import balanced_openings
 from hpcrl.alphazero.snapshot import Snapshot
-from hpcrl.gomoku import warmup
+from hpcrl.gomoku import warm_up
 from hpcrl.gomoku.board.game import Game, rules_of
 from hpcrl.gomoku.board.shapes import are_exact, layout_of
 from hpcrl.gomoku.commands.options import PLAYERS, EvalConfig, MatchConfig
@@ -140,9 +140,9 @@ class GomokuArena(Arena):
         """Keep compiling and the tables off the players' clocks."""
         layout_of(self._rules)
         if self._has_timed_search:
-            warmup.compile_timed_search()
+            warm_up.compile_timed_search()
         if self._has_classical:
-            warmup.compile_classical()
+            warm_up.compile_classical()
 
     def _opening(self, pair: int) -> list[int]:
         config = self._config

@@ -23,7 +23,7 @@ from hpcrl.gomoku.records import pos
 from hpcrl.gomoku.records.files import destination, write_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.gomoku.warmup import compile_timed_search
+from hpcrl.gomoku.warm_up import compile_timed_search
 from hpcrl.runtime.comm.world import connect, on_one_rank
 from hpcrl.runtime.store.models import read_model
 

@@ -1,6 +1,7 @@
 """A network as an ONNX graph: for export, for CPUs that play convolutions, and for the engine's first move.
 
-It is built by hand because torch's exporter would take the engine longer to load than a manager waits.
+It is built by hand, in 10 ms. Loading torch and its exporter takes 2 s and 200 MB more, which a tournament
+manager's limits do not leave the engine.
 """
 
 import numpy as np

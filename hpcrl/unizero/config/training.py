@@ -49,8 +49,8 @@ class ReplaySettings(Section):
     )
     priorities: Literal["off", "error", "maximum"] = setting(
         "off",
-        "Prioritised replay by value error. A new step's priority is its error against the search with "
-        "error, and the highest so far with maximum.",
+        "Prioritised replay by value error. With error, a new step's priority is how far the search moved "
+        "its value; with maximum, the highest priority so far.",
     )
     priority_exponent: float = setting(
         0.6, "Prioritised replay: the exponent of the priorities (alpha).", ge=0, le=4

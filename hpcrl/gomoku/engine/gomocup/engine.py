@@ -19,7 +19,7 @@ from hpcrl.gomoku.networks import planes
 from hpcrl.gomoku.networks.architecture import Architecture
 from hpcrl.gomoku.networks.onnx_model import to_onnx
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES
-from hpcrl.gomoku.warmup import compile_timed_search
+from hpcrl.gomoku.warm_up import compile_timed_search
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime import seeds
 from hpcrl.runtime.kernels import interpreted

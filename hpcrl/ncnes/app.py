@@ -7,7 +7,7 @@ from typing import Any
 from hpcrl.ncnes.config import FEW_INPUTS, EvalSettings, NcnesConfig, PolicySettings
 from hpcrl.rl.settings import check_tasks, default_budget, eval_command, probing, steps_of_episodes
 from hpcrl.runtime.application import Application, Command, RoleKind
-from hpcrl.runtime.settings.yaml_text import read_file
+from hpcrl.runtime.settings.reading import read_file
 
 PRESETS = Path(__file__).with_name("presets")
 

@@ -130,7 +130,7 @@ def _loss_gradient(
 ) -> Floats:
     """Return the loss's gradient [N, outputs + 1] for the steps whose targets begin at `first`.
 
-    It adds to the gradient of the `log_std`, and to the weighted sums of the terms, which end with the weights'.
+    It adds to the gradient of the `log_std`, and to `sums`: the weighted terms', and then the weights'.
     """
     outputs = grads.shape[2] - len(log_std_grad)
     result = np.empty((len(values), outputs + 1), np.float32)

@@ -57,8 +57,10 @@ class TorchTraining:
             self._fields = [*(None if field is None else field.flatten(0, 1)[None] for field in steps), None]
         else:
             self._fields = [observations[:-1], actions, valid, masks, memory[None]]
-        if for_one_step and memory is None and not self._graphed:
-            self._kept = log_probs, _, values = self._measure(*self._fields)
+        if for_one_step and memory is None:  # As in the gradient's pass, so that a batch norm sees the same.
+            with torch.set_grad_enabled(not self._graphed):
+                measures = log_probs, _, values = self._measure(*self._fields)
+            self._kept = None if self._graphed else measures
             with torch.no_grad():  # The backward pass need not visit the last row.
                 values = torch.cat([values, self.network(observations[-1])[1]]).view(-1, valid.shape[1])
         else:

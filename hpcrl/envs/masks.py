@@ -1,6 +1,6 @@
 """Action masks: which of its discrete actions an environment allows now."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -58,17 +58,35 @@ def _entries(mask: Any, space: spaces.Space[Any]) -> NDArray[Any]:
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         if mask.keys() - space.keys():
             raise KeyError(mask.keys() - space.keys())
-        return np.concatenate([_entries(mask.get(key), part) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
-        return np.concatenate([_entries(*pair) for pair in zip(mask, space, strict=True)])
-    if isinstance(space, spaces.MultiDiscrete) and isinstance(mask, tuple | list) and np.ndim(mask[0]):
-        return np.concatenate([np.ravel(choices) for choices in mask])
+        return _joined([mask.get(key) for key in space], space.values())
+    is_nested = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+    if is_nested and isinstance(space, spaces.Tuple):
+        return _joined(mask, space)
+    if is_nested and isinstance(space, spaces.MultiDiscrete):
+        return _choices(mask, space.nvec)
     entries = np.ravel(mask)
     if isinstance(space, spaces.MultiBinary) and len(entries) == spaces.flatdim(space):
         # Booleans say which switches may be on. gymnasium's numbers are 0 for off, 1 for on and 2 for either.
         may_be_off = np.ones_like(entries) if entries.dtype == np.bool_ else entries != 1
         return np.stack([may_be_off, entries != 0], 1).ravel()
     return entries
+
+
+def _joined(masks: Sequence[Any], parts: Iterable[spaces.Space[Any]]) -> NDArray[Any]:
+    """Return the entries of a mask for each part. With one of a wrong size, later ones would be misplaced."""
+    joined = []
+    for mask, part in zip(masks, parts, strict=True):
+        joined.append(_entries(mask, part))
+        if len(joined[-1]) != ActionLayout.of(part).mask_size:
+            raise ValueError(f"{len(joined[-1])} values for {part}")
+    return np.concatenate(joined)
+
+
+def _choices(mask: Any, counts: NDArray[Any]) -> NDArray[Any]:
+    """Return the entries of a MultiDiscrete space's mask, which is nested as its `counts` are."""
+    if counts.ndim:
+        return np.concatenate([_choices(*pair) for pair in zip(mask, counts, strict=True)])
+    return np.reshape(mask, counts)
 
 
 class LatestMasks:

@@ -228,7 +228,7 @@ def rebuild(description: list[Any]) -> Space:
         case ["MultiDiscrete", counts, starts]:
             return spaces.MultiDiscrete(counts, start=starts)
         case ["MultiBinary", shape]:
-            return spaces.MultiBinary(shape)
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
         case ["Tuple", parts]:
             return spaces.Tuple(map(rebuild, parts))
         case ["Dict", parts]:

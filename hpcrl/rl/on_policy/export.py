@@ -43,6 +43,7 @@ def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = Fa
 def example_inputs(spaces: Spaces) -> dict[str, Tensor]:
     """Return a batch of each part of an observation, by the name of its input."""
     names = [part.name for part in spaces.parts] if len(spaces.parts) > 1 else ["observations"]
+    names = [f"picture{name}" if name.isdigit() else name for name in names]  # torch refuses a number.
     return dict(zip(names, blank_parts(spaces, CPU), strict=True))
 
 

@@ -1,0 +1,119 @@
+"""The encoders' inputs and hand-tuned layers, against plain numpy and torch."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+
+from hpcrl.actor_critic.config import EnvSettings
+from hpcrl.actor_critic.envs import make_env
+from hpcrl.envs.parts import Part
+from hpcrl.envs.spaces import Spaces
+from hpcrl.nn import encoders
+from hpcrl.nn.encoders import inputs
+from hpcrl.nn.encoders.memory import Gru
+from hpcrl.nn.encoders.screens import ScreenConvolutions
+from hpcrl.nn.onnx_graph import cpu_session
+from hpcrl.nn.torch_export import to_onnx
+from hpcrl.rl.learning.normaliser import Normaliser, initial_normalisation
+
+
+def bytes_part(shape):
+    return Part("screen", Box(0, 255, tuple(shape), np.uint8))
+
+
+def less_background(part, mean):
+    arrays = initial_normalisation([part], [part.size], standardises=True)
+    arrays["0.shift"][:] = mean
+    (layer,) = inputs.Normalisation([part], ["atari"], arrays).children()
+    return layer
+
+
+def sprites(shape):
+    """Return flat screens, each with a small random patch on it."""
+    screens, rng = torch.full((6, *shape), 90, dtype=torch.uint8), np.random.default_rng(0)
+    for screen, (y, x) in zip(screens, rng.integers(30, size=(6, 2)), strict=True):
+        screen[:, y : y + 5, x : x + 3] = torch.from_numpy(rng.integers(256, size=(shape[0], 5, 3)))
+    return screens
+
+
+def pong_screens():
+    with make_env(EnvSettings(id="ALE/Pong-v5"), False) as env:
+        env.reset(seed=0)
+        return torch.tensor(np.array([np.array(env.step(step % 4)[0]) for step in range(30)])[-8:])
+
+
+@pytest.mark.parametrize("subtracts_mean", [False, True])
+@pytest.mark.parametrize("make", [pong_screens, lambda: sprites((3, 64, 100))])
+def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make, subtracts_mean):
+    screens = make()
+    torch.manual_seed(0)
+    part = bytes_part(screens.shape[1:])
+    network = ScreenConvolutions(part)
+    if subtracts_mean:
+        screens = less_background(part, screens.median(0).values.flatten())(screens)
+    outputs = network.forward_by_patch(screens), network.forward_plain(screens)
+    torch.testing.assert_close(*outputs)
+    upstream = torch.randn_like(outputs[0])
+    gradients = [torch.autograd.grad(output, list(network.parameters()), upstream) for output in outputs]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+    assert network.forward_by_patch(torch.randint_like(screens, 128)) is None
+
+
+def test_the_background_is_taken_away_alike_by_the_kernel_and_in_an_exported_graph():
+    background = less_background(bytes_part((1, 1, 256)), np.arange(256) - 0.3)
+    screens = torch.arange(256, dtype=torch.uint8).view(-1, 1, 1, 1).repeat(1, 1, 1, 256)
+    expected = [[int((pixel - mean) / 2) for mean in range(256)] for pixel in range(256)]
+    assert background(screens).squeeze().tolist() == expected
+    session = cpu_session(to_onnx(background, {"screens": screens}, ["halves"]), 1)
+    assert session.run(None, {"screens": screens.numpy()})[0].squeeze().tolist() == expected
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 7), (16, 20, 20), (3, 8, 8)])
+def test_bytes_become_fractions_in_the_same_places(shape):
+    observations = torch.randint(256, (3, *shape), dtype=torch.uint8)
+    torch.testing.assert_close(inputs.Planes(bytes_part(shape))(observations), observations / 255)
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_torch_splits_observations_as_numpy_does(count):
+    """The picture's odd number of bytes leaves the rows' floats unaligned."""
+    space = Dict(a=Box(0, 255, (19, 19, 3), np.uint8), b=Box(-1, 1, (33, 33)), c=Box(-1, 1, (3,)), seed=0)
+    spaces, observations = Spaces(space, Discrete(2), flatten=False), [space.sample() for _ in range(count)]
+    found = inputs.split(torch.from_numpy(spaces.encode(observations)), spaces.parts)
+    for part, key in zip(found, "cba", strict=True):
+        np.testing.assert_array_equal(part, [observation[key] for observation in observations], strict=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "to_planes"),
+    [((3, 20, 24), (0, 1, 2, 3)), ((20, 24, 3), (0, 3, 1, 2)), ((2, 20, 24, 3), (0, 1, 4, 2, 3))],
+)
+def test_a_vector_is_standardised_by_number_and_a_field_by_plane_and_bytes_stay(shape, to_planes):
+    rng, names = np.random.default_rng(0), ["dense", "grid", "grid"]
+    parts = [Part("a", Box(-9, 9, (5,))), Part("b", Box(-9, 9, shape)), bytes_part((4, 20, 20))]
+    vectors, fields = (rng.normal(*rng.uniform(1, 9, (2, *p.shape)), (40, *p.shape)) for p in parts[:2])
+    batch = [vectors.astype("f"), fields.astype("f"), rng.integers(256, size=(40, 4, 20, 20), dtype="u1")]
+    sizes = encoders.normalisation_sizes(parts, names, standardises=True)
+    arrays = initial_normalisation(parts, sizes, standardises=True)
+    normaliser = Normaliser(arrays, parts, None, is_pretrained=False)
+    for some in slice(0, 7), slice(7, 40):
+        normaliser.add_observations([part[some] for part in batch])
+    normaliser.standardise()
+
+    found = inputs.Normalisation(parts, names, arrays)(list(map(torch.from_numpy, batch)))
+
+    planes, axes = fields.transpose(to_planes).reshape(40, -1, 20, 24), (0, 2, 3)
+    by_plane = (planes - planes.mean(axes, keepdims=True)) / planes.std(axes, keepdims=True)
+    np.testing.assert_allclose(found[0], (vectors - vectors.mean(0)) / vectors.std(0), atol=1e-5)
+    np.testing.assert_allclose(found[1], by_plane, atol=1e-5)
+    np.testing.assert_array_equal(found[2].numpy(), batch[2], strict=True)
+
+
+def test_the_gru_is_torchs_and_forgets_between_episodes():
+    ours, theirs, steps = Gru(5), torch.nn.GRU(5, 5), torch.randn(6, 1, 5)
+    pairs = ("ih", ours.from_inputs), ("hh", ours.from_memory)
+    theirs.load_state_dict({f"{n}_{k}_l0": p for k, layer in pairs for n, p in layer.named_parameters()})
+    memory, continues = torch.randn(1, 5), torch.arange(6)[:, None] != 3
+    expected = torch.cat([theirs(steps[:4], memory[None])[0], theirs(steps[4:])[0]])
+    torch.testing.assert_close(ours(steps, memory, continues), expected)

@@ -3,20 +3,20 @@
 import tempfile
 import time
 
-from hpcrl.actor_critic.learning import vtrace
+from examples.actor_critic.clipped import one_step_clipped
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
 SAMPLES, SECONDS_APART, WARM_UP_UPDATES = 4, 10, 10
 
 
-def slow_vtrace(network, batch, settings):
+def slow_method(network, batch, settings):
     time.sleep(0.5)
-    return vtrace(network, batch, settings)
+    return one_step_clipped(network, batch, settings)
 
 
 def main():
-    slow = "learning.method=tests.benchmarks.actor_critic_memory:slow_vtrace"
+    slow = "learning.method=tests.benchmarks.actor_critic_memory:slow_method"
     with machine_to_ourselves(), tempfile.TemporaryDirectory() as directory:
         settings = f"run.dir={directory}", "run.log_seconds=1", "eval.every_seconds=1", "eval.episodes=16"
         with launch.Started("hpcrl.actor_critic", slow, "actor.games=128", *settings, ranks=3) as job:

@@ -8,7 +8,7 @@ from collections import deque
 import numpy as np
 
 from hpcrl.actor_critic.config import EnvSettings
-from hpcrl.actor_critic.envs import make_envs
+from hpcrl.actor_critic.envs import make_envs, spaces_of
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.config import Board, GomokuConfig, Network
 from hpcrl.gomoku.training import Gomoku
@@ -65,7 +65,7 @@ def bare_network(node):
     """Return the most positions a second at any batch size, with leaves that self-play has met."""
     config = GomokuConfig(board=Board(size=15), network=Network(blocks=8, channels=64))
     game, games = Gomoku(config), 16 if node.rehearses else 256
-    network = game.inference(game.starting_weights(), node.device, 1)
+    network = game.networks.inference(game.networks.new(), node.device, 1)
     play = SelfPlay(game, config, games, np.random.default_rng(0))
     play.fill(games)
     for _ in range(400):
@@ -105,7 +105,8 @@ def gomoku(node):
 
 def emulator_steps(seconds):
     """Return one core's steps a second, with random actions."""
-    envs, rng = make_envs(EnvSettings(id=PONG), 4), np.random.default_rng(0)
+    env, rng = EnvSettings(id=PONG), np.random.default_rng(0)
+    envs = make_envs(env, spaces_of(env), 4)
     finish(envs.reset(range(4)))
     began, steps = time.monotonic(), 0
     while time.monotonic() < began + seconds:

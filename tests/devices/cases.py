@@ -7,25 +7,26 @@ import functools
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
-from hpcrl.actor_critic.rollouts import Rollout
-from hpcrl.alphazero.batches import Batch
-from hpcrl.alphazero.games.network import device_inference
-from hpcrl.gomoku.network.inference import inference_for
-from hpcrl.gomoku.network.linenet.compiled import LineInference
-from hpcrl.gomoku.network.model import HalfInference
+from gymnasium.spaces import Box, Dict
 
-from hpcrl.actor_critic.learning import learner as actor_critic
-from hpcrl.actor_critic.learning import ppo
-from hpcrl.alphazero import learning as alphazero
 from hpcrl.alphazero.games.config import BoardGameConfig
+from hpcrl.alphazero.games.networks.module import device_inference
 from hpcrl.alphazero.games.training import BoardGame
+from hpcrl.alphazero.learning import learner as alphazero
+from hpcrl.alphazero.learning.batches import Batch
 from hpcrl.envs.spaces import Spaces
 from hpcrl.gomoku import config as gomoku
 from hpcrl.gomoku.board.rules import Rules
+from hpcrl.gomoku.networks.inference import inference_for
+from hpcrl.gomoku.networks.linenet.compiled import LineInference
+from hpcrl.gomoku.networks.modules import HalfInference
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn import devices
 from hpcrl.nn.optim import FlatAdamW
+from hpcrl.rl.on_policy.learning.learner import Learner
+from hpcrl.rl.on_policy.networks.acting import TorchActing
+from hpcrl.rl.on_policy.policy import memory_width, with_memory
+from hpcrl.rl.on_policy.settings import LearningSettings
 from hpcrl.robot.autoencoder import config as autoencoder
 from hpcrl.robot.autoencoder.gradient import Gradient
 from hpcrl.robot.autoencoder.model import Autoencoder
@@ -38,8 +39,9 @@ from hpcrl.unizero.learning import learner as unizero
 from hpcrl.unizero.roles.shard import TaskShard
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.planner import Planner
-from tests.actor_critic.helpers import configure, new_model
-from tests.gomoku.networks import crowded_planes, lively_weights
+from tests.actor_critic.definitions import ACTIONS
+from tests.actor_critic.helpers import new_model, random_observations, random_rollout, update
+from tests.gomoku.networks import crowded_planes, lively
 from tests.unizero import helpers
 from tests.unizero.helpers import BOARD, CHOOSING, LOOKING, STEERING
 
@@ -75,15 +77,15 @@ def _learnt(optimiser, before, losses):
 
 
 def gomoku_inference(network, device):
-    weights, planes = lively_weights(network), crowded_planes(RULES, network, 60)
+    snapshot, planes = lively(network), crowded_planes(RULES, network, 60)
     if not devices.on_cpu(device):
-        runner = HalfInference(weights, str(device), 1)
+        runner = HalfInference(snapshot, str(device), 1)
     else:
-        runner = LineInference(weights, exact=True) if network.lines else inference_for(weights)
+        runner = LineInference(snapshot, exact=True) if network.lines else inference_for(snapshot)
     futures = []
     for call in range(CALLS + 1):
         if call == CALLS:
-            runner.load({name: w if name == "points" else 0.5 * w for name, w in weights.items()})
+            runner.load({name: 0.5 * w for name, w in snapshot.weights.items()})
         futures.append(runner.submit(planes[5 * call : 20 + 3 * call]))
     yield
     yield {"outputs": _joined(output for future in futures for output in future.result())}
@@ -91,7 +93,7 @@ def gomoku_inference(network, device):
 
 def gomoku_update(network, device):
     game, rng = Gomoku(gomoku.GomokuConfig(network=network)), np.random.default_rng(0)
-    learner = alphazero.Learner(game, lively_weights(network), gomoku.Trainer(warmup_updates=3), device)
+    learner = alphazero.Learner(game, lively(network), gomoku.Trainer(warmup_updates=3), device)
     before, losses = learner.optimiser.parameters.clone(), []
     for planes in torch.from_numpy(crowded_planes(RULES, network, 16 * CALLS)).split(16):
         illegal = (planes[:, 0] + planes[:, network.history]).flatten(1).float()
@@ -103,22 +105,23 @@ def gomoku_update(network, device):
 
 
 def _board_game():
-    """Return the game, weights whose blocks are not the identity, and random openings."""
+    """Return the game, a network whose blocks are not the identity, and random openings."""
     game, rng = (
         BoardGame(BoardGameConfig(game={"id": "examples.connect_three:ConnectThree"})),
         np.random.default_rng(0),
     )
-    noisy = {name: w + rng.normal(0, 0.03, w.shape) for name, w in game.starting_weights().items()}
-    weights = {name: array.astype(np.float32) for name, array in noisy.items()}
-    return game, weights, game.inputs([game.random_opening(4, rng) for _ in range(16 * CALLS)])
+    snapshot = game.networks.new()
+    for array in snapshot.weights.values():
+        array += rng.normal(0, 0.03, array.shape)
+    return game, snapshot, game.encoding.inputs([game.random_opening(4, rng) for _ in range(16 * CALLS)])
 
 
 def board_game_inference(device):
-    game, weights, inputs = _board_game()
+    game, snapshot, inputs = _board_game()
     runner = (
-        game.inference(weights, "cpu", 1)
+        game.networks.inference(snapshot, "cpu", 1)
         if devices.on_cpu(device)
-        else device_inference(weights, str(device), 1)
+        else device_inference(snapshot, str(device), 1)
     )
     futures = [runner.submit(inputs[5 * call : 20 + 3 * call]) for call in range(CALLS)]
     yield
@@ -126,8 +129,8 @@ def board_game_inference(device):
 
 
 def board_game_update(device):
-    game, weights, inputs = _board_game()
-    learner = alphazero.Learner(game, weights, gomoku.Trainer(warmup_updates=3), device)
+    game, snapshot, inputs = _board_game()
+    learner = alphazero.Learner(game, snapshot, gomoku.Trainer(warmup_updates=3), device)
     before, losses = learner.optimiser.parameters.clone(), []
     for some in torch.from_numpy(inputs).split(16):
         policies = (3 * some[:, 1].sum(1)).softmax(1)  # Targets that can be learnt: the mover's columns.
@@ -137,50 +140,40 @@ def board_game_update(device):
     yield _learnt(learner.optimiser, before, losses)
 
 
-def _actor_critic(name, shape, device, **settings):
+def _actor_critic(name, shape, actions, memory):
     space = Box(0, 255, shape, np.uint8) if len(shape) == 3 else Box(-5, 5, shape)
-    space.seed(0)
-    model = new_model(name, Spaces(space, Discrete(3), flatten=False), device, **settings)
-    return model, lambda *sizes: np.reshape([space.sample() for _ in np.ndindex(sizes)], (*sizes, *shape))
+    return new_model(Spaces(space, ACTIONS[actions], flatten=False), name=name, memory=memory)
 
 
-def actor_critic_inference(name, shape, device):
-    model, observations = _actor_critic(name, shape, device)
-    futures = [model.inference.submit(observations(7 - call)) for call in range(CALLS)]
-    yield
-    yield {"outputs": _joined(future.result()[0] for future in futures)}
-
-
-def actor_critic_update(name, shape, method, device):
-    (model, observations), rng = _actor_critic(name, shape, device), np.random.default_rng(0)
-    words = f"learning.method={method}", "learning.rho_cap=1.5", "learning.ratio_cap=2", "learning.rate=1e-4"
-    learner = actor_critic.Learner(model, configure(*words, "learning.max_gradient_norm=2"))
-    before, losses, size = learner.optimiser.parameters.clone(), [], (4, 3)
+def actor_critic_inference(name, shape, actions, memory, device):
+    model, futures = _actor_critic(name, shape, actions, memory), []
+    inference = TorchActing(model, str(device), None)
     for call in range(CALLS):
-        behaviour, rewards = (rng.uniform(*bounds, size).astype(np.float32) for bounds in ((0.1, 1), (-1, 3)))
-        terminated, valid = rng.random(size) < 0.2, rng.random(size) < 0.8
-        steps = observations(5, 3), rng.integers(3, size=size), behaviour, rewards, terminated, valid
-        statistics = learner.add_gradient([Rollout(0, 0, *steps)], 0.5)
-        losses.append([*statistics.values(), learner.step(call / CALLS)["gradient_norm"]])
+        inputs = random_observations(model.spaces, 7 - call)
+        if memory == "gru":
+            inputs = with_memory(inputs, np.full((len(inputs), memory_width(model)), call / 5, np.float32))
+        futures.append(inference.submit(inputs))
     yield
-    yield _learnt(learner.optimiser, before, losses)
+    yield {"outputs": _joined(output for future in futures for output in future.result())}
 
 
-def ppo_update(name, shape, memory, device):
-    (model, observations), rng = _actor_critic(name, shape, device, memory=memory), np.random.default_rng(0)
-    learner = actor_critic.Learner(model, configure("learning.rate=1e-4"))
-    before, losses, size = learner.optimiser.parameters.clone(), [], (4, 3)
+def actor_critic_update(name, shape, actions, memory, method, device):
+    model, rng, losses = _actor_critic(name, shape, actions, memory), np.random.default_rng(0), []
+    # Returns lie far from the values. A gradient of mere noise would show each ReLU that rounding flips.
+    settings = LearningSettings(
+        method=method, rho_cap=1.5, ratio_cap=2, rate=1e-4, max_gradient_norm=2, epochs=1, reward_scale=5
+    )
+    learner = Learner(model, settings, compiled=False, device=str(device))
     for call in range(CALLS):
-        log_probs, advantages, returns = rng.normal(-1, 0.3, (3, *size)).astype(np.float32)
-        # Returns lie far from the values. A gradient of mere noise would show each ReLU that rounding flips.
-        masks = np.dstack([np.ones((*size, 2), np.bool_), rng.random(size) < 0.5])
-        arrays = observations(*size), rng.integers(2, size=size), log_probs, advantages + 1, returns + 9
-        fields = [devices.to_device(array, device) for array in (*arrays, rng.random(size) < 0.8, masks)]
-        start = torch.zeros(1, 3, model.architecture.width, device=device) if memory == "gru" else None
-        statistics = learner.add_ppo_gradient(ppo.Steps(*fields, start), 0.5)
-        losses.append([*statistics.values(), learner.step(call / CALLS)["gradient_norm"]])
+        rollout = random_rollout(model, 4, 4, rng)
+        losses += [list(row.values())[:-1] for row in update(learner, [rollout], 2, 0.5, call / CALLS)]
     yield
-    yield _learnt(learner.optimiser, before, losses)
+    arrays, moments = learner.training.arrays(), learner.training.state()["mean"]
+    yield {
+        "losses": _joined(losses[:-1] if devices.on_cpu(device) else losses[1:]),
+        "gradients": _joined(moments.values()),
+        "steps": _joined(arrays[name] - model.weights[name] for name in moments),
+    }
 
 
 def _unizero(words, tasks, device):
@@ -270,12 +263,20 @@ CASES = {
         "gomoku update by convolutions": (gomoku_update, CONVOLUTIONS),
         "board game inference": (board_game_inference,),
         "board game update": (board_game_update,),
-        "actor-critic inference": (actor_critic_inference, "atari", (4, 36, 36)),
-        "actor-critic update, dense": (actor_critic_update, "dense", (4,), "vtrace"),
-        "actor-critic update, capped": (actor_critic_update, "elf_rts", (4, 8, 8), "capped"),
-        "actor-critic update, atari": (actor_critic_update, "atari", (4, 36, 36), "vtrace"),
-        "ppo update, atari": (ppo_update, "atari", (4, 36, 36), "none"),
-        "ppo update with a memory": (ppo_update, "dense", (4,), "gru"),
+        "actor-critic inference": (actor_critic_inference, "atari", (4, 36, 36), "Discrete", "none"),
+        "actor-critic inference with a memory": (actor_critic_inference, "dense", (4,), "nested", "gru"),
+        "actor-critic update, dense": (actor_critic_update, "dense", (4,), "nested", "none", "vtrace"),
+        "actor-critic update, capped": (actor_critic_update, "elf_rts", (4, 8, 8), "Box", "none", "capped"),
+        "actor-critic update, atari": (
+            actor_critic_update,
+            "atari",
+            (4, 36, 36),
+            "Discrete",
+            "none",
+            "vtrace",
+        ),
+        "ppo update, atari": (actor_critic_update, "atari", (4, 36, 36), "Discrete", "none", "ppo"),
+        "ppo update with a memory": (actor_critic_update, "dense", (4,), "nested", "gru", "ppo"),
         "unizero update": (unizero_update, ADDED, [CHOOSING, STEERING]),
         "unizero update from images": (unizero_update, TOKENS, [LOOKING]),
         "unizero update from keypoints": (unizero_update, "model.image_encoder=keypoints", [LOOKING]),

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from hpcrl.alphazero.batches import Batches, make_batch
 from torch.torch_version import TorchVersion
 
 from hpcrl.alphazero.experience import replay_columns
+from hpcrl.alphazero.learning.batches import Batches, make_batch
 from hpcrl.gomoku.config import Board, GomokuConfig, Network
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn import graphs

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.on_policy.learning.learner import METHODS, Learner
+from hpcrl.rl.on_policy.learning.plain import SMALL_ROW
 from hpcrl.rl.on_policy.learning.returns import Trajectories
 from hpcrl.rl.on_policy.rollouts import Rollout
 from hpcrl.rl.on_policy.settings import LearningSettings
@@ -115,6 +116,21 @@ def test_a_compiled_update_is_right_at_any_size_of_batch(method, steps, envs):
     rollout = random_rollout(model, steps, envs, np.random.default_rng(1))
     learner = Learner(model, settings, compiled=True)
     assert_same_update(learner, update(learner, [rollout]), *defined_update(model, settings, rollout, 1))
+
+
+def test_large_observations_have_their_bootstrap_worked_out_apart():
+    model, settings = dense_model(ACTIONS["nested"], SMALL_ROW // 4), settings_for("vtrace")
+    rollout = random_rollout(model, 3, 4, np.random.default_rng(0))
+    learner = Learner(model, settings, compiled=False)
+    assert_same_update(learner, update(learner, [rollout]), *defined_update(model, settings, rollout, 1))
+
+
+def test_a_batch_norm_sees_small_observations_once_for_one_step():
+    model = new_model(Spaces(Box(0, 1, (2, 4, 4)), Discrete(2), flatten=False), name="elf_rts")
+    learner = Learner(model, settings_for("capped"), compiled=False)
+    update(learner, [random_rollout(model, 3, 2, np.random.default_rng(0))])
+    arrays = learner.training.arrays()
+    assert [arrays[name] for name in arrays if name.endswith("num_batches_tracked")] == [1] * 4
 
 
 @pytest.mark.parametrize("by_minibatch", [False, True])

@@ -22,6 +22,7 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 
 NUMBERS_PER_CALL = 2**23  # Of observations. More screens than this at once would take gigabytes.
+SMALL_ROW = 2**14  # With fewer numbers in a row of a batch, a call for the bootstrap alone saves nothing.
 
 
 class TorchTraining:
@@ -52,17 +53,20 @@ class TorchTraining:
 
     def evaluate(self, experience: Experience, *, for_one_step: bool) -> tuple[Floats, Floats]:
         observations, actions, valid, masks, memory = self.take(experience)
+        has_one_pass = for_one_step and (memory is not None or observations[0].numel() < SMALL_ROW)
+        steps = observations if has_one_pass else observations[:-1], actions, valid, masks
         if memory is None:  # Each step is then a sequence of its own.
-            steps = observations[:-1], actions, valid, masks
             self._fields = [*(None if field is None else field.flatten(0, 1)[None] for field in steps), None]
         else:
-            self._fields = [observations[:-1], actions, valid, masks, memory[None]]
-        if for_one_step and memory is None:  # As in the gradient's pass, so that a batch norm sees the same.
+            self._fields = [*steps, memory[None]]
+        if for_one_step:  # As in the gradient's pass, so that a batch norm sees the same.
             with torch.set_grad_enabled(not self._graphed):
                 measures = log_probs, _, values = self._measure(*self._fields)
             self._kept = None if self._graphed else measures
-            with torch.no_grad():  # The backward pass need not visit the last row.
-                values = torch.cat([values, self.network(observations[-1])[1]]).view(-1, valid.shape[1])
+            if not has_one_pass:
+                with torch.no_grad():  # The backward pass need not visit the last row.
+                    values = torch.cat([values, self.network(observations[-1])[1]])
+            values = values.view(-1, valid.shape[1])
         else:
             with torch.no_grad():
                 outputs, values = self._all_outputs(observations, memory, valid)
@@ -99,8 +103,9 @@ class TorchTraining:
         (self._optimiser.restore if self._is_own else self._optimiser.restore_by_name)(state)
 
     def _add_gradient(self, targets: Tensor, *fields: Any) -> Outputs:
-        measures, self._kept = self._kept or self._measure(*fields), None
-        total, means = loss(*measures, targets, self._objective)
+        log_probs, entropies, values = self._kept or self._measure(*fields)
+        self._kept = None
+        total, means = loss(log_probs, entropies, values[: len(log_probs)], targets, self._objective)
         total.backward()
         return (means,)
 
@@ -112,9 +117,12 @@ class TorchTraining:
         masks: Tensor | None,
         memory: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the log probabilities, the entropies and the values [T * B] of steps [T, B, ...]."""
+        """Return the log probabilities, the entropies and the values [T * B] of steps [T, B, ...].
+
+        If the observations go on with the bootstrap's, so do the values.
+        """
         outputs, values = self.network.unroll(observations, None if memory is None else memory[0], valid)
-        return *self._log_probs(outputs, actions, masks), values
+        return *self._log_probs(outputs[: valid.numel()], actions, masks), values
 
     def _log_probs(self, outputs: Tensor, actions: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
         flat_masks = None if masks is None else masks.flatten(0, 1)

@@ -40,6 +40,7 @@ def test_a_run_on_the_gpus_path_resumes_on_the_cpus_and_back(app, settings, tmp_
             if as_gpu:
                 recorder = stand_ins.replay_on_cpu(patch)
                 patch.setattr("hpcrl.robot.learning.sac.suits_kernels", lambda *_: False)
+                patch.setattr("hpcrl.rl.on_policy.networks.compiled.suits", lambda *_: False)
             budget = {"run.steps": None, "run.updates": updates + settings["run.updates"]}
             hpcrl.train(app, settings | budget | {"run.dir": run, "run.threads": 1}, files=files)
         assert status(run)["updates"] >= budget["run.updates"] and recorder.replays

@@ -217,7 +217,7 @@ class VectorEnvs:
         self.gave_masks = True
         is_given = self.infos.get(f"_{MASK_KEY}", True) & ~self._ended
         rows = range(len(self)) if rows is None else rows
-        given = [self.infos[MASK_KEY][row] if is_given[row] else None for row in rows]
+        given = [_row_of(self.infos[MASK_KEY], row) if is_given[row] else None for row in rows]
         return as_masks(given, self._layout, self._name)
 
     def declared_spaces(self) -> Spaces:
@@ -234,6 +234,16 @@ class VectorEnvs:
             return actions + space.start
         room: Any = create_empty_array(space, len(self))
         return concatenate(space, self.spaces.decode(actions), room)
+
+
+def _row_of(values: Any, row: int) -> Any:
+    """Return one environment's value of a key in a vector's infos, where a dictionary holds arrays."""
+    if not isinstance(values, Mapping):
+        return values[row]
+    keys = (key for key in values if not str(key).startswith("_"))
+    return {
+        key: _row_of(values[key], row) for key in keys if f"_{key}" not in values or values[f"_{key}"][row]
+    }
 
 
 def _encoded(name: str, spaces: Spaces, observations: Sequence[Any]) -> NDArray[Any]:

@@ -185,8 +185,8 @@ class Assembly:
         return Learner(self.model, settings, compiled=is_compiled)
 
 
-def mean_return(agent, episodes):
-    env, total = agent.make_env(), 0
+def mean_return(agent, episodes, **options):
+    env, total = agent.make_env(**options), 0
     for seed in range(episodes):
         (observation, _), is_over = env.reset(seed=seed), False
         agent.reset()

@@ -103,6 +103,10 @@ class Leader:
         if now >= self._roll_call_at:
             self._roll_call(now)
 
+    def release_directory(self) -> None:
+        """Call before an abort. The launcher may return while this rank lives, and holds the lock."""
+        self._claim.release()
+
     def close(self) -> None:
         """Call once the job has ended: an upload of metrics may take longer than a hang."""
         self._reporter.close()

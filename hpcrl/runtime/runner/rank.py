@@ -243,7 +243,9 @@ class Rank:
             time.sleep(0.01)
         if self._exit.unsaved and len(self._world.hardware) < 2:
             self._transport.close(control.CLOSE_AFTER_FAULT_SECONDS)
-            if not self._leader:
+            if self._leader:
+                self._leader.release_directory()
+            else:
                 time.sleep(control.CLOSE_AFTER_FAULT_SECONDS)  # One abort, the leader's, prints one message.
             abort(self._world)
         self._transport.close()

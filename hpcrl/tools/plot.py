@@ -53,7 +53,8 @@ def plot(places: Sequence[str], out: str, *, axis: str, patterns: Sequence[str])
 
 def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure:
     groups = _experiments(find_runs(places), COLUMNS[axis])
-    tasks, seeds = by_task(groups), [seed for group in groups for seed in group.seeds]
+    seeds = [seed for group in groups for seed in group.seeds]
+    tasks = [task for task in by_task(groups) if any(seed.lines for group in task for seed in group.seeds)]
     known = list(dict.fromkeys(name for seed in seeds for name in seed.lines))
     if not known:
         raise UsageError(f"{', '.join(places)} has no metrics yet. Let it train a little longer.")
@@ -68,6 +69,7 @@ def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure
     unit, axis_label = _horizontal(axis, end=max(x[-1] for seed in seeds for x, _ in seed.lines.values()))
     styles = dict(zip(dict.fromkeys(group.label for group in groups), itertools.cycle(STYLES)))
 
+    is_one_task = len(by_task(groups)) == 1
     across = _panels_across(len(tasks), len(metrics))
     down = math.ceil(len(panels) / across)
     size = max(6.4, 4 * across), (2.9 if across > 1 else 4) * down + 0.25 * len(styles)
@@ -75,7 +77,7 @@ def draw(places: Sequence[str], *, axis: str, patterns: Sequence[str]) -> Figure
     for number, (members, metric) in enumerate(panels, 1):
         if not any(metric in seed.lines for group in members for seed in group.seeds):
             continue
-        names = {"title": metric} if len(tasks) == 1 else {"title": members[0].title, "ylabel": metric}
+        names = {"title": metric} if is_one_task else {"title": members[0].title, "ylabel": metric}
         axes = figure.add_subplot(down, across, number, xlabel=axis_label, **names)
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -104,6 +104,7 @@ def test_each_task_has_axes_of_its_own_and_a_setting_has_one_colour_in_all(tmp_p
         ("4", "B", 4, 400),
     ]:
         written_run(tmp_path / name, [(1, score)], task=task, width=width)
+    written_run(tmp_path / "5", [], task="C")
 
     figure = plot.draw([str(tmp_path)], axis="steps", patterns=["score"])
 
@@ -121,7 +122,7 @@ def test_each_task_has_axes_of_its_own_and_a_setting_has_one_colour_in_all(tmp_p
         ("env.id=A", "score"): {"toy.width=4": 1, "toy.width=8": 2},
         ("env.id=B", "score"): {"toy.width=8": 300, "toy.width=4": 400},
     }
-    assert figure.axes[0].get_ylim()[1] < 3
+    assert figure.axes[0].get_ylim()[1] < 3 and figure.axes[0].get_gridspec().get_geometry() == (1, 2)
 
 
 @pytest.mark.parametrize(("axis", "label", "end"), [("time", "minutes", 10), ("cpu-hours", "CPU-hours", 1)])
@@ -187,10 +188,10 @@ def test_plot_refuses_bad_input(tmp_path, place, out, pattern, complaint):
 
 
 def test_tensorboard_shows_each_step_once_after_a_kill(tmp_path):
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=40")
     with launch.Started(TOY, f"run.dir={tmp_path}", "run.steps=1e9") as job:
         job.wait_until(lambda: launch.metrics(tmp_path)[-1]["steps"] > 100)
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=80")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=80")
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tensors("updates")
     shown = {event.step: event.tensor_proto.float_val[0] for event in events}
     assert shown == {row["steps"]: row["updates"] for row in launch.metrics(tmp_path)}
@@ -211,6 +212,7 @@ def wandb_records(path):
             pending = b""
 
 
+@pytest.mark.slow
 def test_wandb_continues_the_same_run_after_a_resume(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     run, home = tmp_path / "run", {"HOME": str(tmp_path)}

@@ -5,6 +5,7 @@ Code is named as 'module:attribute', so that a rank imports only what its own ro
 
 import gc
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -94,9 +95,11 @@ class Application:
 
 def import_code(name: str) -> Any:
     """Return 'module:attribute'. Imports leave no garbage, and looking for it costs torch half a second."""
+    modules = len(sys.modules)
     gc.disable()
     try:
         return pkgutil.resolve_name(name)
     finally:
-        gc.freeze()
+        if len(sys.modules) > modules:
+            gc.freeze()
         gc.enable()

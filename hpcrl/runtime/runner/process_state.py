@@ -22,8 +22,7 @@ def restoring_the_process() -> Iterator[None]:
     """Run a block in the state that a new process has, and then give the caller its own state back."""
     with contextlib.ExitStack() as undo:
         undo.callback(heap.give_back_freed_memory)
-        undo.callback(gc.collect)  # Roles refer to each other, and hold the replay.
-        undo.callback(gc.unfreeze)
+        undo.enter_context(_collecting_garbage())
         undo.callback(gc.enable if gc.isenabled() else gc.disable)
         undo.callback(say_once.cache_clear)  # The next run has warnings of its own.
         undo.callback(unpin_directory)
@@ -36,6 +35,23 @@ def restoring_the_process() -> Iterator[None]:
         for name in _VARIABLES:
             undo.callback(_restore_variable, name, os.environ.get(name))
         yield
+
+
+@contextlib.contextmanager
+def _collecting_garbage() -> Iterator[None]:
+    """Free a run's roles, which refer to each other and hold the replay.
+
+    The caller's objects are left out of the search. With torch loaded, they take a third of a second.
+    """
+    modules = len(sys.modules)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:  # `import_code` may have frozen some of the run's objects too.
+            gc.unfreeze()
+        gc.collect()
+        gc.unfreeze()
 
 
 def _set_torch_aside(torch: Any, undo: contextlib.ExitStack) -> None:

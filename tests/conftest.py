@@ -26,13 +26,14 @@ def world():
 
 
 def pytest_itemcollected(item):
-    """Under `make test`, tests that share a trained run stay in one of the two processes."""
+    """Under `make test`, a process takes a whole file, or a whole application, to compile it once."""
+    folder = item.path.parent.name
     if item.path.name == "test_behaviour.py":
-        item.add_marker(pytest.mark.xdist_group(f"behaviour-{item.callspec.params['app']}"))
-    elif item.path.name in ("test_bad_environments.py", "test_train_function.py"):
-        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        group = item.callspec.params["app"]
     else:
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        group = folder if folder in launch.APPS else f"{folder}-{item.path.stem}"
+    if not item.get_closest_marker("xdist_group"):
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(trylast=True)

@@ -1,6 +1,8 @@
-"""Starting real commands, alone or under the real mpiexec, for tests and benchmarks."""
+"""Running real commands for tests and benchmarks: in this process, in another, or under the real mpiexec."""
 
 import contextlib
+import importlib
+import io
 import json
 import os
 import shutil
@@ -12,7 +14,13 @@ from pathlib import Path
 
 import psutil
 
+from hpcrl.runtime import entry
+from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.launcher import without_launcher
+from hpcrl.runtime.comm.world import Group, narrowed
+from hpcrl.runtime.runner.cli import dispatch
+from hpcrl.runtime.runner.process_state import restoring_the_process
+from hpcrl.runtime.runner.watchdog import Aborted
 from hpcrl.runtime.store.rundir import RunDirectory
 
 ROOT = Path(__file__).parents[1]
@@ -97,13 +105,40 @@ class Started:
         except subprocess.TimeoutExpired:
             raise AssertionError(f"timed out:\n{self.output(1)}\n{self.output(2)}") from None
         result = subprocess.CompletedProcess(self.process.args, status, self.output(1), self.output(2))
-        assert expect in (None, status), f"exit {status}, not {expect}:\n{result.stdout}\n{result.stderr}"
-        return result
+        return _checked(result, expect)
 
 
 def run(module, *arguments, expect=0, timeout=300, **options):
     with Started(module, *arguments, **options) as started:
         return started.finish(expect, timeout)
+
+
+def call(module, *arguments, expect=0, cwd=ROOT):
+    """Do what `run` does for an application's command, but in this process, which saves its start-up."""
+    module = importlib.import_module(module)
+    app = getattr(module, "APP", None) or importlib.import_module(f"{module.__name__}.app").APP
+    words, out, err = list(map(str, arguments)), io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        narrowed(Group()),
+        restoring_the_process(),
+        signals.borrowed(),
+    ):
+        try:
+            entry.run_and_exit(lambda: dispatch(app, words))
+        except SystemExit as end:
+            status = end.code
+        except Aborted as end:
+            status = end.status
+    return _checked(subprocess.CompletedProcess(words, status, out.getvalue(), err.getvalue()), expect)
+
+
+def _checked(result, expect):
+    status = result.returncode
+    assert expect in (None, status), f"exit {status}, not {expect}:\n{result.stdout}\n{result.stderr}"
+    return result
 
 
 def last_json(result):

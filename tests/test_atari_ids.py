@@ -32,7 +32,7 @@ def make_env(app, env_id, *, older=False, **options):
     settings = resolve.build(catalogue.find(app).config, values).env
     if app == "unizero":
         return unizero.make_env(settings, env_id)
-    return {"actor_critic": actor_critic, "ncnes": ncnes}[app].make_env(settings)
+    return ncnes.make_env(settings) if app == "ncnes" else actor_critic.make_env(settings, True)
 
 
 def own_id(**keywords):

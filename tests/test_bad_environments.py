@@ -4,7 +4,7 @@ import pytest
 
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status
-from tests import launch
+from tests import launch, unruly
 
 SETTINGS = {
     "ncnes": "env.id=tests.unruly:Unruly-v0 run.steps=300 evolution.processes=2 evolution.samples=4",
@@ -15,20 +15,26 @@ SETTINGS = {
 }
 
 
+def command(app):
+    return f"hpcrl.{app}", "run.dir=run", *SETTINGS[app].split()
+
+
 def train(app, folder, faults, expect):
-    words = f"hpcrl.{app}", "run.dir=run", *SETTINGS[app].split()
-    return launch.run(*words, cwd=folder, env={"UNRULY": faults}, expect=expect).stderr
+    return launch.run(*command(app), cwd=folder, env={"UNRULY": faults}, expect=expect).stderr
 
 
 @pytest.mark.parametrize("fault", ["reward", "observation"])
 @pytest.mark.parametrize("app", SETTINGS)
-def test_a_nan_is_blamed_on_the_environment_and_never_stored(app, tmp_path, fault):
-    error = train(app, tmp_path, fault, expect=1).partition("error:")[2].splitlines()[0]
+def test_a_nan_is_blamed_on_the_environment_and_never_stored(app, tmp_path, fault, monkeypatch):
+    monkeypatch.setattr(unruly, "FAULTS", [fault])
+    error = launch.call(*command(app), cwd=tmp_path, expect=1).stderr.partition("error:")[2].splitlines()[0]
     assert "-v0 gave " in error and fault in error and "nan" in error
     assert not list(tmp_path.glob("run/replay/*"))
 
 
-@pytest.mark.parametrize("app", ["robot", "actor_critic", "unizero"])
+@pytest.mark.parametrize(
+    "app", ["actor_critic", *(pytest.param(app, marks=pytest.mark.slow) for app in ("robot", "unizero"))]
+)
 def test_a_signal_puts_the_last_evaluation_off_whatever_else_the_environment_does(app, tmp_path):
     (tmp_path / "assets").mkdir()
     assert "Stopped by SIGUSR1" in train(app, tmp_path, "signal chdir close handlers", expect=75)

@@ -23,6 +23,10 @@ from hpcrl.tools import plot
 from hpcrl.tools.status import status
 from tests import format1, launch
 
+# NCNES starts soonest, since it needs no torch.
+ON_MANY_RANKS = [app if app == "ncnes" else pytest.param(app, marks=pytest.mark.slow) for app in launch.APPS]
+BAD_SETTINGS = {"run.sed=1": "run.seed", "run.steps=-1": "run.steps", "run.init_from=nowhere": "nowhere"}
+
 
 def command(app, directory, *settings):
     return f"hpcrl.{app}", f"tests/{app}/tiny.yaml", f"run.dir={directory}", *settings
@@ -35,32 +39,53 @@ def app(request):
 
 @pytest.fixture(scope="module")
 def trained(app, tmp_path_factory):
-    """A run that began in one process, and went on on 5 ranks and then on 2."""
+    """A run that began in one process, went on on 2 ranks until a signal, and ended in one process."""
     directory = tmp_path_factory.mktemp(app) / "a run"
-    launch.run(*command(app, directory))
-    stages = [status(directory)]
-    for ranks in (5, 2):
-        more = f"run.steps={stages[-1]['steps'] + stages[0]['steps']}"
-        result = launch.run(*command(app, directory, more), ranks=ranks)
-        assert not result.stdout and result.stderr.count("Resuming") == 1
-        stages.append(status(directory))
-    return directory, stages
+    launch.call(*command(app, directory))
+    first = status(directory)
+    with launch.Started(*command(app, directory, "run.steps=1e12", "run.log_seconds=0.1"), ranks=2) as job:
+        job.wait_until(lambda: launch.metrics(directory)[-1]["updates"] > first["updates"])
+        assert status(directory)["state"] == "running"
+        job.process.send_signal(signal.SIGUSR1)
+        result = job.finish(expect=75)
+    assert not result.stdout and result.stderr.count("Resuming") == result.stderr.count("by SIGUSR1") == 1
+    second = status(directory)
+    assert second["steps"] == launch.metrics(directory)[-1]["steps"]
+    launch.call(*command(app, directory, f"run.steps={second['steps'] + first['steps']}"))
+    return directory, [first, second, status(directory)]
 
 
-def test_a_run_resumes_on_other_numbers_of_ranks(app, trained):
+def test_a_run_resumes_on_other_numbers_of_ranks_and_after_a_signal(app, trained):
     directory, stages = trained
     attempts = RunDirectory(directory).attempts()
-    assert [(stage["app"], stage["state"]) for stage in stages] == [(app, "finished")] * 3
-    assert [attempt["ranks"] for attempt in attempts] == [1, 5, 2]
+    assert [stage["state"] for stage in stages] == ["finished", "stopped", "finished"]
+    assert [(attempt["app"], attempt["ranks"]) for attempt in attempts] == [(app, 1), (app, 2), (app, 1)]
     for before, after, attempt in zip(stages, stages[1:], attempts[1:], strict=False):
         assert attempt["resumed_from"]["steps"] == before["steps"]
-        assert list(attempt["changed"]) == ["run.steps"]
-        assert after["steps"] >= attempt["changed"]["run.steps"][1]
+        assert attempt["changed"].keys() - {"run.log_seconds"} == {"run.steps"}
         assert after["updates"] > before["updates"] > 0 and after["minutes"] > before["minutes"]
     rows = launch.metrics(directory)
     steps = [row["steps"] for row in rows]
-    assert steps == sorted(set(steps)) and steps[-1] == stages[-1]["steps"]
+    assert steps == sorted(set(steps))
+    assert steps[-1] == stages[-1]["steps"] >= attempts[-1]["changed"]["run.steps"][1]
     assert all({"seconds", "updates"} <= row.keys() for row in rows)
+
+
+@pytest.mark.parametrize("app", ON_MANY_RANKS)
+def test_five_ranks_resume_a_run_and_two_resume_theirs_and_evaluate_it(app, tmp_path):
+    launch.call(*command(app, tmp_path))
+    first = before = status(tmp_path)
+    for ranks in (5, 2):
+        budget = before["steps"] + first["steps"]
+        result = launch.run(*command(app, tmp_path, f"run.steps={budget}"), ranks=ranks)
+        after, attempt = status(tmp_path), RunDirectory(tmp_path).attempts()[-1]
+        assert not result.stdout and result.stderr.count("Resuming") == 1
+        assert (attempt["ranks"], attempt["resumed_from"]["steps"]) == (ranks, before["steps"])
+        assert after["state"] == "finished" and after["steps"] >= budget
+        assert after["updates"] > before["updates"]
+        before = after
+    gif = tmp_path / "episode.gif"
+    check_evaluation(launch.run(f"hpcrl.{app}", "eval", tmp_path, f"eval.gif={gif}", ranks=2), gif)
 
 
 def test_h5py_alone_reads_every_file(app, trained):
@@ -68,20 +93,20 @@ def test_h5py_alone_reads_every_file(app, trained):
     assert trained[0] / "best.h5" in files and len(launch.checkpoints(trained[0])) == 3
     for path in files:
         with h5py.File(path) as file:
-            assert (file.attrs["app"], file.attrs["format_version"]) == (app, 1)
+            assert (file.attrs["app"], file.attrs["format_version"]) == (app, 2)
 
 
 def test_a_spent_budget_says_how_to_go_on_and_restores_a_lost_best_model(app, trained):
     best = storage.read(trained[0] / "best.h5")
     (trained[0] / "best.h5").write_bytes(b"")
-    result = launch.run(f"hpcrl.{app}", f"run.dir={trained[0]}")
+    result = launch.call(f"hpcrl.{app}", f"run.dir={trained[0]}")
     assert "already spent" in result.stderr and "run.steps" in result.stderr
     np.testing.assert_equal(storage.read(trained[0] / "best.h5"), best)
     assert status(trained[0])["attempts"] == 3
 
 
 def test_the_saved_settings_are_what_config_prints(app, trained):
-    printed = launch.run(f"hpcrl.{app}", "config", trained[0] / "config.yaml").stdout
+    printed = launch.call(f"hpcrl.{app}", "config", trained[0] / "config.yaml").stdout
     assert printed == (trained[0] / "config.yaml").read_text()
 
 
@@ -104,7 +129,11 @@ def plays_an_episode(run):
 
 def test_eval_prints_a_table_and_then_json_and_saves_a_video(app, trained, tmp_path):
     gif = tmp_path / "new folder" / "episode.gif"
-    lines = launch.run(f"hpcrl.{app}", "eval", trained[0], f"eval.gif={gif}", ranks=2).stdout.splitlines()
+    check_evaluation(launch.call(f"hpcrl.{app}", "eval", trained[0], f"eval.gif={gif}"), gif)
+
+
+def check_evaluation(output, gif):
+    lines = output.stdout.splitlines()
     result = json.loads(lines[-1])
     assert isinstance(result["score"], float) and isinstance(result["episodes"], int)
     assert result["low"] <= result["score"] <= result["high"]
@@ -178,7 +207,7 @@ def test_a_run_in_format_1_keeps_its_model_and_settings_and_resumes(app, tmp_pat
     for name, values in json.loads((run / format1.OUTPUTS).read_text()).items():
         np.testing.assert_allclose(found[name], values, atol=1e-4, rtol=1e-4)
 
-    launch.run(f"hpcrl.{app}", f"run.dir={run}", f"run.steps={2 * before['steps']}")
+    launch.call(f"hpcrl.{app}", f"run.dir={run}", f"run.steps={2 * before['steps']}")
 
     after, attempt = status(run), RunDirectory(run).attempts()[-1]
     assert attempt["resumed_from"]["steps"] == before["steps"] > 0
@@ -186,26 +215,22 @@ def test_a_run_in_format_1_keeps_its_model_and_settings_and_resumes(app, tmp_pat
     assert after["steps"] >= 2 * before["steps"] and after["updates"] > before["updates"] > 0
 
 
-def test_a_signal_gives_exit_75_and_a_checkpoint(app, tmp_path):
-    with launch.Started(*command(app, tmp_path, "run.steps=1e12", "run.log_seconds=0.1"), ranks=2) as job:
-        job.wait_until(lambda: launch.has_trained(tmp_path))
-        assert status(tmp_path)["state"] == "running"
-        job.process.send_signal(signal.SIGUSR1)
-        assert job.finish(expect=75).stderr.count("Stopped by SIGUSR1") == 1
-    after = status(tmp_path)
-    assert after["state"] == "stopped" and after["steps"] == launch.metrics(tmp_path)[-1]["steps"] > 0
-    assert (tmp_path / "best.h5").exists()
+@pytest.mark.parametrize(("setting", "named"), BAD_SETTINGS.items())
+def test_bad_settings_give_exit_2_one_message_and_no_directory(app, tmp_path, setting, named):
+    check_refusal(launch.call(*command(app, tmp_path / "run", setting), expect=2), named, tmp_path / "run")
 
 
-@pytest.mark.parametrize(
-    ("setting", "named", "ranks"),
-    [("run.sed=1", "run.seed", 2), ("run.steps=-1", "run.steps", 1), ("run.init_from=nowhere", "nowhere", 2)],
-)
-def test_bad_settings_give_exit_2_one_message_and_no_directory(app, tmp_path, setting, named, ranks):
-    result = launch.run(*command(app, tmp_path / "run", setting), ranks=ranks, expect=2)
+@pytest.mark.parametrize("app", ON_MANY_RANKS)
+def test_several_ranks_give_one_message_too(app, tmp_path):
+    for setting in ("run.sed=1", "run.init_from=nowhere"):
+        result = launch.run(*command(app, tmp_path / "run", setting), ranks=2, expect=2)
+        check_refusal(result, BAD_SETTINGS[setting], tmp_path / "run")
+
+
+def check_refusal(result, named, directory):
     errors = [line for line in result.stderr.splitlines() if line.startswith("error:")]
     assert len(errors) == 1 and named in errors[0] and "Traceback" not in result.stderr
-    assert not (tmp_path / "run").exists()
+    assert not directory.exists()
 
 
 def test_help_lists_the_settings_without_torch_or_mpi(app):

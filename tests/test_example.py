@@ -18,7 +18,7 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")
     for name, elites in (("selection", 8), ("control", 32)):
         settings = f"elites={elites}", "run.updates=6", "eval.every_steps=2000"
-        launch.run(EXAMPLE, f"run.dir={folder / name}", *settings)
+        launch.call(EXAMPLE, f"run.dir={folder / name}", *settings)
     return folder / "selection", folder / "control"
 
 
@@ -50,7 +50,7 @@ def test_it_has_a_curve_by_steps_and_keeps_the_top_of_it(runs):
 
 def test_eval_of_several_runs_gives_each_and_their_mean(runs):
     result = launch.last_json(launch.run(EXAMPLE, "eval", *runs, "eval.episodes=5", ranks=2))
-    alone = launch.last_json(launch.run(EXAMPLE, "eval", runs[1], "eval.episodes=5"))
+    alone = launch.last_json(launch.call(EXAMPLE, "eval", runs[1], "eval.episodes=5"))
     assert result["runs"][1] == {"run": str(runs[1])} | alone
     scores = [run["score"] for run in result["runs"]]
     assert (result["score"], result["episodes"], result["seeds"]) == (sum(scores) / 2, 10, 2)
@@ -60,6 +60,6 @@ def test_eval_of_several_runs_gives_each_and_their_mean(runs):
 def test_it_takes_options_and_resumes_on_other_ranks(tmp_path):
     settings = f"run.dir={tmp_path}", "env.options={max_episode_steps: 5}"
     launch.run(EXAMPLE, *settings, "run.updates=1", ranks=3)
-    assert "1 updates" in launch.run(EXAMPLE, *settings, "run.updates=2").stderr
+    assert "1 updates" in launch.call(EXAMPLE, *settings, "run.updates=2").stderr
     after = status(tmp_path)
     assert (after["attempts"], after["updates"], after["metrics"]["eval/score"]) == (2, 2, 5)

@@ -8,7 +8,7 @@ import time
 import gymnasium
 import numpy as np
 
-FAULTS = os.environ.get("UNRULY", "").split()
+FAULTS = os.environ.get("UNRULY", "").split()  # A test that trains in its own process sets this instead.
 HOME = os.getcwd()
 if "handlers" in FAULTS:
     signal.signal(signal.SIGUSR1, signal.SIG_DFL)

@@ -16,6 +16,7 @@ from hpcrl.tools.status import status
 from tests import launch
 
 
+@pytest.mark.slow
 def test_served_workers_play_the_games_that_they_would_play_alone(tmp_path):
     words = "tests/gomoku/tiny.yaml", f"run.dir={tmp_path}", "batches=150"
     figures = launch.last_json(launch.run("tests.gomoku.served_selfplay", *words, ranks=5))

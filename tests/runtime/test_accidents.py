@@ -37,27 +37,28 @@ def test_a_first_attempt_that_was_killed_and_lost_its_checkpoints_is_not_started
         job.wait_until(lambda: RunDirectory(tmp_path).status().get("checkpoint_steps"))
     shutil.rmtree(tmp_path / "checkpoints")
     before = contents(tmp_path)
-    assert "are gone" in launch.run(TOY, f"run.dir={tmp_path}", expect=2).stderr
+    assert "are gone" in launch.call(TOY, f"run.dir={tmp_path}", expect=2).stderr
     assert contents(tmp_path) == before
 
 
 def test_a_first_attempt_that_was_killed_before_any_checkpoint_starts_over(tmp_path):
     with launch.Started(TOY, f"run.dir={tmp_path}", ENDLESS) as job:
         job.wait_until(lambda: launch.has_trained(tmp_path))
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=20")
     assert status(tmp_path)["steps"] == 20
 
 
 @pytest.mark.parametrize(("lost", "learners"), [(0, 1), (1, 1), (2, 1), (0, 2)])
 def test_a_lost_chunk_costs_its_own_rows_and_one_warning(tmp_path, lost, learners):
     for steps in (20, 40, 60):
-        launch.run(TOY, f"run.dir={tmp_path}", f"run.steps={steps}")
+        launch.call(TOY, f"run.dir={tmp_path}", f"run.steps={steps}")
     chunks = sorted(tmp_path.glob("replay/*.h5"))
     chunks.pop(lost).unlink()
     kept = np.concatenate([storage.read(path)["rows"]["rows"] for path in chunks])
 
     more = "run.steps=70", f"toy.learners={learners}"
-    result = launch.run(TOY, f"run.dir={tmp_path}", *more, ranks=2 * learners - 1)
+    words = TOY, f"run.dir={tmp_path}", *more
+    result = launch.call(*words) if learners == 1 else launch.run(*words, ranks=3)
 
     assert result.stderr.count("lost 1 of its 3 chunks") == 1 and "at 60 steps" in result.stderr
     newest = Checkpoints(tmp_path, "toy").newest_good(warn=pytest.fail)
@@ -69,28 +70,28 @@ def test_a_lost_chunk_costs_its_own_rows_and_one_warning(tmp_path, lost, learner
 
 @pytest.mark.parametrize("name", ["config.yaml", "attempts.jsonl"])
 def test_the_checkpoint_has_the_settings_when_a_record_is_lost(tmp_path, name):
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20", "toy.window=33", "toy.width=5")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=20", "toy.window=33", "toy.width=5")
     (tmp_path / name).unlink()
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=40")
     assert RunDirectory(tmp_path).attempts()[-1]["changed"] == {"run.steps": [20, 40]}
 
 
 def test_a_disk_error_at_the_start_is_a_fault_so_that_the_job_is_requeued(tmp_path):
     """Reading the first bytes of a process's memory gives a real EIO."""
     run = tmp_path / "run"
-    assert "Input/output error" in launch.run(TOY, "/proc/self/mem", f"run.dir={run}", expect=1).stderr
-    launch.run(TOY, f"run.dir={run}", "run.steps=20")
+    assert "Input/output error" in launch.call(TOY, "/proc/self/mem", f"run.dir={run}", expect=1).stderr
+    launch.call(TOY, f"run.dir={run}", "run.steps=20")
     for path in launch.checkpoints(run)[-1], run / "attempts.jsonl":
         path.unlink()
         path.symlink_to("/proc/self/mem")
-        error = launch.run(TOY, f"run.dir={run}", "run.steps=40", expect=1).stderr
+        error = launch.call(TOY, f"run.dir={run}", "run.steps=40", expect=1).stderr
         assert f"cannot read {path}" in error and "Traceback" not in error
 
 
 def test_a_slow_start_gives_way_to_a_job_that_overtook_it(tmp_path):
     run, gate = tmp_path / "run", tmp_path / "gate"
     with held_up(run, gate) as slow:
-        launch.run(TOY, f"run.dir={run}", "run.steps=20")
+        launch.call(TOY, f"run.dir={run}", "run.steps=20")
         before = contents(run)
         gate.unlink()
         assert "another job began" in slow.finish(expect=2).stderr
@@ -100,7 +101,7 @@ def test_a_slow_start_gives_way_to_a_job_that_overtook_it(tmp_path):
 def test_a_resume_has_a_heartbeat_while_it_starts_and_a_signal_ends_it_without_a_trace(tmp_path):
     """The heartbeat is all that another node sees where locks are local. The wait is in C, past handlers."""
     run, directory = tmp_path / "run", RunDirectory(tmp_path / "run")
-    launch.run(TOY, f"run.dir={run}", "run.steps=20")
+    launch.call(TOY, f"run.dir={run}", "run.steps=20")
     before = contents(run)
     with held_up(run, tmp_path / "gate", "run.steps=40", trouble="wait_in_c") as job:
         first = directory.status()
@@ -178,8 +179,8 @@ def test_a_stop_that_is_cut_off_has_saved_and_the_next_start_completes_it(tmp_pa
     ) as job:
         job.wait_until(lambda: launch.checkpoints(run))
     assert (status(run)["state"], status(run)["steps"]) == ("failed", 20)
-    assert "Finished: 20 steps" in launch.run(TOY, f"run.dir={run}", "toy.trouble=''").stderr
-    assert "already spent" in launch.run(TOY, f"run.dir={run}").stderr
+    assert "Finished: 20 steps" in launch.call(TOY, f"run.dir={run}", "toy.trouble=''").stderr
+    assert "already spent" in launch.call(TOY, f"run.dir={run}").stderr
 
 
 def test_the_memory_of_a_nodes_ranks_is_added_up(tmp_path):

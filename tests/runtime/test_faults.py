@@ -44,6 +44,7 @@ def test_every_step_is_kept_once_through_changes_in_the_number_of_learners(tmp_p
         np.testing.assert_allclose(checkpoint.states("learner")[0]["total"], rows.sum(0))
 
 
+@pytest.mark.slow
 def test_a_publication_reaches_workers_beyond_the_first_relay(tmp_path):
     with launch.Started(TOY, f"run.dir={tmp_path}", ENDLESS, ranks=8) as job:
         heard = {f"heard/{index}" for index in range(7)}
@@ -71,14 +72,14 @@ def test_chunks_are_written_once_and_removed_when_no_checkpoint_names_them(tmp_p
 @pytest.mark.parametrize("damage", ["flip", "cut", "chunk"])
 def test_a_damaged_newest_checkpoint_falls_back_on_the_one_before(tmp_path, damage):
     for steps in (50, 100):
-        launch.run(TOY, f"run.dir={tmp_path}", f"run.steps={steps}")
+        launch.call(TOY, f"run.dir={tmp_path}", f"run.steps={steps}")
     path = max(tmp_path.glob("replay/*.h5" if damage == "chunk" else "checkpoints/*.h5"))
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
     path.write_bytes(data[:100] if damage == "cut" else data)
     assert status(tmp_path)["steps"] == 50
 
-    result = launch.run(TOY, f"run.dir={tmp_path}")
+    result = launch.call(TOY, f"run.dir={tmp_path}")
 
     assert "warning" in result.stderr and path.name in result.stderr and "at 50 steps" in result.stderr
     steps = [row["steps"] for row in launch.metrics(tmp_path)]
@@ -86,34 +87,34 @@ def test_a_damaged_newest_checkpoint_falls_back_on_the_one_before(tmp_path, dama
 
 
 def test_a_run_whose_checkpoints_are_all_damaged_or_gone_is_not_started_afresh(tmp_path):
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=20")
     launch.checkpoints(tmp_path)[0].write_bytes(b"")
-    assert "every checkpoint" in launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
+    assert "every checkpoint" in launch.call(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
     launch.checkpoints(tmp_path)[0].unlink()
-    assert "are gone" in launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
+    assert "are gone" in launch.call(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
     assert launch.metrics(tmp_path)[-1]["steps"] == 20
 
 
 def test_a_file_of_settings_in_a_new_run_directory_is_kept(tmp_path):
     (tmp_path / "config.yaml").write_text("run.steps: 20  # mine")
-    launch.run(TOY, tmp_path / "config.yaml", f"run.dir={tmp_path}")
+    launch.call(TOY, tmp_path / "config.yaml", f"run.dir={tmp_path}")
     assert "# mine" in (tmp_path / "config.original.yaml").read_text() and status(tmp_path)["steps"] == 20
 
 
 def test_a_newer_format_and_a_fixed_setting_are_refused_by_name(tmp_path):
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=20")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert "toy.width=4" in launch.run(TOY, f"run.dir={tmp_path}", "toy.width=5", expect=2, ranks=2).stderr
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with h5py.File(launch.checkpoints(tmp_path)[-1], "r+") as file:
         file.attrs["format_version"] = 99
-    assert "format_version 99" in launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
+    assert "format_version 99" in launch.call(TOY, f"run.dir={tmp_path}", "run.steps=40", expect=2).stderr
 
 
 def test_a_write_that_fails_ends_the_job_and_leaves_the_last_checkpoint(tmp_path):
     """A limit on file size makes the kernel refuse a write half way, as a full disk does."""
     settings = f"run.dir={tmp_path}", "toy.width=5000", "run.progress=off"
-    launch.run(TOY, *settings, "run.steps=20")
+    launch.call(TOY, *settings, "run.steps=20")
     with launch.Started(TOY, *settings, ENDLESS, ranks=2) as job:
         job.wait_until(lambda: launch.metrics(tmp_path)[-1]["steps"] > 120)
         job.ranks()[0].rlimit(resource.RLIMIT_FSIZE, (2**21, 2**21))
@@ -134,7 +135,7 @@ def test_when_a_worker_raises_the_learner_saves_before_the_job_ends(tmp_path, ra
 
 
 def test_when_a_learner_raises_its_state_is_not_saved(tmp_path):
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=20")
     result = launch.run(TOY, f"run.dir={tmp_path}", ENDLESS, "toy.trouble=learner:raise", ranks=3, expect=1)
     assert "rank 0 (learner)" in result.stderr and "ZeroDivisionError: told to" in result.stderr
     assert newest(tmp_path).counters.steps == 20
@@ -145,8 +146,8 @@ def test_when_a_learner_raises_its_state_is_not_saved(tmp_path):
     [
         ("worker:sleep", 1, "rank 0 (learner, worker)"),
         ("worker:sleep", 2, "rank 1 (worker)"),
-        ("worker:hold", 2, "rank 1 (worker)"),
-        ("learner:hold", 2, "rank 0 (learner)"),
+        pytest.param("worker:hold", 2, "rank 1 (worker)", marks=pytest.mark.slow),
+        pytest.param("learner:hold", 2, "rank 0 (learner)", marks=pytest.mark.slow),
     ],
 )
 def test_a_hung_rank_is_named_with_its_stack(tmp_path, trouble, ranks, named):
@@ -169,20 +170,20 @@ def test_a_live_directory_is_refused_yet_a_restart_after_kill_9_works(tmp_path):
     settings = f"run.dir={tmp_path}", "run.checkpoint_minutes=0.005"
     with launch.Started(TOY, *settings, ENDLESS, ranks=2) as first:
         first.wait_until(lambda: launch.checkpoints(tmp_path))
-        assert "in use by a live job" in launch.run(TOY, *settings, expect=2).stderr
+        assert "in use by a live job" in launch.call(TOY, *settings, expect=2).stderr
         mapped = [part.path for rank in first.ranks() for part in rank.memory_maps()]
         first.kill()
         # A requeued SLURM job would open MPICH's segment again, and crash.
         assert not [path for path in mapped if "mpich_shm" in path and os.path.exists(path)]
         while (killed := status(tmp_path))["state"] == "running":  # A rank may outlive its launcher a moment.
             time.sleep(0.05)
-        launch.run(TOY, *settings, f"run.steps={killed['steps'] + 300}")
+        launch.call(TOY, *settings, f"run.steps={killed['steps'] + 300}")
     assert status(tmp_path)["attempts"] == 2
 
 
 def test_a_holder_on_another_host_is_judged_by_whether_it_still_writes(tmp_path):
     """Lustre may keep locks to one node, so a fresh status.json that goes on changing also holds a run."""
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=20")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=20")
     record = '{"state": "running", "host": "elsewhere", "pid": 1, "time": %f}'
 
     def beat(age):
@@ -196,7 +197,7 @@ def test_a_holder_on_another_host_is_judged_by_whether_it_still_writes(tmp_path)
             time.sleep(0.1)
         assert "on elsewhere" in second.finish(expect=2).stderr
     beat(18)
-    launch.run(TOY, f"run.dir={tmp_path}", "run.steps=40")
+    launch.call(TOY, f"run.dir={tmp_path}", "run.steps=40")
 
 
 @pytest.mark.parametrize("size", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"])
@@ -215,6 +216,6 @@ def test_a_slow_learner_holds_the_workers_back(tmp_path):
 
 def test_minutes_are_a_budget_over_all_attempts(tmp_path):
     for minutes in (0.01, 0.02):
-        launch.run(TOY, f"run.dir={tmp_path}", ENDLESS, f"run.minutes={minutes}")
+        launch.call(TOY, f"run.dir={tmp_path}", ENDLESS, f"run.minutes={minutes}")
         assert status(tmp_path)["minutes"] >= minutes
-    assert "run.minutes=0.02" in launch.run(TOY, f"run.dir={tmp_path}").stderr
+    assert "run.minutes=0.02" in launch.call(TOY, f"run.dir={tmp_path}").stderr

@@ -45,14 +45,13 @@ def test_an_edit_two_imports_away_is_compiled_in(call, tmp_path):
     assert call() == "10 compiled"
 
 
-def test_damaged_files_are_replaced(call, tmp_path):
+@pytest.mark.slow
+def test_damaged_files_are_replaced_and_another_kind_of_cpu_shares_none(call, tmp_path):
     for suffix in ("nbi", "nbc"):
         (path,) = tmp_path.glob(f"cache/**/*.{suffix}")
         path.write_bytes(path.read_bytes()[:100])
         assert call() == "6 compiled"
     assert call() == "6 loaded"
 
-
-def test_another_kind_of_cpu_shares_no_file(call, tmp_path):
     assert call(NUMBA_CPU_NAME="generic") == "6 compiled"
     assert len({path.parent for path in tmp_path.glob("cache/**/*.nbc")}) == 2

@@ -56,6 +56,7 @@ def test_trials_that_run_together_divide_a_nodes_memory():
         memory.require_memory_together([replace(trial, share=0.5)])
 
 
+@pytest.mark.xdist_group("gomoku")
 def test_a_window_is_cut_to_the_runs_share_of_the_memory_and_says_so(tmp_path, capsys):
     settings = {"run.dir": tmp_path, "run.steps": 150, "replay.window": None, "gate.last_seconds": 0}
     trial = Group()

@@ -25,7 +25,7 @@ def reseal(path):
 
 def test_a_tree_survives_and_any_flipped_byte_is_noticed(tmp_path):
     storage.write(tmp_path / "a.h5", "toy", TREE)
-    np.testing.assert_equal(storage.read(tmp_path / "a.h5"), TREE | {"app": "toy", "format_version": 1})
+    np.testing.assert_equal(storage.read(tmp_path / "a.h5"), TREE | {"app": "toy", "format_version": 2})
     whole = (tmp_path / "a.h5").read_bytes()
     for place in range(0, len(whole), 23):
         (tmp_path / "b.h5").write_bytes(whole[:place] + bytes([whole[place] ^ 0x10]) + whole[place + 1 :])

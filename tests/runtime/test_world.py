@@ -11,9 +11,11 @@ from hpcrl.runtime.errors import UsageError
 
 
 @pytest.mark.mpi
-def test_collectives(world):
+def test_collectives_with_mpi_started_for_one_thread(world):
+    from mpi4py import MPI
+
     count = world.size
-    assert count > 1
+    assert count > 1 and MPI.Query_thread() == MPI.THREAD_FUNNELED
     total = finish(world.sum(np.full(300_000, world.rank + 1.0)))
     assert (total == count * (count + 1) / 2).all()
     assert finish(world.gather("x" * world.rank)) == ["x" * rank for rank in range(count)]
@@ -66,10 +68,3 @@ def test_a_publication_reaches_each_reader_once_and_each_node_once(origin):
         crossings += sum(hosts[target] != hosts[rank] for target in targets)
         frontier += targets
     assert hops.keys() == {origin, *readers} and crossings == 24 and max(hops.values()) <= 6
-
-
-@pytest.mark.mpi
-def test_mpi_is_started_for_one_thread(world):
-    from mpi4py import MPI
-
-    assert MPI.Query_thread() == MPI.THREAD_FUNNELED

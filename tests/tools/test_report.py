@@ -189,8 +189,9 @@ def test_a_score_goes_with_the_settings_that_it_was_measured_under(tmp_path):
 def test_an_ordinary_run_is_scored_as_eval_scores_it_and_again_once_its_model_changes(tmp_path):
     run = RunDirectory(shutil.copytree(format1.RUNS / "ncnes", tmp_path / "run"))
     (group,) = launch.last_json(launch.run("hpcrl", "report", run.path, "--json"))["groups"]
-    assert group["mean"] == launch.last_json(launch.run("hpcrl.ncnes", "eval", run.path))["score"]
+    assert group["mean"] == launch.last_json(launch.call("hpcrl.ncnes", "eval", run.path))["score"]
     assert (group["runs"], group["low"], scoring.kept_score(run)) == (1, None, group["mean"])
     run.best_file.write_text("damaged")
     report, _ = make_report([str(run.path)])
-    assert not report["groups"] and "cannot be scored" in report["failed"][0]["error"]
+    assert columns(report["groups"], "failed", "mean") == [(1, None)]
+    assert "cannot be scored" in report["failed"][0]["error"]

@@ -70,7 +70,7 @@ def test_a_trial_is_the_run_made_alone_and_only_new_trials_run(tmp_path, capsys)
     assert " score " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("ranks", "size"), [(1, 1), (5, 2)])
+@pytest.mark.parametrize(("ranks", "size"), [(1, 1), pytest.param(5, 2, marks=pytest.mark.slow)])
 def test_a_trial_that_raises_fails_and_the_others_go_on(tmp_path, ranks, size):
     troubles = "learner:raise", "worker:raise", "start:exit", "nobody:raise"
     words = (

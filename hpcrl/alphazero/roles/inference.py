@@ -1,6 +1,5 @@
 """The inference role, which evaluates the leaves of a node's self-play workers."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -61,7 +60,7 @@ class GrowingInference:
         self._architecture = snapshot.architecture
         return True
 
-    def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
+    def load(self, weights: Weights) -> None:
         self._network.load(weights)
 
     def submit(self, inputs: NDArray[Any]) -> Future:

@@ -16,7 +16,6 @@ Path = tuple[str | int, ...]  # The keys that lead to a part of a Dict or a Tupl
 
 LARGEST_DENSE_PICTURE = 1024  # Numbers. Up to here, dense layers learn more in a second than convolutions.
 SHORTEST_LONE_SIDE = 16  # Of a single plane. An array with a shorter side is more likely a table.
-VECTOR = "vector"
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,3 @@ def value_at(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]
     return value
-
-
-def unbounded_vector(size: int) -> Part:
-    return Part(VECTOR, spaces.Box(-np.inf, np.inf, (size,), np.float32))

@@ -12,7 +12,7 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from hpcrl.envs.actions import ActionLayout, Decoder, decoder
-from hpcrl.envs.parts import Part, Path, Space, is_picture, leaves, unbounded_vector, value_at
+from hpcrl.envs.parts import Part, Path, Space, is_picture, leaves, value_at
 from hpcrl.runtime.errors import UsageError
 
 
@@ -58,7 +58,9 @@ class Spaces:
             return (Part.of("observations", self.observation),)
         size = sum(spaces.flatdim(space) for _, space in self._vector_leaves)
         pictures = [Part.of(".".join(map(str, path)), space) for path, space in self._pictures]
-        return (unbounded_vector(size), *pictures) if size else tuple(pictures)
+        name = "other_numbers" if any(picture.name == "vector" for picture in pictures) else "vector"
+        vector = [Part(name, spaces.Box(-np.inf, np.inf, (size,), np.float32))] if size else []
+        return *vector, *pictures
 
     @property
     def has_inner_pictures(self) -> bool:

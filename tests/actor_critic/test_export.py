@@ -73,8 +73,16 @@ def test_every_kind_of_action_is_the_agents(kind, memory, masked, tmp_path, capf
             },
         ),
         (Tuple([PICTURE, VECTOR]), lambda seen: {"picture0": seen[0], "vector": seen[1]}),
+        (
+            Dict(memory=PICTURE, speed=VECTOR, vector=PICTURE),
+            lambda seen: {
+                "memory_picture": seen["memory"],
+                "other_numbers": seen["speed"],
+                "vector": seen["vector"],
+            },
+        ),
     ],
-    ids=["Dict", "Tuple"],
+    ids=["Dict", "Tuple", "names that are taken"],
 )
 def test_each_part_of_an_observation_is_an_input(observation, inputs_of, tmp_path):
     model = new_model(Spaces(observation, ACTIONS["nested"], flatten=False), memory="gru")

@@ -100,10 +100,8 @@ def test_a_network_of_ones_own_gets_a_dictionary_of_parts_and_a_gaussian_around_
         "vector": ((2,), np.float32),
         "picture": ((32, 32, 3), np.uint8),
     }
-    assert (
-        spy.parts["picture"].amax((1, 2, 3)).tolist() == [255] * 2
-        and (abs(spy.parts["vector"][:, 0]) == 1).all()
-    )
+    assert spy.parts["picture"].amax((1, 2, 3)).tolist() == [255] * 8
+    assert spy.parts["vector"][:, 0].abs().tolist() == [1] * 8
     assert learner.training.arrays()["log_std"] != assembly.model.weights["log_std"]
 
 

@@ -16,6 +16,7 @@ from hpcrl.rl.on_policy.networks.plain import Network, build_network
 from hpcrl.rl.own_network import blank_parts
 
 CPU = torch.device("cpu")
+_TAKEN_NAMES = "memory", "action_mask", "logits", "actions", "values", "next_memory"
 
 
 def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = False) -> None:
@@ -43,7 +44,9 @@ def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = Fa
 def example_inputs(spaces: Spaces) -> dict[str, Tensor]:
     """Return a batch of each part of an observation, by the name of its input."""
     names = [part.name for part in spaces.parts] if len(spaces.parts) > 1 else ["observations"]
-    names = [f"picture{name}" if name.isdigit() else name for name in names]  # torch refuses a number.
+    # torch refuses a number as a name.
+    names = [f"picture{name}" if name.isdigit() else name for name in names]
+    names = [f"{name}_picture" if name in _TAKEN_NAMES else name for name in names]
     return dict(zip(names, blank_parts(spaces, CPU), strict=True))
 
 

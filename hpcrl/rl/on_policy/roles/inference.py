@@ -1,11 +1,11 @@
 """The inference role, which works out the policy for a node's actors."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcrl.nn.arrays import Weights
 from hpcrl.rl.inference import Future, Inference
 from hpcrl.rl.inference.server import InferenceServer
 from hpcrl.rl.on_policy.policy import batch_shapes, make_inference
@@ -18,11 +18,11 @@ def make_server(job: Job, setup: Setup) -> InferenceServer:
     network = _ByRow(make_inference(setup.model, job.device, job.threads))
     first = [PolicyUpdate(first_version(job), setup.model.arrays)]
 
-    def newest() -> tuple[int, Mapping[str, NDArray[Any]]] | None:
+    def newest() -> tuple[int, Weights] | None:
         update = first.pop() if first else job.newest(PolicyUpdate)
         return (update.version, update.weights) if update else None
 
-    def build(weights: Mapping[str, NDArray[Any]]) -> Inference:
+    def build(weights: Weights) -> Inference:
         network.load(weights)
         return network
 

@@ -18,12 +18,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import stable_baselines3 as sb3
-from hpcrl.robot.protocol import PolicyUpdate
-from hpcrl.robot.roles.collector import Collector
-from hpcrl.robot.roles.methods import OffPolicy
 from stable_baselines3.common.logger import Logger
 
-from hpcrl.robot.roles.setup import set_up
+from hpcrl.robot.roles.protocol import PolicyUpdate
+from hpcrl.robot.roles.sac_collector import Collector
+from hpcrl.robot.roles.sac_trainer import Trainer
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.robot.tasks.wrappers import UnsolvedStart
@@ -31,7 +30,7 @@ from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.store.budget import Counters
 from tests.benchmarks import robot_learning
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
-from tests.robot.tasks import configured
+from tests.robot.tasks import configured, resolved
 
 ROUNDS, STORED_STEPS, UPDATES_AT_A_TIME = 3, 500, 10
 
@@ -49,22 +48,28 @@ def peer_sac(hindsight, seed=0, **options):
 
 def our_updates(hidden, hindsight):
     """The trainer's own turn, on steps from a real collector."""
-    config, sent = configured(f"sac.hidden={hidden}", f"sac.hindsight={hindsight}"), []
+    config, sent = resolved(f"sac.hidden={hidden}", f"sac.hindsight={hindsight}"), []
     job = SimpleNamespace(
-        index=0, threads=1, device="cpu", stopping=False, counters=Counters(), metrics=Metrics()
+        index=0,
+        threads=1,
+        device="cpu",
+        stopping=False,
+        counters=Counters(),
+        metrics=Metrics(),
+        saved=lambda *_: [],
+        random_stream=lambda *_: np.random.default_rng(0),
+        count=lambda _: 1,
+        unread=lambda *_: 0,
+        newest=lambda _: PolicyUpdate(None),
+        send=lambda message, _: sent.append(message),
+        advance=lambda **_: None,
     )
-    job.saved, job.random_stream, job.advance = lambda *_: [], np.random.default_rng, lambda **_: None
-    job.newest, job.has_room, job.send = (
-        lambda _: PolicyUpdate(None),
-        lambda *_: True,
-        lambda m, _: sent.append(m),
-    )
-    method, collecting = OffPolicy(job, set_up(job, config)), Collector(job, config).run()
-    for _ in range(STORED_STEPS):
+    trainer, collecting = Trainer(job, config), Collector(job, config).run()
+    while len(sent) * config.collector.steps < STORED_STEPS:
         next(collecting)
     for message in sent:
-        method._replay.add(message)
-    return lambda: method._update(UPDATES_AT_A_TIME) or UPDATES_AT_A_TIME
+        trainer._take_in(message)
+    return lambda: trainer._update(UPDATES_AT_A_TIME) or UPDATES_AT_A_TIME
 
 
 def peer_updates(hidden, hindsight):

@@ -17,7 +17,8 @@ from hpcrl.robot.tasks.goals import goals_of
 from hpcrl.runtime.settings.reading import read_file
 
 PRESETS = Path(__file__).with_name("presets")
-FEW_NUMBERS = 12  # Of an observation and an action together, in a small task.
+# Of an observation and an action together, in a small task. LunarLander's 10 already need `general`.
+FEW_NUMBERS = 6
 MANY_INPUTS = 64  # With more, the recommended recipe's dense networks are twice as wide.
 WARM_UP_EPISODES = 10
 MOST_REPLAY_BYTES = 2**31  # Of pictures.
@@ -41,7 +42,7 @@ def defaults(config: RobotConfig, given: Set[str]) -> dict[str, Any]:
         return values
     values |= read_file(RobotConfig, _preset(config, task))
     values |= _by_size(config, task, values) | {"keypoints.bodies": task.bodies}
-    if config.normalises and task.inputs + task.spaces.outputs > FEW_NUMBERS:
+    if config.normalises:
         # A policy that learns from less than a few episodes settles on its first gait.
         budget = values.get("run.steps", config.run.steps) or math.inf
         warm_up = min(steps_of_episodes(ids, WARM_UP_EPISODES, least=0), budget / 10)

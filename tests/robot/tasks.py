@@ -8,6 +8,7 @@ import hpcrl
 from hpcrl.robot.app import APP
 from hpcrl.robot.config import RobotConfig
 from hpcrl.runtime.runner import resolve
+from tests.tasks import PictureAndVector
 
 POINT, AIM = "tests.robot.tasks:Point-v0", "tests.robot.tasks:Aim-v0"
 
@@ -101,6 +102,9 @@ class SeenPoint(Point):
 
 
 gymnasium.register("SeenPoint-v0", SeenPoint, max_episode_steps=7)
+gymnasium.register(
+    "PictureAndVectorContinuous-v0", PictureAndVector, max_episode_steps=10, kwargs={"continuous": True}
+)
 gymnasium.register("Point-v0", Point, max_episode_steps=15)
 gymnasium.register("OneGoalAtATime-v0", OneGoalAtATime)
 gymnasium.register("Aim-v0", Aim)

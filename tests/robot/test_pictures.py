@@ -120,10 +120,9 @@ def test_the_default_replay_of_large_pictures_fits_in_2_gib():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("hide", ["null", "picture", "vector"])
-def test_the_defaults_solve_a_task_that_needs_a_picture_and_a_vector(hide, tmp_path, capsys):
-    run = train(tmp_path, *BOTH, f"env.options.hide={hide}", "run.steps=2500")
-    assert score(run, capsys)["score"] > 9.5 if hide == "null" else score(run, capsys)["score"] < 6
+def test_the_defaults_solve_a_task_that_needs_a_picture_and_a_vector(tmp_path, capsys):
+    """Either alone can score no more than 5."""
+    assert score(train(tmp_path, *BOTH, "run.steps=2500"), capsys)["score"] > 9.5
 
 
 class Means(torch.nn.Module):

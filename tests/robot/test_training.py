@@ -123,7 +123,7 @@ def test_init_from_takes_the_weights_or_says_why_not(sac_run):
         ([f"env.id={POINT}"], "goals"),
         ([f"env.id={POINT}", "algorithm.recipe=reference"], "goals"),
         (["env.id=Pendulum-v1"], "small"),
-        (["env.id=Pendulum-v1", "observation.frames=4"], "general"),
+        (["env.id=Pendulum-v1", "observation.frames=2"], "general"),
         (["env.id=Pendulum-v1", "algorithm.recipe=reference"], "reference"),
         (["env.id=tests.tasks:PictureAndVector-v0", "env.options.continuous=true"], "pictures"),
     ],

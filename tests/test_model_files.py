@@ -50,6 +50,7 @@ def test_no_command_takes_its_own_settings_or_a_path_of_the_run_from_the_file(ap
         assert "run.dir" in planted and all(taken[key] == defaults[key] for key in planted)
 
 
+@pytest.mark.xdist_group("gomoku")
 def test_eval_starts_no_engine_and_writes_no_film_that_the_file_names(tmp_path):
     engine = shlex.join([sys.executable, "-c", f"open({str(tmp_path / 'ran')!r}, 'w')"])
     planted = {"opponents": [f"engine:{engine}"], "eval.gif": str(tmp_path / "film.gif")}

@@ -63,6 +63,7 @@ def test_no_other_start_from_a_model_stays_blind(app, settings, tmp_path):
     assert 0.4 < stage(app, tmp_path / "second", 1000, {"spread": 2}, source | settings)[1][1] <= 1
 
 
+@pytest.mark.xdist_group("unizero")
 def test_keypoints_take_the_new_stages_background(tmp_path):
     def background(name, steps, grey, settings):
         settings = settings | {

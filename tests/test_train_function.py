@@ -1,7 +1,6 @@
 """`hpcrl.train`, in this process and from a script."""
 
 import contextlib
-import dataclasses
 import gc
 import os
 import re
@@ -17,7 +16,6 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import hpcrl
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.replay import ReplayBuffer
-from hpcrl.runtime.comm.world import finish
 from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.store.checkpoints import Checkpoints
 from hpcrl.runtime.store.models import read_model
@@ -184,17 +182,6 @@ def test_a_signal_is_raised_even_if_the_callback_stops_the_run_too(tmp_path):
 
     with pytest.raises(SystemExit, match="75"):
         hpcrl.train(toy.APP, {"run.dir": tmp_path, "run.steps": 10**9}, callback=callback)
-
-
-@pytest.mark.mpi
-def test_the_first_rank_calls_back_whichever_leads_and_all_ranks_end_alike(world, tmp_path):
-    app = dataclasses.replace(toy.APP, plan=lambda config, ranks: {"learner": [2], "worker": [0, 1]})
-    settings = {"run.dir": finish(world.broadcast(tmp_path)), "run.steps": 10**9}
-    rows = []
-    hpcrl.train(app, settings, callback=lambda row: rows.append(row) or row["steps"] < 20)
-    assert bool(rows) == (world.rank == 0)
-    with pytest.raises(RuntimeError if world.rank else ZeroDivisionError):
-        hpcrl.train(app, settings, callback=lambda row: 1 / 0)
 
 
 def test_the_notebook_example_learns_on_two_ranks(tmp_path):

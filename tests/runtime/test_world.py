@@ -1,13 +1,16 @@
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+import hpcrl
 from hpcrl.runtime.comm.router import FAN_OUT, relay_targets
 from hpcrl.runtime.comm.transport import Transport
 from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
+from tests.runtime.toy import app as toy
 
 
 @pytest.mark.mpi
@@ -68,3 +71,14 @@ def test_a_publication_reaches_each_reader_once_and_each_node_once(origin):
         crossings += sum(hosts[target] != hosts[rank] for target in targets)
         frontier += targets
     assert hops.keys() == {origin, *readers} and crossings == 24 and max(hops.values()) <= 6
+
+
+@pytest.mark.mpi
+def test_the_first_rank_calls_back_whichever_leads_and_all_ranks_end_alike(world, tmp_path):
+    app = dataclasses.replace(toy.APP, plan=lambda config, ranks: {"learner": [2], "worker": [0, 1]})
+    settings = {"run.dir": finish(world.broadcast(tmp_path)), "run.steps": 10**9}
+    rows = []
+    hpcrl.train(app, settings, callback=lambda row: rows.append(row) or row["steps"] < 20)
+    assert bool(rows) == (world.rank == 0)
+    with pytest.raises(RuntimeError if world.rank else ZeroDivisionError):
+        hpcrl.train(app, settings, callback=lambda row: 1 / 0)

@@ -9,7 +9,6 @@ import numpy as np
 
 from hpcrl.runtime.comm import signals
 from hpcrl.runtime.comm.world import Group, narrowed
-from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.store.rundir import RunDirectory, write_json_lines
 from hpcrl.tools import cli
 from hpcrl.tools.study import scoring
@@ -93,7 +92,7 @@ def study(folder, *words, expect=0):
     """Run `hpcrl sweep ncnes`, and return the folder's trials by name."""
     options, further = cli.parser().parse_known_args(["sweep", "ncnes", f"run.dir={folder}", *TINY, *words])
     options.settings += further
-    with narrowed(Group()), restoring_the_process(), signals.borrowed():
+    with narrowed(Group()), signals.borrowed():
         assert sweep(options) == expect
     return {trial.path.name: trial for trial in trials_in(folder)}
 

@@ -43,7 +43,8 @@ def run_trial(
             group.communicator.free_subsets()
         if outcome.state == "finished" and group.rank == 0:
             outcome = _attempt(lambda: _score(app, run, group))
-    gc.collect()  # A trial's roles refer to each other, and hold its replay and its files.
+    if outcome.state != "finished":
+        gc.collect()  # An error's traceback has kept the trial's roles, with its replay and its files.
     if outcome.state != "failed":
         return outcome._replace(error=None)
     error = outcome.error or run.status().get("error") or f"see its {LOG}"

@@ -1,6 +1,7 @@
 """The actor-critic's roles, the ranks that hold them, and its commands."""
 
 from collections.abc import Sequence, Set
+from pathlib import Path
 from typing import Any
 
 from hpcrl.actor_critic.config import ActorCriticConfig
@@ -14,8 +15,14 @@ TINY_WIDTH = 128
 
 
 def plan(config: ActorCriticConfig, hardware: Sequence[Hardware]) -> dict[str, Sequence[int]]:
-    most, averages = most_trainers(config.actor, config.trainer), config.trainer.combine == "average"
-    return placement.plan(config.run, hardware, wanted=config.trainer.count, most=most, averages=averages)
+    return placement.plan(
+        config.run,
+        hardware,
+        wanted=config.trainer.count,
+        most=most_trainers(config.actor, config.trainer),
+        averages=config.trainer.combine == "average",
+        has_lag=config.actor.max_lag > 0,
+    )
 
 
 def is_tiny(config: ActorCriticConfig) -> bool:
@@ -33,6 +40,12 @@ def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
     return defaults.defaults(config, given)
 
 
+def preset(config: ActorCriticConfig) -> Path | None:
+    from hpcrl.actor_critic import defaults
+
+    return defaults.preset(config)
+
+
 APP = Application(
     name="actor_critic",
     summary="Batched actor-critic (PPO, V-trace) for any actions and a fast simulator, and for Atari.",
@@ -47,6 +60,7 @@ APP = Application(
     check=check_tasks,
     is_tiny=is_tiny,
     defaults=defaults,
+    preset=preset,
     commands=(
         eval_command(ActorCriticConfig),
         Command(

@@ -1,62 +1,57 @@
-"""A new run's defaults, which follow from its method and its task."""
+"""A new run's defaults: a preset that suits its method and its task, and the values that follow from them."""
 
 from collections.abc import Set
+from pathlib import Path
 from typing import Any
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import spaces_of
 from hpcrl.actor_critic.model import architecture_for
 from hpcrl.envs.construction import is_known_atari
+from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.encoders import DENSE
 from hpcrl.rl.model import pretrained_model
 from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.settings import probing
+from hpcrl.runtime.settings.reading import read_file
 
-# For methods that take one step on each batch.
-ONE_STEP = {
-    "model.value_trunk": False,
-    "actor.rollout": 10,
-    "learning.rate": 2e-3,
-    "learning.adam_epsilon": 1e-3,
-    "learning.max_gradient_norm": None,
-    "learning.discount": 0.99,
-    "learning.entropy_weight": 0.003,
-    "learning.value_weight": 1.0,
-}
-# For PPO on Atari, where an update costs far more.
-ATARI = {
-    "actor.rollout": 32,
-    "learning.epochs": 3,
-    "learning.minibatches": 4,
-    "learning.rate": 5e-4,
-    "learning.discount": 0.99,
-    "learning.gae_lambda": 0.9,
-    "learning.entropy_weight": 0.03,
-}
-# For PPO where all actions are continuous.
-CONTINUOUS = {
-    "learning.discount": 0.99,
-    "learning.gae_lambda": 0.95,
-    "learning.entropy_weight": 0.0,
-}
+PRESETS = Path(__file__).with_name("presets")
 
 
 def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
-    is_ppo, is_atari = config.learning.method == "ppo", is_known_atari(config.env.id)
-    values: dict[str, Any] = {"learning.clip_rewards": is_atari}
-    if not is_ppo:
-        values |= ONE_STEP
-    else:
-        values |= {"actor.max_lag": max(1, config.actor.refresh - 1)} | (ATARI if is_atari else {})
+    spaces = _probe(config)
+    values = read_file(ActorCriticConfig, path) if (path := _preset(config, spaces)) else {}
+    values["learning.clip_rewards"] = is_known_atari(config.env.id)
+    if config.learning.method == "ppo":
+        values["actor.max_lag"] = max(values.get("actor.max_lag", 1), config.actor.refresh - 1)
     if "learning.reward_scale" in given:
         values["learning.normalise_returns"] = False
     if config.learning.has_own_method:  # Its loss may know nothing of them.
         values["env.masks"] = False
-    with probing():
-        spaces = spaces_of(config.env, keeps_parts=config.model.name != DENSE)
-        if is_ppo and not spaces.layout.mask_size:
-            values |= CONTINUOUS
-        earlier = pretrained_model(config.run, "actor_critic")
-        architecture = Architecture.of(earlier.model) if earlier else architecture_for(config.model, spaces)
-        values["model.width"] = architecture.width or None
+    if spaces:
+        with probing():
+            earlier = pretrained_model(config.run, "actor_critic")
+            chosen = Architecture.of(earlier.model) if earlier else architecture_for(config.model, spaces)
+            values["model.width"] = chosen.width or None
     return values
+
+
+def preset(config: ActorCriticConfig) -> Path | None:
+    """Return the run's preset. PPO with discrete actions has none, and uses the settings' own defaults."""
+    return _preset(config, _probe(config))
+
+
+def _probe(config: ActorCriticConfig) -> Spaces | None:
+    with probing():
+        return spaces_of(config.env, keeps_parts=config.model.name != DENSE)
+    return None
+
+
+def _preset(config: ActorCriticConfig, spaces: Spaces | None) -> Path | None:
+    if config.learning.method != "ppo":
+        return PRESETS / "one_step.yaml"
+    if is_known_atari(config.env.id):
+        return PRESETS / "atari.yaml"
+    if not spaces or spaces.layout.mask_size:
+        return None
+    return PRESETS / ("continuous.yaml" if config.model.memory == "none" else "continuous_memory.yaml")

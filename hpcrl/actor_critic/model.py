@@ -9,7 +9,9 @@ from hpcrl.rl.model import Earlier, Model
 from hpcrl.rl.on_policy.architecture import Architecture, fitting_model, new_model
 from hpcrl.runtime.errors import UsageError
 
-FEW_INPUTS = 32  # With more, dense layers are twice as wide, and have ReLU in place of tanh.
+# With more inputs, or with only continuous actions, dense layers are twice as wide, and have ReLU for tanh.
+FEW_INPUTS = 32
+LOG_STD = -0.7  # At first. A deviation of 1 would put a third of all actions on their bounds.
 WIDTHS = {"dense": 64, "grid": 128, "atari": 512, "elf_atari": 512, "elf_rts": 128}
 WIDTH_OF_SEVERAL = 128
 
@@ -23,7 +25,7 @@ def architecture_for(settings: ModelSettings, spaces: Spaces) -> Architecture:
     if settings.name != "auto":  # Beside pictures, a vector stays dense.
         names = [name if name == encoders.DENSE and len(names) > 1 else settings.name for name in names]
     is_dense, memory = names == [encoders.DENSE], settings.memory == "gru"
-    is_small = is_dense and spaces.parts[0].size <= FEW_INPUTS
+    is_small = is_dense and spaces.parts[0].size <= FEW_INPUTS and spaces.layout.mask_size > 0
     usual = WIDTH_OF_SEVERAL if len(names) > 1 else WIDTHS[names[0]] * (2 if is_dense and not is_small else 1)
     width = settings.width or usual
     return Architecture(
@@ -44,7 +46,9 @@ def starting_model(config: ActorCriticConfig, earlier: Earlier | None) -> Model:
         spaces = spaces_of(config.env, keeps_parts=settings.name != encoders.DENSE)
         architecture = architecture_for(settings, spaces)
         subtracts_mean = settings.normalise_observations and len(spaces.parts) == 1
-        return new_model(spaces, architecture, config.run.seed, subtracts_mean=subtracts_mean)
+        return new_model(
+            spaces, architecture, config.run.seed, subtracts_mean=subtracts_mean, log_std=LOG_STD
+        )
     if earlier.is_pretrained and not _agrees(settings, Architecture.of(earlier.model)):
         raise UsageError(
             f"the weights in {earlier.source} do not fit model.name={settings.name}. Use the model.name, "

@@ -58,9 +58,18 @@ class Architecture:
 
 
 def new_model(
-    spaces: Spaces, architecture: Architecture, seed: int, *, subtracts_mean: bool = False
+    spaces: Spaces,
+    architecture: Architecture,
+    seed: int,
+    *,
+    subtracts_mean: bool = False,
+    log_std: float = 0.0,
 ) -> Model:
-    """Return an untrained model, which the run's seed alone decides. See `encoders.normalisation_sizes`."""
+    """Return an untrained model, which the run's seed alone decides.
+
+    subtracts_mean: see `encoders.normalisation_sizes`.
+    log_std: of a built-in network's continuous actions.
+    """
     spaces = Spaces.from_tree(spaces.tree())  # As a loaded model will have them.
     sizes = [0] * len(spaces.parts)
     if not architecture.own:
@@ -71,10 +80,14 @@ def new_model(
     normalisation = initial_normalisation(spaces.parts, sizes, standardises=architecture.normalised)
     model, rng = Model([spaces], asdict(architecture), {}, normalisation), seeds.stream(seed, "weights")
     if architecture.is_dense:
-        return model.with_arrays(model.arrays | _dense_weights(architecture, spaces, rng))
-    from hpcrl.rl.on_policy.networks.plain import initial_arrays
+        arrays = model.arrays | _dense_weights(architecture, spaces, rng)
+    else:
+        from hpcrl.rl.on_policy.networks.plain import initial_arrays
 
-    return model.with_arrays(initial_arrays(model, int(rng.integers(2**63))))
+        arrays = initial_arrays(model, int(rng.integers(2**63)))
+    if spaces.layout.numbers and not architecture.own:
+        arrays["log_std"] = np.full(spaces.layout.numbers, log_std, np.float32)
+    return model.with_arrays(arrays)
 
 
 def fitting_model(earlier: Earlier, spaces: Spaces) -> Model:
@@ -90,13 +103,15 @@ def _dense_weights(architecture: Architecture, spaces: Spaces, rng: np.random.Ge
     """Return orthogonal weights and zero biases."""
     widths = [spaces.parts[0].size, *architecture.hidden, spaces.outputs]
     require_memory(64 * sum(map(math.prod, itertools.pairwise(widths))), f"dense layers of {widths[1:-1]}")
-    weights = {"log_std": np.zeros(spaces.layout.numbers, np.float32)} if spaces.layout.numbers else {}
+    weights = {}
     for chain in architecture.dense_layers(spaces):
         inputs = spaces.parts[0].size
         for name, outputs in chain:
             gains = np.full((outputs, 1), POLICY_GAIN if name == chain[-1][0] else math.sqrt(2))
             if name in ("value", "heads"):
                 gains[-1] = VALUE_GAIN
+            if spaces.layout.mask_size:  # Choices are learnt sooner with rows this long, and gaits later.
+                gains *= math.sqrt(max(1, outputs / inputs))
             weights[f"{name}.weight"] = (gains * _orthogonal(outputs, inputs, rng)).astype(
                 np.float32, order="C"
             )
@@ -105,7 +120,7 @@ def _dense_weights(architecture: Architecture, spaces: Spaces, rng: np.random.Ge
 
 
 def _orthogonal(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
-    """Return a random orthogonal matrix, scaled so that its rows have a mean square length of 1."""
+    """Return a random orthogonal matrix."""
     basis, triangle = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     basis *= np.sign(np.diag(triangle))
-    return basis * math.sqrt(rows / columns) if rows >= columns else basis.T
+    return basis if rows >= columns else basis.T

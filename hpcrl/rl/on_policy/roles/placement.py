@@ -17,20 +17,20 @@ def plan(
     wanted: int | None,
     most: float,
     averages: bool = False,
-    actor_role: str = "actor",
-    key: str = "trainer.count",
+    has_lag: bool = True,
 ) -> dict[str, Sequence[int]]:
     """Return each role's ranks. Trainers take the GPUs, and actors the rest, or all if too few are left.
 
-    wanted: the trainers that the setting `key` asks for. Otherwise there are at `most` so many.
+    wanted: the trainers that `trainer.count` asks for. Otherwise there are at `most` so many.
     averages: each trainer has a model of its own between two averages.
+    has_lag: actors go on during an update. Otherwise the two take turns, so trainers on CPUs also act.
     """
     ranks = gpu_ranks_first(hardware)
     evaluator = ranks[-1]
     if wanted and wanted > len(ranks):
         raise UsageError(
-            f"{key}={wanted} needs as many ranks, and there are {len(ranks)}. Lower it, or start with "
-            f"mpiexec -n {wanted}."
+            f"trainer.count={wanted} needs as many ranks, and there are {len(ranks)}. Lower it, or start "
+            f"with mpiexec -n {wanted}."
         )
     if len(ranks) >= RANKS_FOR_OWN_EVALUATOR and wanted != len(ranks):
         ranks.pop()
@@ -38,10 +38,10 @@ def plan(
     cores = round(sum(rank.cores for rank in hardware))
     available = min(gpus, len(ranks)) or max(1, min(len(ranks), cores) // 2)
     trainers = wanted or int(min(available, most))
-    actors = ranks[trainers:] if 2 * trainers <= len(ranks) else ranks
+    actors = ranks[trainers:] if 2 * trainers <= len(ranks) and (has_lag or gpus) else ranks
     roles: dict[str, Sequence[int]] = {
         "trainer": ranks[:trainers],
-        actor_role: actors,
+        "actor": actors,
         "evaluator": [evaluator],
     }
     # A server holds one model, and may take half of the actors' ranks. Each trainer needs an actor.

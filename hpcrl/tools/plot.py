@@ -32,7 +32,9 @@ MAX_PANELS = 64
 COLUMNS = {"steps": "steps", "time": "seconds", "cpu-hours": "cpu_seconds"}  # Of metrics.jsonl, by axis.
 FEW_POINTS = 30  # These get markers, or a single one would not show.
 TITLE_COLUMNS, LABEL_COLUMNS = 45, 75
-STYLES = [(f"C{colour}", dash) for dash in ("-", "--", ":", "-.") for colour in range(10)]
+STYLES: list[tuple[str, Any]] = [
+    (f"C{colour}", dash) for dash in ("-", "--", ":", "-.") for colour in range(10)
+]
 
 
 @dataclass

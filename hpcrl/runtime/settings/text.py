@@ -29,7 +29,7 @@ def read_text(path: Path, *, limit: int, declaration: bytes = b"") -> str:
 
 
 def _decode(data: bytes, declaration: bytes) -> str | None:
-    encodings = [json.detect_encoding(data)]  # By a byte order mark, or by the zeros of UTF-16 and UTF-32.
+    encodings: list[str] = [json.detect_encoding(data)]  # By a byte order mark, or by where the zeros are.
     if encodings[0].startswith("utf-8"):
         declared = re.findall(declaration, data)[:1] if declaration else []
         names = [name.decode().lower() for name in declared]

@@ -50,9 +50,10 @@ def _character(character: str) -> str:
         return " "
     if character.isascii() and character.isprintable():
         return ESCAPES.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in ACCENTS:
-        return f"\\{ACCENTS[accents[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in ACCENTS:
+        return f"\\{ACCENTS[accent]}{{{letter}}}"
     return escaped(f"<U+{ord(character):04X}>")
 
 

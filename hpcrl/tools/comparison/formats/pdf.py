@@ -3,6 +3,7 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.backends.backend_pdf import PdfPages
@@ -15,7 +16,7 @@ LINES_PER_PAGE, PROSE_COLUMNS, MOST_COLUMNS = 70, 110, 240
 FONT_POINTS, MARGIN_INCHES = 9, 0.5
 CHARACTER_INCHES, LINE_INCHES = 0.602 * FONT_POINTS / 72, 1.4 * FONT_POINTS / 72
 # Users' text may hold dollar signs, and many publishers refuse matplotlib's Type 3 fonts.
-STYLE = {"text.parse_math": False, "pdf.fonttype": 42}
+STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
 
 
 def render(contents: Contents) -> bytes:

@@ -11,7 +11,6 @@ from hpcrl.runtime.errors import UsageError
 
 # With more inputs, or with only continuous actions, dense layers are twice as wide, and have ReLU for tanh.
 FEW_INPUTS = 32
-LOG_STD = -0.7  # At first. A deviation of 1 would put a third of all actions on their bounds.
 WIDTHS = {"dense": 64, "grid": 128, "atari": 512, "elf_atari": 512, "elf_rts": 128}
 WIDTH_OF_SEVERAL = 128
 
@@ -46,9 +45,7 @@ def starting_model(config: ActorCriticConfig, earlier: Earlier | None) -> Model:
         spaces = spaces_of(config.env, keeps_parts=settings.name != encoders.DENSE)
         architecture = architecture_for(settings, spaces)
         subtracts_mean = settings.normalise_observations and len(spaces.parts) == 1
-        return new_model(
-            spaces, architecture, config.run.seed, subtracts_mean=subtracts_mean, log_std=LOG_STD
-        )
+        return new_model(spaces, architecture, config.run.seed, subtracts_mean=subtracts_mean)
     if earlier.is_pretrained and not _agrees(settings, Architecture.of(earlier.model)):
         raise UsageError(
             f"the weights in {earlier.source} do not fit model.name={settings.name}. Use the model.name, "

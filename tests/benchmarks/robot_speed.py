@@ -54,6 +54,8 @@ def our_updates(hidden, hindsight):
         threads=1,
         device="cpu",
         stopping=False,
+        resumed=False,
+        progress=0.0,
         counters=Counters(),
         metrics=Metrics(),
         saved=lambda *_: [],

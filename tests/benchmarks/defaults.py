@@ -1,10 +1,9 @@
 """Measure the defaults: python -m tests.benchmarks.defaults DIRECTORY [NAME[=MINUTES] ...].
 
 Each name is a study by `hpcrl sweep`, scored by `hpcrl report`, which also leaves NAME.html in the directory.
-Its row in docs/results/defaults.md is replaced. The same line again resumes.
+It prints a row of figures. The same line again resumes.
 """
 
-import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +11,9 @@ from typing import NamedTuple
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
-PAGE = launch.ROOT / "docs/results/defaults.md"
 LONG = 4 * 3600
-RECALL = "tests.tasks:Recall-v0"
+RECALL, BLIND = "tests.tasks:Recall-v0", "tests.tasks:BlindPendulum-v0"
+WORKSHOP, BOTH = "tests.tasks:Workshop-v0", "tests.tasks:PictureAndVector-v0"
 
 
 class Study(NamedTuple):
@@ -34,6 +33,14 @@ STUDIES = {
     "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 10, 2),
     "recall": Study("actor_critic", RECALL, "0.95", 3, 3, ("model.memory=gru",)),
     "forget": Study("actor_critic", RECALL, "chance, 0.5", 3, 3),
+    "runner": Study("actor_critic", "HalfCheetah-v5", "3,000", 5, 3),
+    "biped": Study("actor_critic", "BipedalWalker-v3", "250", 8, 3),
+    "blind": Study("actor_critic", BLIND, "-250", 3, 3, ("model.memory=gru",)),
+    "blind-forget": Study("actor_critic", BLIND, "under -250", 3, 3),
+    "workshop": Study("actor_critic", WORKSHOP, "29 of 30", 0.1, 3),
+    "both": Study("actor_critic", BOTH, "9.5 of 10", 0.2, 3),
+    "picture-alone": Study("actor_critic", BOTH, "chance, 5", 0.2, 3, ("env.drop=[swap]",)),
+    "vector-alone": Study("actor_critic", BOTH, "chance, 5", 0.2, 3, ("env.drop=[picture]",)),
     "cheetah": Study("robot", "HalfCheetah-v5", "6,000", 20, 2),
     "hopper": Study("robot", "Hopper-v5", "2,500", 20, 2),
     "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 15, 2),
@@ -102,12 +109,8 @@ def units_cells(folder, app):
     return [f"{task}, {steps:,} steps", *(scores[scale] for scale in SCALES)]
 
 
-def write_row(name, cells):
-    row = f"| `{name}` | {' | '.join(map(str, cells))} |"
-    page, found = re.subn(rf"(?m)^\| `{name}` \|.*$", lambda _: row, PAGE.read_text())
-    assert found == 1, f"{PAGE} has no row for {name}"
-    PAGE.write_text(page)
-    print(row, flush=True)
+def print_row(name, cells):
+    print(f"| `{name}` | {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main(directory, *names):
@@ -116,9 +119,9 @@ def main(directory, *names):
             name, _, minutes = word.partition("=")
             folder = Path(directory, name).absolute()
             if study := STUDIES.get(name):
-                write_row(name, learning_cells(folder, study, float(minutes or study.minutes)))
+                print_row(name, learning_cells(folder, study, float(minutes or study.minutes)))
             else:
-                write_row(name, units_cells(folder, name.removeprefix("units-")))
+                print_row(name, units_cells(folder, name.removeprefix("units-")))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ actor:
 learning:
   epochs: 8
   minibatches: 2
+  rate: 2.0e-3
   discount: 0.99
   gae_lambda: 0.95
-  entropy_weight: 0.0
+  entropy_weight: 0.002

@@ -58,18 +58,9 @@ class Architecture:
 
 
 def new_model(
-    spaces: Spaces,
-    architecture: Architecture,
-    seed: int,
-    *,
-    subtracts_mean: bool = False,
-    log_std: float = 0.0,
+    spaces: Spaces, architecture: Architecture, seed: int, *, subtracts_mean: bool = False
 ) -> Model:
-    """Return an untrained model, which the run's seed alone decides.
-
-    subtracts_mean: see `encoders.normalisation_sizes`.
-    log_std: of a built-in network's continuous actions.
-    """
+    """Return an untrained model, which the run's seed alone decides. See `encoders.normalisation_sizes`."""
     spaces = Spaces.from_tree(spaces.tree())  # As a loaded model will have them.
     sizes = [0] * len(spaces.parts)
     if not architecture.own:
@@ -80,14 +71,10 @@ def new_model(
     normalisation = initial_normalisation(spaces.parts, sizes, standardises=architecture.normalised)
     model, rng = Model([spaces], asdict(architecture), {}, normalisation), seeds.stream(seed, "weights")
     if architecture.is_dense:
-        arrays = model.arrays | _dense_weights(architecture, spaces, rng)
-    else:
-        from hpcrl.rl.on_policy.networks.plain import initial_arrays
+        return model.with_arrays(model.arrays | _dense_weights(architecture, spaces, rng))
+    from hpcrl.rl.on_policy.networks.plain import initial_arrays
 
-        arrays = initial_arrays(model, int(rng.integers(2**63)))
-    if spaces.layout.numbers and not architecture.own:
-        arrays["log_std"] = np.full(spaces.layout.numbers, log_std, np.float32)
-    return model.with_arrays(arrays)
+    return model.with_arrays(initial_arrays(model, int(rng.integers(2**63))))
 
 
 def fitting_model(earlier: Earlier, spaces: Spaces) -> Model:
@@ -103,7 +90,7 @@ def _dense_weights(architecture: Architecture, spaces: Spaces, rng: np.random.Ge
     """Return orthogonal weights and zero biases."""
     widths = [spaces.parts[0].size, *architecture.hidden, spaces.outputs]
     require_memory(64 * sum(map(math.prod, itertools.pairwise(widths))), f"dense layers of {widths[1:-1]}")
-    weights = {}
+    weights = {"log_std": np.zeros(spaces.layout.numbers, np.float32)} if spaces.layout.numbers else {}
     for chain in architecture.dense_layers(spaces):
         inputs = spaces.parts[0].size
         for name, outputs in chain:

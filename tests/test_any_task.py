@@ -197,7 +197,8 @@ def test_a_run_that_does_not_learn_says_so(app, settings, tmp_path, capsys):
     [
         (
             "actor_critic",
-            {"eval.episodes": 300, "eval.every_seconds": 0.01, "actor.games": 100, "learning.epochs": 1},
+            {"eval.episodes": 300, "eval.every_seconds": 0.01, "actor.games": 100, "actor.rollout": 1}
+            | {"learning.epochs": 1, "learning.minibatches": 1},
         ),
         ("ncnes", {"test.episodes": 100, "test.every": 1}),
     ],

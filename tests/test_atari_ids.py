@@ -116,7 +116,8 @@ def test_eval_names_an_older_task_and_does_not_average_it_with_the_registered_on
     run = hpcrl.train("actor_critic", {"env.id": PONG, "run.dir": tmp_path / "run"} | brief)
     tree = storage.read(run / "best.h5")
     settings = json.loads(tree["settings"])
-    del settings["env"]["atari_keywords"], settings["env"]["drop"]
+    migrated = migrations.upgrade_settings("actor_critic", {"env.id": PONG})
+    settings["env"] |= {key: migrated[f"env.{key}"] for key in ("atari_keywords", "drop")}
     older = tmp_path / "older.h5"
     storage.write(older, "actor_critic", {"settings": json.dumps(settings), "model": tree["model"]})
 

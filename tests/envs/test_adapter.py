@@ -130,7 +130,7 @@ def test_frames_of_bytes_stack_as_planes():
     count = iter(range(1, 9))
     space = spaces.Box(0, 9, (1, 2, 2), np.uint8)
     env = FrameStack(
-        odd(observation_space=space, cue=0, draw=lambda: np.full((1, 2, 2), next(count))), 3, axis=0
+        odd(observation_space=space, cue=0, draw=lambda: np.full((1, 2, 2), next(count))), 3, by_planes=True
     )
     env.reset()
     observation = env.step(0)[0]

@@ -60,7 +60,8 @@ def test_a_trial_is_the_run_made_alone_and_only_new_trials_run(tmp_path, capsys)
         storage.read(launch.checkpoints(run)[-1])["roles"]["trainer"] for run in (alone, second, first)
     )
     np.testing.assert_equal(same, lone)
-    assert not np.array_equal(other["0"]["optimiser"]["mean"], lone["0"]["optimiser"]["mean"])
+    with pytest.raises(AssertionError):
+        np.testing.assert_equal(other["0"]["optimiser"]["mean"], lone["0"]["optimiser"]["mean"])
 
     report, _ = make_report([str(study)])
     assert sorted(group["settings"]["learning.rate"] for group in report["groups"]) == [0.001, 0.01]

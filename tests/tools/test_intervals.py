@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import scipy.stats
-from hpcrl.tools.comparison.page import confidence_band
 
 from hpcrl.rl.statistics import UNBOUNDED
 from hpcrl.tools.comparison import intervals
 from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean, performance_profile
+from hpcrl.tools.comparison.pictures import confidence_band
 
 SEEDS, SAMPLES = 10, 1000
 EXPONENTIAL_IQM = scipy.stats.expon.expect(lb=-np.log(0.75), ub=-np.log(0.25), conditional=True)

@@ -9,8 +9,9 @@ LONGEST_SPAN = 100  # Steps.
 class Gru(nn.Module):
     """A gated recurrent unit (Cho et al. 2014, arXiv:1406.1078), with torch's formulas.
 
-    Its units start with spans from one step to `LONGEST_SPAN` (Tallec and Ollivier 2018, arXiv:1804.11188).
-    With the usual biases, what it saw twenty steps ago would leave no gradient.
+    Half of its units start with spans up to `LONGEST_SPAN` (Tallec and Ollivier 2018, arXiv:1804.11188), or
+    what it saw twenty steps ago would leave no gradient. The others start with a span of about one step, or
+    it would be slow to learn what has just changed, such as a velocity.
     """
 
     def __init__(self, width: int) -> None:
@@ -18,7 +19,9 @@ class Gru(nn.Module):
         self.width = width
         self.from_inputs, self.from_memory = nn.Linear(width, 3 * width), nn.Linear(width, 3 * width)
         with torch.no_grad():
-            self.from_inputs.bias[width : 2 * width] = torch.empty(width).uniform_(1, LONGEST_SPAN).log()
+            keep = self.from_inputs.bias[width : 2 * width]
+            keep.uniform_(1, LONGEST_SPAN).log_()
+            keep[: width // 2] = 0
 
     def forward(self, inputs: Tensor, memory: Tensor, continues: Tensor | None = None) -> Tensor:
         """Return the memory after each step [T, B, width].

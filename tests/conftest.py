@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from hpcrl.runtime.comm import launcher
-from hpcrl.runtime.comm.world import connect, finish
+from hpcrl.runtime.comm.group import connect, finish
 from hpcrl.runtime.runner.watchdog import abort
 from tests import launch
 

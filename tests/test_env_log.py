@@ -10,13 +10,13 @@ from gymnasium.vector import SyncVectorEnv
 import hpcrl
 from hpcrl.envs.batch import EnvList, VectorEnvs
 from hpcrl.envs.spaces import Spaces
-from hpcrl.rl.commands import evaluate_agents
 from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.evaluation.commands import evaluate_agents
+from hpcrl.rl.evaluation.scores import summarise
 from hpcrl.rl.info import InfoLog
 from hpcrl.rl.policy import FunctionPolicy
 from hpcrl.rl.rollouts import EnvRunner
-from hpcrl.rl.scores import summarise
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from tests import launch
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hpcrl.rl.learning.normalisation import RunningMeanStd
+from hpcrl.rl.learning.moments import RunningMeanStd
 from hpcrl.runtime.store.models import read_model
 from tests.test_any_task import train
 

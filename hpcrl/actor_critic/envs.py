@@ -19,7 +19,7 @@ from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.envs.wrappers import FrameStack, as_array, is_array
 from hpcrl.rl.settings import FEWEST_EPISODES
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 
 

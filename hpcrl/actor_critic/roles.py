@@ -9,7 +9,7 @@ from hpcrl.actor_critic.model import starting_model
 from hpcrl.envs.batch import EnvList
 from hpcrl.envs.construction import is_atari
 from hpcrl.rl.episodes import episode_seeds
-from hpcrl.rl.evaluator import Evaluator
+from hpcrl.rl.evaluation.evaluator import Evaluator
 from hpcrl.rl.inference.server import InferenceServer
 from hpcrl.rl.model import earlier_model
 from hpcrl.rl.on_policy.roles.actor import Actor

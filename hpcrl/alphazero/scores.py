@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hpcrl.rl.statistics import Z_95, elo
+from hpcrl.rl.evaluation.statistics import Z_95, elo
 
 # A sweep would put a rating at infinity, so a score counts as at least so many games from either end.
 RATING_MARGIN, INTERVAL_MARGIN = 0.25, 0.025

@@ -14,7 +14,7 @@ from hpcrl.gomoku.engine.players import NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import SavedModel
 

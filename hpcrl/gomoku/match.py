@@ -5,7 +5,7 @@ import numpy as np
 from hpcrl.alphazero.match import Player
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import BLACK
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 
 
 class Forfeit(Exception):

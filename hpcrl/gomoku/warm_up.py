@@ -15,7 +15,7 @@ from hpcrl.gomoku.networks.linenet.backward import Targets
 from hpcrl.gomoku.networks.linenet.compiled import LineInference
 from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.training import Gomoku
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 
 _RULES, _NETWORK = Rules(5, 5), Network(blocks=1, channels=1)
 

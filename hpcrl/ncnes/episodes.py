@@ -22,7 +22,7 @@ from hpcrl.ncnes.networks.mlp import MlpPolicy
 from hpcrl.ncnes.networks.reference_batch import reference_batch
 from hpcrl.rl.episodes import run_episodes
 from hpcrl.rl.info import InfoLog, Means
-from hpcrl.rl.learning.normalisation import RunningMeanStd
+from hpcrl.rl.learning.moments import RunningMeanStd
 from hpcrl.rl.policy import Policy
 from hpcrl.rl.turns import in_turns
 from hpcrl.runtime import seeds

@@ -14,7 +14,7 @@ from hpcrl.ncnes.networks.architecture import Architecture, Individual, from_rec
 from hpcrl.ncnes.networks.atari import STRIDES, AtariPolicy
 from hpcrl.nn.onnx_graph import Graph
 from hpcrl.rl.export import MASK_NOTE, with_layout_mask, write_onnx
-from hpcrl.rl.learning.normalisation import INPUT_LIMIT, RunningMeanStd
+from hpcrl.rl.learning.moments import INPUT_LIMIT, RunningMeanStd
 from hpcrl.rl.model import Model
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.models import read_model

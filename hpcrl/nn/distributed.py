@@ -15,7 +15,7 @@ from torch import distributed
 
 from hpcrl.nn import process_group
 from hpcrl.nn.optim import FlatAdamW
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.settings import RunSettings

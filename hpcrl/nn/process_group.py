@@ -11,8 +11,8 @@ import torch
 from torch import distributed
 
 from hpcrl.runtime.comm import variables
+from hpcrl.runtime.comm.group import CHECKED_NUMBERS, Group, finish
 from hpcrl.runtime.comm.hardware import machine_id
-from hpcrl.runtime.comm.world import CHECKED_NUMBERS, Group, finish
 from hpcrl.runtime.world import IDLE, Steps
 
 # Both libraries listen for each other's connections, by default on an interface that the network reaches.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hpcrl.envs.batch import EnvBatch
 from hpcrl.rl.episodes import Episode
 from hpcrl.rl.info import InfoLog
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.store.storage import Tree
 
 

@@ -147,7 +147,7 @@ def as_given(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str,
 
 @dataclass(frozen=True)
 class EvalCommand(Command):
-    """The `eval` command that `rl.commands.evaluate_agents` runs, with what one application adds to it.
+    """The `eval` command that `rl.evaluation.commands.evaluate_agents` runs, with what one application adds to it.
 
     prepare: is given a model's nested settings and the user's dotted ones, and returns those to lay over
         the model's. It may raise UsageError.
@@ -177,7 +177,7 @@ def eval_command(config: type[Config], own_keys: type[Section] = GifSettings, **
         "eval",
         ("RUN",),
         f"Play greedy episodes on any number of ranks: eval.episodes, or at least {FEWEST_EPISODES}.",
-        "hpcrl.rl.commands:evaluate_agents",
+        "hpcrl.rl.evaluation.commands:evaluate_agents",
         create_model("EvalConfig", __base__=config, eval=(section, default)),
         several_runs=True,
         shared=True,

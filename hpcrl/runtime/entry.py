@@ -62,7 +62,7 @@ def _call_as_named_rank(command: Callable[[], int]) -> int:
 
 def _abort_after(error: BaseException) -> NoReturn:
     """End the job. An ordinary exit would wait in MPI for the other ranks, or pass on a status of 0."""
-    from hpcrl.runtime.comm.world import describe_failure, whole_job
+    from hpcrl.runtime.comm.group import describe_failure, whole_job
     from hpcrl.runtime.runner.watchdog import abort
 
     say(f"error: {describe_failure(error, f'rank {launcher.rank()}')}")

@@ -10,9 +10,9 @@ import numpy as np
 
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.comm import signals
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.comm.placement import Layout, RoleInstance, as_planned
 from hpcrl.runtime.comm.router import Router
-from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.memory import memory_limit, require_shared_memory
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.settings import Config

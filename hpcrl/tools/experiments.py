@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from hpcrl.rl.commands import AGENTS_OWN_KEYS, VARIANT_KEYS
+from hpcrl.rl.evaluation.commands import AGENTS_OWN_KEYS, VARIANT_KEYS
 from hpcrl.runtime.runner.experiment import TASK_KEYS
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.settings import Settings, as_text, plain_defaults

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpcrl.rl.commands import Evaluation
 from hpcrl.rl.episodes import Episode
+from hpcrl.rl.evaluation.commands import Evaluation
+from hpcrl.rl.evaluation.scores import episodes_text, identities, interval_text, task_summary
+from hpcrl.rl.evaluation.statistics import mean_interval
 from hpcrl.rl.info import mean_of_each
 from hpcrl.rl.policy import Agent
-from hpcrl.rl.scores import episodes_text, identities, interval_text, task_summary
 from hpcrl.rl.settings import logged_keys
-from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.store.models import SavedModel
 from hpcrl.unizero import memory, scores

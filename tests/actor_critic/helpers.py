@@ -15,7 +15,7 @@ from hpcrl.rl.on_policy.learning.learner import Learner
 from hpcrl.rl.on_policy.networks import compiled
 from hpcrl.rl.on_policy.policy import Policy, memory_width
 from hpcrl.rl.on_policy.rollouts import Rollout, RolloutCollector
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import write_best
 from tests import launch

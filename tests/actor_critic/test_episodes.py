@@ -7,9 +7,9 @@ import pytest
 
 from hpcrl.actor_critic.envs import make_envs, make_eval_envs, spaces_of
 from hpcrl.rl.episodes import Episode, run_episodes
+from hpcrl.rl.evaluation.scores import summarise
 from hpcrl.rl.policy import PolicyOutput
-from hpcrl.rl.scores import summarise
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from tests.actor_critic import definitions
 from tests.actor_critic.helpers import CATCH, COUNTER, Assembly, configure, update
 

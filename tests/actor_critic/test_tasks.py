@@ -10,7 +10,7 @@ from gymnasium.wrappers.vector import FlattenObservation
 from hpcrl.envs.batch import VectorEnvs
 from hpcrl.rl.on_policy.policy import Policy
 from hpcrl.rl.on_policy.rollouts import RolloutCollector
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from tests.actor_critic.helpers import mean_return, new_model, train
 from tests.tasks import Console, Workshop

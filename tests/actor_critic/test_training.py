@@ -15,7 +15,7 @@ from hpcrl.rl.on_policy.learning.learner import Learner
 from hpcrl.rl.on_policy.policy import Policy
 from hpcrl.rl.on_policy.rollouts import RolloutCollector
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.store import storage
 from hpcrl.runtime.store.models import read_model
 from hpcrl.tools.status import status

@@ -8,7 +8,7 @@ import pytest
 from hpcrl.alphazero.commands.ladder import Rung, with_handicaps
 from hpcrl.alphazero.commands.results import rating_of
 from hpcrl.alphazero.scores import Results, mean_score, performance
-from hpcrl.rl.statistics import wilson_interval
+from hpcrl.rl.evaluation.statistics import wilson_interval
 
 # The chances of each result of an opening's two games.
 PAIRS = (1, 1), (1, 0), (1, -1), (0, 0), (-1, 0), (-1, -1)

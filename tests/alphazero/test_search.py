@@ -16,7 +16,7 @@ from hpcrl.alphazero.learning.batches import make_batch
 from hpcrl.alphazero.match import Match
 from hpcrl.alphazero.scores import Tally
 from hpcrl.alphazero.selfplay import SelfPlay
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.runner import resolve
 from tests.alphazero.brute_force import Solver
 

@@ -7,9 +7,9 @@ from hpcrl.envs.batch import VectorEnvs
 from hpcrl.envs.strategy import STRATEGY_ID, rules
 from hpcrl.envs.strategy.scripts import SCRIPTS
 from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.evaluation.scores import summarise
 from hpcrl.rl.policy import PolicyOutput
-from hpcrl.rl.scores import summarise
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 
 GAMES, EPISODES = 128, 2000

@@ -15,7 +15,7 @@ from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.ladder import Level
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from tests.gomoku.networks import TRAINED, snapshot_in
 
 GAME, GAMES = Gomoku(GomokuConfig()), 400

@@ -22,7 +22,7 @@ from hpcrl.gomoku.networks import factory
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.rl.evaluation.parallel_map import ParallelMap
 from hpcrl.runtime import seeds
 from hpcrl.runtime.store.models import read_model
 from tests import launch

@@ -6,7 +6,7 @@ python -m tests.benchmarks.gomoku_match OPENINGS MODEL OTHER
 import sys
 import tempfile
 
-from hpcrl.rl.statistics import elo
+from hpcrl.rl.evaluation.statistics import elo
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 

@@ -17,8 +17,8 @@ from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.hardware import Hardware
-from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.runner import resolve
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 

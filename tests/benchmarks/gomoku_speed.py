@@ -21,7 +21,7 @@ from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.inference import Future
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.runner import resolve
 from tests.benchmarks.harness import GOMOKU_BASELINE, machine_to_ourselves, per_cpu_second
 

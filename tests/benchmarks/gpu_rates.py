@@ -13,7 +13,7 @@ from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.config import Board, GomokuConfig, Network
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.devices import pinned_array
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.store.rundir import RunDirectory
 from hpcrl.tools.status import status
 from tests import launch

@@ -20,7 +20,7 @@ from hpcrl.ncnes.learning.population import Population, initial_arrays
 from hpcrl.ncnes.networks.atari import EPSILON, STRIDES, AtariPolicy
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.policy import PolicyOutput
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.runner.resolve import new_config
 from tests.benchmarks.harness import machine_to_ourselves

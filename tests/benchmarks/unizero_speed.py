@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from hpcrl.nn.optim import torch_device
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.unizero import cpu

@@ -34,7 +34,7 @@ from hpcrl.robot.learning import sac
 from hpcrl.robot.learning.compiled import CompiledLearner
 from hpcrl.robot.learning.plain import TorchLearner
 from hpcrl.robot.networks import architecture as sac_architecture
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.unizero.learning import learner as unizero
 from hpcrl.unizero.roles.shard import TaskShard
 from hpcrl.unizero.search.history import History

@@ -5,8 +5,8 @@ import torch
 
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.comm import hardware, placement
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.comm.hardware import Hardware
-from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
 from hpcrl.tools.study.shares import deal_gpus

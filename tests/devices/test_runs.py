@@ -7,7 +7,7 @@ import pytest
 import hpcrl
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.comm import hardware
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.report.gpus import GpuMonitor
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.runner import resolve, train

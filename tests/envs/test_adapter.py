@@ -13,7 +13,7 @@ from hpcrl.envs.parts import has_planes_last
 from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.variant import REGISTERED, Variant
 from hpcrl.envs.wrappers import FrameStack
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import Fault, UsageError
 from tests.tasks import Cue
 

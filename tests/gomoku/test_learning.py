@@ -13,7 +13,7 @@ from hpcrl.gomoku.networks.factory import GomokuNetworks, untrained
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import weights_of
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 from tests.gomoku.networks import NETWORK, lively
 
 CPU = torch.device("cpu")

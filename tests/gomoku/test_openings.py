@@ -14,7 +14,7 @@ from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import local_opening
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.training import Gomoku
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import read_model
 from tests import launch

@@ -13,10 +13,10 @@ from hpcrl.gomoku.app import APP
 from hpcrl.gomoku.config import GomokuConfig, Network
 from hpcrl.gomoku.networks.factory import GomokuNetworks, untrained
 from hpcrl.runtime.comm import placement
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.job import Job, RankContext, Resume
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.budget import Counters

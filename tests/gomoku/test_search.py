@@ -17,7 +17,7 @@ from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.descent import SEARCHING
 from hpcrl.gomoku.search.search import BatchedSearch
 from hpcrl.rl.inference import Future
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from tests.gomoku import plain_search
 from tests.gomoku.positions import black_to_move, points, position
 

@@ -19,7 +19,7 @@ from hpcrl.gomoku.networks.factory import untrained
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.search.timed_search import TimedSearch
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from tests.gomoku import brute_force
 from tests.gomoku.networks import TRAINED, snapshot_in
 from tests.gomoku.positions import points, position

@@ -25,9 +25,9 @@ from hpcrl.gomoku.networks.factory import untrained
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.openings import random_opening
 from hpcrl.gomoku.records.files import write_records
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.placement import place
-from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store import storage

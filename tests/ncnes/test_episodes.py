@@ -8,7 +8,7 @@ from hpcrl.envs import spaces
 from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.episodes import EpisodeRunner
 from hpcrl.ncnes.networks.architecture import Individual
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import build
 from tests.ncnes.tasks import Composite

@@ -6,7 +6,7 @@ import torch
 
 from hpcrl.nn.distributed import TorchGroup, all_reduce_gradients, all_reduce_mean, data_parallel
 from hpcrl.nn.optim import FlatAdamW
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.settings import RunSettings
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpcrl.rl.best import BestModel
+from hpcrl.rl.evaluation.best import BestModel
 
 
 def job_with(saved_best=None):

@@ -9,7 +9,7 @@ from hpcrl.rl.episodes import env_list, run_episodes
 from hpcrl.rl.policy import PolicyOutput
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.rl.settings import EnvSettings
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 
 
 class SumOfAngles:

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from hpcrl.rl import gif
-from hpcrl.runtime.comm.world import Group
+from hpcrl.rl.evaluation import gif
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import UsageError
 
 

@@ -12,12 +12,12 @@ from hpcrl.envs.batch import EnvList
 from hpcrl.envs.spaces import Spaces
 from hpcrl.rl import episodes as playing
 from hpcrl.rl.episodes import Episode, run_episodes
+from hpcrl.rl.evaluation.scores import summarise
 from hpcrl.rl.policy import FunctionPolicy
-from hpcrl.rl.scores import summarise
 from hpcrl.rl.settings import FREE_EVAL_STEPS
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import import_code
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import cli
 from tests import format1, launch

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hpcrl.rl.learning.normalisation import RunningMeanStd
-from hpcrl.rl.statistics import mean_interval, wilson_interval
+from hpcrl.rl.evaluation.statistics import mean_interval, wilson_interval
+from hpcrl.rl.learning.moments import RunningMeanStd
 
 
 @pytest.mark.parametrize(("wins", "games"), [(350, 500), (0, 10), (40, 40)])

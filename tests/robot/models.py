@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 
 import hpcrl
-from hpcrl.rl.commands import evaluate_agents
+from hpcrl.rl.evaluation.commands import evaluate_agents
 from hpcrl.robot.export import export
 
 

@@ -23,7 +23,7 @@ from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.model import chosen_encoder
 from hpcrl.robot.tasks import recording
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.models import read_model

@@ -4,8 +4,8 @@ import pytest
 
 import hpcrl
 from hpcrl.runtime import memory
+from hpcrl.runtime.comm.group import Group, narrowed
 from hpcrl.runtime.comm.hardware import Hardware
-from hpcrl.runtime.comm.world import Group, narrowed
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.memory import Needs
 from hpcrl.tools.status import status

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcrl.rl.learning.normalisation import DiscountedReturns
+from hpcrl.rl.learning.moments import DiscountedReturns
 from hpcrl.rl.on_policy.rollouts import Rollout
 from hpcrl.rl.rollouts import EnvRunner
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from hpcrl.runtime.comm import signals
-from hpcrl.runtime.comm.world import Group, narrowed
+from hpcrl.runtime.comm.group import Group, narrowed
 from hpcrl.runtime.store.rundir import RunDirectory, write_json_lines
 from hpcrl.tools import cli
 from hpcrl.tools.study import scoring

@@ -1,7 +1,7 @@
 from importlib import metadata
 
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.comm.hardware import Hardware
-from hpcrl.runtime.comm.world import Group
 from hpcrl.tools import doctor
 from tests import launch
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from hpcrl.rl.statistics import UNBOUNDED
+from hpcrl.rl.evaluation.statistics import UNBOUNDED
 from hpcrl.tools.comparison import intervals
 from hpcrl.tools.comparison.intervals import estimate_iqm, estimate_mean, performance_profile
 from hpcrl.tools.comparison.pictures import confidence_band

@@ -5,8 +5,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from hpcrl.runtime.comm import placement
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.hardware import Hardware
-from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.job import Job, RankContext, Resume
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.store.budget import Counters

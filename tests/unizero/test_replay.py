@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.store.checkpoints import Chunks
 from hpcrl.unizero.config.training import ReplaySettings
 from hpcrl.unizero.learning.batches import cut_batch

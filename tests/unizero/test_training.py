@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hpcrl
-from hpcrl.rl.commands import evaluate_agents
+from hpcrl.rl.evaluation.commands import evaluate_agents
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.runtime.store import storage

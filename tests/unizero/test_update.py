@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn.utils import parameters_to_vector
 
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.unizero import cpu
 from hpcrl.unizero.learning import balance
 from hpcrl.unizero.learning.batches import cut_batch

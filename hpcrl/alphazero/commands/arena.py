@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Protocol
 from hpcrl.alphazero.commands.ladder import Rung
 from hpcrl.alphazero.match import Player
 from hpcrl.alphazero.scores import Finished
-from hpcrl.rl.gif import Video
+from hpcrl.rl.evaluation.gif import Video
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.comm.placement import RoleInstance
-from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import SavedModel
 

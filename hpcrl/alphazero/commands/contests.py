@@ -8,10 +8,10 @@ from hpcrl.alphazero.commands import destinations, ladder, results
 from hpcrl.alphazero.commands.arena import Arena, is_built_in
 from hpcrl.alphazero.match import Player
 from hpcrl.alphazero.scores import Finished
-from hpcrl.rl import commands
-from hpcrl.rl.gif import Video, save_gif
-from hpcrl.rl.parallel_map import ParallelMap, print_results
-from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
+from hpcrl.rl.evaluation import commands
+from hpcrl.rl.evaluation.gif import Video, save_gif
+from hpcrl.rl.evaluation.parallel_map import ParallelMap, print_results
+from hpcrl.runtime.comm.group import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.store.models import SavedModel, read_model
 

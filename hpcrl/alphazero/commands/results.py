@@ -6,8 +6,8 @@ from typing import Any
 
 from hpcrl.alphazero.commands.ladder import Rung
 from hpcrl.alphazero.scores import Estimate, Finished, Results, Tally, mean_score, performance
-from hpcrl.rl.commands import Evaluation
-from hpcrl.rl.statistics import elo
+from hpcrl.rl.evaluation.commands import Evaluation
+from hpcrl.rl.evaluation.statistics import elo
 
 
 def summary(opponent: str, games: Sequence[Finished], **counts: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from hpcrl.alphazero.games.training import BoardGame
 from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.envs.masks import MASK_KEY
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.models import SavedModel
 

@@ -18,7 +18,7 @@ from hpcrl.nn.graphs import Graphed, Outputs
 from hpcrl.nn.muon import FlatMuon
 from hpcrl.nn.optim import load_weights, weights_of
 from hpcrl.rl.inference.device import static_sizes
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.store.storage import Tree

@@ -17,7 +17,7 @@ from hpcrl.alphazero.roles.match_runner import MatchRunner
 from hpcrl.alphazero.roles.messages import Candidate, Champion, Chosen, LastCandidate, LastChoice
 from hpcrl.alphazero.roles.takeover import TakeoverTest
 from hpcrl.alphazero.snapshot import Snapshot
-from hpcrl.rl.best import BestModel
+from hpcrl.rl.evaluation.best import BestModel
 from hpcrl.runtime import clock, seeds
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import IDLE, Loop, Steps

@@ -15,9 +15,9 @@ from hpcrl.gomoku.records import picture, pos
 from hpcrl.gomoku.records.files import read_records
 from hpcrl.gomoku.records.record import Record, name_of, point_of
 from hpcrl.gomoku.trained import playing_config
-from hpcrl.rl.parallel_map import ParallelMap, print_results
+from hpcrl.rl.evaluation.parallel_map import ParallelMap, print_results
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.store.files import write_atomically
 from hpcrl.runtime.store.models import read_model

@@ -27,10 +27,10 @@ from hpcrl.gomoku.records.record import InvalidRecord, Record
 from hpcrl.gomoku.search.timed_search import TimedPlayer
 from hpcrl.gomoku.trained import playing_config
 from hpcrl.gomoku.training import Gomoku
-from hpcrl.rl.gif import Video
+from hpcrl.rl.evaluation.gif import Video
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.group import Group, on_every_rank, on_one_rank
 from hpcrl.runtime.comm.placement import RoleInstance
-from hpcrl.runtime.comm.world import Group, on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.store.models import SavedModel
 

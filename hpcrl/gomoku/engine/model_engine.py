@@ -12,7 +12,7 @@ from hpcrl.gomoku.engine.remote_inference import RemoteInference, serve
 from hpcrl.gomoku.networks.inference import Inference, inference_for
 from hpcrl.gomoku.search.search import bytes_per_node
 from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES, TimedSearch
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 
 
 def _network(snapshot: Snapshot, config: GomokuConfig) -> Inference:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.rl.inference import Future, Inference
+from hpcrl.runtime.comm.group import Backoff, Group
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Backoff, Group
 
 BATCHES_PER_HELPER = 2  # One to work on, and one on its way.
 

@@ -26,7 +26,7 @@ from hpcrl.gomoku.search.search import (
 )
 from hpcrl.nn.arrays import Floats
 from hpcrl.rl.inference import Future
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.world import Steps
 from hpcrl.search.tree import Nodes

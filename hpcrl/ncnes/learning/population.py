@@ -13,7 +13,7 @@ from hpcrl.ncnes.config import NcnesConfig
 from hpcrl.ncnes.learning import nes
 from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
 from hpcrl.ncnes.roles.messages import BEST, CHALLENGER, MEAN_POLICY, Update
-from hpcrl.rl.learning.normalisation import RunningMeanStd
+from hpcrl.rl.learning.moments import RunningMeanStd
 from hpcrl.runtime import seeds
 
 BLOCK = 16_384  # Coordinates. Changing this changes every run's noise.

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcrl.envs.masks import Masks
 from hpcrl.ncnes.networks.architecture import Architecture, Array, Individual
-from hpcrl.rl.learning.normalisation import INPUT_LIMIT, RunningMeanStd
+from hpcrl.rl.learning.moments import INPUT_LIMIT, RunningMeanStd
 from hpcrl.rl.policy import MaskedPolicy, PolicyOutput
 
 MIN_VARIANCE = 1e-8

@@ -11,10 +11,10 @@ from hpcrl.ncnes.learning import nes
 from hpcrl.ncnes.learning.population import Population, initial_arrays
 from hpcrl.ncnes.networks.architecture import Array, Individual, from_record, to_record
 from hpcrl.ncnes.roles.messages import BEST, MEAN_POLICY, Ready, Result, Shutdown, Task, Update
-from hpcrl.rl.best import BestModel
+from hpcrl.rl.evaluation.best import BestModel
 from hpcrl.rl.info import training_log
 from hpcrl.rl.model import Earlier, earlier_model
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.memory import require_memory

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hpcrl.nn.arrays import Weights
 from hpcrl.rl.inference import Future
 from hpcrl.rl.inference.shared import ANSWERED, WAITING, BatchShapes, SharedBatches, memory_fence
-from hpcrl.runtime.comm.world import Backoff
+from hpcrl.runtime.comm.group import Backoff
 from hpcrl.runtime.errors import Fault
 from hpcrl.runtime.job import Job
 

@@ -1,1 +1,1 @@
-"""What the applications' learners share: normalisation, PPO, and noticing that a run does not learn."""
+"""What the applications' learners share: normalisation, and noticing that a run does not learn."""

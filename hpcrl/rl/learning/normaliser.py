@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from hpcrl.envs.parts import Part
 from hpcrl.nn.arrays import Weights
-from hpcrl.rl.learning.normalisation import INPUT_LIMIT, PretrainedScaling, RunningMeanStd
-from hpcrl.runtime.comm.world import Group
+from hpcrl.rl.learning.moments import INPUT_LIMIT, PretrainedScaling, RunningMeanStd
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 

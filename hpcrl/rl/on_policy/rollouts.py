@@ -15,7 +15,7 @@ from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.arrays import Floats
 from hpcrl.rl.episodes import Episode
 from hpcrl.rl.info import InfoLog
-from hpcrl.rl.learning.normalisation import DiscountedReturns
+from hpcrl.rl.learning.moments import DiscountedReturns
 from hpcrl.rl.on_policy.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.runtime.memory import require_memory

@@ -11,15 +11,15 @@ import torch
 from numpy.typing import NDArray
 
 from hpcrl.nn.optim import load_weights, torch_device
-from hpcrl.rl import commands
+from hpcrl.rl.evaluation import commands
+from hpcrl.rl.evaluation.parallel_map import ParallelMap
+from hpcrl.rl.evaluation.statistics import mean_interval
 from hpcrl.rl.model import Model
-from hpcrl.rl.parallel_map import ParallelMap
-from hpcrl.rl.statistics import mean_interval
 from hpcrl.robot.autoencoder import picture, record, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, EvalConfig
 from hpcrl.robot.autoencoder.dataset import Dataset, Sequences
 from hpcrl.robot.autoencoder.model import Autoencoder
-from hpcrl.runtime.comm.world import finish, on_one_rank
+from hpcrl.runtime.comm.group import finish, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.runner.resolve import over_saved
 from hpcrl.runtime.store.files import output_path, write_output

@@ -8,7 +8,7 @@ import torch
 
 from hpcrl.nn.distributed import all_reduce_gradients, all_reduce_mean, data_parallel
 from hpcrl.nn.optim import FlatAdamW, load_weights, torch_device
-from hpcrl.rl.best import BestModel
+from hpcrl.rl.evaluation.best import BestModel
 from hpcrl.rl.model import Earlier, earlier_model
 from hpcrl.robot.autoencoder import layers, tracking, validation
 from hpcrl.robot.autoencoder.config import APP_NAME, AutoencoderConfig

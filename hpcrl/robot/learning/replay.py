@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hpcrl.envs.spaces import Spaces
-from hpcrl.rl.learning.normalisation import INPUT_LIMIT
+from hpcrl.rl.learning.moments import INPUT_LIMIT
 from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.robot.learning.pictures import FIRST, Pictures, Rows
 from hpcrl.robot.learning.sac import Batches

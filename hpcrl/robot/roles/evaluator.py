@@ -2,7 +2,7 @@
 
 from hpcrl.envs.closing import closing_on_error
 from hpcrl.nn.arrays import Weights
-from hpcrl.rl.evaluator import Evaluator
+from hpcrl.rl.evaluation.evaluator import Evaluator
 from hpcrl.rl.policy import Policy
 from hpcrl.robot.agent import make_policy, seeds_for
 from hpcrl.robot.config import RobotConfig

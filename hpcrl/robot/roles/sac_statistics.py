@@ -2,12 +2,12 @@
 
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.arrays import Weights
-from hpcrl.rl.learning.normalisation import DiscountedReturns
+from hpcrl.rl.learning.moments import DiscountedReturns
 from hpcrl.rl.learning.normaliser import REWARD_SCALE, Normaliser
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.roles.protocol import Transitions
 from hpcrl.robot.roles.setup import REFERENCE_MIN_VARIANCE
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.store.storage import Tree
 
 RETURN_SIZE = 10.0  # Of scaled returns: large enough that the first entropy bonus does not drown the rewards.

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcrl.envs.closing import closing_on_error
 from hpcrl.envs.wrappers import FrameStack
-from hpcrl.rl.evaluator import EvalRequests
+from hpcrl.rl.evaluation.evaluator import EvalRequests
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.learning.replay import Replay
 from hpcrl.robot.learning.sac import make_learner

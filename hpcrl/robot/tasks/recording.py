@@ -11,13 +11,13 @@ import numpy as np
 
 from hpcrl import migrations
 from hpcrl.envs.closing import closing
-from hpcrl.rl.parallel_map import ParallelMap
+from hpcrl.rl.evaluation.parallel_map import ParallelMap
 from hpcrl.robot.autoencoder.dataset import INDEX, Dataset, Sequences
 from hpcrl.robot.config import RobotConfig
 from hpcrl.robot.tasks import panda
 from hpcrl.robot.tasks.construction import make_env
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import on_every_rank, on_one_rank
+from hpcrl.runtime.comm.group import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import DamagedFile, UsageError, close_or_warn, say
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.runner import resolve

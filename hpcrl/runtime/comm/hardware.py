@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrl.runtime.comm import launcher
-from hpcrl.runtime.comm.world import Group, finish
+from hpcrl.runtime.comm.group import Group, finish
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hpcrl.runtime.comm.world import Backoff, Group, is_complete
+from hpcrl.runtime.comm.group import Backoff, Group, is_complete
 
 if TYPE_CHECKING:
     from hpcrl.runtime.comm.mpi import Communicator, Request

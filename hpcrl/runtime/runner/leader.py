@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hpcrl.runtime import clock
 from hpcrl.runtime.application import RoleKind
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Group
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_FINISHED, EXIT_STOPPED
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.runner import control

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from hpcrl.runtime import clock
 from hpcrl.runtime.comm import signals
+from hpcrl.runtime.comm.group import Backoff, Group, describe_failure
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Backoff, Group, describe_failure
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.report.gpus import GpuMonitor

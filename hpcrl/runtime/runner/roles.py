@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcrl.runtime import memory
 from hpcrl.runtime.application import Application, Role, RoleKind, import_code
+from hpcrl.runtime.comm.group import Group, finish, on_every_rank, on_one_rank
 from hpcrl.runtime.comm.placement import Layout
-from hpcrl.runtime.comm.world import Group, finish, on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say_once
 from hpcrl.runtime.job import Job, RankContext
 from hpcrl.runtime.world import Loop, Pause

@@ -9,9 +9,9 @@ from typing import Any
 from hpcrl.runtime import imports
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import hardware, placement
+from hpcrl.runtime.comm.group import Group, connect, on_every_rank, on_one_rank
 from hpcrl.runtime.comm.router import Router
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Group, connect, on_every_rank, on_one_rank
 from hpcrl.runtime.errors import EXIT_FINISHED, say
 from hpcrl.runtime.job import RankContext
 from hpcrl.runtime.runner.control import StopRule

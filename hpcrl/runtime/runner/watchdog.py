@@ -11,7 +11,7 @@ from typing import NoReturn, Self
 
 from hpcrl.runtime import clock
 from hpcrl.runtime.comm import launcher, signals
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_STOPPED, say
 from hpcrl.runtime.runner.backstop import ALARM_SECONDS, Backstop
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hpcrl.rl.scores import interval_text
+from hpcrl.rl.evaluation.scores import interval_text
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.tools.comparison.groups import Group

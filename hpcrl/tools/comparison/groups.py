@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcrl.rl.scores import known_bounds
-from hpcrl.rl.statistics import UNBOUNDED, Bounds
+from hpcrl.rl.evaluation.scores import known_bounds
+from hpcrl.rl.evaluation.statistics import UNBOUNDED, Bounds
 from hpcrl.tools.comparison.results import Result
 from hpcrl.tools.experiments import Experiment, by_task, choose_what_to_show
 from hpcrl.tools.settings import as_text, without_seed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hpcrl.rl.statistics import (
+from hpcrl.rl.evaluation.statistics import (
     MANY_SCORES,
     UNBOUNDED,
     Z_95,

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval
+from hpcrl.rl.evaluation.statistics import UNBOUNDED, Bounds, mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.tools.comparison.across import Method, across_tasks
 from hpcrl.tools.comparison.groups import Group, has_scores

@@ -5,9 +5,9 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hpcrl.rl.commands import VARIANT_KEYS
+from hpcrl.rl.evaluation.commands import VARIANT_KEYS
 from hpcrl.runtime.comm import signals
-from hpcrl.runtime.comm.world import Group, narrowed
+from hpcrl.runtime.comm.group import Group, narrowed
 from hpcrl.runtime.errors import Fault, UsageError, say
 from hpcrl.runtime.runner.process_state import restoring_the_process
 from hpcrl.runtime.runner.watchdog import Aborted

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hpcrl.rl.statistics import Bounds
+from hpcrl.rl.evaluation.statistics import Bounds
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.store.files import output_path, write_output

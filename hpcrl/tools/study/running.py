@@ -11,7 +11,7 @@ from typing import Any
 
 from hpcrl.runtime.application import Application
 from hpcrl.runtime.comm import signals
-from hpcrl.runtime.comm.world import Group, finish, narrowed
+from hpcrl.runtime.comm.group import Group, finish, narrowed
 from hpcrl.runtime.errors import EXIT_FINISHED, EXIT_STOPPED, Fault, UsageError, say, say_to
 from hpcrl.runtime.runner.control import Row
 from hpcrl.runtime.runner.process_state import restoring_the_process

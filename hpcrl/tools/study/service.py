@@ -5,8 +5,8 @@ import threading
 import time
 from typing import Any
 
+from hpcrl.runtime.comm.group import Backoff, Group, describe_failure
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import Backoff, Group, describe_failure
 from hpcrl.runtime.errors import say_to
 from hpcrl.tools.study.scheduler import Scheduler
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from hpcrl.runtime.application import Application, import_code
 from hpcrl.runtime.comm import hardware, signals
-from hpcrl.runtime.comm.world import Group, connect, finish, on_every_rank, on_one_rank, use_threads
+from hpcrl.runtime.comm.group import Group, connect, finish, on_every_rank, on_one_rank, use_threads
 from hpcrl.runtime.errors import EXIT_FAULT, EXIT_FINISHED, EXIT_STOPPED, Fault, UsageError, say
 from hpcrl.runtime.report.progress import plain_table
 from hpcrl.runtime.runner import resolve

@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import replace
 
-from hpcrl.rl.scores import known_bounds
-from hpcrl.rl.statistics import mean_interval
+from hpcrl.rl.evaluation.scores import known_bounds
+from hpcrl.rl.evaluation.statistics import mean_interval
 from hpcrl.runtime.report.progress import readable
 from hpcrl.runtime.runner import resolve
 from hpcrl.runtime.settings.yaml_text import to_yaml

@@ -19,7 +19,7 @@ from hpcrl.rl.device_replay import DeviceReplay
 from hpcrl.rl.learning.normaliser import REWARD_SCALE
 from hpcrl.rl.model import Model
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Steps

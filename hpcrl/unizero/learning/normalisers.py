@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hpcrl.rl.learning.normalisation import size_moments
+from hpcrl.rl.learning.moments import size_moments
 from hpcrl.rl.learning.normaliser import Normaliser
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 from hpcrl.unizero.config.training import LearningSettings

@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import run_episodes
+from hpcrl.rl.evaluation.best import BestModel
+from hpcrl.rl.evaluation.scores import record_summary
 from hpcrl.rl.model import Model
-from hpcrl.rl.scores import record_summary
 from hpcrl.rl.settings import is_within_share
 from hpcrl.rl.turns import in_turns, until
 from hpcrl.runtime import clock

@@ -15,7 +15,7 @@ from hpcrl.rl.device_replay import DeviceReplay
 from hpcrl.rl.info import InfoLog, as_metrics
 from hpcrl.rl.replay import Rows
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero.config import UniZeroConfig

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpcrl.rl.replay import ReplayBuffer
 from hpcrl.runtime.application import Application, RoleKind
-from hpcrl.runtime.comm.world import finish
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.memory import require_memory
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 from hpcrl.runtime.world import IDLE

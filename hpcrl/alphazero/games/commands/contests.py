@@ -19,10 +19,10 @@ from hpcrl.alphazero.games.rules.base import positions_before, sample_games
 from hpcrl.alphazero.games.training import BoardGame
 from hpcrl.alphazero.match import Match, Player
 from hpcrl.alphazero.snapshot import Snapshot
-from hpcrl.rl.gif import Video
+from hpcrl.rl.evaluation.gif import Video
 from hpcrl.runtime import seeds
+from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.placement import RoleInstance
-from hpcrl.runtime.comm.world import Group, finish
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.store.files import output_path, write_output
 from hpcrl.runtime.store.models import SavedModel

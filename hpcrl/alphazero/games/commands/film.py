@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hpcrl.rl.gif import MAX_FRAMES, Video
+from hpcrl.rl.evaluation.gif import MAX_FRAMES, Video
 
 FONT_SIZE, MARGIN = 28, 20
 

@@ -15,8 +15,8 @@ from hpcrl.alphazero.games.players import network_player
 from hpcrl.alphazero.games.rules.base import State
 from hpcrl.alphazero.games.training import BoardGame
 from hpcrl.alphazero.snapshot import Snapshot
-from hpcrl.rl.parallel_map import ParallelMap
-from hpcrl.runtime.comm.world import finish
+from hpcrl.rl.evaluation.parallel_map import ParallelMap
+from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.store.models import read_model
 
 HELP = f"Type a move's name or its number, or {WORDS}."

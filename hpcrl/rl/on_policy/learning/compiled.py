@@ -20,7 +20,7 @@ from hpcrl.rl.on_policy.learning.objective import (
     Objective,
 )
 from hpcrl.rl.on_policy.networks.compiled import CompiledNetwork
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.kernels import kernel
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop

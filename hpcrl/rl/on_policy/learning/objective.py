@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hpcrl.envs.masks import Masks
 from hpcrl.nn.arrays import Floats, Weights
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 

@@ -17,7 +17,7 @@ from hpcrl.rl.model import NORMALISATION, Model, joined
 from hpcrl.rl.on_policy.learning.loss import Distribution, loss
 from hpcrl.rl.on_policy.learning.objective import Experience, Objective
 from hpcrl.rl.on_policy.networks.plain import Own, build_network
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 

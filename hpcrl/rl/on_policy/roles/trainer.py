@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcrl.rl.evaluator import EvalRequests
+from hpcrl.rl.evaluation.evaluator import EvalRequests
 from hpcrl.rl.learning.normaliser import REWARD_SCALE, Normaliser
 from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.on_policy.learning.learner import Learner
@@ -16,7 +16,7 @@ from hpcrl.rl.on_policy.roles.protocol import ActorAssignment, PolicyUpdate, fir
 from hpcrl.rl.on_policy.rollouts import Rollout, require_memory_for
 from hpcrl.rl.on_policy.setup import Setup
 from hpcrl.runtime import seeds
-from hpcrl.runtime.comm.world import Group
+from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree

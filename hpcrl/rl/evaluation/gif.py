@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.comm.world import Group, on_one_rank
+from hpcrl.runtime.comm.group import Group, on_one_rank
 from hpcrl.runtime.errors import UsageError, close_or_warn, say
 from hpcrl.runtime.store.files import output_path, write_output
 

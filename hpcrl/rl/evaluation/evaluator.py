@@ -7,12 +7,12 @@ from typing import Any
 
 from hpcrl.envs.batch import EnvBatch
 from hpcrl.nn.arrays import Weights
-from hpcrl.rl.best import BestModel
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, env_list, episode_seeds, run_episodes
+from hpcrl.rl.evaluation.best import BestModel
+from hpcrl.rl.evaluation.scores import record_summary, summarise
 from hpcrl.rl.info import InfoLog
 from hpcrl.rl.model import joined, split
 from hpcrl.rl.policy import Policy
-from hpcrl.rl.scores import record_summary, summarise
 from hpcrl.rl.settings import EvalSettings, is_within_share, logged_keys
 from hpcrl.rl.turns import in_turns, last_chance, until
 from hpcrl.runtime.job import Job

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hpcrl.rl.learning.normalisation import (
+from hpcrl.rl.learning.moments import (
     DiscountedReturns,
     PretrainedScaling,
     RunningMeanStd,

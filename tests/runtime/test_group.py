@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 import hpcrl
+from hpcrl.runtime.comm.group import finish, on_every_rank
 from hpcrl.runtime.comm.router import FAN_OUT, relay_targets
 from hpcrl.runtime.comm.transport import Transport
-from hpcrl.runtime.comm.world import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
 from tests.runtime.toy import app as toy
 

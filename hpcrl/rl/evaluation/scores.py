@@ -12,8 +12,8 @@ from typing import Any
 
 from hpcrl.envs.strategy import STRATEGY_ID
 from hpcrl.rl.episodes import Episode
+from hpcrl.rl.evaluation.statistics import UNBOUNDED, Bounds, mean_interval, standard_error
 from hpcrl.rl.info import as_metrics, mean_of_each
-from hpcrl.rl.statistics import UNBOUNDED, Bounds, mean_interval, standard_error
 from hpcrl.runtime.report.metrics import Metrics
 from hpcrl.runtime.report.progress import readable
 

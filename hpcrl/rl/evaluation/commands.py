@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 from hpcrl.envs.batch import EnvBatch, EnvList
 from hpcrl.envs.closing import closing_on_signals
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, episode_seeds, run_episodes
-from hpcrl.rl.gif import record_episode, save_gif
+from hpcrl.rl.evaluation.gif import record_episode, save_gif
+from hpcrl.rl.evaluation.parallel_map import ParallelMap, print_results
+from hpcrl.rl.evaluation.scores import Summary, interval_text, known_bounds, summary_table, task_summary
+from hpcrl.rl.evaluation.statistics import mean_interval
 from hpcrl.rl.info import InfoLog
-from hpcrl.rl.parallel_map import ParallelMap, print_results
 from hpcrl.rl.policy import Agent
-from hpcrl.rl.scores import Summary, interval_text, known_bounds, summary_table, task_summary
 from hpcrl.rl.settings import FEWEST_EPISODES, EvalCommand, Prepare, as_given, logged_keys
-from hpcrl.rl.statistics import mean_interval
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.application import import_code
-from hpcrl.runtime.comm.world import finish, on_every_rank
+from hpcrl.runtime.comm.group import finish, on_every_rank
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.experiment import TASK_KEYS
 from hpcrl.runtime.runner.resolve import changes, over_saved

@@ -1,0 +1,1 @@
+"""Scoring models, during training and by the `eval` command."""

@@ -147,7 +147,7 @@ def as_given(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str,
 
 @dataclass(frozen=True)
 class EvalCommand(Command):
-    """The `eval` command that `rl.evaluation.commands.evaluate_agents` runs, with what one application adds to it.
+    """The `eval` command that `evaluate_agents` runs, with what one application adds to it.
 
     prepare: is given a model's nested settings and the user's dotted ones, and returns those to lay over
         the model's. It may raise UsageError.

@@ -153,9 +153,7 @@ def test_a_callback_gets_every_row_and_only_false_stops_the_run(tmp_path):
     rows = []
     settings = {"run.dir": tmp_path, "run.steps": 30, "run.log_steps": 5}
     hpcrl.train(toy.APP, settings, callback=lambda row: rows.append(row) or 0)
-    merged = {}  # The file has one row for a step.
-    for row in rows:
-        merged[row["steps"]] = merged.get(row["steps"], {}) | row
+    merged = {row["steps"]: row for row in rows}  # The file has one row for a step.
     assert list(merged.values()) == launch.metrics(tmp_path) and len(merged) >= 6
     assert status(tmp_path)["state"] == "finished"
 

@@ -19,6 +19,7 @@ def load(saved: SavedModel, task: str | None) -> Agent:
         model.spaces,
         functools.partial(make_env, config.env, model.spaces.has_inner_pictures),
         masked=config.env.masks,
+        stacked=config.env.frames > 1,
         make_envs=functools.partial(make_eval_envs, config, model.spaces, threads=saved.threads or 1),
         episodes=eval_episodes(config),
     )

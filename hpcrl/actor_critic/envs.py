@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import gymnasium
 from gymnasium.wrappers.vector import FlattenObservation
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings
@@ -17,7 +16,7 @@ from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import has_masks
 from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.strategy import STRATEGY_ID
-from hpcrl.envs.wrappers import FrameStack, as_array, is_array
+from hpcrl.envs.wrappers import FrameStack, as_array, is_array, unflattened_spaces
 from hpcrl.rl.settings import FEWEST_EPISODES
 from hpcrl.runtime.comm.group import finish
 from hpcrl.runtime.errors import UsageError
@@ -64,14 +63,12 @@ def spaces_of(env: EnvSettings, *, keeps_parts: bool = True) -> Spaces:
         with contextlib.closing(vector):
             if has_only_a_vector_form:
                 finish(vector.reset([0]))
-            return replace(vector.spaces, masked=vector.masks() is not None)
+            return replace(vector.declared_spaces(), masked=vector.masks() is not None)
     with closing(make_env(env, keeps_parts)) as single:
-        spaces = replace(Spaces.of(single, flatten=False), masked=env.masks and has_masks(single))
-        if isinstance(single, gymnasium.wrappers.FlattenObservation):
-            with contextlib.suppress(UsageError):  # So that an agent takes the task's own observations too.
-                whole = replace(spaces, observation=single.env.observation_space, flatten=True)
-                return Spaces.from_tree(whole.tree())
-        return spaces
+        masked = env.masks and has_masks(single)
+        if whole := unflattened_spaces(single):  # So that an agent takes the task's own observations too.
+            return Spaces.from_tree(replace(whole, masked=masked).tree())
+        return replace(Spaces.of(single, flatten=False), masked=masked)
 
 
 def eval_episodes(config: ActorCriticConfig, *, in_training: bool = False) -> int:

@@ -17,6 +17,7 @@ from hpcrl.envs.actions import ActionLayout
 from hpcrl.envs.checks import require_finite
 from hpcrl.envs.masks import MASK_KEY, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Spaces
+from hpcrl.envs.wrappers import unflattened_spaces
 from hpcrl.runtime.errors import Fault, close_or_warn
 from hpcrl.runtime.world import Steps
 
@@ -127,7 +128,7 @@ class EnvList:
     def declared_spaces(self) -> Spaces:
         if not self.envs:
             self.envs.append(self._make_env())
-        return Spaces.of(self.envs[0])
+        return unflattened_spaces(self.envs[0]) or Spaces.of(self.envs[0], flatten=self.spaces.flatten)
 
     def close(self) -> None:
         """Close and forget the environments. A later `reset` makes new ones."""
@@ -221,7 +222,7 @@ class VectorEnvs:
         return as_masks(given, self._layout, self._name)
 
     def declared_spaces(self) -> Spaces:
-        return Spaces.of(self.vector)
+        return unflattened_spaces(self.vector) or Spaces.of(self.vector, flatten=self.spaces.flatten)
 
     def close(self) -> None:
         if self._is_open:

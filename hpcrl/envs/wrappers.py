@@ -2,30 +2,35 @@
 
 import contextlib
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers.vector import FlattenObservation as FlattenVectorObservation
 from numpy.typing import NDArray
 
-from hpcrl.envs.batch import Env
-from hpcrl.envs.parts import has_planes_last, is_picture
-from hpcrl.envs.spaces import describe
+from hpcrl.envs.adapter import Env
+from hpcrl.envs.parts import Path, Space, has_planes_last, is_picture, leaves, value_at
+from hpcrl.envs.spaces import Spaces, describe
 from hpcrl.runtime.errors import UsageError
 
 
 class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Joins each part's last frames on one axis, oldest first. Zeros fill in after a reset.
 
-    Bytes stay bytes, and all else becomes float32. The axis is the last, or if `by_planes` the planes'.
+    Bytes stay bytes, and all else becomes float32. The axis is the last, or if `by_planes` the planes'. A
+    picture then becomes a part of its own from any depth, named by its keys.
     """
 
     def __init__(self, env: Env, frames: int, *, by_planes: bool = False) -> None:
         super().__init__(env)
         inner = env.observation_space
-        self._named = isinstance(inner, spaces.Dict)
-        self._parts = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {"": inner}
+        found = {".".join(map(str, path)): (path, part) for path, part in _parts(inner, by_planes)}
+        self._paths = {name: path for name, (path, _) in found.items()}
+        self._parts = {name: part for name, (_, part) in found.items()}
+        self._named, self.frames = any(self._paths.values()), frames
         self._blank = {name: _blank_frame(part) for name, part in self._parts.items()}
         self.axes = dict.fromkeys(self._parts, -1)
         for name, blank in self._blank.items() if by_planes else ():
@@ -46,8 +51,8 @@ class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
         return super().reset(seed=seed, options=options)
 
     def observation(self, observation: Any) -> Any:
-        given = observation if self._named else {"": observation}
-        self._frames.append({name: self._frame(name, given[name]) for name in self._parts})
+        given = {name: value_at(observation, path) for name, path in self._paths.items()}
+        self._frames.append({name: self._frame(name, value) for name, value in given.items()})
         return self._joined() if self._named else self._joined()[""]
 
     def _frame(self, name: str, value: Any) -> NDArray[Any]:
@@ -70,13 +75,30 @@ def is_array(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and bool(space.shape)
 
 
-def unflattened_space(env: Env) -> spaces.Space[Any]:
-    """Return an environment's observations as they were before `as_array`, if a model file can hold those."""
-    if isinstance(env, gymnasium.wrappers.FlattenObservation):
-        with contextlib.suppress(UsageError):
-            describe(env.env.observation_space, bounds=False)
-            return env.env.observation_space
-    return env.observation_space
+def unflattened_spaces(env: Any) -> Spaces | None:
+    """Return the spaces from before `as_array`, or None if it changed nothing or no model file can hold them.
+
+    They show parts that have changed places, which a flat size does not. A stack is a Tuple of its frames.
+    """
+    frames, flat = (env.frames, env.env) if isinstance(env, FrameStack) else (1, env)
+    if not isinstance(flat, gymnasium.wrappers.FlattenObservation | FlattenVectorObservation):
+        return None
+    inner = Spaces.of(flat.env)
+    with contextlib.suppress(UsageError):
+        describe(inner.observation, bounds=False)
+        return inner if frames == 1 else Spaces(spaces.Tuple([inner.observation] * frames), inner.action)
+    return None
+
+
+def _parts(space: Space, by_planes: bool, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    """Yield the entries of an outermost Dict, and with `by_planes` of all that hold a picture."""
+    has_picture = by_planes and any(inner and is_picture(leaf) for inner, leaf in leaves(space))
+    if has_picture or (isinstance(space, spaces.Dict) and not path):
+        assert isinstance(space, spaces.Dict | spaces.Tuple)
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(part, by_planes, (*path, key))
+    else:
+        yield path, space
 
 
 def _blank_frame(space: spaces.Space[Any]) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 
+import onnx
 import torch
 
 
@@ -22,4 +23,11 @@ def to_onnx(network: torch.nn.Module, inputs: Mapping[str, torch.Tensor], output
             opset_version=17,
             dynamo=False,
         )
-    return buffer.getvalue()
+    model = onnx.load_from_string(buffer.getvalue())
+    used = {value.name for value in model.graph.input}
+    for name, example in inputs.items():  # The exporter drops an input that the network ignores.
+        if name not in used:
+            kind = onnx.helper.np_dtype_to_tensor_dtype(example.numpy().dtype)
+            shape = ["batch", *example.shape[1:]]
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, shape))
+    return model.SerializeToString()

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from hpcrl.envs import construction
 from hpcrl.envs.batch import EnvBatch
+from hpcrl.envs.closing import closing_on_error
 from hpcrl.envs.masks import MASK_KEY, LatestMasks, Masks, as_masks, takes_masks
 from hpcrl.envs.spaces import Spaces
 from hpcrl.envs.variant import REGISTERED
+from hpcrl.envs.wrappers import unflattened_spaces
 from hpcrl.runtime import catalogue
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.runner.resolve import over_saved
@@ -65,6 +67,7 @@ class Agent:
 
     spaces: the model's. If they are `masked`, it has never learnt to avoid what masks forbid, and needs one.
     masked: it keeps to a mask that it finds in an observation, or that `make_env`'s environment gave with it.
+    stacked: an observation has several frames, so a mask in it is not one.
 
     The `eval` command also reads these, where an application gives them:
 
@@ -81,6 +84,7 @@ class Agent:
         make_env: Callable[..., gymnasium.Env[Any, Any]],
         *,
         masked: bool = False,
+        stacked: bool = False,
         make_envs: Callable[[int], EnvBatch] | None = None,
         episodes: int | None = None,
         seeds: Callable[[int], Sequence[int]] | None = None,
@@ -88,7 +92,7 @@ class Agent:
         self.policy, self.spaces, self._make_env = policy, spaces, make_env
         self.make_envs, self.episodes, self.seeds = make_envs, episodes, seeds
         self.masked = masked and takes_masks(spaces.action)
-        self._latest_masks = LatestMasks()
+        self._latest_masks, self._is_stacked = LatestMasks(), stacked
         self._state: Any = None
 
     @classmethod
@@ -107,6 +111,9 @@ class Agent:
         `options` are laid over `env.options`.
         """
         env = self._make_env(**options)
+        if whole := unflattened_spaces(env):  # Once flat, parts that have changed places would go unnoticed.
+            with closing_on_error(env):
+                self.spaces.require_same(whole, source="the model", fix="Check the environment's options.")
         return self._latest_masks.follow(env) if self.masked else env
 
     def reset(self) -> None:
@@ -150,6 +157,8 @@ class Agent:
 
     def _mask_in(self, observation: Any) -> Any:
         """Return the mask that is part of an observation, which may be flat, or else None."""
+        if self._is_stacked:
+            return None
         space = self.spaces.observation
         has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
         if has_mask and isinstance(observation, np.ndarray):

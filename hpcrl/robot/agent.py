@@ -68,6 +68,7 @@ def make_agent(config: RobotConfig, model: Model, threads: int | None = None) ->
         spaces,
         make_one,
         masked=config.env.masks,
+        stacked=config.observation.frames > 1,
         # A batch's size would change the last bits of torch's actions with the number of ranks.
         make_envs=lambda _: RepeatableEnvs(config.env.id, make_one, 1, model.spaces, masked=config.env.masks),
         seeds=functools.partial(seeds_for, config, "eval"),

@@ -154,7 +154,7 @@ def _load_agents(command: EvalCommand, saved: SavedModel, config: Any) -> dict[s
         agents = {config.env.id: load_agent(saved, None)}
     for task, agent in agents.items():
         with contextlib.closing(_make_envs(task, agent, 1)) as envs:
-            declared = dataclasses.replace(envs.declared_spaces(), flatten=agent.spaces.flatten)
+            declared = envs.declared_spaces()
         agent.spaces.require_same(declared, source=str(saved.path), fix=f"Check env.options for {task}.")
     return agents
 

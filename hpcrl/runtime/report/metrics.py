@@ -65,7 +65,8 @@ class MetricsLog:
         self._file.seek(0, os.SEEK_END)
         self._board, self._wandb = TensorBoard(directory, start.steps), Wandb(directory, config)
 
-    def write(self, counters: Counters, values: dict[str, Any]) -> None:
+    def write(self, counters: Counters, values: dict[str, Any]) -> dict[str, Any]:
+        """Add a row, or extend the last if no step has been taken since. Return it as the file has it."""
         row = asdict(counters) | values
         numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
         self._board.write(counters.steps, numbers)
@@ -77,6 +78,7 @@ class MetricsLog:
         self._file.truncate()
         self._last_row = row
         self.latest |= row
+        return dict(row)
 
     def close(self, *, failed: bool) -> None:
         self._wandb.close(int(failed))

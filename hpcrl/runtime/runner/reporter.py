@@ -61,8 +61,8 @@ class Reporter:
                 if instances := len(self._context.layout.ranks_of(role.name)):
                     values[f"busy/{role.name}"] = self._busy.pop(role.name, 0.0) / elapsed / instances
             self._at_last_row = replace(counters)
-        self._log.write(counters, values)
-        self._pass_on(control.Row(counters.progress(self._run), asdict(counters) | values))
+        row = self._log.write(counters, values)
+        self._pass_on(control.Row(counters.progress(self._run), row))
 
     def note_checkpoint(self, counters: Counters) -> None:
         self._checkpoint_steps = counters.steps

@@ -61,4 +61,4 @@ def meaning(field: FieldInfo) -> str:
 def show(value: Any) -> str:
     """Return a value as a user would type it, but without any credential."""
     value = hidden(value)
-    return value if isinstance(value, str) and value else json.dumps(value, default=str)
+    return value if isinstance(value, str) and value else json.dumps(value, default=str, ensure_ascii=False)

@@ -11,7 +11,8 @@ from hpcrl.envs import construction
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import MASK_KEY, has_masks
-from hpcrl.envs.wrappers import as_array, unflattened_space
+from hpcrl.envs.spaces import Spaces
+from hpcrl.envs.wrappers import as_array, unflattened_spaces
 from hpcrl.rl.episodes import episode_seeds
 from hpcrl.unizero.config.env import EnvSettings
 from hpcrl.unizero.tasks.task import Task
@@ -61,7 +62,8 @@ def describe_task(settings: EnvSettings, name: str) -> Task:
     """Return a task from one of its environments. It is `masked` if an episode starts with a mask."""
     with closing(make_env(settings, name)) as env:
         masked = settings.masks and not construction.is_atari(name) and has_masks(env)
-        return Task.of(name, unflattened_space(env), env.action_space, masked=masked)
+        spaces = unflattened_spaces(env) or Spaces.of(env)
+        return Task.of(name, spaces.observation, spaces.action, masked=masked)
 
 
 def task_name(settings: EnvSettings, name: str) -> str:

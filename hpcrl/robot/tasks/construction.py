@@ -83,7 +83,7 @@ def _require_actions(config: RobotConfig, actions: Any) -> None:
     if not (isinstance(actions, Box) and np.issubdtype(actions.dtype, np.floating)):
         raise UsageError(
             f"env.id={name} has the actions {actions}, and SAC needs a Box of floats. Use "
-            "algorithm.name=ppo, or hpcrl actor_critic."
+            "algorithm.name=ppo, hpcrl actor_critic or hpcrl ncnes."
         )
     if not actions.is_bounded():
         raise UsageError(f"SAC needs bounded actions, and {name} has {actions}. Use algorithm.name=ppo.")

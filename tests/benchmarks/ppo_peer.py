@@ -8,15 +8,13 @@ step until the last 10 training episodes have that mean. The peer runs with its 
 settings for this task, and compiles before its clock starts. Ours has its defaults, and does not evaluate.
 """
 
-import argparse
 import functools
 import sys
 import tempfile
 
 import gymnasium
 
-from tests.benchmarks.harness import machine_to_ourselves
-from tests.benchmarks.stopwatch import Stopwatch, medians, timed_run
+from tests.benchmarks.stopwatch import Stopwatch, main, medians, timed_run
 
 TASK, TARGET = "CartPole-v1", 475
 STEPS = 100_000  # The Zoo's budget.
@@ -80,20 +78,5 @@ def race(peer_python, seeds):
     print(f"The ratio to the quicker peer is {ours / min(one['seconds'] for one in middle.values()):.2f}.")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("python", help="The interpreter that has sbx-rl.")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--side", choices=SIDES, help="Only train this side once, in this process.")
-    options = parser.parse_args()
-    if options.side:
-        stopwatch = Stopwatch(TARGET, STEPS)
-        SIDES[options.side](stopwatch, options.seeds[0])
-        stopwatch.report()
-        return
-    with machine_to_ourselves():
-        race(options.python, options.seeds)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, SIDES, Stopwatch(TARGET, STEPS), race)

@@ -10,14 +10,12 @@ would add two steps to each one of training, are turned off. A first run with an
 compiling costs.
 """
 
-import argparse
 import sys
 import tempfile
 
 import gymnasium
 
-from tests.benchmarks.harness import machine_to_ourselves
-from tests.benchmarks.stopwatch import Stopwatch, medians, timed_run
+from tests.benchmarks.stopwatch import Stopwatch, main, medians, timed_run
 
 TASK, TARGET = "Pendulum-v1", -250
 STEPS = 10_000  # The budget of rl-tools.
@@ -75,20 +73,10 @@ def race(pythons, seeds, cache):
     print(f"The ratio is {middle['hpcrl']['seconds'] / middle['rl-tools']['seconds']:.2f} (target 1).")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("python", help="The interpreter that has rltools.")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--side", choices=SIDES, help="Only train this side once, in this process.")
-    options = parser.parse_args()
-    if options.side:
-        stopwatch = Stopwatch(TARGET, STEPS)
-        SIDES[options.side](stopwatch, options.seeds[0])
-        stopwatch.report()
-        return
-    with machine_to_ourselves(), tempfile.TemporaryDirectory() as cache:
-        race({"hpcrl": sys.executable, "rl-tools": options.python}, options.seeds, cache)
+def race_with_new_caches(peer_python, seeds):
+    with tempfile.TemporaryDirectory() as cache:
+        race({"hpcrl": sys.executable, "rl-tools": peer_python}, seeds, cache)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, SIDES, Stopwatch(TARGET, STEPS), race_with_new_caches)

@@ -3,6 +3,7 @@
 Peers are installed in an environment of their own, so this module needs only gymnasium.
 """
 
+import argparse
 import json
 import math
 import os
@@ -12,6 +13,8 @@ import time
 from pathlib import Path
 
 import gymnasium
+
+from tests.benchmarks.harness import machine_to_ourselves
 
 ROOT = Path(__file__).parents[2]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -92,3 +95,18 @@ def timed_run(python, *arguments, **environment):
 def medians(reports):
     """A run that never reached the target counts as the slowest."""
     return {name: statistics.median(report[name] for report in reports) for name in reports[0]}
+
+
+def main(description, sides, stopwatch, race):
+    """Call `race(peer's python, seeds)`, which starts this command again with --side for each run."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("python", help="The interpreter that has the peer.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--side", choices=sides, help="Only train this side once, in this process.")
+    options = parser.parse_args()
+    if options.side:
+        sides[options.side](stopwatch, options.seeds[0])
+        stopwatch.report()
+        return
+    with machine_to_ourselves():
+        race(options.python, options.seeds)

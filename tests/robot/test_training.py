@@ -138,7 +138,7 @@ def test_the_preset_follows_the_kind_of_task_and_yields_to_what_is_given(words, 
 @pytest.mark.parametrize(
     ("words", "named"),
     [
-        (["env.id=CartPole-v1"], "algorithm.name=ppo, or hpcrl actor_critic"),
+        (["env.id=CartPole-v1"], "algorithm.name=ppo, hpcrl actor_critic or hpcrl ncnes"),
         (["model.memory=gru"], "needs algorithm.name=ppo"),
         (["trainer.count=2"], "SAC has one trainer"),
         (["env.id=Pendulum-v1", "model.name=grid"], "needs observations of planes"),

@@ -9,8 +9,7 @@ from hpcrl.rl.model import Earlier, Model
 from hpcrl.rl.on_policy.architecture import Architecture, fitting_model, new_model
 from hpcrl.runtime.errors import UsageError
 
-# With more inputs, or with only continuous actions, dense layers are twice as wide, and have ReLU for tanh.
-FEW_INPUTS = 32
+FEW_INPUTS = 32  # With more, dense layers are twice as wide, and have ReLU in place of tanh.
 WIDTHS = {"dense": 64, "grid": 128, "atari": 512, "elf_atari": 512, "elf_rts": 128}
 WIDTH_OF_SEVERAL = 128
 
@@ -24,13 +23,15 @@ def architecture_for(settings: ModelSettings, spaces: Spaces) -> Architecture:
     if settings.name != "auto":  # Beside pictures, a vector stays dense.
         names = [name if name == encoders.DENSE and len(names) > 1 else settings.name for name in names]
     is_dense, memory = names == [encoders.DENSE], settings.memory == "gru"
-    is_small = is_dense and spaces.parts[0].size <= FEW_INPUTS and spaces.layout.mask_size > 0
-    usual = WIDTH_OF_SEVERAL if len(names) > 1 else WIDTHS[names[0]] * (2 if is_dense and not is_small else 1)
+    is_small, has_choices = is_dense and spaces.parts[0].size <= FEW_INPUTS, spaces.layout.mask_size > 0
+    # Continuous actions are learnt better with ReLU, and with wider layers unless there is a memory.
+    is_wide = is_dense and not (is_small and (has_choices or memory))
+    usual = WIDTH_OF_SEVERAL if len(names) > 1 else WIDTHS[names[0]] * (2 if is_wide else 1)
     width = settings.width or usual
     return Architecture(
         names,
         hidden=[width] * (2 if is_dense else 1),
-        activation="tanh" if is_small else "relu",
+        activation="tanh" if is_small and has_choices else "relu",
         width=width,
         has_value_trunk=settings.value_trunk and is_dense and not memory,
         memory=memory,

@@ -43,6 +43,9 @@ class Total:
     total: np.ndarray
 
 
+SHUT_GATES = set()
+
+
 def misbehave(job, config):
     role, _, what = config.toy.trouble.partition(":")
     if role == job.role and job.counters.steps >= 100:
@@ -80,7 +83,10 @@ def note_closing(job, config):
 
 
 def wait_at(gate):
-    Path(gate).touch()
+    """Shut the gate, unless the test has opened it already: a stop's order may take a step more to arrive."""
+    if gate not in SHUT_GATES:
+        SHUT_GATES.add(gate)
+        Path(gate).touch()
     while Path(gate).exists():
         yield IDLE
 

@@ -96,8 +96,8 @@ def test_served_actors_collect_what_they_would_alone(tmp_path, memory):
     settings = CONSOLE, f"model.memory={memory}", *WITHOUT_LAG
     checkpoint = train(tmp_path, *settings, "trainer.count=1", "run.inference=served", ranks=5)
     roles = status(tmp_path)["roles"]
-    assert [len(roles[role]["ranks"]) for role in ("inference", "actor")] == [1, 2]
-    assert_like_a_plain_loop(checkpoint, settings, actors=2)
+    assert [len(roles[role]["ranks"]) for role in ("inference", "actor")] == [1, 3]  # The trainer acts too.
+    assert_like_a_plain_loop(checkpoint, settings, actors=3)
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ class ActorSettings(Section):
     max_lag: int = setting(
         2,
         "Policy lag: the most updates between collecting a rollout and using it. The default is 1 for ppo, "
-        "and 2 for other methods.",
+        "or 0 with only continuous actions, and 2 for other methods.",
         ge=0,
         le=1000,
     )

@@ -64,6 +64,7 @@ def test_no_other_start_from_a_model_stays_blind(app, settings, tmp_path):
 
 
 @pytest.mark.xdist_group("unizero")
+@pytest.mark.slow
 def test_keypoints_take_the_new_stages_background(tmp_path):
     def background(name, steps, grey, settings):
         settings = settings | {

@@ -55,6 +55,7 @@ def test_the_examples_learn_and_an_untrained_model_does_not(run, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_eval_on_two_ranks_scores_the_same_episodes_as_a_plain_loop(tmp_path):
     save_untrained(tmp_path, f"env.id={CATCH}", OWN_MODEL)  # So that the results differ from seed to seed.
     words = f"env.id={CATCH}", OWN_MODEL, "eval.episodes=301"

@@ -42,6 +42,7 @@ def share_of_best_moves(run, solver):
     return np.mean(right)
 
 
+@pytest.mark.slow
 def test_it_learns_a_game_with_extra_turns(tmp_path):
     game_id = "dots_and_boxes(num_rows=1,num_cols=3)"
     settings = {"game.id": game_id, "network.channels": 16, "selfplay.games": 64, "replay.window": 4000}
@@ -60,6 +61,7 @@ def test_one_process_resumes_exactly(tmp_path):
     np.testing.assert_equal(*(read_model(launch.checkpoints(run)[-1]).model for run in (whole, parts)))
 
 
+@pytest.mark.slow
 def test_a_users_game_trains_through_the_inference_role_and_plays(tmp_path):
     words = TINY, f"run.dir={tmp_path}", "game.id=examples.connect_three:ConnectThree", "run.steps=400"
     result = launch.run("hpcrl", "alphazero", *words, "run.inference=served", ranks=4)

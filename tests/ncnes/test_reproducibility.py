@@ -71,6 +71,7 @@ def test_resumes_in_the_middle_of_generations_agree(expected, tmp_path):
     assert outcome(tmp_path) == expected
 
 
+@pytest.mark.slow
 def test_atari_agrees_on_one_and_two_ranks(tmp_path):
     pytest.importorskip("ale_py")
     train(tmp_path / "1", *PONG)

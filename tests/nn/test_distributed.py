@@ -55,6 +55,7 @@ def check_that_gloo_stays_on_this_node_and_ends_with_a_trainer_that_raises(world
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_gradients_are_summed_by_mpi_by_gloo_and_by_mpi_when_nccl_does_not_start(world, capsys):
     check_that_gloo_stays_on_this_node_and_ends_with_a_trainer_that_raises(world)
     own_gpus = [f"gpu{rank}" for rank in range(world.size)]

@@ -78,6 +78,7 @@ def test_a_round_has_as_many_steps_on_any_number_of_ranks(words, collectors, exp
     assert round_plan(configured(*PPO, *words), collectors) == expected
 
 
+@pytest.mark.slow
 def test_two_trainers_learn_from_served_collectors_without_torch(tmp_path, capsys):
     """The best constant action scores -1. Every other step of a rollout begins an episode."""
     words = (

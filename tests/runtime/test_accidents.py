@@ -148,6 +148,7 @@ def test_a_crash_in_c_names_the_rank_and_the_place(tmp_path):
     assert "in misbehave" in result.stderr and "in rank 1 on " in result.stderr
 
 
+@pytest.mark.slow
 def test_one_process_that_waits_with_the_interpreters_lock_is_ended(tmp_path):
     settings = f"run.dir={tmp_path}", ENDLESS, "toy.trouble=worker:block", "run.hang_minutes=0.015"
     result = launch.run(TOY, *settings, expect=-signal.SIGALRM, timeout=90)

@@ -29,6 +29,7 @@ def stored_rows(directory):
     )
 
 
+@pytest.mark.slow
 def test_every_step_is_kept_once_through_changes_in_the_number_of_learners(tmp_path):
     for steps, ranks, learners in ((100, 1, 1), (300, 6, 3), (400, 3, 2)):
         launch.run(
@@ -159,6 +160,7 @@ def test_a_hung_rank_is_named_with_its_stack(tmp_path, trouble, ranks, named):
     )
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_is_named(tmp_path):
     with launch.Started(TOY, f"run.dir={tmp_path}", ENDLESS, "run.hang_minutes=0.04", ranks=3) as job:
         job.wait_until(lambda: launch.has_trained(tmp_path))
@@ -166,6 +168,7 @@ def test_a_frozen_rank_is_named(tmp_path):
         assert "error: rank 2 (worker)" in job.finish(expect=1, timeout=90).stderr
 
 
+@pytest.mark.slow
 def test_a_live_directory_is_refused_yet_a_restart_after_kill_9_works(tmp_path):
     settings = f"run.dir={tmp_path}", "run.checkpoint_minutes=0.005"
     with launch.Started(TOY, *settings, ENDLESS, ranks=2) as first:
@@ -208,6 +211,7 @@ def test_a_launcher_that_does_not_match_the_library_is_refused(tmp_path, size):
     assert "started 4 processes" in result.stderr and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_slow_learner_holds_the_workers_back(tmp_path):
     launch.run(TOY, f"run.dir={tmp_path}", "run.steps=101", "toy.trouble=learner:rest", ranks=2)
     resting = [row for row in launch.metrics(tmp_path) if row["steps"] == 100]

@@ -107,6 +107,7 @@ def test_a_trial_that_raises_fails_and_the_others_go_on(tmp_path, ranks, size):
     assert attempts(tmp_path) == before | {again.name: 2}
 
 
+@pytest.mark.slow
 def test_a_hung_trial_fails_and_the_next_one_runs(tmp_path):
     words = "run.steps=110", "run.hang_minutes=0.03", "--vary", "toy.trouble=learner:sleep,nobody:sleep"
     launch.run(*command(TOY, tmp_path, *words), expect=1)

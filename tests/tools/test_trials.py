@@ -113,6 +113,7 @@ def test_the_same_line_restores_a_model_and_measures_an_earlier_releases_score_a
     storage.read(tmp_path / "seed-0/best.h5")
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_study_and_fails_no_trial(tmp_path, monkeypatch, capsys):
     def write_to_a_full_disk(path, data):
         if path.parent.name == "checkpoints":

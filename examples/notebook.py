@@ -24,7 +24,7 @@ class Thermostat(gymnasium.Env):
 gymnasium.register("Thermostat-v0", Thermostat, max_episode_steps=20)
 
 # %% One run for each learning rate. Running the cell again resumes them.
-settings = {"env.id": "Thermostat-v0", "run.steps": 2000, "sac": {"hidden": [32, 32], "discount": 0.9}}
+settings = {"env.id": "Thermostat-v0", "run.steps": 6000, "sac": {"hidden": [32, 32], "discount": 0.9}}
 runs = {
     rate: hpcrl.train("robot", settings | {"learning.rate": rate, "run.dir": f"runs/thermostat-{rate}"})
     for rate in (1e-6, 3e-3)

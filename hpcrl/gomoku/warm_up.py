@@ -12,9 +12,11 @@ from hpcrl.gomoku.engine.players import ClassicalPlayer, RolloutPlayer
 from hpcrl.gomoku.networks.factory import untrained
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.networks.linenet.backward import Targets
-from hpcrl.gomoku.networks.linenet.compiled import LineInference
+from hpcrl.gomoku.networks.linenet.compiled import LineGradients
+from hpcrl.gomoku.search.graph.nodes import keep_reachable
 from hpcrl.gomoku.search.timed_search import TimedSearch
 from hpcrl.gomoku.training import Gomoku
+from hpcrl.nn import newton_schulz
 from hpcrl.runtime.comm.group import finish
 
 _RULES, _NETWORK = Rules(5, 5), Network(blocks=1, channels=1)
@@ -35,7 +37,9 @@ def compile_kernels(config: GomokuConfig) -> None:
     if config.network.lines:
         images, nothing = np.zeros((1, network.planes.total, 5, 5), np.uint8), np.zeros((1, 25), np.float32)
         targets = Targets(nothing, nothing, np.zeros(1, np.float32), 1.0, 1.0)
-        LineInference(untrained(_NETWORK, 0), exact=True).add_gradients(images, targets, {})
+        LineGradients(untrained(_NETWORK, 0)).add_gradients(images, targets, {})
+    if config.trainer.muon:
+        newton_schulz.compile_kernels()
     if config.monitor.max_nodes:
         compile_classical()
 
@@ -45,6 +49,8 @@ def compile_classical() -> None:
 
 
 def compile_timed_search() -> None:
-    search, game = TimedSearch(inference_for(untrained(_NETWORK, 0)), Search()), Game(_RULES)
-    for _ in range(2):  # The second move keeps the tree.
-        game.play(search.search(game, np.random.default_rng(0), simulations=1, tree_bytes=0).move)
+    network, rng = inference_for(untrained(_NETWORK, 0)), np.random.default_rng(0)
+    search = TimedSearch(network, Search())
+    search.search(Game(_RULES), rng, simulations=1, graph_bytes=0)
+    search.simulate_batch(1, 2, 0.0)
+    keep_reachable(search.graph, int(search.graph.states["root"][0]))

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from hpcrl.nn import devices
+from hpcrl.nn.newton_schulz import ITERATIONS, QUINTIC, SMALLEST_NORM, move_matrices
 from hpcrl.nn.optim import FlatAdamW
 
 MOMENTUM = 0.9
 ADAMW_STEP = 0.2  # The usual size of AdamW's step, in learning rates. Matching it lets both share one rate.
-QUINTIC, ITERATIONS = (3.4445, -4.775, 2.0315), 5
+WIDEST_FOR_KERNEL = 64  # On a matrix's shorter side. Beyond it, torch is as fast.
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Bring the singular values of [N, rows, columns] near 1 by Newton-Schulz iteration."""
     linear, cubic, quintic = QUINTIC
-    matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-12)
+    matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=SMALLEST_NORM)
     for _ in range(ITERATIONS):
         gram = matrices @ matrices.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
@@ -33,22 +35,25 @@ class FlatMuon(FlatAdamW):
 
     def __init__(self, network: torch.nn.Module, matrices: Sequence[Tensor], *, weight_decay: float) -> None:
         super().__init__(network, weight_decay=weight_decay, betas=(MOMENTUM, 0.999))
-        self._starts: dict[tuple[int, int], list[int]] = {}  # By shape, since those are moved together.
+        places = torch.arange(len(self.parameters), device=self.parameters.device)
+        by_shape: dict[torch.Size, list[Tensor]] = {}  # Matrices of one shape are moved together.
         for stack in matrices:
             for matrix in stack.detach().unbind() if stack.ndim == 3 else [stack]:
-                shape = len(matrix), matrix.numel() // len(matrix)
-                self._starts.setdefault(shape, []).append(int(matrix.storage_offset()))
-
-    def _matrices(self, flat: Tensor, shape: tuple[int, int]) -> list[Tensor]:
-        return [flat[start : start + math.prod(shape)].view(shape) for start in self._starts[shape]]
+                own = places.narrow(0, int(matrix.storage_offset()), matrix.numel()).view(len(matrix), -1)
+                tall = own if len(own) >= len(own.T) else own.T  # The same result, by a smaller Gram matrix.
+                by_shape.setdefault(tall.shape, []).append(tall)
+        self._places = [torch.stack(alike) for alike in by_shape.values()]
 
     def _move(self, learning_rate: float | Tensor, earlier_steps: Tensor) -> None:
-        before = {shape: torch.stack(self._matrices(self.parameters, shape)) for shape in self._starts}
+        before = self.parameters.clone()
         super()._move(learning_rate, earlier_steps)
         nesterov = self.gradient.lerp(self._mean, MOMENTUM)
-        for shape, weights in before.items():
-            direction = orthogonalised(torch.stack(self._matrices(nesterov, shape)))
-            scale = ADAMW_STEP * math.sqrt(max(shape))
-            weights -= learning_rate * (scale * direction + self._weight_decay * weights)
-            for matrix, moved in zip(self._matrices(self.parameters, shape), weights, strict=True):
-                matrix.copy_(moved)
+        kept = 1 - learning_rate * self._weight_decay
+        for places in self._places:
+            step = learning_rate * ADAMW_STEP * math.sqrt(places.shape[1])
+            if devices.on_cpu(places.device) and places.shape[2] <= WIDEST_FOR_KERNEL:
+                vectors = self.parameters.numpy(), before.numpy(), nesterov.numpy()
+                move_matrices(*vectors, places.numpy(), float(step), float(kept))
+            else:
+                direction = orthogonalised(nesterov[places].mT).mT
+                self.parameters[places] = kept * before[places] - step * direction

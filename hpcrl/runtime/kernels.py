@@ -37,7 +37,7 @@ _BYTES_PER_MODULE = 2**21  # More than any module's kernels take in the cache.
 int64 = cast(Callable[[Any], int], np.int64)
 
 
-def kernel(function: Function, *, inline: bool = False, **options: Any) -> Function:
+def kernel(function: Function, *, inline: bool = False, allocates: bool = True, **options: Any) -> Function:
     """Compile with numba. Kernels release the interpreter's lock, so the watchdog can see one hang."""
     config: Any = numba.config
     default = config.CACHE_DIR
@@ -46,16 +46,25 @@ def kernel(function: Function, *, inline: bool = False, **options: Any) -> Funct
         config.CACHE_DIR = str(directory)
         _checksum_writer.directories[function] = directory
     try:
-        # Left unsaid, `forceinline` would be inherited from whichever kernel calls this one first.
-        options |= {"cache": bool(directory), "nogil": True, "error_model": "numpy", "forceinline": inline}
+        options |= {"cache": bool(directory), "nogil": True, "error_model": "numpy"}
+        # Left unsaid, these would be inherited from whichever kernel calls this one first.
+        options |= {"forceinline": inline, "_nrt": allocates}
         return cast(Function, numba.njit(**options)(function))
     finally:
         config.CACHE_DIR = default
 
 
+def in_place_kernel(function: Function) -> Function:
+    """Compile a kernel that neither makes nor returns an array, and so need not count references.
+
+    Counting is atomic, and took a quarter of the time of a search.
+    """
+    return kernel(function, allocates=False)
+
+
 def inlined_kernel(function: Function) -> Function:
-    """Compile a small kernel for a hot loop, where a call would cost more than its work."""
-    return kernel(function, inline=True)
+    """Compile a small in-place kernel for a hot loop, where a call would cost more than its work."""
+    return kernel(function, inline=True, allocates=False)
 
 
 def never_inline() -> None:

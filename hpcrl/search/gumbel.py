@@ -7,13 +7,13 @@ sample, or zeros for the best move without exploration.
 import numpy as np
 
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.kernels import inlined_kernel, int64, kernel
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, kernel
 from hpcrl.search.tree import NONE, ROOT, Nodes, action_value
 
 C_VISIT = 50.0
 
 
-@kernel
+@in_place_kernel
 def considered_visits(considered: int, simulations: int, done: int) -> int:
     """Return how many visits the root action of the next simulation has had so far."""
     if considered <= 1:
@@ -29,7 +29,7 @@ def considered_visits(considered: int, simulations: int, done: int) -> int:
         considered = max(2, considered // 2)
 
 
-@kernel
+@in_place_kernel
 def _completion(nodes: Nodes, index: int, scale: float) -> tuple[float, float, float, int]:
     """Return the value that stands in for unvisited actions, the factor on values, a ceiling, and visits."""
     visits = most = 0
@@ -50,7 +50,7 @@ def _completion(nodes: Nodes, index: int, scale: float) -> tuple[float, float, f
     return mixed, (C_VISIT + most) * scale, ceiling, visits
 
 
-@kernel
+@in_place_kernel
 def select_interior(nodes: Nodes, priors: Floats, index: int, scale: float) -> tuple[int, int]:
     """Return the action whose visits lag the improved policy most, and its child or NONE."""
     node = nodes[index]
@@ -104,7 +104,7 @@ def rank_root_actions(priors: Floats, noise: Floats, candidates: np.ndarray) -> 
     return count
 
 
-@kernel
+@in_place_kernel
 def best_root_child(nodes: Nodes, noise: Floats, scale: float, visits: int) -> int:
     """Return the best of the root's children that have had exactly `visits` visits."""
     _, factor, _, _ = _completion(nodes, ROOT, scale)
@@ -140,7 +140,7 @@ def select_root(
     return int64(nodes[child].action), int64(child)
 
 
-@kernel
+@in_place_kernel
 def root_policy(nodes: Nodes, priors: Floats, noise: Floats, scale: float, policy: Floats) -> int:
     """Write the root's improved policy into `policy`, and return the child that the halving has left."""
     mixed, factor, ceiling, _ = _completion(nodes, ROOT, scale)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.kernels import kernel
+from hpcrl.runtime.kernels import in_place_kernel
 from hpcrl.search.tree import NONE, Nodes, action_value
 
 # The least value to assume for an untried move, so that one is always tried before a refuted one.
 ABOVE_A_LOSS = -1 + 1e-9
 
 
-@kernel
+@in_place_kernel
 def select(nodes: Nodes, priors: Floats, index: int, c: float, unvisited_value: float) -> tuple[int, int]:
     """Return the action with the largest Q + c P sqrt(N) / (1 + n), and its child or NONE."""
     node = nodes[index]
@@ -27,7 +27,7 @@ def select(nodes: Nodes, priors: Floats, index: int, c: float, unvisited_value: 
     return best_action, best_child
 
 
-@kernel
+@in_place_kernel
 def root_policy(nodes: Nodes, policy: Floats) -> int:
     """Write the root's visit shares into `policy`. Returns the most visited child; ties go by value."""
     visits = 0

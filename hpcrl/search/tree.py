@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.kernels import inlined_kernel, int64, kernel
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, kernel
 
 Nodes = NDArray[Any]
 
@@ -36,7 +36,7 @@ NODE = np.dtype(
 )
 
 
-@kernel
+@in_place_kernel
 def clear_node(nodes: Nodes, index: int) -> None:
     node = nodes[index]
     node.value_sum = node.value = node.reward = node.discount = node.prior = 0.0
@@ -45,7 +45,7 @@ def clear_node(nodes: Nodes, index: int) -> None:
     node.terminal = False
 
 
-@kernel
+@in_place_kernel
 def add_child(
     nodes: Nodes, priors: Floats, index: int, parent: int, action: int, reward: float, discount: float
 ) -> None:
@@ -59,7 +59,7 @@ def add_child(
     find_untried(nodes, priors, parent)
 
 
-@kernel
+@in_place_kernel
 def find_untried(nodes: Nodes, priors: Floats, index: int) -> None:
     """Bring a node and its children up to date with its row of priors."""
     child = nodes[index].first_child
@@ -78,7 +78,7 @@ def find_untried(nodes: Nodes, priors: Floats, index: int) -> None:
         child = nodes[child].next_sibling
 
 
-@kernel
+@in_place_kernel
 def set_priors(nodes: Nodes, priors: Floats, index: int, logits: Floats) -> None:
     """Turn the node's row, which holds 1 for each legal action, into the softmax of `logits` over them."""
     top, total = np.float32(-np.inf), np.float32(0.0)
@@ -116,7 +116,7 @@ def action_value(nodes: Nodes, child: int) -> float:
     return node.reward + node.discount * node.value_sum / node.visits
 
 
-@kernel
+@in_place_kernel
 def back_up(nodes: Nodes, leaf: int, value: float) -> None:
     nodes[leaf].value = value
     index = np.int32(leaf)

@@ -12,7 +12,7 @@ from hpcrl.gomoku.config import Network
 from hpcrl.gomoku.networks.architecture import Architecture
 from hpcrl.gomoku.networks.inference import OnnxInference, inference_for
 from hpcrl.gomoku.networks.linenet.backward import Targets
-from hpcrl.gomoku.networks.linenet.compiled import LineInference
+from hpcrl.gomoku.networks.linenet.compiled import LineGradients, LineInference
 from hpcrl.gomoku.networks.linenet.int8 import HAS_VNNI
 from hpcrl.gomoku.networks.linenet.module import SHORTEST_LIST
 from hpcrl.gomoku.networks.modules import HalfInference, torch_network
@@ -108,7 +108,7 @@ def test_the_kernels_gradient_is_autograds(network):
     targets = Targets(policies.numpy(), illegal.numpy(), results.numpy(), 0.3, 2.0)
     for threads in 1, 3:
         ours = {name: np.zeros_like(array) for name, array in snapshot.weights.items()}
-        LineInference(snapshot, threads, exact=True).add_gradients(planes.numpy(), targets, ours)
+        LineGradients(snapshot, threads).add_gradients(planes.numpy(), targets, ours)
         for name, weight in module.named_parameters():
             assert np.linalg.norm(ours[name] - weight.grad.numpy()) < 1e-3 * weight.grad.norm() + 1e-9, name
 

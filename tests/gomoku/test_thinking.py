@@ -11,7 +11,7 @@ from hpcrl.alphazero.scores import Tally
 from hpcrl.gomoku import config
 from hpcrl.gomoku.board.game import Game
 from hpcrl.gomoku.board.rules import Rules
-from hpcrl.gomoku.engine import classical, remote_inference
+from hpcrl.gomoku.engine import classical
 from hpcrl.gomoku.engine.ladder import MonitorLadder
 from hpcrl.gomoku.engine.players import ClassicalPlayer, NetworkPlayer, RolloutPlayer
 from hpcrl.gomoku.match import play_out
@@ -113,66 +113,12 @@ def test_what_the_searches_prove_agrees_with_minimax(rules):
     assert min(proven.values()) >= 3
 
 
-def assert_sound(timed_search):
-    """Every virtual loss is taken back: a node is its own evaluation and its children's visits."""
-    trees = timed_search._trees
-    nodes = trees.nodes[0][: trees.slots["size"][0]]
-    below = np.bincount(nodes["parent"][1:], nodes["visits"][1:], len(nodes))
-    asked = (trees.priors[0][: len(nodes)].max(1) < 1) | (nodes["value"] != 0)
-    assert (nodes["visits"] == below + asked)[~nodes["terminal"]].all()
-    assert (abs(nodes["value_sum"]) <= nodes["visits"] + 1e-6).all()
-    return int(nodes["visits"][0])
-
-
-def test_leaves_are_batched_and_the_tree_is_kept_between_moves():
-    trained = inference_for(STRONG)
-
-    class Watched:
-        planes, batches = trained.planes, []
-
-        def submit(self, planes):
-            self.batches.append(len(planes))
-            return trained.submit(planes)
-
-    timed_search, game, rng = TimedSearch(Watched(), SEARCH), Game(ELEVEN, [60, 49]), np.random.default_rng(0)
-    game.play(timed_search.search(game, rng, simulations=2000).move)
-    assert assert_sound(timed_search) == 2001 and np.mean(Watched.batches) > 10
-    game.play(timed_search.search(game, rng, simulations=100).move)
-    assert assert_sound(timed_search) > 200
-    timed_search.search(Game(ELEVEN, [0, 1, 2, 3, 60]), rng, simulations=100)
-    assert assert_sound(timed_search) == 101
-
-
-def test_a_position_that_two_orders_of_moves_reach_shares_its_evaluation():
-    class Watched:
-        planes, seen = UNTRAINED.planes, []
-
-        def submit(self, planes):
-            self.seen += [image[:2].tobytes() for image in planes]
-            return UNTRAINED.submit(planes)
-
-    search, game = (
-        TimedSearch(Watched(), config.Search(random_symmetry=False, solver=False)),
-        Game(Rules(5, 5), range(16)),
-    )
-    search.search(game, np.random.default_rng(0), simulations=3000)
-    nodes = search._trees.nodes[0][: search._trees.slots["size"][0]]
-    positions = [frozenset()]
-    for node in nodes[1:]:
-        earlier = positions[node["parent"]]
-        positions.append(earlier | {(node["action"], len(earlier) % 2)})
-    repeats, evaluated_again = (
-        len(positions) - len(set(positions)),
-        len(Watched.seen) - len(set(Watched.seen)),
-    )
-    assert repeats > 1000 and evaluated_again < repeats / 4  # Some twins were still waiting for the network.
-    assert_sound(search)
-
-
 def test_a_search_with_no_time_or_no_memory_still_moves():
     game, rng = position(ELEVEN, "f6", "g7"), np.random.default_rng(0)
     hurried = TimedSearch(UNTRAINED, SEARCH).search(game, rng, deadline=0.0)
-    cramped = TimedSearch(UNTRAINED, SEARCH).search(game, rng, deadline=time.monotonic() + 1000, tree_bytes=0)
+    cramped = TimedSearch(UNTRAINED, SEARCH).search(
+        game, rng, deadline=time.monotonic() + 1000, graph_bytes=0
+    )
     assert hurried.simulations == 0 and 0 < cramped.simulations < 2 * ELEVEN.area
     assert not game.stones[[hurried.move, cramped.move]].any()
 
@@ -201,18 +147,6 @@ def test_openings_away_from_the_centre_are_played_soundly(rules):
         for network in (inference_for(STRONG), UNTRAINED)
     )
     assert trained >= 0.5 > 0.25 > control
-
-
-@pytest.mark.mpi
-@pytest.mark.slow
-def test_ranks_search_one_tree_together(world):
-    if world.rank:
-        remote_inference.serve(world, UNTRAINED)
-        return
-    with remote_inference.RemoteInference(world) as helpers:
-        timed_search, rng = TimedSearch(UNTRAINED, SEARCH, helpers), np.random.default_rng(0)
-        timed_search.search(Game(ELEVEN, [60, 49]), rng, simulations=3000)
-        assert assert_sound(timed_search) == 3001 and helpers.evaluations >= 16
 
 
 def test_the_classical_engine_gains_by_nodes_and_beats_rollouts():

@@ -13,6 +13,7 @@ from hpcrl.alphazero.games.networks.factory import ResidualNetworks
 from hpcrl.alphazero.games.rules import load_rules
 from hpcrl.alphazero.games.rules.base import State, random_move, sample_games
 from hpcrl.alphazero.games.search import BatchedSearch
+from hpcrl.nn import newton_schulz
 
 OPENING_SHARE, LONGEST_OPENING = 1 / 4, 12  # Of the moves of a random game.
 
@@ -69,3 +70,5 @@ def compile_kernels(config: BoardGameConfig) -> None:
         count = len(search.select_leaves())
         search.expand(np.zeros((count, board_game.actions), np.float32), np.zeros(count, np.float32))
     search.take_result(0)
+    if config.trainer.muon:
+        newton_schulz.compile_kernels()

@@ -14,7 +14,7 @@ import numpy as np
 from hpcrl.gomoku.board.rules import BLACK, NO_POINT, RENJU, Rules, Stones
 from hpcrl.gomoku.board.rules import is_forbidden as is_forbidden_on_board
 from hpcrl.gomoku.config import LARGEST_BOARD
-from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, kernel, never_inline
 
 # An open four wins at two points. An open three can become one, and a three only a plain four, and so on.
 DEAD, ONE, OPEN_ONE, TWO, OPEN_TWO, WIDE_TWO, THREE, OPEN_THREE, FOUR, OPEN_FOUR, FIVE = range(11)
@@ -62,6 +62,7 @@ POSITION = np.dtype(
     [
         ("tally", "i8", (2, MOST_POINTS)),
         ("codes", "u2", (2, 4 * MOST_POINTS)),
+        ("shapes", "u1", (2, 4 * MOST_POINTS)),  # Of those codes.
         ("stones", "i2", MOST_POINTS),
         # The solver's scratch space.
         ("attempts", "i8"),
@@ -79,13 +80,13 @@ def _shift_codes(layout: Layout, position: Position, point: int, colour: int, si
     for link in range(layout.links[at]):
         line, digit = layout.line[at, link], layout.digit[at, link]
         for side in range(2):
-            old = codes[side, line]
-            new = np.uint16(old + (sign if side == colour else -sign) * digit)
-            codes[side, line] = new
-            tally[side, np.uint16(line >> 2)] += shape_tally[shape[side, new]] - shape_tally[shape[side, old]]
+            code = np.uint16(codes[side, line] + (sign if side == colour else -sign) * digit)
+            old, new = position.shapes[side, line], shape[side, code]
+            codes[side, line], position.shapes[side, line] = code, new
+            tally[side, np.uint16(line >> 2)] += shape_tally[new] - shape_tally[old]
 
 
-@kernel
+@in_place_kernel
 def make_move(layout: Layout, position: Position, point: int, number: int) -> None:
     """Put down the stone with this move number."""
     never_inline()
@@ -93,14 +94,14 @@ def make_move(layout: Layout, position: Position, point: int, number: int) -> No
     _shift_codes(layout, position, point, number & 1, 1)
 
 
-@kernel
+@in_place_kernel
 def undo_move(layout: Layout, position: Position, point: int) -> None:
     never_inline()
     _shift_codes(layout, position, point, position.stones[point] & 1, -1)
     position.stones[point] = 0
 
 
-@kernel
+@in_place_kernel
 def set_position(layout: Layout, position: Position, stones: Stones) -> None:
     never_inline()
     codes, tally = position.codes, position.tally
@@ -115,12 +116,13 @@ def set_position(layout: Layout, position: Position, stones: Stones) -> None:
     for side in range(2):
         for point in range(layout.area):
             total = 0
-            for direction in range(4):
-                total += layout.shape_tally[layout.shape[side, codes[side, 4 * point + direction]]]
+            for line in range(4 * point, 4 * point + 4):
+                shape = position.shapes[side, line] = layout.shape[side, codes[side, line]]
+                total += layout.shape_tally[shape]
             tally[side, point] = total
 
 
-@kernel
+@in_place_kernel
 def available_shapes(layout: Layout, position: Position, colour: int) -> int:
     """Return the OR of the empty points' tallies, which shows what `colour` could make anywhere."""
     never_inline()
@@ -130,7 +132,7 @@ def available_shapes(layout: Layout, position: Position, colour: int) -> int:
     return found
 
 
-@kernel
+@in_place_kernel
 def next_point(layout: Layout, position: Position, colour: int, mask: int, start: int) -> int:
     """Return the first empty point from `start` on whose tally meets the mask, or NO_POINT."""
     tally = position.tally[colour]
@@ -145,7 +147,7 @@ def rules_in(layout: Layout) -> Rules:
     return Rules(layout.width, layout.height, layout.connect, layout.rule)
 
 
-@inlined_kernel
+@kernel
 def stones_in(layout: Layout, position: Position) -> Stones:
     return position.stones[: layout.area]
 

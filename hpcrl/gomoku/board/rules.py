@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, kernel, never_inline
 
 Stones = NDArray[np.int16]
 
@@ -61,7 +61,7 @@ def _is_winning_length(rules: Rules, length: int, colour: int) -> bool:
     return length == rules.connect or (length > rules.connect and not exact)
 
 
-@kernel
+@in_place_kernel
 def wins(rules: Rules, stones: Stones, point: int, colour: int) -> bool:
     """Tell whether a stone of `colour` on `point` completes a winning row."""
     for direction in range(4):  # numba compiles no any() of a generator.
@@ -88,7 +88,7 @@ def _completions(
     return length, front, back
 
 
-@kernel
+@in_place_kernel
 def threats_through(rules: Rules, stones: Stones, point: int) -> tuple[int, int]:
     """Return at how many points the stone on `point` threatens to win next move, and one of them."""
     never_inline()
@@ -100,7 +100,7 @@ def threats_through(rules: Rules, stones: Stones, point: int) -> tuple[int, int]
     return count, threat
 
 
-@kernel
+@in_place_kernel
 def _straight_four_point(rules: Rules, stones: Stones, point: int, way: int) -> int:
     """Return the point that turns black's row through `point` into a straight four, or NO_POINT.
 
@@ -115,7 +115,7 @@ def _straight_four_point(rules: Rules, stones: Stones, point: int, way: int) -> 
     return gap if length == 4 and front != NO_POINT and back != NO_POINT else NO_POINT
 
 
-@kernel
+@in_place_kernel
 def _classify_rows(rules: Rules, stones: Stones, point: int) -> int:
     """Judge black's stone on `point`. DOUBLE_THREE here only means that two rows look like threes."""
     never_inline()
@@ -172,12 +172,12 @@ def classify_renju_move(rules: Rules, stones: Stones, point: int) -> int:
             ways[depth] += ways[depth] % 2  # One three a direction.
 
 
-@kernel
+@in_place_kernel
 def is_forbidden(rules: Rules, stones: Stones, point: int, colour: int) -> bool:
     return rules.rule == RENJU and colour == BLACK and classify_renju_move(rules, stones, point) > FIVE
 
 
-@kernel
+@in_place_kernel
 def mark_legal(rules: Rules, stones: Stones, colour: int, legal: NDArray[np.float32]) -> int:
     """Write 1 for each legal move and 0 for the others. Returns their number."""
     never_inline()
@@ -193,7 +193,7 @@ def mark_legal(rules: Rules, stones: Stones, colour: int, legal: NDArray[np.floa
     return count
 
 
-@kernel
+@in_place_kernel
 def winning_points(rules: Rules, stones: Stones, colour: int) -> tuple[int, int]:
     """Return whether `colour` would win at once at no point, one or several (0, 1, 2), and one such point."""
     never_inline()

@@ -10,8 +10,8 @@ from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.engine.players import NetworkPlayer
 from hpcrl.gomoku.engine.remote_inference import RemoteInference, serve
 from hpcrl.gomoku.networks.inference import Inference, inference_for
-from hpcrl.gomoku.search.search import bytes_per_node
-from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES, TimedSearch
+from hpcrl.gomoku.search.graph.kept import BYTES_PER_NODE
+from hpcrl.gomoku.search.timed_search import DEFAULT_GRAPH_BYTES, TimedSearch
 from hpcrl.runtime.comm.group import Group, finish
 
 
@@ -42,14 +42,14 @@ class ModelEngine:
         self._has_help = bool(remote and remote.has_room)
 
     def search_until(
-        self, deadline: float, game: Game, rng: np.random.Generator, tree_bytes: int = DEFAULT_TREE_BYTES
+        self, deadline: float, game: Game, rng: np.random.Generator, graph_bytes: int = DEFAULT_GRAPH_BYTES
     ) -> SearchResult:
-        return self._timed_search.search(game, rng, deadline=deadline, tree_bytes=tree_bytes)
+        return self._timed_search.search(game, rng, deadline=deadline, graph_bytes=graph_bytes)
 
     def search_simulations(self, game: Game, rng: np.random.Generator) -> SearchResult:
         """Search `search.simulations` times: by `search.method` alone, and by PUCT with other ranks."""
         if self._has_help:
             simulations = self._settings.simulations or PLAYING_SIMULATIONS
-            tree_bytes = max(DEFAULT_TREE_BYTES, 3 * simulations * bytes_per_node(game.rules))
-            return self._timed_search.search(game, rng, simulations=simulations, tree_bytes=tree_bytes)
+            graph_bytes = max(DEFAULT_GRAPH_BYTES, 3 * simulations * BYTES_PER_NODE)
+            return self._timed_search.search(game, rng, simulations=simulations, graph_bytes=graph_bytes)
         return finish(self._player.search([game], rng))[0]

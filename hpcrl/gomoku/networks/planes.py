@@ -10,7 +10,7 @@ from hpcrl.gomoku.board import lines
 from hpcrl.gomoku.board.lines import Layout, Position
 from hpcrl.gomoku.board.rules import Rules, Stones
 from hpcrl.gomoku.board.shapes import DIRECTIONS, layout_of, shape_tables
-from hpcrl.runtime.kernels import int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, int64, kernel, never_inline
 
 Planes = NDArray[np.uint8]
 Points = NDArray[np.int64]
@@ -76,7 +76,7 @@ def plane_permutation(planes: PlaneSet, width: int, symmetry: Points) -> Points:
     return (order[:, None] * len(symmetry) + symmetry).ravel()
 
 
-@kernel
+@in_place_kernel
 def _turned_directions(width: int, symmetry: Points) -> tuple[int, int, int, int]:
     """Return each direction's upright one. Rows may swap with columns, and one diagonal with the other."""
     rows = int64(abs(symmetry[min(1, len(symmetry) - 1)] - symmetry[0]) > 1)
@@ -128,19 +128,22 @@ def _encode_lines(layout: Layout, position: Position, ply: int, symmetry: Points
     """Fill [LINE_PLANES, A]. A point's strength adds up its shapes': both colours', or a stone's own."""
     mover, other = (ply + 1) & 1, ply & 1
     turned = _turned_directions(int64(layout.width), symmetry)
-    our_shapes, our_codes = layout.shape[mover], position.codes[mover]
-    their_shapes, their_codes = layout.shape[other], position.codes[other]
-    for shown in range(len(symmetry)):
+    area = len(symmetry)
+    patterns, stones = np.empty(4 * area, np.uint8), np.empty(area, np.uint32)
+    for at in range(area):  # Each line gets a byte: 0 if its point is empty, 1 if it is the mover's, or 2.
+        stone = position.stones[at]
+        stones[at] = (0 if stone == 0 else 1 if stone & 1 == mover else 2) * 0x01010101
+    owners = stones.view(np.uint8)
+    for line in range(4 * area):
+        ours, theirs, owner = position.shapes[mover, line], position.shapes[other, line], owners[line]
+        of_stone = np.uint8(OWN_STONE + ours) if owner == 1 else np.uint8(OTHER_STONE + theirs)
+        patterns[line] = of_stone if owner else np.uint8(ours * lines.SHAPES + theirs)
+    for shown in range(area):
         point = np.uint64(symmetry[shown])
         stone = position.stones[point]
-        strength = 1 if stone == 0 else STONE_STRENGTH
+        strength = 1 + (STONE_STRENGTH - 1) * (stone != 0)
         for direction in range(4):
-            line = np.uint64(4 * int64(point) + turned[direction])
-            ours, theirs = our_shapes[our_codes[line]], their_shapes[their_codes[line]]
-            pattern = np.uint8(ours * lines.SHAPES + theirs)
-            if stone:
-                pattern = np.uint8(OWN_STONE + ours if stone & 1 == mover else OTHER_STONE + theirs)
-            planes[direction, shown] = pattern
+            pattern = planes[direction, shown] = patterns[np.uint64(4 * int64(point) + turned[direction])]
             strength += PATTERN_STRENGTHS[pattern]
         planes[4, shown] = min(strength, MOST_STRENGTH) if stone >= 0 else 0
 
@@ -172,7 +175,7 @@ def _encode_freestyle_lines(table: NDArray[np.uint8], width: int, stones: Planes
             planes[direction, point] = OWN_STONE + ours if own[point] else pattern
 
 
-@kernel
+@in_place_kernel
 def encode_position(
     kinds: PlaneSet, layout: Layout, position: Position, ply: int, symmetry: Points, planes: Planes
 ) -> None:

@@ -16,13 +16,12 @@ from hpcrl.gomoku.networks.planes import Planes, PlaneSet, Points, encode_positi
 from hpcrl.gomoku.search import proofs
 from hpcrl.gomoku.search.proofs import FORCED, OPEN, WON
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.kernels import int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, int64, kernel, never_inline
 from hpcrl.search import gumbel, puct, tree
 from hpcrl.search.tree import NONE, ROOT, Nodes
 
 EMPTY, SEARCHING, FINISHED = 0, 1, 2
-# A simulation ends at a known value, at a new leaf, or at one that already waits for the network.
-TERMINAL, NEW_LEAF, COLLISION = 0, 1, 2
+TERMINAL, NEW_LEAF = 0, 1  # Where a simulation ends.
 
 SLOT = np.dtype(
     [
@@ -48,7 +47,6 @@ class SearchParams(NamedTuple):
     value_scale: float
     c_puct: float
     unvisited_as_parent: bool
-    unvisited_penalty: float
     explore: bool
     dirichlet_alpha: float
     dirichlet_weight: float
@@ -68,7 +66,7 @@ class TreeBatch(NamedTuple):
     layouts: NDArray[Any]  # [1] of LAYOUT
 
 
-@kernel
+@in_place_kernel
 def set_up_positions(trees: TreeBatch) -> None:
     for number in range(len(trees.slots)):
         lines.set_position(trees.layouts[0], trees.positions[number], trees.stones[number])
@@ -116,8 +114,8 @@ def _prepare_root(params: SearchParams, trees: TreeBatch, number: int, rng: np.r
         )
 
 
-@kernel
-def simulate(
+@in_place_kernel
+def _simulate(
     params: SearchParams,
     layout: Layout,
     position: Position,
@@ -131,12 +129,9 @@ def simulate(
     never_inline()
     index, ply = ROOT, slot.ply
     while not nodes[index].terminal:
-        slot.leaf = index
-        if nodes[index].untried == NONE and nodes[index].first_child == NONE:
-            return COLLISION, ply
         if not params.gumbel:
             mean = nodes[index].value_sum / max(1, nodes[index].visits)
-            unvisited = (mean if params.unvisited_as_parent else 0.0) - params.unvisited_penalty
+            unvisited = mean if params.unvisited_as_parent else 0.0
             point, child = puct.select(nodes, priors, index, params.c_puct, max(unvisited, puct.ABOVE_A_LOSS))
         elif index:
             point, child = gumbel.select_interior(nodes, priors, index, params.value_scale)
@@ -172,8 +167,8 @@ def simulate(
     return TERMINAL, ply
 
 
-@kernel
-def undo_path(layout: Layout, position: Position, nodes: Nodes, index: int) -> None:
+@in_place_kernel
+def _undo_path(layout: Layout, position: Position, nodes: Nodes, index: int) -> None:
     while index:
         lines.undo_move(layout, position, int64(nodes[index].action))
         index = int64(nodes[index].parent)
@@ -202,7 +197,7 @@ def select_leaves(
                     _prepare_root(params, trees, number, rng)
                 priors, noise = trees.priors[number], trees.noise[number]
                 candidates = trees.candidates[number]
-                ending, ply = simulate(params, layout, position, slot, nodes, priors, noise, candidates)
+                ending, ply = _simulate(params, layout, position, slot, nodes, priors, noise, candidates)
             if ending == TERMINAL:
                 slot.done += 1
                 if slot.done == params.simulations or nodes[0].terminal:
@@ -212,12 +207,12 @@ def select_leaves(
                 encode_position(kinds, layout, position, ply, symmetries[slot.symmetry], planes[rows])
                 leaf_slots[rows] = number
                 rows += 1
-            undo_path(layout, position, nodes, slot.leaf)
+            _undo_path(layout, position, nodes, slot.leaf)
     return rows
 
 
-@kernel
-def undo_symmetry(logits: Floats, value: float, symmetry: Points, board_logits: Floats) -> bool:
+@in_place_kernel
+def _undo_symmetry(logits: Floats, value: float, symmetry: Points, board_logits: Floats) -> bool:
     """Undo the symmetry that the network was shown. Returns False if its answer is not finite."""
     total = np.float32(value)
     for shown in range(len(board_logits)):
@@ -241,7 +236,7 @@ def expand(
     for row in range(len(values)):
         number = leaf_slots[row]
         slot, nodes, priors = trees.slots[number], trees.nodes[number], trees.priors[number]
-        if not undo_symmetry(logits[row], values[row], symmetries[slot.symmetry], board_logits):
+        if not _undo_symmetry(logits[row], values[row], symmetries[slot.symmetry], board_logits):
             return False
         tree.set_priors(nodes, priors, slot.leaf, board_logits)
         if params.explore and params.noise_everywhere and not params.gumbel:
@@ -256,7 +251,7 @@ def expand(
     return True
 
 
-@kernel
+@in_place_kernel
 def root_policy(
     params: SearchParams, trees: TreeBatch, number: int, policy: Floats
 ) -> tuple[int, float, bool, int]:

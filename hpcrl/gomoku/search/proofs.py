@@ -10,20 +10,20 @@ from hpcrl.gomoku.board.lines import Layout, Position, is_forbidden, rules_in, s
 from hpcrl.gomoku.board.rules import NO_POINT, mark_legal, threats_through, winning_points
 from hpcrl.gomoku.search.solver import NO_THREAT, QUICK, find_vcf, find_win, mark_defences
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.kernels import int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, int64, kernel, never_inline
 from hpcrl.search.tree import NONE, ROOT, SMALLEST_PRIOR, Nodes
 
 OPEN, FORCED, WON, LOST = range(4)
 LEAF_VCF_BUDGET = int64(24)
 
 
-@kernel
+@in_place_kernel
 def _set_one_hot(allowed: Floats, point: int) -> None:
     for other in range(len(allowed)):
         allowed[other] = other == point
 
 
-@kernel
+@in_place_kernel
 def classify_leaf(
     layout: Layout, position: Position, last_move: int, use_solver: bool, allowed: Floats
 ) -> tuple[int, int]:
@@ -85,12 +85,12 @@ def classify_root(
     return OPEN, NO_POINT
 
 
-@kernel
+@in_place_kernel
 def is_proven(nodes: Nodes, index: int, value: float) -> bool:
     return nodes[index].terminal and nodes[index].value == value
 
 
-@kernel
+@in_place_kernel
 def back_up_proof(nodes: Nodes, priors: Floats, index: int, hide_losses: bool) -> None:
     """Carry a proof upwards: one winning move wins, and only losing ones lose. PUCT needs `hide_losses`."""
     while index and nodes[index].value:
@@ -108,7 +108,7 @@ def back_up_proof(nodes: Nodes, priors: Floats, index: int, hide_losses: bool) -
         index = above
 
 
-@kernel
+@in_place_kernel
 def apply_proofs(nodes: Nodes, move: int, policy: Floats) -> int:
     """Correct a search's choice and policy: a proven win is played, and a proven loss only if all lose."""
     if is_proven(nodes, ROOT, -1.0):

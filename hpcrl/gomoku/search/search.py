@@ -26,11 +26,11 @@ NON_FINITE = "the network's output is non-finite."
 _NO_EXPLORATION = config.SelfPlay()
 
 
-def bytes_per_node(rules: Rules) -> int:
+def _bytes_per_node(rules: Rules) -> int:
     return tree.NODE.itemsize + 4 * rules.area
 
 
-def make_params(
+def _make_params(
     settings: config.Search, rules: Rules, exploration: config.SelfPlay | None = None, *, search_forced: bool
 ) -> descent.SearchParams:
     noise = exploration or _NO_EXPLORATION
@@ -40,7 +40,6 @@ def make_params(
         value_scale=float(settings.value_scale),
         c_puct=float(settings.c_puct),
         unvisited_as_parent=settings.unvisited == "parent",
-        unvisited_penalty=0.0,
         explore=exploration is not None,
         dirichlet_alpha=float(noise.dirichlet_alpha),
         dirichlet_weight=float(noise.dirichlet_weight),
@@ -56,7 +55,7 @@ def untouched_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(pages, dtype).reshape(shape)
 
 
-def make_trees(rules: Rules, slots: int, nodes: int, considered: int) -> descent.TreeBatch:
+def _make_trees(rules: Rules, slots: int, nodes: int, considered: int) -> descent.TreeBatch:
     return descent.TreeBatch(
         slots=np.zeros(slots, descent.SLOT),
         stones=np.zeros((slots, rules.area), np.int16),
@@ -69,7 +68,7 @@ def make_trees(rules: Rules, slots: int, nodes: int, considered: int) -> descent
     )
 
 
-def search_result(params: descent.SearchParams, trees: descent.TreeBatch, slot: int) -> SearchResult:
+def _search_result(params: descent.SearchParams, trees: descent.TreeBatch, slot: int) -> SearchResult:
     policy = np.zeros(trees.stones.shape[1], np.float32)
     move, value, obvious, simulations = descent.root_policy(params, trees, slot, policy)
     return SearchResult(move, value, policy, simulations, obvious)
@@ -91,13 +90,13 @@ class BatchedSearch:
     ) -> None:
         self.rules, self.rng, self._kinds = rules, rng, kinds
         self.evaluations = 0
-        self._params = make_params(settings, rules, exploration, search_forced=search_forced)
+        self._params = _make_params(settings, rules, exploration, search_forced=search_forced)
         self._keeps_subtree = settings.keep_subtree and exploration is not None
         simulations = self._params.simulations
         nodes = NODES_PER_SIMULATION * (2 * simulations if self._keeps_subtree else simulations) + 16
-        needed = slots * (nodes * bytes_per_node(rules) + lines.POSITION.itemsize)
+        needed = slots * (nodes * _bytes_per_node(rules) + lines.POSITION.itemsize)
         require_memory(needed, f"search.simulations={simulations} in {slots} games at once")
-        self.trees = make_trees(rules, slots, nodes, considered(settings, simulations))
+        self.trees = _make_trees(rules, slots, nodes, considered(settings, simulations))
         self._phases = self.trees.slots["phase"]
         self._symmetries = symmetries(rules.width, rules.height)[: 8 if settings.random_symmetry else 1]
         self._planes = np.zeros((slots, kinds.total, rules.area), np.uint8)
@@ -131,7 +130,7 @@ class BatchedSearch:
 
     def take_result(self, slot: int) -> SearchResult:
         """End a search, finished or not, and free its slot."""
-        return search_result(self._params, self.trees, slot)
+        return _search_result(self._params, self.trees, slot)
 
     def state(self) -> dict[str, Any]:
         trees, used = self.trees, max(1, int(self.trees.slots["size"].max()))

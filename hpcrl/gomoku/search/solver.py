@@ -19,14 +19,14 @@ from hpcrl.gomoku.board.lines import (
 )
 from hpcrl.gomoku.board.rules import BLACK, NO_POINT, RENJU, WHITE
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.kernels import int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, int64, never_inline
 
 NO_THREAT = -1
 QUICK: Any = np.False_  # For `thorough`.
 _SCRAMBLE = 0x5851F42D4C957F2D
 
 
-@kernel
+@in_place_kernel
 def _next_four(layout: Layout, position: Position, colour: int, start: int, thorough: bool) -> int:
     """Return a winning four if there is one, or else the next four from `start` on that is worth a try."""
     never_inline()
@@ -55,7 +55,7 @@ def _next_four(layout: Layout, position: Position, colour: int, start: int, thor
     return NO_POINT
 
 
-@kernel
+@in_place_kernel
 def find_vcf(layout: Layout, position: Position, colour: int, budget: int, thorough: bool) -> int:
     """Return the first move of a win in which every move is a four, or NO_POINT.
 
@@ -99,7 +99,7 @@ def find_vcf(layout: Layout, position: Position, colour: int, budget: int, thoro
     return first
 
 
-@kernel
+@in_place_kernel
 def find_win(layout: Layout, position: Position, colour: int, budget: int) -> int:
     """Return a VCF's first move. It looks quickly first, so a win that a quick look promised is found."""
     first = NO_POINT
@@ -109,7 +109,7 @@ def find_win(layout: Layout, position: Position, colour: int, budget: int) -> in
     return first
 
 
-@kernel
+@in_place_kernel
 def mark_defences(layout: Layout, position: Position, colour: int, allowed: Floats) -> int:
     """If the opponent is about to make a winning four, write 1 for each move that stops it or is a four.
 

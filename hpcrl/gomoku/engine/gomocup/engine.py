@@ -18,13 +18,13 @@ from hpcrl.gomoku.engine.remote_inference import RemoteInference
 from hpcrl.gomoku.networks import planes
 from hpcrl.gomoku.networks.architecture import Architecture
 from hpcrl.gomoku.networks.onnx_model import to_onnx
-from hpcrl.gomoku.search.timed_search import DEFAULT_TREE_BYTES
+from hpcrl.gomoku.search.timed_search import DEFAULT_GRAPH_BYTES
 from hpcrl.gomoku.warm_up import compile_timed_search
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.runtime import seeds
 from hpcrl.runtime.kernels import interpreted
 
-_SPARE_BYTES = 24 * 2**20  # Kept free under a memory limit, for all that is not the tree.
+_SPARE_BYTES = 24 * 2**20  # Kept free under a memory limit, for all that is not the graph.
 _FALLBACK_SECONDS = 0.25
 
 
@@ -61,12 +61,12 @@ class GomocupEngine:
             return self._move_without_search(game), "no search yet: its kernels are still loading"
         remark = ""
         if self._timed:
-            tree_bytes = DEFAULT_TREE_BYTES
+            graph_bytes = DEFAULT_GRAPH_BYTES
             if request.max_memory:
-                tree_bytes = min(4 * tree_bytes, request.max_memory - self._base_bytes - _SPARE_BYTES)
-                if tree_bytes <= 0:
+                graph_bytes = min(4 * graph_bytes, request.max_memory - self._base_bytes - _SPARE_BYTES)
+                if graph_bytes <= 0:
                     remark = f"; max_memory should be {self._base_bytes + 2 * _SPARE_BYTES} or more"
-            result = self._engine.search_until(request.deadline, game, self._rng, tree_bytes)
+            result = self._engine.search_until(request.deadline, game, self._rng, graph_bytes)
         else:
             result = self._engine.search_simulations(game, self._rng)
         if not result.simulations and not result.value:

@@ -14,11 +14,11 @@ from hpcrl.gomoku.networks.linenet.forward import (
     evaluate_one,
     send_messages,
 )
-from hpcrl.gomoku.networks.linenet.matmul import NO, ROWS, YES, multiply
 from hpcrl.gomoku.networks.planes import Planes
 from hpcrl.nn.arrays import Floats
+from hpcrl.nn.matmul import NO, ROWS, YES, multiply
 from hpcrl.nn.simd import LANES, if_positive, load, repeat, store, total, zeros
-from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, never_inline
 
 
 class Transposed(NamedTuple):
@@ -55,7 +55,7 @@ def _add(array: Floats, at: int, lanes: Floats) -> None:
     store(array, at, load(array, at) + lanes)
 
 
-@kernel
+@in_place_kernel
 def _through_relu(grads: Floats, activity: Floats, bias_gradient: Floats) -> None:
     never_inline()
     rows, width = grads.shape
@@ -68,7 +68,7 @@ def _through_relu(grads: Floats, activity: Floats, bias_gradient: Floats) -> Non
         _add(bias_gradient, lane, summed)
 
 
-@kernel
+@in_place_kernel
 def _through_lines(
     layers: Layers, gradients: Layers, block: int, grid: Grid, space: Workspace, grads: Gradients, rows: int
 ) -> None:
@@ -115,7 +115,7 @@ def _through_lines(
         _add(distance_grad, 3 * units + lane, fourth_grad)
 
 
-@kernel
+@in_place_kernel
 def _through_softmax(logits: Floats, policy: Floats, illegal: Floats, weight: float, grads: Floats) -> None:
     """Fill `grads` [A] with the gradient of `weight` times the cross-entropy."""
     never_inline()
@@ -129,7 +129,7 @@ def _through_softmax(logits: Floats, policy: Floats, illegal: Floats, weight: fl
         grads[point] = np.float32(weight) * (grads[point] * (wanted / mass) - policy[point])
 
 
-@kernel
+@in_place_kernel
 def _through_value_head(
     layers: Layers, gradients: Layers, space: Workspace, grads: Gradients, grad: float, leak: float
 ) -> None:
@@ -150,7 +150,7 @@ def _through_value_head(
         grads.pooled[feature] = total(summed)
 
 
-@kernel
+@in_place_kernel
 def _through_heads(
     layers: Layers, gradients: Layers, space: Workspace, grads: Gradients, rows: int, strengths: Planes
 ) -> None:
@@ -181,7 +181,7 @@ def _through_heads(
     gradients.other_points[1] += slope_grad / STRENGTH_UNIT
 
 
-@kernel
+@in_place_kernel
 def _through_trunk(
     layers: Layers,
     back: Transposed,
@@ -218,7 +218,7 @@ def _through_trunk(
     clear_cells(grads.incoming, space.cells[:rows])
 
 
-@kernel
+@in_place_kernel
 def add_gradients(
     layers: Layers,
     back: Transposed,

@@ -16,9 +16,9 @@ from hpcrl.gomoku.networks.architecture import Architecture
 from hpcrl.gomoku.networks.linenet import backward, forward, int8
 from hpcrl.gomoku.networks.linenet.definition import BLOCK_WEIGHTS, MATRICES, REACH
 from hpcrl.gomoku.networks.linenet.forward import Grid, Layers, Workspace
-from hpcrl.gomoku.networks.linenet.matmul import ROWS
 from hpcrl.gomoku.networks.planes import Planes
 from hpcrl.nn.arrays import Floats
+from hpcrl.nn.matmul import ROWS
 from hpcrl.nn.simd import LANES
 from hpcrl.rl.inference import Future
 from hpcrl.runtime.errors import UsageError
@@ -94,11 +94,11 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
-def _in_threads(work: Callable[[slice], Result], rows: int, threads: int) -> list[Result]:
+def _in_threads(work: Callable[[int, slice], Result], rows: int, threads: int) -> list[Result]:
     count = max(1, min(threads, rows // FEWEST_ROWS_PER_THREAD))
     first, *rest = (slice(rows * part // count, rows * (part + 1) // count) for part in range(count))
-    others = [_pool(threads - 1).submit(work, part) for part in rest]
-    return [work(first), *(other.result() for other in others)]
+    others = [_pool(threads - 1).submit(work, number, part) for number, part in enumerate(rest, 1)]
+    return [work(0, first), *(other.result() for other in others)]
 
 
 def _kernel_view(name: str, array: NDArray[Any]) -> NDArray[Any]:
@@ -117,25 +117,32 @@ def _multiples(name: str) -> tuple[int, ...]:
     return (LANES, LANES) if is_matrix else (LANES,)
 
 
+def _corner(padded: Floats, like: NDArray[Any]) -> Floats:
+    return padded[tuple(map(slice, like.shape))]
+
+
 class LineInference:
-    """Evaluates planes [B, planes.total, height, width], and finds the gradient of AlphaZero's loss.
+    """Evaluates planes [B, planes.total, height, width].
 
     Unless it must be `exact`, as for gradients, it multiplies in 8 bits on a CPU where that is faster.
     """
 
     def __init__(self, snapshot: Snapshot, threads: int = 1, *, exact: bool = False) -> None:
-        self._architecture, self._threads = Architecture(**snapshot.architecture), threads
+        self._architecture, self.threads = Architecture(**snapshot.architecture), threads
         self._may_round = int8.HAS_VNNI and not exact and self._architecture.points > 0
         self.planes = self._architecture.planes
+        if snapshot.weights["stem.weight"].shape[1] != self.planes.stem:  # The kernels check no index.
+            raise UsageError("the model is damaged: its weights do not fit its architecture.")
+        complete = {"other_points": np.zeros(2), **snapshot.weights}  # A network on all points has no others.
+        views = {name: _kernel_view(name, complete[name]) for name in NAMES}
+        self._floats = Layers(*(_padded(view, *_multiples(name)) for name, view in views.items()))
+        self._unpadded = dict(zip(NAMES, map(_corner, self._floats, views.values()), strict=True))
         self.load(snapshot.weights)
 
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
-        if weights["stem.weight"].shape[1] != self.planes.stem:  # The kernels check no index.
-            raise UsageError("the model is damaged: its weights do not fit its architecture.")
-        complete = {"other_points": np.zeros(2), **weights}  # A network on all points has no others.
-        self._layers = Layers(
-            *(_padded(_kernel_view(name, complete[name]), *_multiples(name)) for name in NAMES)
-        )
+        for name, array in weights.items():
+            self._unpadded[name][...] = _kernel_view(name, array)
+        self._layers = self._floats
         # Rounding would hide a NaN, and with it a network that has diverged.
         self._in_bytes = self._may_round and all(np.isfinite(array).all() for array in self._layers)
         if self._in_bytes:
@@ -145,42 +152,20 @@ class LineInference:
     def submit(self, inputs: NDArray[Any]) -> Future:
         flat, logits, values = self._arrays(inputs)
 
-        def work(part: slice) -> None:
-            forward.evaluate(self._layers, *self._scratch(inputs, 1), flat[part], logits[part], values[part])
+        def work(_: int, part: slice) -> None:
+            forward.evaluate(
+                *self.kernel_arguments(*inputs.shape[2:]), flat[part], logits[part], values[part]
+            )
 
-        _in_threads(work, len(flat), self._threads)
+        _in_threads(work, len(flat), self.threads)
         return Future((logits, values))
 
-    def add_gradients(
-        self, inputs: NDArray[Any], targets: backward.Targets, gradients: Mapping[str, Floats]
-    ) -> tuple[Floats, Floats]:
-        """Add the loss's gradient to `gradients`, named as the weights. Returns logits and values."""
-        assert not self._in_bytes
-        layers, (flat, logits, values) = self._layers, self._arrays(inputs)
-        back = backward.Transposed(
-            *(_padded(getattr(layers, name).mT) for name in backward.Transposed._fields)
-        )
-
-        def work(part: slice) -> Layers:
-            found = Layers(*(_aligned(*array.shape) for array in layers))
-            grid, space = self._scratch(inputs, len(layers.mix) + 1)
-            like = grid.cells, space.pooled, space.hidden, space.messages
-            like_rows = space.trunk[0], space.inner[0], space.projected[0], space.aggregated[0]
-            grads = backward.Gradients(*(_aligned(*array.shape) for array in (*like, *like_rows)))
-            wanted = targets._replace(
-                policies=targets.policies[part], illegal=targets.illegal[part], results=targets.results[part]
-            )
-            backward.add_gradients(
-                layers, back, found, grid, space, grads, flat[part], wanted, logits[part], values[part]
-            )
-            return found
-
-        for found in _in_threads(work, len(flat), self._threads):
-            for name, padded in zip(NAMES, found, strict=True):
-                if name in gradients:
-                    gradient = _kernel_view(name, gradients[name])
-                    gradient += padded[tuple(map(slice, gradient.shape))]
-        return logits, values
+    def kernel_arguments(self, height: int, width: int, slots: int = 1) -> tuple[Layers, Grid, Workspace]:
+        """Return what `forward.evaluate_one` needs, for a kernel that calls it on this thread."""
+        layers = self._layers
+        sizes = len(layers.stem), len(layers.policy), layers.send.shape[2], len(layers.value)
+        space = _workspace(threading.get_ident(), height, width, *sizes, slots)
+        return layers, _grid(height, width, self._architecture, self._in_bytes), space
 
     def _arrays(self, inputs: NDArray[Any]) -> tuple[Planes, Floats, Floats]:
         """Return the inputs as [B, C, A], and room for their logits and values."""
@@ -190,8 +175,47 @@ class LineInference:
         flat = np.ascontiguousarray(inputs, np.uint8).reshape(count, depth, height * width)
         return flat, np.empty((count, height * width), np.float32), np.empty(count, np.float32)
 
-    def _scratch(self, inputs: NDArray[Any], slots: int) -> tuple[Grid, Workspace]:
-        board, layers = inputs.shape[2:], self._layers
-        sizes = len(layers.stem), len(layers.policy), layers.send.shape[2], len(layers.value)
-        space = _workspace(threading.get_ident(), *board, *sizes, slots)
-        return _grid(*board, self._architecture, self._in_bytes), space
+
+class LineGradients(LineInference):
+    """Also finds the gradient of AlphaZero's loss. Its arrays last from one update to the next."""
+
+    def __init__(self, snapshot: Snapshot, threads: int = 1) -> None:
+        super().__init__(snapshot, threads, exact=True)
+        self._back = backward.Transposed(*(_padded(getattr(self._floats, name).mT) for name in MATRICES))
+        # By the part of a batch and the board: the layers' gradients, those without padding, and scratch.
+        self._parts: dict[tuple[int, ...], tuple[Layers, dict[str, Floats], backward.Gradients]] = {}
+
+    def add_gradients(
+        self, inputs: NDArray[Any], targets: backward.Targets, gradients: Mapping[str, Floats]
+    ) -> tuple[Floats, Floats]:
+        """Add the loss's gradient to `gradients`, named as the weights. Returns logits and values."""
+        (flat, logits, values), (height, width) = self._arrays(inputs), inputs.shape[2:]
+        for name in MATRICES:
+            getattr(self._back, name)[...] = getattr(self._floats, name).mT
+
+        def work(number: int, part: slice) -> dict[str, Floats]:
+            layers, grid, space = self.kernel_arguments(height, width, len(self._floats.mix) + 1)
+            if (number, height, width) not in self._parts:
+                self._parts[number, height, width] = self._new_part(grid, space)
+            found, unpadded, grads = self._parts[number, height, width]
+            for array in found:
+                array.fill(0)
+            wanted = targets._replace(
+                policies=targets.policies[part], illegal=targets.illegal[part], results=targets.results[part]
+            )
+            backward.add_gradients(
+                layers, self._back, found, grid, space, grads, flat[part], wanted, logits[part], values[part]
+            )
+            return unpadded
+
+        for found in _in_threads(work, len(flat), self.threads):
+            for name, gradient in gradients.items():
+                _kernel_view(name, gradient)[...] += found[name]
+        return logits, values
+
+    def _new_part(self, grid: Grid, space: Workspace) -> tuple[Layers, dict[str, Floats], backward.Gradients]:
+        found = Layers(*(_aligned(*array.shape) for array in self._floats))
+        unpadded = dict(zip(NAMES, map(_corner, found, self._unpadded.values()), strict=True))
+        like = grid.cells, space.pooled, space.hidden, space.messages
+        like_rows = space.trunk[0], space.inner[0], space.projected[0], space.aggregated[0]
+        return found, unpadded, backward.Gradients(*(_aligned(*array.shape) for array in (*like, *like_rows)))

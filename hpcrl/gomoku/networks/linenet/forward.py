@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from hpcrl.gomoku.networks.linenet import int8
 from hpcrl.gomoku.networks.linenet.definition import STRENGTH_UNIT
-from hpcrl.gomoku.networks.linenet.matmul import NO, YES, multiply
 from hpcrl.gomoku.networks.planes import PATTERNS, Planes, Points
 from hpcrl.nn.arrays import Floats
+from hpcrl.nn.matmul import NO, YES, multiply
 from hpcrl.nn.simd import LANES, larger, load, repeat, store, total, zeros
-from hpcrl.runtime.kernels import inlined_kernel, int64, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, never_inline
 
 
 class Layers(NamedTuple):
@@ -66,7 +66,7 @@ class Workspace(NamedTuple):
     aggregated: Floats
 
 
-@kernel
+@in_place_kernel
 def _strongest_points(strengths: Planes, wanted: int, points: Points) -> int:
     """List the `wanted` strongest points and all that tie with the last. Returns their number."""
     never_inline()
@@ -83,7 +83,7 @@ def _strongest_points(strengths: Planes, wanted: int, points: Points) -> int:
     return rows
 
 
-@kernel
+@in_place_kernel
 def _gather(grid: Grid, space: Workspace, planes: Planes) -> int:
     """Choose the points to work on, and copy their inputs to the workspace. Returns their number."""
     never_inline()
@@ -129,7 +129,7 @@ def either_side(messages: Floats, at: int, distance: int) -> Floats:
     return load(messages, at - distance) + load(messages, at + distance)
 
 
-@kernel
+@in_place_kernel
 def _aggregate(
     distance_weights: Floats,
     source_embedding: Floats,
@@ -180,7 +180,7 @@ def _layer(
         multiply(out, start, bias, left, NO, right, rectify)
 
 
-@kernel
+@in_place_kernel
 def _run_trunk(layers: Layers, grid: Grid, space: Workspace, rows: int) -> None:
     """Leave the trunk in the workspace's last slot."""
     never_inline()
@@ -209,7 +209,7 @@ def _run_trunk(layers: Layers, grid: Grid, space: Workspace, rows: int) -> None:
     clear_cells(space.messages, cells)
 
 
-@kernel
+@in_place_kernel
 def _policy_head(layers: Layers, space: Workspace, rows: int, strengths: Planes, logits: Floats) -> None:
     never_inline()
     trunk, channels, bias = space.trunk[-1], len(layers.policy), layers.policy_bias[0]
@@ -223,7 +223,7 @@ def _policy_head(layers: Layers, space: Workspace, rows: int, strengths: Planes,
         logits[np.uint64(space.points[row])] = total(products) + bias
 
 
-@kernel
+@in_place_kernel
 def _value_head(layers: Layers, space: Workspace, rows: int, leak: float) -> float:
     never_inline()
     trunk, channels, pooled, hidden = space.trunk[-1], len(layers.policy), space.pooled, space.hidden
@@ -236,6 +236,7 @@ def _value_head(layers: Layers, space: Workspace, rows: int, leak: float) -> flo
         store(pooled, channels + lane, highest)
     for channel in range(channels):
         pooled[channel] /= np.float32(max(1, rows))
+    space.scratch[0], products = leak, zeros()
     for lane in range(0, len(hidden), LANES):
         of_means, of_maxima = load(layers.value_hidden_bias, lane), zeros()
         for channel in range(channels):
@@ -243,15 +244,14 @@ def _value_head(layers: Layers, space: Workspace, rows: int, leak: float) -> flo
             of_means += repeat(pooled, channel) * load(layers.value_hidden, at)
             at += channels * len(hidden)
             of_maxima += repeat(pooled, channels + channel) * load(layers.value_hidden, at)
-        store(hidden, lane, of_means + of_maxima)
-    value = layers.value_bias[0]
-    for unit in range(len(hidden)):
-        hidden[unit] *= np.float32(1 if hidden[unit] > 0 else leak)
-        value += hidden[unit] * layers.value[unit]
-    return np.tanh(value)
+        units = of_means + of_maxima
+        units = larger(units * repeat(space.scratch, 0), units)
+        store(hidden, lane, units)
+        products += units * load(layers.value, lane)
+    return np.tanh(layers.value_bias[0] + total(products))
 
 
-@kernel
+@in_place_kernel
 def evaluate_one(
     layers: Layers, grid: Grid, space: Workspace, planes: Planes, logits: Floats
 ) -> tuple[int, float]:
@@ -263,7 +263,7 @@ def evaluate_one(
     return rows, _value_head(layers, space, rows, grid.leak)
 
 
-@kernel
+@in_place_kernel
 def evaluate(
     layers: Layers, grid: Grid, space: Workspace, planes: Planes, logits: Floats, values: Floats
 ) -> None:

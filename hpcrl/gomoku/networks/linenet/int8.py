@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from hpcrl.gomoku.networks.linenet.matmul import ROWS
 from hpcrl.nn.arrays import Floats
+from hpcrl.nn.matmul import ROWS
 from hpcrl.nn.simd import (
     LANES,
     double_zeros,
@@ -25,7 +25,7 @@ from hpcrl.nn.simd import (
     store,
     zeros,
 )
-from hpcrl.runtime.kernels import compiler_target, inlined_kernel, kernel, never_inline
+from hpcrl.runtime.kernels import compiler_target, in_place_kernel, inlined_kernel, never_inline
 
 HAS_VNNI = "+avx512vnni" in compiler_target()
 PER_LANE = 4  # Bytes.
@@ -128,7 +128,7 @@ def _multiply_columns(
         store(out, at + 3 * width, fourth)
 
 
-@kernel
+@in_place_kernel
 def multiply(
     out: Floats,
     start: Floats,

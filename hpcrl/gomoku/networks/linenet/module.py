@@ -9,7 +9,7 @@ from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.networks.architecture import VALUE_UNITS, Architecture
 from hpcrl.gomoku.networks.linenet import definition, sparse
 from hpcrl.gomoku.networks.linenet.backward import Targets
-from hpcrl.gomoku.networks.linenet.compiled import LineInference
+from hpcrl.gomoku.networks.linenet.compiled import LineGradients
 from hpcrl.gomoku.networks.linenet.definition import REACH, STRENGTH_UNIT
 from hpcrl.gomoku.networks.planes import LINE_PLANES
 from hpcrl.nn import devices
@@ -38,6 +38,7 @@ class LineNetwork(nn.Module):
             "distance_kernels", torch.tensor(definition.distance_kernels()), persistent=False
         )
         load_weights(self, weights)
+        self._compiled, self._named = LineGradients(snapshot), list(self.named_parameters())
 
     def hidden_matrices(self) -> list[Tensor]:
         return [*(self.lines[name] for name in definition.MATRICES), self.value_hidden.weight]
@@ -82,15 +83,15 @@ class LineNetwork(nn.Module):
         """Add the gradient of the weighted sums of the losses, and return the logits and the values."""
         planes, policies, illegal, results = (tensor.contiguous().numpy() for tensor in batch)
         targets = Targets(policies, illegal, results, policy_weight, value_weight)
-        gradients = {name: p.grad.numpy() for name, p in self.named_parameters() if p.grad is not None}
+        gradients = {name: p.grad.numpy() for name, p in self._named if p.grad is not None}
         logits, values = self._kernels().add_gradients(planes, targets, gradients)
         return torch.from_numpy(logits), torch.from_numpy(values)
 
-    def _kernels(self) -> LineInference:
-        weights = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
-        return LineInference(
-            Snapshot(self._architecture._asdict(), weights), torch.get_num_threads(), exact=True
-        )
+    def _kernels(self) -> LineGradients:
+        """Return the kernels, with the weights as they are now."""
+        self._compiled.load({name: weight.detach().numpy() for name, weight in self._named})
+        self._compiled.threads = torch.get_num_threads()
+        return self._compiled
 
     def _chosen(self, strengths: Tensor) -> Tensor:
         """Return 1 for the strongest points of [B, 1, height, width] and all that tie, and otherwise 0."""

@@ -1,4 +1,4 @@
-"""The matrix product of the line network's kernels."""
+"""The product of small matrices, for kernels."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcrl.nn.arrays import Floats
 from hpcrl.nn.simd import HAS_AVX512, LANES, double_zeros, larger, load_like, repeat_like, store, zeros
-from hpcrl.runtime.kernels import inlined_kernel, kernel, never_inline
+from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, never_inline
 
 ROWS = 4  # Matrices are padded to a multiple of this in height, and of LANES in width.
 YES: Any = np.True_  # For `multiply`, which would be compiled once more for each literal.
@@ -50,7 +50,7 @@ def _multiply_columns(
         store(out, at + 3 * width, fourth)
 
 
-@kernel
+@in_place_kernel
 def multiply(
     out: Floats, start: Floats, bias: Floats, left: Floats, transposed: bool, right: Floats, rectify: bool
 ) -> None:

@@ -140,7 +140,7 @@ def test_the_larger_network_takes_over_after_a_kill_on_other_ranks(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_larger_network_that_does_not_pass_is_dropped_until_the_steps_have_doubled(tmp_path):
+def test_a_larger_network_that_does_not_pass_is_dropped_until_the_steps_have_quadrupled(tmp_path):
     def trained_to(steps):
         words = *EARLY, f"run.dir={tmp_path}", f"run.steps={steps}", "gate.effort=1e-9"
         # A trial begins or ends only as weights are published, which must come well within the margins below.
@@ -150,8 +150,8 @@ def test_a_larger_network_that_does_not_pass_is_dropped_until_the_steps_have_dou
     dropped = trained_to(5500)
     began = dropped["trial_began"]
     assert 3000 <= began < 3600 and dropped["larger"] is None
-    again = trained_to(2 * began + 800)
-    assert again["larger"] and again["trial_began"] >= 2 * began
+    again = trained_to(4 * began + 800)
+    assert again["larger"] and again["trial_began"] >= 4 * began
     assert blocks(again["model"]) == 6
 
 

@@ -27,6 +27,7 @@ from hpcrl.runtime.world import IDLE, Loop, Steps
 HARMLESS_LAG = 1000  # In updates. A young run's games take a large share of it.
 # A larger network more than doubles the cost of training, so it has this long to pass: a share of the steps.
 TRIAL_SHARE, SHORTEST_TRIAL = 1 / 8, 250_000
+RETRY_FACTOR = 4  # After one has failed, the next waits until the steps have grown so many times.
 
 
 class Trainer:
@@ -191,7 +192,7 @@ class Trainer:
     def _grow_network(self) -> Steps[None]:
         """Start a larger network when one is due, and change to it once it has passed.
 
-        One that does not pass in time is dropped, and the next starts when the steps have doubled.
+        One that does not pass in time is dropped, and the next must wait.
         """
         began = self._trial_began
         if self._larger:
@@ -201,7 +202,7 @@ class Trainer:
                 self._learner, self._larger, self._trial_began = self._larger, None, 0
             elif self._steps - began > max(SHORTEST_TRIAL, TRIAL_SHARE * began):
                 self._larger = None
-        elif self._steps >= 2 * began:
+        elif self._steps >= RETRY_FACTOR * began:
             grown = self._game.networks.grown(self._learner.snapshot(), self._steps)
             if grown:
                 self._larger = Learner(self._game, grown, self._config.trainer, self._device)

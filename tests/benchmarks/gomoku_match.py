@@ -10,9 +10,11 @@ from hpcrl.rl.evaluation.statistics import elo
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
+MOVE_MS = 200
+
 
 def match(openings, model, other, *settings, games=200):
-    words = "match", model, other, "board.size=15", "board.rule=freestyle", "move_ms=200", *settings
+    words = "match", model, other, "board.size=15", "board.rule=freestyle", f"move_ms={MOVE_MS}", *settings
     with tempfile.TemporaryDirectory() as scratch:
         words += f"openings={openings}", f"games={games}", f"out={scratch}/games.sgf"
         result = launch.last_json(launch.run("hpcrl.gomoku", *words, ranks=2, timeout=7200))

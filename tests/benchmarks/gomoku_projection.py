@@ -1,16 +1,22 @@
 """Project a 15x15 run's time on many cores: python -m tests.benchmarks.gomoku_projection
 
-It measures a batch of self-play and an update on one core, each as a fixed cost and a cost for each position,
-at each size of network. It then adds up the time of whichever role is slower. It takes each larger network to
-play as soon as it is due, and leaves out the all-reduce and the messages.
+At each size of network it times, on one core, a batch of self-play, an update, the publishing and loading of
+weights, and the intake of games. Between two real ranks it times the sums and the messages. A sum over T
+trainers counts as log2(T) of those, rounded up. It then adds up the time of whichever role is slower, with
+the ranks that a run of each budget is given. Each larger network is taken to play as soon as it is due.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcrl.alphazero import sizes
+from hpcrl.alphazero.experience import Games
 from hpcrl.alphazero.learning.batches import make_batch
 from hpcrl.alphazero.learning.learner import Learner
 from hpcrl.alphazero.roles.inference import GAMES_PER_CORE
+from hpcrl.alphazero.roles.worker import EVALUATIONS_PER_LOAD
 from hpcrl.alphazero.selfplay import SelfPlay
 from hpcrl.gomoku.app import plan
 from hpcrl.gomoku.config import GomokuConfig
@@ -19,12 +25,14 @@ from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
 from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.hardware import Hardware
+from hpcrl.runtime.comm.router import FAN_OUT
 from hpcrl.runtime.runner import resolve
+from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 
 CONFIG = resolve.build(GomokuConfig, resolve.given_values(GomokuConfig, ["configs/gomoku/15x15.yaml"]))
 GAME, RNG = Gomoku(CONFIG), np.random.default_rng(0)
-MARKS, STRIDE = (150_000, 10**6, 10**7, 3 * 10**7), 10_000
+MARKS, STRIDE = (10**6, 10**7, 3 * 10**7), 10_000
 
 
 def playing(snapshot, games):
@@ -34,54 +42,98 @@ def playing(snapshot, games):
 
 
 def shares():
-    """Return rows to learn from, and for each move the rows and the evaluations for each simulation."""
+    """Return rows to learn from, their games, and the evaluations for each simulation of a move."""
     play, step = playing(GAME.networks.new(), 16)
     for _ in range(4000):
         step()
     games = play.take_finished()
-    rows, moves = games.positions(GAME), len(games.moves)
-    return rows, len(rows["result"]) / moves, play.searches.evaluations / moves / sizes.FIRST_SIMULATIONS
+    return (
+        games.positions(GAME),
+        games,
+        play.searches.evaluations / len(games.moves) / sizes.FIRST_SIMULATIONS,
+    )
 
 
-def costs(snapshot, rows):
-    """Return the seconds of a batch of self-play by its games, and of an update by its positions."""
-    device = torch_device("cpu", 1)
-    learner = Learner(GAME, snapshot, CONFIG.trainer, device)
+class Costs(NamedTuple):
+    """In seconds."""
 
-    def update(count):
-        batch = {name: column[:count] for name, column in rows.items()}
-        return finish(learner.update(make_batch(GAME, batch, np.zeros(count, int)), count, Group())) and 1
+    batch: np.poly1d  # Of self-play, by its games.
+    update: np.poly1d  # By its positions.
+    sums: float  # Of an update, between two trainers: the gradient, and the counts before it.
+    publishing: float
+    loading: float  # Of published weights, by a worker that also passes them on.
+    game_message: float  # Of one game.
+    intake: float  # Of one game, by a trainer.
 
-    batches = [1 / per_cpu_second(playing(snapshot, games)[1], 1) for games in (2, 16)]
-    updates = [1 / per_cpu_second(lambda count=count: update(count), 0.5) for count in (8, 256)]
-    return np.poly1d(np.polyfit((2, 16), batches, 1)), np.poly1d(np.polyfit((8, 256), updates, 1))
+
+def costs(snapshot, rows, games):
+    learner, network = (
+        Learner(GAME, snapshot, CONFIG.trainer, torch_device("cpu", 1)),
+        inference_for(snapshot),
+    )
+
+    def seconds(work):
+        return 1 / per_cpu_second(lambda: (work(), 1)[1], 0.3)
+
+    def update(count, diagnose=False):
+        batch = make_batch(
+            GAME, {name: column[:count] for name, column in rows.items()}, np.zeros(count, int)
+        )
+        finish(learner.update(batch, count, Group(), diagnose=diagnose))
+
+    length = round(games.lengths.mean())
+    one = Games.of([(GAME.new_state(range(length)), [np.ones(GAME.actions)] * length)], GAME.actions)
+    in_bytes = [str(size) for size in (40, 4 * len(learner.optimiser.parameters), one.policies.nbytes)]
+    timed = launch.last_json(launch.run("tests.benchmarks.transfers", *in_bytes, ranks=2))
+    counts, weights, game = (timed[size] for size in in_bytes)
+    diagnosis = seconds(lambda: update(16, diagnose=True)) - seconds(lambda: update(16))
+    return Costs(
+        batch=np.poly1d(np.polyfit((2, 32), [seconds(playing(snapshot, n)[1]) for n in (2, 32)], 1)),
+        update=np.poly1d(np.polyfit((8, 128), [seconds(lambda n=n: update(n)) for n in (8, 128)], 1)),
+        sums=counts["sum"] + weights["sum"],
+        publishing=diagnosis + seconds(learner.snapshot) + FAN_OUT * weights["message"],
+        loading=seconds(lambda: network.load(snapshot.weights)) + weights["message"],
+        game_message=game["message"],
+        intake=seconds(lambda: one.positions(GAME, CONFIG.replay.value_lambda)),
+    )
+
+
+def minutes_to(mark, cores, by_steps, rows_per_move, evaluations, game_length):
+    """Return the minutes, the trainers, and which role limits the job at the end."""
+    config = CONFIG.model_copy(update={"run": CONFIG.run.model_copy(update={"steps": mark})})
+    roles, seconds = plan(config, [Hardware("host", 1.0)] * cores), 0.0
+    trainers, workers = len(roles["trainer"]), len(roles["selfplay"])
+    for steps in range(0, mark, STRIDE):
+        cost, size = by_steps[steps], sizes.batch_size(CONFIG.trainer, steps)
+        updates = CONFIG.replay.reuse * rows_per_move / size  # All from here on is for one move.
+        publications = updates / CONFIG.trainer.publish_every
+        learn = updates * (cost.update(size / trainers) + math.ceil(math.log2(trainers)) * cost.sums)
+        learn += publications * cost.publishing + (cost.game_message + cost.intake) / game_length / trainers
+        in_flight = min(GAMES_PER_CORE * workers, sizes.games_at_once(steps, 0, 1))
+        leaves = evaluations * sizes.simulations(CONFIG.search, steps)
+        play = leaves * cost.batch(max(1, in_flight / workers)) / in_flight
+        play += min(publications, leaves / workers / EVALUATIONS_PER_LOAD) * cost.loading
+        play += cost.game_message / game_length / workers
+        seconds += STRIDE * (play + learn / cores if workers == cores else max(play, learn))
+    return seconds / 60, trainers, "updates" if learn > play else "self-play"
 
 
 def main():
-    rows, rows_per_move, evaluations = shares()
+    rows, games, evaluations = shares()
     snapshot, by_steps = GAME.networks.new(), {}
-    measured = costs(snapshot, rows)
     for steps in range(0, MARKS[-1], STRIDE):
-        if larger := GAME.networks.grown(snapshot, steps):
-            snapshot, measured = larger, costs(larger, rows)
-        if larger or not steps:
-            batch, update = (f"{line[0] * 1e6:.0f} + {line[1] * 1e6:.0f} n us" for line in measured)
-            print(f"from {steps:,} moves: a batch takes {batch}, and an update {update}", flush=True)
-        by_steps[steps] = measured
-    for cores in 2, 43, 400:
-        roles, seconds = plan(CONFIG, [Hardware("host", 1.0)] * cores), 0.0
-        trainers, workers = len(roles["trainer"]), len(roles["selfplay"])
-        print(f"{cores} cores, as {trainers} trainers and {workers} workers:")
-        for steps, (batch, update) in by_steps.items():
-            in_flight = min(GAMES_PER_CORE * workers, sizes.games_at_once(steps, 0, 1))
-            per_batch = batch(max(1, in_flight / workers))
-            play = evaluations * sizes.simulations(CONFIG.search, steps) * per_batch / in_flight
-            size = sizes.batch_size(CONFIG.trainer, steps)
-            learn = CONFIG.replay.reuse * rows_per_move / size * update(size / trainers)
-            seconds += STRIDE * (play + learn / cores if workers == cores else max(play, learn))
-            if steps + STRIDE in MARKS:
-                limit = "updates" if learn > play else "self-play"
-                print(f"  {steps + STRIDE:,} moves in {seconds / 60:.1f} minutes, limited by {limit}")
+        if (larger := GAME.networks.grown(snapshot, steps)) or not steps:
+            snapshot = larger or snapshot
+            cost = costs(snapshot, rows, games)
+            batch, update = (f"{line[0] * 1e6:.0f} + {line[1] * 1e6:.0f} n" for line in cost[:2])
+            others = ", ".join(f"{name} {getattr(cost, name) * 1e6:.0f}" for name in Costs._fields[2:])
+            print(f"from {steps:,} moves, in µs: batch {batch}, update {update}, {others}", flush=True)
+        by_steps[steps] = cost
+    for mark in MARKS:
+        work = by_steps, len(rows["result"]) / len(games.moves), evaluations, games.lengths.mean()
+        for cores in 2, 43, 400:
+            minutes, trainers, limit = minutes_to(mark, cores, *work)
+            print(f"{mark:,} moves, {cores} cores, {trainers} trainers: {minutes:.2f} minutes, by {limit}")
 
 
 if __name__ == "__main__":

@@ -46,13 +46,16 @@ def test_a_crash_a_stall_or_an_illegal_move_forfeits_that_game_only(small_run, t
     assert all(game.replay(connect=4).outcome == game.outcome for game in games[4:])
 
 
-def test_an_engine_is_told_its_nodes_and_gets_a_pause_after_each_move(small_run, tmp_path, capsys):
+def test_an_engine_is_told_its_nodes_and_its_time_and_gets_a_pause_after_each_move(
+    small_run, tmp_path, capsys
+):
     engine = "engine:" + shlex.join(
         [sys.executable, str(launch.ROOT / "tests/gomoku/logging_engine.py"), str(tmp_path / "log")]
     )
     settings = (
         "games=2",
         "engine_nodes=1e4",
+        "engine_ms=4321",
         "pause_ms=150",
         "search.simulations=2",
         f"out={tmp_path / 'psq'}",
@@ -61,6 +64,7 @@ def test_an_engine_is_told_its_nodes_and_gets_a_pause_after_each_move(small_run,
     summary = printed_json(capsys)
     log = [line.split(maxsplit=1) for line in (tmp_path / "log").read_text().splitlines()]
     assert summary["forfeits"] == 0 and [command for _, command in log].count("INFO max_node 10000") == 2
+    assert [command for _, command in log].count("INFO timeout_turn 4321") == 2
     assert min(float(seconds) for seconds, command in log if command != "END") >= 0.15
 
 

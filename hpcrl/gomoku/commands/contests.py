@@ -68,8 +68,9 @@ class GomokuArena(Arena):
         if kind == "classical":
             return self._classical_player(name, move_ms)
         if kind == "engine":
+            engine_ms = move_ms if config.engine_ms is None else config.engine_ms
             limits = Limits(
-                move_ms, config.overtime_ms, config.start_seconds, config.pause_ms, config.engine_nodes
+                engine_ms, config.overtime_ms, config.start_seconds, config.pause_ms, config.engine_nodes
             )
             self._engines.append(ExternalEngine(detail, limits))
             return self._engines[-1]

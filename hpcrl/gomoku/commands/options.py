@@ -7,7 +7,7 @@ from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import setting
 
-PLAYERS = "a RUN, untrained, rollout:PLAYOUTS, classical, classical:NODES or engine:COMMAND"
+PLAYERS = "a RUN, pretrained, untrained, rollout:PLAYOUTS, classical, classical:NODES or engine:COMMAND"
 _BALANCED = "Use only random openings that the first model values as about even."
 
 
@@ -23,6 +23,9 @@ class GamesConfig(GomokuConfig, ContestOptions):
         ge=0,
         le=10**8,
     )
+    engine_ms: int | None = setting(
+        None, "Milliseconds a move for an outside engine, if they are not move_ms.", ge=0, le=10**8
+    )
     engine_nodes: int | None = setting(
         None, "Most nodes a move for an outside engine that knows INFO max_node.", ge=1, le=10**12
     )
@@ -33,7 +36,7 @@ class GamesConfig(GomokuConfig, ContestOptions):
         le=10**4,
     )
     overtime_ms: int = setting(
-        1000, "An outside engine forfeits if a move takes this much longer than move_ms.", ge=0, le=10**8
+        1000, "An outside engine forfeits if a move takes this much longer than it was given.", ge=0, le=10**8
     )
     start_seconds: float = setting(
         10.0, "An outside engine forfeits if it takes longer than this to answer START.", gt=0, le=3600

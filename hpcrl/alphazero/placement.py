@@ -14,7 +14,7 @@ CORES_PER_GPU = 100  # A guess at what one GPU is worth, which only sets the def
 # Ranks are planned for the sizes after so many steps a core, which take about a quarter of an hour.
 STEPS_PER_CORE = 250_000
 # In a trainer's share of a batch. With fewer, the optimiser's step would be most of its work.
-FEWEST_POSITIONS = 32
+FEWEST_POSITIONS = 16
 
 ROLES = (
     RoleKind("trainer", "hpcrl.alphazero.roles.trainer:Trainer", gpu="first", collective=True),

@@ -5,10 +5,18 @@ import numpy as np
 from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.nn.matmul import NO, YES, multiply
 from hpcrl.nn.simd import LANES
-from hpcrl.runtime.kernels import in_place_kernel, kernel
+from hpcrl.runtime.kernels import in_place_kernel, int64, kernel
 
 QUINTIC, ITERATIONS = (3.4445, -4.775, 2.0315), 5
 SMALLEST_NORM = 1e-12
+
+
+@kernel
+def _aligned_zeros(count: int, height: int, width: int) -> Floats:
+    """Return matrices whose lanes do not straddle cache lines."""
+    spare = np.zeros(count * height * width + LANES, np.float32)
+    start = -(int64(spare.ctypes.data) // 4) % LANES
+    return spare[start : start + count * height * width].reshape(count, height, width)
 
 
 @in_place_kernel
@@ -36,7 +44,7 @@ def move_matrices(
     """
     _, rows, columns = places.shape
     height, width = -(-rows // LANES) * LANES, -(-columns // LANES) * LANES  # Zeros stay zeros.
-    turns, squares = np.zeros((2, height, width), np.float32), np.empty((3, width, width), np.float32)
+    turns, squares = _aligned_zeros(int64(2), height, width), _aligned_zeros(int64(3), width, width)
     zero_row = np.zeros((1, width), np.float32)
     for matrix in places:
         squared_norm = 0.0
@@ -44,7 +52,9 @@ def move_matrices(
             for column in range(columns):
                 number = turns[0, row, column] = direction[np.uint64(matrix[row, column])]
                 squared_norm += np.float64(number) * number
-        turns[0] *= np.float32(1 / max(np.sqrt(squared_norm), SMALLEST_NORM))
+        scale, flat = np.float32(1 / max(np.sqrt(squared_norm), SMALLEST_NORM)), turns[0].ravel()
+        for at in range(len(flat)):
+            flat[at] *= scale
         for iteration in range(ITERATIONS):
             _iterate(turns[iteration % 2], turns[1 - iteration % 2], squares, zero_row)
         for row in range(rows):

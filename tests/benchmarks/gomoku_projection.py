@@ -18,15 +18,18 @@ from hpcrl.alphazero.learning.learner import Learner
 from hpcrl.alphazero.roles.inference import GAMES_PER_CORE
 from hpcrl.alphazero.roles.worker import EVALUATIONS_PER_LOAD
 from hpcrl.alphazero.selfplay import SelfPlay
+from hpcrl.alphazero.snapshot import Snapshot
 from hpcrl.gomoku.app import plan
 from hpcrl.gomoku.config import GomokuConfig
 from hpcrl.gomoku.networks.inference import inference_for
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn.optim import torch_device
+from hpcrl.runtime.catalogue import PRETRAINED_FILE
 from hpcrl.runtime.comm.group import Group, finish
 from hpcrl.runtime.comm.hardware import Hardware
 from hpcrl.runtime.comm.router import FAN_OUT
 from hpcrl.runtime.runner import resolve
+from hpcrl.runtime.store.models import read_model
 from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves, per_cpu_second
 
@@ -42,8 +45,8 @@ def playing(snapshot, games):
 
 
 def shares():
-    """Return rows to learn from, their games, and the evaluations for each simulation of a move."""
-    play, step = playing(GAME.networks.new(), 16)
+    """Return a trained network's rows to learn from, their games, and the evaluations for each simulation."""
+    play, step = playing(Snapshot.of_model(read_model(PRETRAINED_FILE).model), 16)
     for _ in range(4000):
         step()
     games = play.take_finished()
@@ -73,13 +76,17 @@ def costs(snapshot, rows, games):
     )
 
     def seconds(work):
-        return 1 / per_cpu_second(lambda: (work(), 1)[1], 0.3)
+        return np.median([1 / per_cpu_second(lambda: (work(), 1)[1], 0.06) for _ in range(7)])
 
     def update(count, diagnose=False):
-        batch = make_batch(
-            GAME, {name: column[:count] for name, column in rows.items()}, np.zeros(count, int)
-        )
+        drawn = RNG.integers(len(rows["result"]), size=count)
+        batch = make_batch(GAME, {name: column[drawn] for name, column in rows.items()}, np.zeros(count, int))
         finish(learner.update(batch, count, Group(), diagnose=diagnose))
+
+    def batch_seconds(count):
+        _, step = playing(snapshot, count)
+        seconds(step)  # Openings cost more than the rest of a game.
+        return seconds(step)
 
     length = round(games.lengths.mean())
     one = Games.of([(GAME.new_state(range(length)), [np.ones(GAME.actions)] * length)], GAME.actions)
@@ -88,7 +95,7 @@ def costs(snapshot, rows, games):
     counts, weights, game = (timed[size] for size in in_bytes)
     diagnosis = seconds(lambda: update(16, diagnose=True)) - seconds(lambda: update(16))
     return Costs(
-        batch=np.poly1d(np.polyfit((2, 32), [seconds(playing(snapshot, n)[1]) for n in (2, 32)], 1)),
+        batch=np.poly1d(np.polyfit((2, 32), [batch_seconds(n) for n in (2, 32)], 1)),
         update=np.poly1d(np.polyfit((8, 128), [seconds(lambda n=n: update(n)) for n in (8, 128)], 1)),
         sums=counts["sum"] + weights["sum"],
         publishing=diagnosis + seconds(learner.snapshot) + FAN_OUT * weights["message"],

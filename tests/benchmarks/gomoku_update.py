@@ -1,8 +1,8 @@
 """An update's fixed cost, beside another checkout's: python -m tests.benchmarks.gomoku_update CHECKOUT
 
-Each checkout's own gomoku_projection times its updates of 1 and of 33 positions on one core, and a line
-through the two gives the cost of none. The checkouts take turns, with the first network of 15x15 and two that
-it grows into.
+Each checkout times its updates on 1 and on 17 copies of a position, on one core, and a line through the two
+gives the cost of none. They take turns, with the first network of 15x15 and two that it grows into.
+The shortest times count, since a shared machine's vary.
 """
 
 import subprocess
@@ -29,12 +29,12 @@ for blocks, channels in json.loads(sys.argv[1]):
     learner = Learner(game, first, CONFIG.trainer, torch_device("cpu", 1))
 
     def update(count):
-        some = {name: column[:count] for name, column in rows.items()}
+        some = {name: column[[10] * count] for name, column in rows.items()}
         batch = make_batch(game, some, np.zeros(count, int))
         return finish(learner.update(batch, count, Group())) and 1
 
-    seconds = [1 / per_cpu_second(lambda: update(count), 0.4) for count in (1, 33)]
-    fixed.append(np.polyfit((1, 33), seconds, 1)[1])
+    seconds = [min(1 / per_cpu_second(lambda: update(count), 0.05) for _ in range(9)) for count in (1, 17)]
+    fixed.append(np.polyfit((1, 17), seconds, 1)[1])
 print(json.dumps(fixed))
 """
 
@@ -49,7 +49,7 @@ def fixed_seconds(checkout):
 
 def main(checkout):
     turns = [[fixed_seconds(code) for code in (launch.ROOT, Path(checkout).absolute())] for _ in range(TURNS)]
-    for (blocks, channels), ours, theirs in zip(SIZES, *np.mean(turns, axis=0), strict=True):
+    for (blocks, channels), ours, theirs in zip(SIZES, *np.min(turns, axis=0), strict=True):
         print(
             f"{blocks} x {channels}: {ours * 1e3:.2f} ms against {theirs * 1e3:.2f}, or {ours / theirs:.0%}"
         )

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_POLLS = 64
+# A large collective is polled for so long before the first nap, which costs more than a round of it does.
+SPIN_SECONDS, LARGE_BYTES = 5e-4, 2**14
 
 
 class Backoff:
@@ -126,9 +128,11 @@ def is_complete(request: "Request", size: int) -> bool:
 
 
 def _completion(request: "Request", size: int = 0) -> Loop:
+    naps_from = time.monotonic() + SPIN_SECONDS * (size >= LARGE_BYTES)
     try:
         while not (is_complete(request, size) or request.Test()):  # Open MPI reports completion a call late.
-            yield Pause.TRANSFER
+            if time.monotonic() >= naps_from:
+                yield Pause.TRANSFER
     except GeneratorExit:
         _abandoned.append(request)
         raise

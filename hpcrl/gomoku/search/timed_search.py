@@ -38,6 +38,7 @@ WALKS_PER_ROW = 3  # Bounds a batch's time, since many walks end without a reque
 VISITS_PER_LEAF_IN_FLIGHT = 12  # Leaves that wait for the network are chosen blind, so they are kept few.
 LONGEST_TURN = 256  # Simulations between looks at the clock, when a kernel calls the network itself.
 NO_LIMIT = 2**62
+SHARE_OF_C_PUCT = 0.75  # It and the constants of the graph were tuned together, by matches.
 # A cautious speed, which keeps the solver to a small part of a move's time, since it cannot be interrupted.
 FOURS_PER_SECOND, MOST_FOURS, FEWEST_FOURS = 10_000, 200_000, 50
 
@@ -110,6 +111,8 @@ class TimedSearch:
     def _graph_for(self, rules: Rules, size_in_bytes: int) -> KeptGraph:
         if not self._kept or (self._kept.rules, self._kept.size_in_bytes) != (rules, size_in_bytes):
             self._kept = KeptGraph(rules, size_in_bytes)
+            self.graph.states["c_puct"] = SHARE_OF_C_PUCT * self._settings.c_puct
+            self.graph.states["untried_as_parent"] = self._settings.unvisited == "parent"
             count = 8 if self._settings.random_symmetry else 1
             self._symmetries = symmetries(rules.width, rules.height)[:count]
             shape = LARGEST_BATCH, self._network.planes.total, rules.height, rules.width

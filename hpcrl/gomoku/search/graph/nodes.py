@@ -16,7 +16,7 @@ from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, kernel
 NONE = 0  # No node has this index, so a table of zeros is empty.
 WAITING, OPEN, WON, LOST, DRAWN = range(5)  # A waiting node's position is with the network.
 # Short searches teach a sharp policy. A long one does better to soften it.
-TEMPERATURE = np.float32(1.7)
+TEMPERATURE = np.float32(1.8)
 # A move gets no edge at first if its softened logit is this far below the best. Few would ever be tried.
 LOGIT_RANGE = np.float32(6.0)
 _WHITE_TO_MOVE = 0x2545F4914F6CDD1D  # Its part of a key.
@@ -44,6 +44,8 @@ STATE = np.dtype(
         *((name, "i8") for name in ("nodes", "edges")),  # How many are in use.
         *((name, "i8") for name in ("root", "ply", "last_ply", "simulations", "made")),
         ("moves", "i2", MOST_POINTS),  # The first `made` of them lead from the root to the position.
+        ("c_puct", "f4"),
+        ("untried_as_parent", "?"),  # Or else as a draw.
         ("uses_solver", "?"),
     ],
     align=True,

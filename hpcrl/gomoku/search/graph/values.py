@@ -13,10 +13,8 @@ from hpcrl.gomoku.search.graph.nodes import DRAWN, LOST, NONE, OPEN, WON
 from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64
 
 NO_EDGE = -1
-# These were tuned by matches.
-C_PUCT = np.float32(1.3)
-UNTRIED_PENALTY = np.float32(0.04)  # An untried move is taken to be this much worse than its node's mean.
-REFUTED_VISITS = 4  # A move that is proven to lose counts in that mean as so many visits at most.
+UNTRIED_PENALTY = np.float32(0.05)  # An untried move is taken to be this much worse than its node's mean.
+REFUTED_VISITS = 16  # A move that is proven to lose counts in that mean as so many visits at most.
 VIRTUAL_LOSS = np.float32(0.5)
 
 
@@ -28,9 +26,9 @@ def settle(node: Any, status: int) -> None:
 
 
 @inlined_kernel
-def select(nodes: NDArray[Any], edges: NDArray[Any], node: Any) -> int:
+def select(state: Any, nodes: NDArray[Any], edges: NDArray[Any], node: Any) -> int:
     """Return the place among the node's edges of the one to follow, or NO_EDGE if its children decide it."""
-    scale = C_PUCT * np.sqrt(np.float32(node.visits + node.in_flight))
+    scale = state.c_puct * np.sqrt(np.float32(node.visits + node.in_flight))
     best, best_score = int64(NO_EDGE), np.float32(-np.inf)
     for place in range(node.tried):
         edge = edges[np.uint64(node.first_edge + place)]
@@ -45,7 +43,8 @@ def select(nodes: NDArray[Any], edges: NDArray[Any], node: Any) -> int:
             if score > best_score:
                 best, best_score = place, score
     if node.tried < node.edges:
-        value = max(np.float32(-1), node.mean - UNTRIED_PENALTY)
+        assumed = node.mean if state.untried_as_parent else np.float32(0)
+        value = max(np.float32(-1), assumed - UNTRIED_PENALTY)
         if value + scale * edges[node.first_edge + node.tried].prior > best_score:
             return int64(node.tried)
     return best

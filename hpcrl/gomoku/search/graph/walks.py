@@ -24,7 +24,7 @@ from hpcrl.runtime.kernels import in_place_kernel, inlined_kernel, int64, kernel
 KNOWN, NEW_LEAF, COLLISION = range(3)
 MOST_VISITS = 2**30
 # The network's values are spread out near 0, and drawn together near a win or a loss.
-STRETCH = 0.5
+STRETCH = 0.6
 HALF_STRENGTH = 32  # A move that the network ignores has half of the largest weight at this strength.
 
 Walk: TypeAlias = Any
@@ -104,7 +104,7 @@ def _descend(graph: Graph, walk: Walk) -> None:
         node = nodes[index]
         if not node.has_all_edges and (node.tried == node.edges or depth == 0):
             _add_other_edges(graph, node, walk, depth)
-        place = select(nodes, edges, node)
+        place = select(state, nodes, edges, node)
         if place == NO_EDGE:
             break
         edge = edges[node.first_edge + place]

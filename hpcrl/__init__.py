@@ -38,7 +38,7 @@ def train(
 
 
 def load(run: str | os.PathLike[str], task: str | None = None) -> Agent:
-    """Return the agent in a run directory (its best model) or in one `.h5` file. Needs no MPI."""
+    """Return the agent of a run directory (its best model), an `.h5` file or "pretrained". Needs no MPI."""
     from hpcrl.runtime.store.models import load_agent, read_model  # Late, so that signals are caught first.
 
     return load_agent(read_model(run), task)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hpcrl.runtime import entry
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.catalogue import PRETRAINED_FILE
 
 
 def main() -> NoReturn:
@@ -18,11 +18,9 @@ def main() -> NoReturn:
 
         words, beside = sys.argv[1:], Path(sys.argv[0]).absolute().with_name("best.h5")
         if not words or ("=" in words[0] and not os.path.exists(words[0])):
-            if not os.environ.get("HPCRL_MODEL") and not beside.exists():
-                raise UsageError(
-                    f"no model. Name a RUN, set HPCRL_MODEL to one, or copy its best.h5 to {beside}."
-                )
-            words.insert(0, os.environ.get("HPCRL_MODEL") or str(beside))
+            words.insert(
+                0, os.environ.get("HPCRL_MODEL") or str(beside if beside.exists() else PRETRAINED_FILE)
+            )
         return dispatch(APP, ["engine", *words])
 
     entry.run_and_exit(command)

@@ -1,12 +1,15 @@
 """The applications, by name. A stored file only chooses among these: it never names a module."""
 
 import pkgutil
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hpcrl.runtime.application import Application
 
 APPLICATIONS = ("gomoku", "alphazero", "unizero", "ncnes", "actor_critic", "robot", "robot.autoencoder")
+# The model that comes with the package, and the word that stands for it.
+PRETRAINED, PRETRAINED_FILE = "pretrained", Path(__file__).parents[1] / "gomoku" / "pretrained.h5"
 
 _registered: dict[str, "Application"] = {}
 

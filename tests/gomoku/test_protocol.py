@@ -144,8 +144,11 @@ def test_pbrain_finds_its_model_and_searches_exactly_as_much_as_told(small_run, 
     board = ["BOARD", *DOUBLE_FOUR, "DONE"]
     command = [tmp_path / "pbrain-mine", "board.connect=5", "search.simulations=500", "search.considered=225"]
     options = {"env": launch.environment(), "cwd": "/", "text": True, "capture_output": True}
-    assert "best.h5" in subprocess.run(command, input="", **options).stderr
+    opening = "START 15\nTURN 7,7"
+    shipped = subprocess.run([command[0], "pretrained", *command[1:]], input=opening, **options).stdout
+    assert subprocess.run(command, input=opening, **options).stdout == shipped
     shutil.copy(small_run / "best.h5", tmp_path)
+    assert subprocess.run(command, input=opening, **options).stdout != shipped
     typed = ["START 15", *board, "INFO rule 4", *board, "RESTART", "BEGIN"]
     lines = subprocess.run(command, input="\n".join(typed), **options).stdout.splitlines()
     assert lines[:3] == ["OK", "MESSAGE 0 simulations, win rate 100%", "7,7"]

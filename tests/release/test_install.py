@@ -81,6 +81,7 @@ def test_a_wheel_runs_the_main_job_from_a_read_only_place_with_a_read_only_home(
         tiny = launch.ROOT / "tests/gomoku/tiny.yaml"
         as_user(launch.MPIEXEC, "-n", 2, programs / "hpcrl", "gomoku", tiny)
         as_user(programs / "pbrain-hpcrl", "runs/gomoku")
+        as_user(programs / "hpcrl", "gomoku", "match", "pretrained", "untrained", "games=2")
     finally:
         call("chmod", "-R", "u+w", place, cwd=work)
     assert status(work / "runs/gomoku")["state"] == "finished"

@@ -13,7 +13,7 @@ from hpcrl.rl.evaluation.gif import Video, save_gif
 from hpcrl.rl.evaluation.parallel_map import ParallelMap, print_results
 from hpcrl.runtime.comm.group import on_every_rank, on_one_rank
 from hpcrl.runtime.errors import UsageError, say
-from hpcrl.runtime.store.models import SavedModel, read_model
+from hpcrl.runtime.store.models import SavedModel, model_path, read_model
 
 
 def evaluate(kind: type[Arena], settings: type[Any], runs: Sequence[str], given: Mapping[str, Any]) -> None:
@@ -132,6 +132,6 @@ def _rate(contest: Contest, config: Any, ranks: ParallelMap) -> commands.Evaluat
 
 
 def _read(kind: type[Arena], name: str) -> SavedModel:
-    if not os.path.exists(os.path.expanduser(name)):
+    if not os.path.exists(model_path(name)):
         raise UsageError(f"{name} does not exist. A player is {kind.players}.")
     return read_model(name, kind.app)

@@ -66,7 +66,9 @@ class RunSettings(Section):
     )
     checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", gt=0)
     keep_checkpoints: int = setting(3, "How many checkpoints stay on disk.", ge=2)
-    init_from: str | None = setting(None, "Start a new run from the weights of this run or .h5 file.")
+    init_from: str | None = setting(
+        None, "Start a new run from the weights of this run, .h5 file or pretrained."
+    )
     device: DeviceChoice = setting(
         "auto",
         "Where networks run. auto uses any GPUs, unless the network is tiny; cuda refuses a job without one.",

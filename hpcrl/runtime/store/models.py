@@ -56,12 +56,22 @@ def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
     storage.write(path, app, {"settings": json.dumps(settings), "model": model})
 
 
+def model_path(run: str | os.PathLike[str]) -> Path:
+    """Return the path that a RUN means. A user's own run or file called `pretrained` wins over ours."""
+    path = user_path(run)
+    if run != catalogue.PRETRAINED:
+        return path
+    own = RunDirectory(path)
+    is_own = path.is_file() or exists(own.best_file) or exists(own.config_file)
+    return path if is_own else catalogue.PRETRAINED_FILE
+
+
 def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedModel:
     """Read a run's best.h5, or one file. A checkpoint gives the model that was being trained.
 
     Only settings of training are kept. A command's own, such as opponents and outputs, are for its user.
     """
-    path = user_path(run)
+    path = model_path(run)
     if not exists(path):
         raise UsageError(f"{run} does not exist. Give a run directory or an .h5 file.")
     directory = RunDirectory(path) if path.is_dir() else None

@@ -68,6 +68,11 @@ def test_an_engine_is_told_its_nodes_and_its_time_and_gets_a_pause_after_each_mo
     assert min(float(seconds) for seconds, command in log if command != "END") >= 0.15
 
 
+def test_an_engines_clock_is_refused_where_no_engine_plays(small_run):
+    with pytest.raises(UsageError, match="engine_ms"):
+        command("match", small_run, "classical", "engine_ms=1")
+
+
 def test_our_engine_plays_a_match_as_an_outside_one(small_run, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(launch.ROOT))
     engine = "engine:" + shlex.join(

@@ -121,7 +121,7 @@ def test_a_search_that_has_only_looked_reports_the_networks_value():
 
 @pytest.mark.parametrize(
     ("rules", "stones", "common"),
-    [(Rules(5, 5, 4), 17, nodes.DRAWN), (Rules(4, 4, 3), 6, nodes.WON), (Rules(4, 4, 3, 1), 6, nodes.LOST)],
+    [(Rules(5, 5, 4), 17, nodes.DRAWN), (Rules(4, 4, 3), 3, nodes.WON), (Rules(4, 4, 3, 1), 4, nodes.LOST)],
 )
 def test_every_proof_agrees_with_minimax_even_if_the_policy_hides_moves(rules, stones, common):
     rng, known, proven = np.random.default_rng(0), {}, []

@@ -49,15 +49,25 @@ def test_it_is_no_model_of_another_application():
         read_model("pretrained", "alphazero")
 
 
+def test_it_never_stands_in_for_a_users_folder_or_broken_link(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pretrained").symlink_to("elsewhere")
+    with pytest.raises(UsageError, match="does not exist"):
+        read_model("pretrained")
+    (tmp_path / "elsewhere").mkdir()
+    with pytest.raises(UsageError, match=r"holds no best\.h5"):
+        read_model("pretrained")
+
+
 @pytest.mark.slow
-def test_a_users_own_run_of_that_name_wins_and_another_folder_does_not(tmp_path):
+def test_a_users_own_run_of_that_name_wins(tmp_path):
     def games_board():
         words = "match", "pretrained", "rollout:1", "games=1", "search.simulations=2", "balanced=false"
         records = launch.last_json(launch.run("hpcrl.gomoku", *words, cwd=tmp_path))["records"]
         return (tmp_path / records).read_text()
 
-    (tmp_path / "pretrained").mkdir()
     assert "SZ[15]" in games_board()
+    (tmp_path / "pretrained").mkdir()
     shutil.copy(TRAINED, tmp_path / "pretrained" / "best.h5")
     assert "SZ[11]" in games_board()
 

@@ -84,6 +84,8 @@ class GomokuArena(Arena):
         return self._network_player(network, own_config.search)
 
     def prepare(self, world: Group) -> None:
+        if self._config.engine_ms is not None and not self._engines:
+            raise UsageError("engine_ms is for an engine:COMMAND, and none plays. All others get move_ms.")
         on_one_rank(world, 0, self._warm_up, doing="compiling")
         on_every_rank(world, self._warm_up, doing="compiling")
         self._openings = on_one_rank(world, 0, self._read_openings, doing="openings")

@@ -57,13 +57,9 @@ def write_best(path: Path, app: str, config: Config, model: Tree) -> None:
 
 
 def model_path(run: str | os.PathLike[str]) -> Path:
-    """Return the path that a RUN means. A user's own run or file called `pretrained` wins over ours."""
+    """Return the path that a RUN means. Anything of the user's own that is called `pretrained` wins."""
     path = user_path(run)
-    if run != catalogue.PRETRAINED:
-        return path
-    own = RunDirectory(path)
-    is_own = path.is_file() or exists(own.best_file) or exists(own.config_file)
-    return path if is_own else catalogue.PRETRAINED_FILE
+    return catalogue.PRETRAINED_FILE if run == catalogue.PRETRAINED and not os.path.lexists(path) else path
 
 
 def read_model(run: str | os.PathLike[str], app: str | None = None) -> SavedModel:

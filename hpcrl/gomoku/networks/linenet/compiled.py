@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -117,8 +117,12 @@ def _multiples(name: str) -> tuple[int, ...]:
     return (LANES, LANES) if is_matrix else (LANES,)
 
 
-def _corner(padded: Floats, like: NDArray[Any]) -> Floats:
-    return padded[tuple(map(slice, like.shape))]
+def _pairs(layers: Layers, named: Mapping[str, NDArray[Any]]) -> Iterator[tuple[Floats, NDArray[Any]]]:
+    """Yield views of each layer without its padding, and of the model's array with its name."""
+    for name, padded in zip(NAMES, layers, strict=True):
+        if name in named:
+            array = _kernel_view(name, named[name])
+            yield padded[tuple(map(slice, array.shape))], array
 
 
 class LineInference:
@@ -134,14 +138,14 @@ class LineInference:
         if snapshot.weights["stem.weight"].shape[1] != self.planes.stem:  # The kernels check no index.
             raise UsageError("the model is damaged: its weights do not fit its architecture.")
         complete = {"other_points": np.zeros(2), **snapshot.weights}  # A network on all points has no others.
-        views = {name: _kernel_view(name, complete[name]) for name in NAMES}
-        self._floats = Layers(*(_padded(view, *_multiples(name)) for name, view in views.items()))
-        self._unpadded = dict(zip(NAMES, map(_corner, self._floats, views.values()), strict=True))
+        self._floats = Layers(
+            *(_padded(_kernel_view(name, complete[name]), *_multiples(name)) for name in NAMES)
+        )
         self.load(snapshot.weights)
 
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
-        for name, array in weights.items():
-            self._unpadded[name][...] = _kernel_view(name, array)
+        for padded, array in _pairs(self._floats, weights):
+            padded[...] = array
         self._layers = self._floats
         # Rounding would hide a NaN, and with it a network that has diverged.
         self._in_bytes = self._may_round and all(np.isfinite(array).all() for array in self._layers)
@@ -182,8 +186,8 @@ class LineGradients(LineInference):
     def __init__(self, snapshot: Snapshot, threads: int = 1) -> None:
         super().__init__(snapshot, threads, exact=True)
         self._back = backward.Transposed(*(_padded(getattr(self._floats, name).mT) for name in MATRICES))
-        # By the part of a batch and the board: the layers' gradients, those without padding, and scratch.
-        self._parts: dict[tuple[int, ...], tuple[Layers, dict[str, Floats], backward.Gradients]] = {}
+        # By the part of a batch and the board: the layers' gradients, and scratch.
+        self._parts: dict[tuple[int, ...], tuple[Layers, backward.Gradients]] = {}
 
     def add_gradients(
         self, inputs: NDArray[Any], targets: backward.Targets, gradients: Mapping[str, Floats]
@@ -193,11 +197,11 @@ class LineGradients(LineInference):
         for name in MATRICES:
             getattr(self._back, name)[...] = getattr(self._floats, name).mT
 
-        def work(number: int, part: slice) -> dict[str, Floats]:
+        def work(number: int, part: slice) -> Layers:
             layers, grid, space = self.kernel_arguments(height, width, len(self._floats.mix) + 1)
             if (number, height, width) not in self._parts:
                 self._parts[number, height, width] = self._new_part(grid, space)
-            found, unpadded, grads = self._parts[number, height, width]
+            found, grads = self._parts[number, height, width]
             for array in found:
                 array.fill(0)
             wanted = targets._replace(
@@ -206,16 +210,15 @@ class LineGradients(LineInference):
             backward.add_gradients(
                 layers, self._back, found, grid, space, grads, flat[part], wanted, logits[part], values[part]
             )
-            return unpadded
+            return found
 
         for found in _in_threads(work, len(flat), self.threads):
-            for name, gradient in gradients.items():
-                _kernel_view(name, gradient)[...] += found[name]
+            for of_part, gradient in _pairs(found, gradients):
+                gradient += of_part
         return logits, values
 
-    def _new_part(self, grid: Grid, space: Workspace) -> tuple[Layers, dict[str, Floats], backward.Gradients]:
+    def _new_part(self, grid: Grid, space: Workspace) -> tuple[Layers, backward.Gradients]:
         found = Layers(*(_aligned(*array.shape) for array in self._floats))
-        unpadded = dict(zip(NAMES, map(_corner, found, self._unpadded.values()), strict=True))
         like = grid.cells, space.pooled, space.hidden, space.messages
         like_rows = space.trunk[0], space.inner[0], space.projected[0], space.aggregated[0]
-        return found, unpadded, backward.Gradients(*(_aligned(*array.shape) for array in (*like, *like_rows)))
+        return found, backward.Gradients(*(_aligned(*array.shape) for array in (*like, *like_rows)))

@@ -173,13 +173,13 @@ def test_a_crowded_graph_keeps_exactly_what_can_still_be_reached():
     assert_sound(search, Game(ELEVEN, [*game.moves, 120]))
 
 
-@pytest.mark.parametrize("weight", ["policy.bias", "value.bias"])
+@pytest.mark.parametrize("weight", ["policy.bias", "policy.weight", "value.bias"])
 def test_a_network_that_has_diverged_is_a_fault(weight):
     snapshot = untrained(config.Network(blocks=1, channels=8), seed=0)
     snapshot.weights[weight][:] = np.nan
     with pytest.raises(Fault, match="non-finite"):
         TimedSearch(inference_for(snapshot), SEARCH).search(
-            Game(ELEVEN), np.random.default_rng(0), simulations=9
+            Game(ELEVEN, [60, 49]), np.random.default_rng(0), simulations=9
         )
 
 

@@ -212,7 +212,7 @@ def select_leaves(
 
 
 @in_place_kernel
-def _undo_symmetry(logits: Floats, value: float, symmetry: Points, board_logits: Floats) -> bool:
+def undo_symmetry(logits: Floats, value: float, symmetry: Points, board_logits: Floats) -> bool:
     """Undo the symmetry that the network was shown. Returns False if its answer is not finite."""
     total = np.float32(value)
     for shown in range(len(board_logits)):
@@ -236,7 +236,7 @@ def expand(
     for row in range(len(values)):
         number = leaf_slots[row]
         slot, nodes, priors = trees.slots[number], trees.nodes[number], trees.priors[number]
-        if not _undo_symmetry(logits[row], values[row], symmetries[slot.symmetry], board_logits):
+        if not undo_symmetry(logits[row], values[row], symmetries[slot.symmetry], board_logits):
             return False
         tree.set_priors(nodes, priors, slot.leaf, board_logits)
         if params.explore and params.noise_everywhere and not params.gumbel:

@@ -13,6 +13,7 @@ from hpcrl.gomoku.board.rules import Stones, mark_legal
 from hpcrl.gomoku.networks.linenet.forward import Grid, Layers, Workspace, evaluate_one
 from hpcrl.gomoku.networks.planes import Planes, PlaneSet, Points, encode_position
 from hpcrl.gomoku.search import proofs
+from hpcrl.gomoku.search.descent import undo_symmetry
 from hpcrl.gomoku.search.graph import nodes as store
 from hpcrl.gomoku.search.graph.nodes import DRAWN, LOST, NONE, OPEN, WAITING, WON, Graph
 from hpcrl.gomoku.search.graph.values import NO_EDGE, select, settle, update
@@ -119,8 +120,6 @@ def _descend(graph: Graph, walk: Walk) -> None:
             if is_new:
                 edge.child = store.add_node(graph, key)
                 _classify(graph, nodes[edge.child], walk, depth)
-        else:
-            is_new = False
         index = int64(edge.child)
     walk.nodes[depth], walk.depth = index, depth
     walk.ending = KNOWN if nodes[index].status != WAITING else NEW_LEAF if is_new else COLLISION
@@ -236,8 +235,8 @@ def scatter(graph: Graph, walks: NDArray[Any], symmetries: Points, logits: Float
     for walk in walks:
         _add_in_flight(graph, walk, -1)
         if walk.ending == NEW_LEAF:
-            for shown in range(len(upright)):
-                upright[symmetries[walk.symmetry, shown]] = logits[row, shown]
+            if not undo_symmetry(logits[row], values[row], symmetries[walk.symmetry], upright):
+                return False
             if not _expand(graph, walk, upright, values[row]):
                 return False
             row += 1

@@ -12,7 +12,7 @@ from hpcrl.nn.optim import FlatAdamW
 
 MOMENTUM = 0.9
 ADAMW_STEP = 0.2  # The usual size of AdamW's step, in learning rates. Matching it lets both share one rate.
-WIDEST_FOR_KERNEL = 64  # On a matrix's shorter side. Beyond it, torch is as fast.
+WIDEST_FOR_KERNEL = 64  # On a matrix's shorter side. Larger ones are left to torch.
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

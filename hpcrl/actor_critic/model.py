@@ -1,7 +1,9 @@
 """The network that `model.*` asks for, and the model that a run starts from."""
 
-from hpcrl.actor_critic.config import ActorCriticConfig, ModelSettings
+from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings, ModelSettings
 from hpcrl.actor_critic.envs import spaces_of
+from hpcrl.envs.construction import is_atari
+from hpcrl.envs.parts import is_picture
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn import encoders
 from hpcrl.rl.lookup import look_up
@@ -53,6 +55,16 @@ def starting_model(config: ActorCriticConfig, earlier: Earlier | None) -> Model:
             "model.width and model.memory that it was trained with."
         )
     return fitting_model(earlier, spaces_of(config.env, keeps_parts=earlier.model.spaces.has_inner_pictures))
+
+
+def stacked_frames(env: EnvSettings, model: Model) -> int:
+    """Return the frames of an observation that is one picture, stacked on its first axis, and otherwise 1."""
+    part, *others = model.spaces.parts
+    if others or Architecture.of(model).is_dense or not is_picture(part.space):
+        return 1
+    if is_atari(env.id):
+        return part.shape[0]
+    return 1 if len(part.shape) == 3 and part.has_planes_last else env.frames
 
 
 def _agrees(settings: ModelSettings, architecture: Architecture) -> bool:

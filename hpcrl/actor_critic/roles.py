@@ -5,7 +5,7 @@ import math
 
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import eval_episodes, make_envs, make_eval_envs, separate_envs
-from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.model import stacked_frames, starting_model
 from hpcrl.envs.batch import EnvList
 from hpcrl.envs.construction import is_atari
 from hpcrl.rl.asynchronous.evaluator import RemoteEvaluator
@@ -39,6 +39,7 @@ def set_up(job: Job, config: ActorCriticConfig) -> Setup:
         config.trainer,
         learning,
         growth_updates=None if has_stated_batch else GROWTH_UPDATES,
+        frames=stacked_frames(config.env, model),
         episodic_life=is_an_atari_game and bool(config.env.options.get("episodic_life")),
     )
 

@@ -17,6 +17,7 @@ from hpcrl.rl.episodes import Episode
 from hpcrl.rl.info import InfoLog
 from hpcrl.rl.learning.moments import DiscountedReturns
 from hpcrl.rl.learning.penalty import FailurePenalty
+from hpcrl.rl.on_policy.observations import StackedObservations, WholeObservations
 from hpcrl.rl.on_policy.policy import Policy
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.runtime.memory import require_memory
@@ -41,11 +42,20 @@ class Rollout:
     masks: Masks | None = None  # [T, B, entries]
     memory: NDArray[np.float32] | None = None  # [B, width] before the first step
     return_moments: NDArray[np.float64] | None = None  # For `reward_scale`.
+    frames: NDArray[Any] | None = None  # [F, numbers]. With them, an observation is its frames' places here.
+
+    def observed(self, steps: slice, spaces: Spaces) -> NDArray[Any]:
+        """Return the whole observations [steps, B, ...]."""
+        rows = self.observations[steps]
+        return (
+            rows if self.frames is None else self.frames[rows].reshape(*rows.shape[:2], *spaces.input_shape)
+        )
 
 
 class RolloutCollector:
     """Collects consecutive rollouts.
 
+    frames: the frames that an observation stacks on its first axis. Each is kept once.
     episodic_life: a lost Atari life counts as `terminated`.
     clip_rewards: rewards are clipped to +-1.
     discount: that of the returns whose moments a rollout carries. None leaves them out.
@@ -59,6 +69,7 @@ class RolloutCollector:
         steps: int,
         rng: np.random.Generator,
         *,
+        frames: int = 1,
         episodic_life: bool = False,
         clip_rewards: bool = False,
         discount: float | None = None,
@@ -66,33 +77,38 @@ class RolloutCollector:
         penalty: FailurePenalty | None = None,
     ) -> None:
         self._envs, self._rng, self._clips_rewards = envs, rng, clip_rewards
-        self._policy = policy
+        self._policy, self._steps = policy, steps
         first_seed = int(rng.integers(SEED_LIMIT - len(envs)))
         self._runner = EnvRunner(envs, range(first_seed, first_seed + len(envs)), log, penalty)
         self._lost_lives = LostLives(envs.infos) if episodic_life and isinstance(envs, VectorEnvs) else None
         self._returns = None if discount is None else DiscountedReturns(len(envs), discount)
         self._memory = policy.blank_memory(len(envs))
         first = self._runner.observations
-        self._observations = np.empty((steps + 1, *first.shape), first.dtype)
+        self._observations = (
+            StackedObservations(steps + 1, first, frames)
+            if frames > 1
+            else WholeObservations(steps + 1, first)
+        )
 
     def collect(self, number: int, version: int) -> Steps[tuple[Rollout, list[Episode]]]:
         """Return a rollout, which the next call overwrites, and the episodes that ended in it."""
         envs: Any = self._envs
         observations, first_memory = self._observations, self._memory
-        shape = len(observations) - 1, len(envs)
+        shape = self._steps, len(envs)
         log_probs, rewards = np.empty(shape, np.float32), np.empty(shape, np.float32)
         terminated, first = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
         episodes, actions, masks = [], [], []
-        observations[0] = self._runner.observations
+        observations.put(0, self._runner.observations)
         for t in range(len(rewards)):
             if t and t % STEPS_PER_TURN == 0:
                 yield None
             masks.append(envs.masks())
             taken, log_probs[t], for_envs, memory = self._policy.sample(
-                observations[t], self._memory, self._rng, masks[t]
+                self._runner.observations, self._memory, self._rng, masks[t]
             )
             actions.append(taken)
-            observations[t + 1], rewards[t], terminated[t], _, first[t], ended = self._runner.step(for_envs)
+            seen, rewards[t], terminated[t], _, first[t], ended = self._runner.step(for_envs)
+            observations.put(t + 1, seen)
             if memory is not None:
                 self._memory = memory * ~first[t, :, None]
             if self._lost_lives:
@@ -100,9 +116,10 @@ class RolloutCollector:
             episodes += ended
         if self._clips_rewards:
             rewards = rewards.clip(-1, 1)
-        steps = observations, np.array(actions), log_probs, rewards, terminated, ~first
+        rows, frames = observations.arrays()
+        steps = rows, np.array(actions), log_probs, rewards, terminated, ~first
         moments = self._returns.moments(rewards, terminated | self._ends(first)) if self._returns else None
-        return Rollout(number, version, *steps, _stacked(masks), first_memory, moments), episodes
+        return Rollout(number, version, *steps, _stacked(masks), first_memory, moments, frames), episodes
 
     def _ends(self, first: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return where episodes ended: one step before those that only began the next."""

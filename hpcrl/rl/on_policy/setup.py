@@ -22,6 +22,7 @@ class Setup:
         Stable-Baselines3's conventions: advantages are standardised within each minibatch, each counts as an
         update of the run, and the normalisation changes only between two batches' rollouts.
     min_variance: if above 0, observations are standardised only once, by the first batch and this bound.
+    frames: the frames that an observation stacks on its first axis, if a rollout should hold each once.
     episodic_life: a lost life in an Atari game counts as the end of an episode.
     """
 
@@ -35,4 +36,5 @@ class Setup:
     growth_updates: int | None = None
     minibatch_size: int | None = None
     min_variance: float = 0.0
+    frames: int = 1
     episodic_life: bool = False

@@ -44,11 +44,7 @@ class Learner:
         threads: int = 1,
         by_minibatch: bool = False,
     ) -> None:
-        self._settings, self._by_minibatch, self._mask_size = (
-            settings,
-            by_minibatch,
-            model.spaces.layout.mask_size,
-        )
+        self._settings, self._by_minibatch, self._spaces = settings, by_minibatch, model.spaces
         self._is_ppo, self._own_method = settings.method == "ppo", None
         if not settings.has_own_method:
             look_up("learning.method", settings.method, dict.fromkeys(METHODS))
@@ -141,10 +137,22 @@ class Learner:
     def _experience(self, rollouts: Sequence[Rollout]) -> Experience:
         masks = None
         if any(rollout.masks is not None for rollout in rollouts):
-            free = np.ones((*rollouts[0].valid.shape, self._mask_size), np.bool_)
+            free = np.ones((*rollouts[0].valid.shape, self._spaces.layout.mask_size), np.bool_)
             masks = np.concatenate([free if one.masks is None else one.masks for one in rollouts], 1)
-        steps = (_joined(rollouts, field) for field in ("observations", "actions", "valid"))
-        return Experience(*steps, masks, _joined(rollouts, "memory", axis=0))  # type: ignore[call-arg]
+        observations, frames = self._observations(rollouts)
+        actions, valid = _joined(rollouts, "actions"), _joined(rollouts, "valid")
+        return Experience(observations, actions, valid, masks, _joined(rollouts, "memory", axis=0), frames)
+
+    def _observations(self, rollouts: Sequence[Rollout]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """Return the batch's `observations` and `frames`, which stay apart only for PPO's minibatches."""
+        sizes = [len(rollout.frames) for rollout in rollouts if rollout.frames is not None]
+        if not sizes:
+            return _joined(rollouts, "observations"), None
+        if not self._is_ppo or len(sizes) < len(rollouts):
+            return np.concatenate([one.observed(slice(None), self._spaces) for one in rollouts], 1), None
+        firsts = np.cumsum(sizes) - sizes
+        numbers = [one.observations + first for one, first in zip(rollouts, firsts, strict=True)]
+        return np.concatenate(numbers, 1), _joined(rollouts, "frames", axis=0)
 
 
 def standardised(advantages: Floats) -> Floats:

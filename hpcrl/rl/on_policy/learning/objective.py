@@ -41,6 +41,7 @@ class Experience(NamedTuple):
     valid: NDArray[np.bool_]  # [T, B], false where the step only reset its environment.
     masks: Masks | None  # [T, B, entries]
     memory: Floats | None  # [B, width] before the first step
+    frames: NDArray[Any] | None = None  # As in a `Rollout`.
 
 
 class Optimised(Protocol):

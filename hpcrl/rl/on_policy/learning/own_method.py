@@ -44,7 +44,7 @@ class OwnMethod:
     def add_gradient(
         self, experience: Experience, log_probs: Floats, rewards: Floats, discounts: Floats, share: float
     ) -> Mapping[str, SupportsFloat]:
-        observations, actions, *others = self._training.take(experience)
+        observations, actions, *others, _ = self._training.take(experience)
         behaviour, *returns = (
             torch.from_numpy(a).to(actions.device) for a in (log_probs, rewards, discounts)
         )

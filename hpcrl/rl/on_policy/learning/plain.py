@@ -1,5 +1,6 @@
 """The gradient of the `objective` by torch's autograd, for any network and device."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,6 +42,7 @@ class TorchTraining:
         self._kept: tuple[Tensor, Tensor, Tensor] | None = None
         self._is_own = isinstance(self.network, Own)  # Its class decides the order of its parameters.
         self._fields: list[Any] = []  # Of the batch, as `_measure` takes them.
+        self._frames: Tensor | None = None
         self._graphed, self._means = None, devices.Lagged()
         if not devices.on_cpu(device):  # A user's code may do things that a CUDA graph would drop.
             self._graphed = Graphed(self._add_gradient, device, "the update", capture=not self._is_own)
@@ -52,7 +54,7 @@ class TorchTraining:
         return [None if array is None else torch.from_numpy(array).to(self.device) for array in experience]
 
     def evaluate(self, experience: Experience, *, for_one_step: bool) -> tuple[Floats, Floats]:
-        observations, actions, valid, masks, memory = self.take(experience)
+        observations, actions, valid, masks, memory, self._frames = self.take(experience)
         has_one_pass = for_one_step and (memory is not None or observations[0].numel() < SMALL_ROW)
         steps = observations if has_one_pass else observations[:-1], actions, valid, masks
         if memory is None:  # Each step is then a sequence of its own.
@@ -78,6 +80,7 @@ class TorchTraining:
         if chosen is not None:
             numbers = devices.to_device(chosen, self.device)
             fields = [None if field is None else _columns(field, numbers) for field in fields]
+            fields[0] = self._whole(fields[0])
         if self._graphed:
             return self._means.read(self._graphed(targets, *fields)[0])
         return self._add_gradient(torch.from_numpy(targets), *fields)[0].tolist()
@@ -133,14 +136,24 @@ class TorchTraining:
     ) -> tuple[Tensor, Tensor]:
         """Return outputs [T + 1, B, outputs] and values [T + 1, B], for some environments at a time."""
         rows, envs = observations.shape[:2]
-        count, all_outputs, all_values = max(1, NUMBERS_PER_CALL // observations[:, 0].numel()), [], []
+        count = max(1, NUMBERS_PER_CALL // (rows * math.prod(self.network.spaces.input_shape)))
+        all_outputs, all_values = [], []
         for first in range(0, envs, count):
             some = slice(first, first + count)
             own_memory = None if memory is None else memory[some]
-            outputs, values = self.network.unroll(observations[:, some], own_memory, valid[:, some])
+            outputs, values = self.network.unroll(
+                self._whole(observations[:, some]), own_memory, valid[:, some]
+            )
             all_outputs.append(outputs.unflatten(0, (rows, -1)))
             all_values.append(values.unflatten(0, (rows, -1)))
         return torch.cat(all_outputs, 1), torch.cat(all_values, 1)
+
+    def _whole(self, observations: Tensor) -> Tensor:
+        """Return some of the batch's observations [T, B, ...], with any frames put together."""
+        if self._frames is None:
+            return observations
+        frames = self._frames.index_select(0, observations.flatten())
+        return frames.view(*observations.shape[:2], *self.network.spaces.input_shape)
 
 
 def _columns(field: Tensor, chosen: Tensor) -> Tensor:

@@ -59,6 +59,7 @@ class Actor:
             Policy(setup.model, self._inference, setup.actor.epsilon, setup.actor.greedy),
             setup.actor.rollout,
             job.random_stream(),
+            frames=setup.frames,
             episodic_life=setup.episodic_life,
             clip_rewards=bool(learning.clip_rewards),
             discount=learning.discount if learning.normalise_returns else None,

@@ -213,9 +213,8 @@ class Trainer:
             if rollout.return_moments is not None:
                 self._normaliser.add_rewards(rollout.return_moments)
             if self._standardises:
-                parts = zip(
-                    spaces.parts, spaces.split(rollout.observations[:-1]), self._is_screen, strict=True
-                )
+                observed = rollout.observed(slice(-1), spaces)
+                parts = zip(spaces.parts, spaces.split(observed), self._is_screen, strict=True)
                 # For the mean screen, a rollout's other steps show much the same as its last.
                 self._normaliser.add_observations(
                     [own[-1] if is_screen else own.reshape(-1, *part.shape) for part, own, is_screen in parts]

@@ -4,6 +4,7 @@ A case yields once when the device has been given all of its work, and then yiel
 """
 
 import functools
+from unittest import mock
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from hpcrl.gomoku.networks.linenet.compiled import LineInference
 from hpcrl.gomoku.networks.modules import HalfInference
 from hpcrl.gomoku.training import Gomoku
 from hpcrl.nn import devices
+from hpcrl.nn.encoders import layers
 from hpcrl.nn.optim import FlatAdamW
 from hpcrl.rl.on_policy.learning.learner import Learner
 from hpcrl.rl.on_policy.networks.acting import TorchActing
@@ -60,9 +62,10 @@ def errors(found, expected):
     return {n: np.linalg.norm(found[n] - expected[n]) / np.linalg.norm(expected[n]) for n in expected}
 
 
-def results(case, device):
+def results(case, device, *, cpu_bfloat16=False):
     torch.manual_seed(0)
-    return list(case(torch.device(device)))[-1]
+    with mock.patch.object(layers, "CPU_HAS_BFLOAT16", cpu_bfloat16):
+        return list(case(torch.device(device)))[-1]
 
 
 def _joined(arrays):

@@ -32,6 +32,19 @@ def test_replayed_graphs_agree_with_the_cpu(name, bfloat16, monkeypatch, capsys)
     assert all(error < tolerances[kind] for kind, error in errors.items()), errors
 
 
+@pytest.mark.parametrize("name", ["actor-critic update, atari", "ppo update, atari"])
+def test_a_cpu_learns_from_pictures_in_bfloat16_as_in_float32(name):
+    errors = cases.errors(cases.results(CASES[name], "cpu", cpu_bfloat16=True), on_the_cpu(name))
+    assert all(0 < error < TOLERANCES[kind] for kind, error in errors.items()), errors
+
+
+def test_a_cpu_with_bfloat16_acts_exactly_as_one_without():
+    name = "actor-critic inference"
+    assert (
+        cases.errors(cases.results(CASES[name], "cpu", cpu_bfloat16=True), on_the_cpu(name))["outputs"] == 0
+    )
+
+
 @EVERY_CASE
 def test_no_tensor_is_misplaced_or_read_on_the_host(name, monkeypatch):
     recorder = stand_ins.check_on_meta(monkeypatch)

@@ -70,9 +70,17 @@ def test_the_background_is_taken_away_alike_by_the_kernel_and_in_an_exported_gra
 
 
 @pytest.mark.parametrize("shape", [(4, 5, 7), (16, 20, 20), (3, 8, 8)])
-def test_bytes_become_fractions_in_the_same_places(shape):
-    observations = torch.randint(256, (3, *shape), dtype=torch.uint8)
-    torch.testing.assert_close(inputs.Planes(bytes_part(shape))(observations), observations / 255)
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_bytes_become_fractions_in_the_same_places(shape, bfloat16):
+    observations, planes = (
+        torch.randint(256, (3, *shape), dtype=torch.uint8),
+        inputs.Planes(bytes_part(shape)),
+    )
+    differences = observations.view(torch.int8)
+    with torch.autocast("cpu", enabled=bfloat16):
+        found = planes(observations).float(), planes(differences).float()
+    expected = observations / 255, differences / 32
+    torch.testing.assert_close(found, expected, rtol=2**-8 if bfloat16 else 1e-6, atol=0)
 
 
 @pytest.mark.parametrize("count", [1, 6])

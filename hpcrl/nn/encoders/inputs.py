@@ -108,14 +108,13 @@ class Planes(nn.Module):
     def forward(self, planes: Tensor) -> Tensor:
         if planes.is_floating_point():
             return planes.contiguous(memory_format=torch.channels_last)
-        if planes.dtype == torch.uint8 and may_use_kernels(planes):
-            count, channels, height, width = planes.shape
-            if channels % 4 == 0 and planes.is_contiguous():
-                floats = torch.empty(count, height, width, channels)
-                pixels = planes.numpy().reshape(count, channels, -1)
-                _interleave(pixels, np.float32(self._byte_scale), floats.numpy().reshape(count, -1))
-                return floats.permute(0, 3, 1, 2)
-        return planes.float().mul_(self.unit(planes)).contiguous(memory_format=torch.channels_last)
+        count, channels, height, width = planes.shape
+        if not (may_use_kernels(planes) and channels % 4 == 0 and planes.is_contiguous()):
+            return planes.float().mul_(self.unit(planes)).contiguous(memory_format=torch.channels_last)
+        pixels = _interleaved(planes.numpy().view(np.uint8).reshape(count, channels, -1))
+        cells = torch.from_numpy(pixels).view(planes.dtype).view(count, height, width, channels)
+        kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+        return cells.to(kind).mul_(self.unit(planes)).permute(0, 3, 1, 2)
 
 
 class FlattenPlanes(nn.Module):
@@ -137,23 +136,21 @@ def _half_differences(pixels: NDArray[np.uint8], mean: NDArray[np.uint8]) -> NDA
 
 
 @kernel
-def _interleave(pixels: NDArray[np.uint8], scale: np.float32, floats: NDArray[np.float32]) -> None:
-    """Scale [N, planes, cells] into [N, cells * planes]. torch's own transpose costs as much as a layer.
+def _interleaved(pixels: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    """Return [N, planes, cells] as words [N, cells * planes / 4]. torch's transpose costs as much as a layer.
 
     Four planes at a time are packed into little-endian words, which the compiler can vectorise.
     """
     count, planes, cells = pixels.shape
     groups = planes // 4
-    words, packed = np.empty(cells, np.uint32), np.empty(cells * groups, np.uint32)
-    as_bytes = packed.view(np.uint8)
+    words, packed = np.empty(cells, np.uint32), np.empty((count, cells * groups), np.uint32)
     for number in range(count):
         for group in range(groups):
             four = pixels[number, 4 * group : 4 * group + 4]
-            target = packed if groups == 1 else words
+            target = packed[number] if groups == 1 else words
             for cell in range(cells):
                 target[cell] = four[0, cell] | four[1, cell] << 8 | four[2, cell] << 16 | four[3, cell] << 24
             if groups > 1:
                 for cell in range(cells):
-                    packed[cell * groups + group] = words[cell]
-        for index in range(cells * planes):
-            floats[number, index] = as_bytes[index] * scale
+                    packed[number, cell * groups + group] = words[cell]
+    return packed

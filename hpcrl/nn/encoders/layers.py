@@ -12,7 +12,10 @@ from hpcrl.nn import devices
 from hpcrl.nn.encoders import DENSE, require_picture
 from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
 from hpcrl.nn.encoders.screens import ScreenConvolutions
+from hpcrl.runtime.kernels import compiler_target
 
+CPU_HAS_BFLOAT16 = "+avx512bf16" in compiler_target()  # torch would emulate it on others, slowly.
+LARGE = "atari", "elf_atari"  # The other encoders have too little arithmetic to gain by it.
 LEAK = 0.1
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
@@ -48,10 +51,18 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         features = [
-            layers(own) if name == DENSE else devices.in_bfloat16(next(layers.parameters()), layers, own)
+            layers(own) if name == DENSE else self._convolved(name, layers, own)
             for name, layers, own in zip(self._names, self.parts, inputs, strict=True)
         ]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
+
+    def _convolved(self, name: str, layers: nn.Module, pictures: Tensor) -> Tensor:
+        """A CPU uses bfloat16 only to train, so that a model acts alike on every CPU and when exported."""
+        weight = next(layers.parameters())
+        if self.training and name in LARGE and CPU_HAS_BFLOAT16 and devices.on_cpu(weight.device):
+            with torch.autocast("cpu", torch.bfloat16):
+                return layers(pictures).float()
+        return devices.in_bfloat16(weight, layers, pictures)
 
 
 def dense(widths: Sequence[int], activation: str) -> nn.Sequential:

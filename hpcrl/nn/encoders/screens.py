@@ -20,6 +20,7 @@ from hpcrl.runtime.kernels import kernel
 TILE = 4  # Pixels: the first layer's stride, and the bytes in a word.
 WINDOWS = (2, 1), (4, 2), (3, 1)  # Each layer's size and stride; the first layer's are in tiles.
 BREAK_EVEN = 0.7  # Above this share of the plain arithmetic, gathering patches eats up the saving.
+BFLOAT16_BREAK_EVEN = 0.3  # Likewise, where the plain convolutions would be in bfloat16.
 
 Labels = NDArray[np.uint32]
 
@@ -38,7 +39,9 @@ class ScreenConvolutions(nn.Module):
 
     def forward(self, screens: Tensor) -> Tensor:
         if self._tileable and not screens.is_floating_point() and may_use_kernels(screens):
-            features = self.forward_by_patch(screens)
+            break_even = BFLOAT16_BREAK_EVEN if torch.is_autocast_enabled("cpu") else BREAK_EVEN
+            with torch.autocast("cpu", enabled=False):
+                features = self.forward_by_patch(screens, break_even)
             if features is not None:
                 return features
         return self.forward_plain(screens)
@@ -49,7 +52,7 @@ class ScreenConvolutions(nn.Module):
             features = layer(features).relu_()
         return features.permute(0, 2, 3, 1).flatten(1)
 
-    def forward_by_patch(self, screens: Tensor) -> Tensor | None:
+    def forward_by_patch(self, screens: Tensor, break_even: float = BREAK_EVEN) -> Tensor | None:
         """Convolve each distinct patch once. Return None for screens so varied that this would not pay."""
         layers: list[Any] = list(self.layers)
         count, planes, height, _ = screens.shape
@@ -62,7 +65,7 @@ class ScreenConvolutions(nn.Module):
             patches.append(windows)
             needed += len(windows) * layer.weight.numel()
             plain += labels.size * layer.weight.numel()
-        if needed > BREAK_EVEN * plain:
+        if needed > break_even * plain:
             return None
 
         table = torch.from_numpy(tiles.view(pixels.dtype)).float().mul_(self.planes.unit(screens))

@@ -213,9 +213,9 @@ class Trainer:
             if rollout.return_moments is not None:
                 self._normaliser.add_rewards(rollout.return_moments)
             if self._standardises:
-                observed = rollout.observed(slice(-1), spaces)
-                parts = zip(spaces.parts, spaces.split(observed), self._is_screen, strict=True)
                 # For the mean screen, a rollout's other steps show much the same as its last.
+                observed = rollout.observed(slice(-2, -1) if all(self._is_screen) else slice(-1), spaces)
+                parts = zip(spaces.parts, spaces.split(observed), self._is_screen, strict=True)
                 self._normaliser.add_observations(
                     [own[-1] if is_screen else own.reshape(-1, *part.shape) for part, own, is_screen in parts]
                 )

@@ -8,6 +8,7 @@ side evaluates or counts its start-up.
 import argparse
 import contextlib
 import tempfile
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -62,20 +63,14 @@ def parts(env_id):
         network(drawn)[0].sum().backward()
         return MINIBATCH
 
-    rates, has_bfloat16 = (
-        {"the emulator": emulator, "acting": per_cpu_second(act, 1)},
-        layers.CPU_HAS_BFLOAT16,
-    )
+    rates = {"the emulator": emulator, "acting": per_cpu_second(act, 1)}
     network.train()
-    for layers.CPU_HAS_BFLOAT16 in sorted({False, has_bfloat16}):
-        rates[f"a gradient in {'bfloat16' if layers.CPU_HAS_BFLOAT16 else 'float32'}"] = per_cpu_second(
-            gradient, 1.5
-        )
-    print(
-        env_id,
-        "in microseconds a step:",
-        ", ".join(f"{name} {1e6 / rate:.0f}" for name, rate in rates.items()),
-    )
+    with mock.patch.object(layers, "CPU_HAS_BFLOAT16", False):
+        rates["a gradient in float32"] = per_cpu_second(gradient, 1.5)
+    if layers.CPU_HAS_BFLOAT16:
+        rates["a gradient in bfloat16"] = per_cpu_second(gradient, 1.5)
+    times = ", ".join(f"{name} {1e6 / rate:.0f}" for name, rate in rates.items())
+    print(f"{env_id} in microseconds a step: {times}")
 
 
 def peer(env_id):

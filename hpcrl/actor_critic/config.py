@@ -33,8 +33,8 @@ class EnvSettings(shared.PaceSettings, shared.EnvSettings):
 class ModelSettings(Section):
     name: str = setting(
         "auto",
-        "The network: dense; convolutions, as grid, atari, elf_atari or elf_rts; auto, which goes by the "
-        "observations; or my_module:MyModel.",
+        "The network: dense; convolutions, as board, grid, screen, atari, elf_atari or elf_rts; auto, "
+        "which goes by the observations; or my_module:MyModel.",
         fixed=True,
     )
     width: int | None = setting(

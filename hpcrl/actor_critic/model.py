@@ -12,7 +12,15 @@ from hpcrl.rl.on_policy.architecture import Architecture, fitting_model, new_mod
 from hpcrl.runtime.errors import UsageError
 
 FEW_INPUTS = 32  # With more, dense layers are twice as wide, and have ReLU in place of tanh.
-WIDTHS = {"dense": 64, "grid": 128, "atari": 512, "elf_atari": 512, "elf_rts": 128}
+WIDTHS = {
+    "dense": 64,
+    "board": 128,
+    "grid": 128,
+    "screen": 256,
+    "atari": 512,
+    "elf_atari": 512,
+    "elf_rts": 128,
+}
 WIDTH_OF_SEVERAL = 128
 
 
@@ -57,10 +65,10 @@ def starting_model(config: ActorCriticConfig, earlier: Earlier | None) -> Model:
     return fitting_model(earlier, spaces_of(config.env, keeps_parts=earlier.model.spaces.has_inner_pictures))
 
 
-def stacked_frames(env: EnvSettings, model: Model) -> int:
+def stacked_frames(env: EnvSettings, spaces: Spaces, architecture: Architecture) -> int:
     """Return the frames of an observation that is one picture, stacked on its first axis, and otherwise 1."""
-    part, *others = model.spaces.parts
-    if others or Architecture.of(model).is_dense or not is_picture(part.space):
+    part, *others = spaces.parts
+    if others or architecture.is_dense or not is_picture(part.space):
         return 1
     if is_atari(env.id):
         return part.shape[0]

@@ -14,6 +14,7 @@ from hpcrl.rl.episodes import episode_seeds
 from hpcrl.rl.evaluation.evaluator import Evaluator
 from hpcrl.rl.inference.server import InferenceServer
 from hpcrl.rl.model import earlier_model
+from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.on_policy.roles.actor import Actor
 from hpcrl.rl.on_policy.roles.asynchronous import AsynchronousTrainer, make_worker
 from hpcrl.rl.on_policy.roles.evaluator import make_evaluator
@@ -31,6 +32,7 @@ def set_up(job: Job, config: ActorCriticConfig) -> Setup:
     if learning.clip_rewards is None:
         learning = learning.model_copy(update={"clip_rewards": is_an_atari_game})
     has_stated_batch = config.actor.games or config.actor.total_games or config.trainer.rollouts
+    has_episodic_life = config.env.options.get("episodic_life", learning.method == "pqn")
     return Setup(
         config,
         model,
@@ -39,8 +41,8 @@ def set_up(job: Job, config: ActorCriticConfig) -> Setup:
         config.trainer,
         learning,
         growth_updates=None if has_stated_batch else GROWTH_UPDATES,
-        frames=stacked_frames(config.env, model),
-        episodic_life=is_an_atari_game and bool(config.env.options.get("episodic_life")),
+        frames=stacked_frames(config.env, model.spaces, Architecture.of(model)),
+        episodic_life=is_an_atari_game and bool(has_episodic_life),
     )
 
 

@@ -16,6 +16,7 @@ Path = tuple[str | int, ...]  # The keys that lead to a part of a Dict or a Tupl
 
 LARGEST_DENSE_PICTURE = 1024  # Numbers. Up to here, dense layers learn more in a second than convolutions.
 SHORTEST_LONE_SIDE = 16  # Of a single plane. An array with a shorter side is more likely a table.
+SHORTEST_BOARD_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,13 @@ def is_picture(space: Space) -> bool:
     if not isinstance(space, spaces.Box) or math.prod(space.shape) <= LARGEST_DENSE_PICTURE:
         return False
     return len(space.shape) in (3, 4) or (len(space.shape) == 2 and min(space.shape) >= SHORTEST_LONE_SIDE)
+
+
+def is_board(space: Space) -> bool:
+    """Tell whether a space is a few small planes of booleans, like MinAtar's."""
+    if not isinstance(space, spaces.Box) or len(space.shape) != 3 or space.dtype != np.bool_:
+        return False
+    return not is_picture(space) and min(Part.of("", space).planes_shape[1:]) >= SHORTEST_BOARD_SIDE
 
 
 def has_planes_last(shape: Sequence[int]) -> bool:

@@ -10,7 +10,7 @@ from hpcrl.runtime.errors import UsageError
 
 DENSE = "dense"
 # Each encoder for pictures, with the shortest side of which its convolutions leave something.
-SHORTEST_SIDES = {"grid": 1, "atari": 36, "elf_atari": 16, "elf_rts": 4}
+SHORTEST_SIDES = {"board": 3, "grid": 1, "screen": 36, "atari": 36, "elf_atari": 16, "elf_rts": 4}
 NAMES = DENSE, *SHORTEST_SIDES
 
 
@@ -18,7 +18,12 @@ def encoder_for(part: Part) -> str:
     """Return the name of the encoder that suits a part of an observation."""
     if not is_picture(part.space):
         return DENSE
-    return "atari" if min(part.planes_shape[1:]) >= SHORTEST_SIDES["atari"] else "grid"
+    return "screen" if min(part.planes_shape[1:]) >= SHORTEST_SIDES["screen"] else "grid"
+
+
+def sees_differences(part: Part, name: str) -> bool:
+    """Tell whether an encoder can be given a part's bytes less their mean."""
+    return name in ("screen", "atari") and part.has_bytes
 
 
 def require_picture(part: Part, name: str) -> None:
@@ -36,13 +41,14 @@ def normalisation_sizes(
 ) -> list[int]:
     """Return the entries of each part's shift and scale: one for each number, one for each plane, or none.
 
-    subtracts_mean: the Atari encoder sees its bytes less their mean. Other pictures of bytes need nothing.
+    subtracts_mean: a screen is seen less its mean. Other pictures of bytes need nothing.
     """
     sizes = []
     for part, name in zip(parts, names, strict=True):
-        if name == DENSE or (name == "atari" and part.has_bytes and subtracts_mean):
+        if name == DENSE or (sees_differences(part, name) and subtracts_mean):
             sizes.append(part.size)
         else:
             require_picture(part, name)
-            sizes.append(part.planes_shape[0] if standardises and not part.has_bytes else 0)
+            has_units = not part.has_bytes and name != "board"
+            sizes.append(part.planes_shape[0] if standardises and has_units else 0)
     return sizes

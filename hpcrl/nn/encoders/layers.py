@@ -11,11 +11,10 @@ from hpcrl.envs.parts import Part
 from hpcrl.nn import devices
 from hpcrl.nn.encoders import DENSE, require_picture
 from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
-from hpcrl.nn.encoders.screens import ScreenConvolutions
 from hpcrl.runtime.kernels import compiler_target
 
 CPU_HAS_BFLOAT16 = "+avx512bf16" in compiler_target()  # torch would emulate it on others, slowly.
-LARGE = "atari", "elf_atari"  # The other encoders have too little arithmetic to gain by it.
+LARGE = "screen", "atari", "elf_atari"  # The other encoders have too little arithmetic to gain by it.
 LEAK = 0.1
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
@@ -57,12 +56,19 @@ class Encoder(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
     def _convolved(self, name: str, layers: nn.Module, pictures: Tensor) -> Tensor:
-        """A CPU uses bfloat16 only to train, so that a model acts alike on every CPU and when exported."""
-        weight = next(layers.parameters())
-        if self.training and name in LARGE and CPU_HAS_BFLOAT16 and devices.on_cpu(weight.device):
-            with torch.autocast("cpu", torch.bfloat16):
-                return layers(pictures).float()
-        return devices.in_bfloat16(weight, layers, pictures)
+        return in_fast_precision(layers, pictures, on_cpu_too=self.training and name in LARGE)
+
+
+def in_fast_precision(layers: nn.Module, pictures: Tensor, *, on_cpu_too: bool) -> Tensor:
+    """Return `layers(pictures)`, with the products in bfloat16 where the device has it.
+
+    on_cpu_too: give this only to train, so that a model acts alike on every CPU and when exported.
+    """
+    weight = next(layers.parameters())
+    if on_cpu_too and CPU_HAS_BFLOAT16 and devices.on_cpu(weight.device):
+        with torch.autocast("cpu", torch.bfloat16):
+            return layers(pictures).float()
+    return devices.in_bfloat16(weight, layers, pictures)
 
 
 def dense(widths: Sequence[int], activation: str) -> nn.Sequential:
@@ -86,10 +92,52 @@ def _grid(part: Part, width: int) -> list[nn.Module]:
     return [*layers, nn.Linear(_output_size(layers, part), width), _leaky()]
 
 
+def _board(part: Part, width: int) -> list[nn.Module]:
+    """Return MinAtar's network (Young and Tian 2019, arXiv:1903.03176), with layer normalisation."""
+    is_cube = len(part.shape) == 3 and len(set(part.shape)) == 1
+    layers = [_PlanesFromLastAxis() if is_cube else nn.Identity(), Planes(part)]
+    layers += [nn.Conv2d(part.planes_shape[0], 16, 3), nn.ReLU(inplace=True), FlattenPlanes()]
+    return [*layers, *_normalised_dense(_output_size(layers, part), width)]
+
+
+class _PlanesFromLastAxis(nn.Module):
+    """A board with three equal sides does not show which has its planes. Gymnasium's custom is the last."""
+
+    def forward(self, boards: Tensor) -> Tensor:
+        return boards.permute(0, 3, 1, 2)
+
+
+def screen(part: Part, width: int) -> list[nn.Module]:
+    """Return the Nature CNN with half of its channels, and layer normalisation."""
+    convolutions = _NatureConvolutions(part, 16)
+    return [convolutions, *_normalised_dense(_output_size([convolutions], part), width)]
+
+
 def _atari(part: Part, width: int) -> list[nn.Module]:
-    """Return the Nature CNN (Mnih et al. 2015)."""
-    convolutions = ScreenConvolutions(part)
+    """Return the Nature CNN."""
+    convolutions = _NatureConvolutions(part, 32)
     return [convolutions, nn.Linear(_output_size([convolutions], part), width), nn.ReLU(inplace=True)]
+
+
+class _NatureConvolutions(nn.Module):
+    """The three convolutions of Mnih et al. (2015), from screens to flat features [N, F]."""
+
+    def __init__(self, part: Part, channels: int) -> None:
+        super().__init__()
+        self.planes, self.flatten, twice = Planes(part), FlattenPlanes(), 2 * channels
+        first = nn.Conv2d(part.planes_shape[0], channels, 8, 4)
+        self.layers = nn.ModuleList([first, nn.Conv2d(channels, twice, 4, 2), nn.Conv2d(twice, twice, 3)])
+
+    def forward(self, screens: Tensor) -> Tensor:
+        features = self.planes(screens)
+        for layer in self.layers:
+            features = layer(features).relu_()
+        return self.flatten(features)
+
+
+def _normalised_dense(inputs: int, width: int) -> list[nn.Module]:
+    """Layer normalisation keeps Q-learning stable without a target network (Gallici et al. 2025)."""
+    return [nn.Linear(inputs, width), nn.LayerNorm(width, elementwise_affine=False), nn.ReLU()]
 
 
 def _elf_atari(part: Part, width: int) -> list[nn.Module]:
@@ -111,7 +159,14 @@ def _elf_rts(part: Part, _width: int) -> list[nn.Module]:
     return [*layers, FlattenPlanes()]
 
 
-_CONVOLUTIONS = {"grid": _grid, "atari": _atari, "elf_atari": _elf_atari, "elf_rts": _elf_rts}
+_CONVOLUTIONS = {
+    "board": _board,
+    "grid": _grid,
+    "screen": screen,
+    "atari": _atari,
+    "elf_atari": _elf_atari,
+    "elf_rts": _elf_rts,
+}
 
 
 def _leaky() -> nn.Module:

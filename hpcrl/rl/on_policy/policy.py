@@ -32,7 +32,7 @@ class Policy(MaskedPolicy):
     def __init__(
         self, model: Model, inference: Inference, epsilon: float = 0.0, greedy: bool = False
     ) -> None:
-        self.inference, self._epsilon, self._greedy = inference, float(epsilon), greedy
+        self.inference, self.epsilon, self._greedy = inference, float(epsilon), greedy
         self._layout, self._is_one_choice = model.spaces.layout, isinstance(model.spaces.action, Discrete)
         self._memory_width = memory_width(model)
 
@@ -71,7 +71,7 @@ class Policy(MaskedPolicy):
             distributions.NO_MASKS if masks is None else masks,
             rng.random((count, choices)) if choices else _NO_NOISE,
             rng.standard_normal((count, layout.numbers)) if layout.numbers else _NO_NOISE,
-            self._epsilon,
+            self.epsilon,
             self._greedy,
         )
         return Sample(

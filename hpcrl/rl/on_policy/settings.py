@@ -29,8 +29,11 @@ class ActorSettings(Section):
         le=2**20,
     )
     rollout: int = _by_task(64, "Steps of each environment in a rollout.", ge=1, le=2**30)
-    greedy: bool = setting(False, "Actors take the likeliest discrete action, in place of sampling one.")
-    epsilon: float = setting(0.0, "The chance that an actor draws a discrete action uniformly.", ge=0, le=1)
+    greedy: bool = _by_task(False, "Actors take the likeliest discrete action, in place of sampling one.")
+    epsilon: float = _by_task(0.0, "The chance that an actor draws a discrete action uniformly.", ge=0, le=1)
+    exploration_steps: int = _by_task(
+        0, "The run's first steps, over which that chance falls linearly from 1 to actor.epsilon.", ge=0
+    )
     refresh: int = setting(1, "Actors get new weights every so many updates.", ge=1)
     max_lag: int | None = setting(
         2,
@@ -44,6 +47,11 @@ class ActorSettings(Section):
     def first_games(self) -> int:
         """The environments of a new run that has one actor."""
         return self.games or self.total_games or FIRST_GAMES
+
+    def epsilon_after(self, steps: int) -> float:
+        """Return the chance of a uniform action once the run has taken so many steps."""
+        remaining = max(0.0, 1 - steps / self.exploration_steps) if self.exploration_steps else 0.0
+        return self.epsilon + remaining * (1 - self.epsilon)
 
     @model_validator(mode="after")
     def _lag_allows_refresh(self) -> Self:
@@ -74,7 +82,8 @@ class TrainerSettings(Section):
 class LearningSettings(Section):
     method: str = setting(
         "ppo",
-        "The learning method: ppo, vtrace (IMPALA's loss), capped (ELF's loss), or my_module:my_method.",
+        "The learning method: ppo, pqn (Q-learning), vtrace (IMPALA's loss), capped (ELF's loss), or "
+        "my_module:my_method. The default is pqn for one screen or board and Discrete actions.",
     )
     rate: float = _by_task(1e-3, "Adam's step size.", ge=0)
     final_rate_share: float = setting(
@@ -85,11 +94,17 @@ class LearningSettings(Section):
     discount: float = _by_task(0.995, "The discount factor, gamma.", ge=0, le=1)
     entropy_weight: float = _by_task(0.01, "The weight of the entropy bonus.", ge=0)
     value_weight: float = _by_task(0.5, "The weight of the value loss.", ge=0)
-    epochs: int = _by_task(4, "ppo: passes over each batch.", ge=1, le=10**6)
-    minibatches: int = _by_task(8, "ppo: minibatches in each pass over a batch.", ge=1, le=2**16)
+    epochs: int = _by_task(4, "ppo, pqn: passes over each batch.", ge=1, le=10**6)
+    minibatches: int = _by_task(8, "ppo, pqn: minibatches in each pass over a batch.", ge=1, le=2**16)
     clip: float = setting(0.2, "ppo: the clip range, epsilon, for the probability ratio.", gt=0)
     gae_lambda: float = _by_task(
-        0.97, "ppo: GAE's lambda, from one-step TD at 0 to Monte Carlo at 1.", ge=0, le=1
+        0.97, "ppo, pqn: the returns' lambda, from one-step TD at 0 to Monte Carlo at 1.", ge=0, le=1
+    )
+    replay_ratio: int = setting(
+        2, "pqn: earlier rollouts that join a batch, for each new one.", ge=0, le=1000
+    )
+    replay_steps: int = setting(
+        50_000, "pqn: the latest steps from which those are drawn, over all trainers.", ge=1, le=10**10
     )
     rho_cap: float = setting(1.0, "vtrace: rho-bar, the cap on the importance ratios of TD errors.", gt=0)
     trace_cap: float = setting(1.0, "vtrace: c-bar, the cap on the importance ratios of traces.", ge=0)
@@ -101,6 +116,10 @@ class LearningSettings(Section):
         gt=0,
     )
     clip_rewards: bool | None = setting(None, "Clip rewards to +-1 for the loss; null does so on Atari.")
+
+    @property
+    def has_minibatches(self) -> bool:
+        return self.method in ("ppo", "pqn")
 
     @property
     def has_own_method(self) -> bool:

@@ -9,20 +9,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
+from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.arrays import Floats
 from hpcrl.rl.learning.normaliser import REWARD_SCALE
 from hpcrl.rl.lookup import look_up
 from hpcrl.rl.model import Model
 from hpcrl.rl.on_policy.learning import returns
-from hpcrl.rl.on_policy.learning.objective import ADVANTAGE, TERMS, WEIGHT, Experience, Objective, Optimised
+from hpcrl.rl.on_policy.learning.objective import (
+    ADVANTAGE,
+    Q_TERMS,
+    TERMS,
+    WEIGHT,
+    Experience,
+    Objective,
+    Optimised,
+)
 from hpcrl.rl.on_policy.rollouts import Rollout
 from hpcrl.rl.on_policy.settings import LearningSettings
+from hpcrl.runtime.errors import UsageError
 
 Statistics = Mapping[str, SupportsFloat]
 
-METHODS = "ppo", "vtrace", "capped"
+METHODS = "ppo", "pqn", "vtrace", "capped"
 LARGEST_WEIGHT = 2.0  # Of PPO's importance ratios.
 LARGEST_LOG_RATIO = 20.0  # Every cap lies far below it, and float32 overflows not far above.
 
@@ -45,10 +56,12 @@ class Learner:
         by_minibatch: bool = False,
     ) -> None:
         self._settings, self._by_minibatch, self._spaces = settings, by_minibatch, model.spaces
-        self._is_ppo, self._own_method = settings.method == "ppo", None
+        self._own_method, is_one_step = None, not settings.has_minibatches
         if not settings.has_own_method:
             look_up("learning.method", settings.method, dict.fromkeys(METHODS))
-        objective = Objective(settings.clip, settings.entropy_weight, settings.value_weight, not self._is_ppo)
+        if settings.method == "pqn":
+            require_one_choice(model.spaces)
+        objective = Objective(settings.clip, settings.entropy_weight, settings.value_weight, is_one_step)
         self.training: Optimised
         if compiled:
             from hpcrl.rl.on_policy.learning.compiled import CompiledTraining
@@ -58,10 +71,10 @@ class Learner:
             from hpcrl.nn.optim import torch_device
             from hpcrl.rl.on_policy.learning.own_method import OwnMethod
             from hpcrl.rl.on_policy.learning.plain import TorchTraining
+            from hpcrl.rl.on_policy.learning.pqn import QTraining
 
-            self.training = TorchTraining(
-                model, objective, settings.adam_epsilon, torch_device(device, threads)
-            )
+            kind = QTraining if settings.method == "pqn" else TorchTraining
+            self.training = kind(model, objective, settings.adam_epsilon, torch_device(device, threads))
             self._own_method = OwnMethod(self.training, settings) if settings.has_own_method else None
 
     def gradients(
@@ -82,17 +95,17 @@ class Learner:
         if self._own_method:
             yield self._own_method.add_gradient(experience, behaviour, rewards, discounts, share)
             return
-        log_probs, values = self.training.evaluate(experience, for_one_step=not self._is_ppo)
+        log_probs, values = self.training.evaluate(experience, for_one_step=not settings.has_minibatches)
         steps = returns.Trajectories(rewards, discounts, values, valid)
         ratios = np.exp(np.minimum(log_probs - behaviour, LARGEST_LOG_RATIO))
-        if self._is_ppo:
+        if settings.has_minibatches:
             value_targets, advantages = returns.gae(steps, settings.gae_lambda)
             if not self._by_minibatch:
                 advantages[valid] = standardised(advantages[valid])
             advantages *= np.minimum(ratios, LARGEST_WEIGHT)
             targets = np.stack([log_probs, advantages, value_targets, valid], dtype=np.float32)
             is_recurrent = experience.memory is not None
-            yield from self._ppo_gradients(targets, is_recurrent, share, minibatches, make_rng())
+            yield from self._minibatch_gradients(targets, is_recurrent, share, minibatches, make_rng())
             return
         if settings.method == "vtrace":
             value_targets, advantages = returns.vtrace(steps, ratios, settings.rho_cap, settings.trace_cap)
@@ -108,18 +121,19 @@ class Learner:
         rate = settings.rate * (1 - (1 - settings.final_rate_share) * progress)
         return {"gradient_norm": self.training.step(rate, settings.max_gradient_norm), "learning_rate": rate}
 
-    def _ppo_gradients(
+    def _minibatch_gradients(
         self, targets: Floats, is_recurrent: bool, share: float, minibatches: int, rng: np.random.Generator
     ) -> Iterator[Statistics]:
         """Go through each epoch in a new order. With a memory, a minibatch has whole rollouts."""
         targets = targets if is_recurrent else targets.reshape(4, -1)
+        terms = Q_TERMS if self._settings.method == "pqn" else TERMS
         for _ in range(self._settings.epochs):
             for chosen in np.array_split(rng.permutation(targets.shape[-1]), minibatches):
                 own = targets.take(chosen, -1).reshape(4, -1)
                 if self._by_minibatch:
                     valid = own[WEIGHT] > 0
                     own[ADVANTAGE, valid] = standardised(own[ADVANTAGE, valid])
-                yield self._add_gradient(chosen, own, share) if len(chosen) else {}
+                yield self._add_gradient(chosen, own, share, terms=terms) if len(chosen) else {}
 
     def _add_gradient(
         self,
@@ -144,15 +158,22 @@ class Learner:
         return Experience(observations, actions, valid, masks, _joined(rollouts, "memory", axis=0), frames)
 
     def _observations(self, rollouts: Sequence[Rollout]) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        """Return the batch's `observations` and `frames`, which stay apart only for PPO's minibatches."""
+        """Return the batch's `observations` and `frames`, which stay apart only for minibatches."""
         sizes = [len(rollout.frames) for rollout in rollouts if rollout.frames is not None]
         if not sizes:
             return _joined(rollouts, "observations"), None
-        if not self._is_ppo or len(sizes) < len(rollouts):
+        if not self._settings.has_minibatches or len(sizes) < len(rollouts):
             return np.concatenate([one.observed(slice(None), self._spaces) for one in rollouts], 1), None
         firsts = np.cumsum(sizes) - sizes
         numbers = [one.observations + first for one, first in zip(rollouts, firsts, strict=True)]
         return np.concatenate(numbers, 1), _joined(rollouts, "frames", axis=0)
+
+
+def require_one_choice(spaces: Spaces) -> None:
+    if not isinstance(spaces.action, Discrete):
+        raise UsageError(
+            f"learning.method=pqn needs Discrete actions, and these are {spaces.action}. Use ppo."
+        )
 
 
 def standardised(advantages: Floats) -> Floats:

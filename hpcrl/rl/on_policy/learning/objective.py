@@ -1,6 +1,6 @@
 """What the learner gives a network to minimise, whichever way the gradient is then worked out.
 
-The loss of every built-in method is a weighted sum over steps of
+The loss of every built-in method but `pqn` is a weighted sum over steps of
 
     -min(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage)
     - entropy_weight * entropy + value_weight * (value - target) ** 2
@@ -22,6 +22,7 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 
 TERMS = "policy_loss", "entropy", "value_loss", "clipped_share"
+Q_TERMS = "q_loss", "value_loss", "q_value"
 # The rows of the `targets` [4, steps] that a minibatch comes with.
 OLD_LOG_PROB, ADVANTAGE, VALUE_TARGET, WEIGHT = range(4)
 

@@ -9,6 +9,7 @@ from hpcrl.rl.inference.client import InferenceClient
 from hpcrl.rl.info import training_log
 from hpcrl.rl.learning.penalty import FailurePenalty
 from hpcrl.rl.learning.stagnation import StagnationWarning
+from hpcrl.rl.on_policy.learning.learner import require_one_choice
 from hpcrl.rl.on_policy.policy import Policy, batch_shapes, make_inference
 from hpcrl.rl.on_policy.roles.protocol import ActorAssignment, PolicyUpdate, first_version
 from hpcrl.rl.on_policy.rollouts import Rollout, RolloutCollector, require_memory_for
@@ -21,9 +22,14 @@ from hpcrl.runtime.world import IDLE, Loop
 
 
 def require_discrete_actions(setup: Setup) -> None:
-    """Refuse the ways of exploring that continuous actions lack."""
-    if setup.model.spaces.layout.numbers and (setup.actor.greedy or setup.actor.epsilon):
-        raise UsageError("actor.greedy and actor.epsilon are for discrete actions. Leave them out.")
+    """Refuse the method and the ways of exploring that other actions lack."""
+    spaces, actor = setup.model.spaces, setup.actor
+    if setup.learning.method == "pqn":
+        require_one_choice(spaces)
+    if spaces.layout.numbers and (actor.greedy or actor.epsilon or actor.exploration_steps):
+        raise UsageError(
+            "actor.greedy, actor.epsilon and actor.exploration_steps need discrete actions. Leave them out."
+        )
 
 
 class Actor:
@@ -35,6 +41,8 @@ class Actor:
         require_discrete_actions(setup)
         assignment = self._assignment = ActorAssignment.of(job, setup)
         self._trainer = assignment.trainer_of(job.index)
+        self._settings = setup.actor
+        self._batch_steps = assignment.first_rollouts() * assignment.games * setup.actor.rollout
         self._number_stride = len(assignment.actors_of(self._trainer))
         self._update = PolicyUpdate(first_version(job), model.arrays)  # The one that it acts by.
         self._number = assignment.first_number(job.index, self._update.version)
@@ -54,9 +62,10 @@ class Actor:
         state = saved[job.index % len(saved)] if saved else {}
         if self._games and "games" in state and setup.config.env.curriculum:
             self._games.restore_games(state["games"])  # Their curriculum outlasts the collector's reset.
+        self._policy = Policy(setup.model, self._inference, greedy=setup.actor.greedy)
         self._collector = RolloutCollector(
             self._envs,
-            Policy(setup.model, self._inference, setup.actor.epsilon, setup.actor.greedy),
+            self._policy,
             setup.actor.rollout,
             job.random_stream(),
             frames=setup.frames,
@@ -98,6 +107,7 @@ class Actor:
             if version is None or not self._may_collect(version):
                 yield IDLE
                 continue
+            self._policy.epsilon = self._settings.epsilon_after(version * self._batch_steps)
             # Saved games make a resume exact, and are only whole between two rollouts.
             with job.inexact() if self._games else contextlib.nullcontext():
                 collecting = self._collector.collect(self._number, version)

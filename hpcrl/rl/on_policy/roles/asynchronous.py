@@ -97,13 +97,19 @@ def _first_batch(job: Job, setup: Setup) -> int:
 class _Explorer:
     def __init__(self, job: Job, setup: Setup) -> None:
         inference = make_inference(setup.model, job.device, job.threads)
-        self._job, self._policy = job, Policy(setup.model, inference, setup.actor.epsilon, setup.actor.greedy)
+        self._job, self._policy = job, Policy(setup.model, inference, greedy=setup.actor.greedy)
+        self._settings, self._batch_steps = setup.actor, _first_batch(job, setup) * setup.actor.rollout
         self.version, self.sample = first_version(job), self._policy.sample
+        self._follow_epsilon()
 
     def follow_weights(self) -> None:
         if update := self._job.newest(PolicyUpdate):
             self._policy.inference.load(update.weights)
             self.version = update.version
+            self._follow_epsilon()
+
+    def _follow_epsilon(self) -> None:
+        self._policy.epsilon = self._settings.epsilon_after(self.version * self._batch_steps)
 
     def blank_memory(self) -> Floats | None:
         return self._policy.blank_memory(1)

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcrl.nn.encoders import sees_differences
 from hpcrl.rl.evaluation.evaluator import EvalRequests
 from hpcrl.rl.learning.normaliser import REWARD_SCALE, Normaliser
 from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.on_policy.learning.learner import Learner
+from hpcrl.rl.on_policy.learning.replay import Replay
 from hpcrl.rl.on_policy.networks import compiled
 from hpcrl.rl.on_policy.roles.protocol import ActorAssignment, PolicyUpdate, first_version
 from hpcrl.rl.on_policy.rollouts import Rollout, require_memory_for
@@ -52,11 +54,8 @@ class Trainer:
             is_pretrained=bool(run.init_from),
         )
         self._standardises = Architecture.of(model).normalised
-        encoders = Architecture.of(model).encoders
-        self._is_screen = [
-            name == "atari" and part.has_bytes
-            for name, part in zip(encoders, model.spaces.parts, strict=False)
-        ]
+        self._is_screen = list(map(sees_differences, model.spaces.parts, Architecture.of(model).encoders))
+        self._replay = Replay.of(setup.learning, model.spaces, setup.frames, self._share)
         if not self._standardises and setup.learning.rate:
             self._normaliser.see_all_inputs()
         if saved:
@@ -71,7 +70,9 @@ class Trainer:
         # Trainers that sum their gradients must all hold them alike, whatever their own devices are.
         device = "cuda" if any(job.gpus_of(job.role)) else job.device
         threads = job.threads if job.group.size == 1 else 1
-        needs_torch = setup.learning.has_own_method or run.all_reduce == "gloo"
+        needs_torch = (
+            setup.learning.has_own_method or setup.learning.method == "pqn" or run.all_reduce == "gloo"
+        )
         self._is_compiled = compiled.suits(setup.model, device, threads) and not needs_torch
         if not self._is_compiled:
             import torch
@@ -173,7 +174,11 @@ class Trainer:
         minibatches, updates = self._minibatches(len(rollouts)), 0
         size = sum(rollout.valid.size for rollout in rollouts) / minibatches
         per_turn = math.ceil(SAMPLES_PER_TURN / size) if self._is_compiled else 1
-        for statistics in learner.gradients(rollouts, share, minibatches, rng):
+        batch = rollouts
+        if self._replay:
+            draws = seeds.stream(setup.config.run.seed, "replay", job.index, self._version)
+            batch = self._replay.with_earlier(rollouts, draws)
+        for statistics in learner.gradients(batch, share, minibatches, rng):
             if updates and updates % per_turn == 0:
                 yield None
             yield from self._training.sum_gradients(group)

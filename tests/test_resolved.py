@@ -62,7 +62,7 @@ def test_every_null_has_a_reason(app):
         ("robot", {"algorithm.name": "ppo"}, {"sac.hindsight": False, "eval.selection_episodes": 20}),
         ("robot", {"observation.keypoints": True}, {"sac.discount": 0.95, "keypoints.bodies": ["target"]}),
         ("actor_critic", {"env.id": "Taxi-v4"}, {"model.width": 128, "learning.clip_rewards": False}),
-        ("actor_critic", {"env.id": "ALE/Pong-v5"}, {"model.width": 512, "learning.clip_rewards": True}),
+        ("actor_critic", {"env.id": "ALE/Pong-v5"}, {"model.width": 256, "learning.clip_rewards": True}),
         ("ncnes", {"env.id": "ALE/Pong-v5"}, {"evolution.initial_range": 10}),
         ("unizero", {"env.id": "Pendulum-v1"}, {"loss.value": 0.1, "learning.clip_rewards": False}),
         ("unizero", {"env.ids": ["Pendulum-v1", "CartPole-v1"]}, {"eval.simulations": 8}),

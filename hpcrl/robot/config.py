@@ -113,8 +113,8 @@ class AlgorithmSettings(Section):
 class ModelSettings(Section):
     name: str = setting(
         "auto",
-        "The observations' encoder: dense; convolutions, as grid, atari, elf_atari or elf_rts; auto, which "
-        "goes by the observations; or my_module:MyModel.",
+        "The observations' encoder: dense; convolutions, as board, grid, screen, atari, elf_atari or "
+        "elf_rts; auto, which goes by the observations; or my_module:MyModel.",
         fixed=True,
     )
     memory: Literal["none", "gru"] = setting(

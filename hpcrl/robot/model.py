@@ -33,6 +33,8 @@ def starting_model(
     """
     architecture = architecture_for(config, spaces, privileged)
     if earlier:
+        if config.model.name == "auto":  # It may have been made with another of the encoders for pictures.
+            architecture = replace(architecture, encoders=earlier.model.architecture["encoders"])
         model = ppo.fitting_model(earlier, spaces)
         _require_architecture(earlier, asdict(architecture))
         model = replace(model, architecture=asdict(architecture))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hpcrl.actor_critic.model import stacked_frames, starting_model
+from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.on_policy.observations import StackedObservations
 from tests.actor_critic.helpers import CATCH, Assembly, configure, update
 
@@ -42,7 +43,7 @@ def test_observations_that_do_not_follow_each_other_are_kept_whole():
     np.testing.assert_array_equal(frames[numbers], given)
 
 
-@pytest.mark.parametrize("words", ["learning.method=ppo", "learning.method=ppo model.memory=gru", ""])
+@pytest.mark.parametrize("words", ["learning.method=pqn", "learning.method=ppo model.memory=gru", ""])
 def test_an_update_is_the_same_from_frames_from_whole_observations_and_from_both(words):
     (assembly, stacked), (_, whole) = (two_rollouts(*words.split(), frames=frames) for frames in (4, 1))
     learnt = []
@@ -66,4 +67,5 @@ def test_an_update_is_the_same_from_frames_from_whole_observations_and_from_both
 )
 def test_only_stacked_pictures_are_taken_apart(words, frames):
     config = configure(*words.split())
-    assert stacked_frames(config.env, starting_model(config, None)) == frames
+    model = starting_model(config, None)
+    assert stacked_frames(config.env, model.spaces, Architecture.of(model)) == frames

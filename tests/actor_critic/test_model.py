@@ -45,10 +45,10 @@ def test_the_strategy_network_has_its_published_size():
         (Box(0, 255, (7, 7, 3), np.uint8), ["dense"]),
         (Box(0, 1, (200, 6)), ["dense"]),
         (Box(0, 1, (33, 33)), ["grid"]),
-        (Box(0, 255, (64, 48, 3), np.uint8), ["atari"]),
+        (Box(0, 255, (64, 48, 3), np.uint8), ["screen"]),
         (
             Dict(a=Box(0, 255, (4, 36, 36), np.uint8), b=Discrete(3), c=Box(0, 1, (3, 20, 20))),
-            ["dense", "grid", "atari"],
+            ["dense", "grid", "screen"],
         ),
     ],
 )
@@ -68,6 +68,8 @@ def test_auto_goes_by_the_observations(observation, encoders):
         ("auto", (40, 30), np.float64),
         ("auto", (2, 40, 40, 3), np.uint8),
         ("auto", (4, 84, 84), np.uint8),
+        ("atari", (4, 84, 84), np.uint8),
+        ("board", (10, 10, 4), np.float32),
         ("elf_atari", (12, 105, 80), np.uint8),
         ("elf_rts", (13, 20, 20), np.uint8),
     ],
@@ -94,7 +96,7 @@ def test_any_task_trains_and_is_wrapped_alike_for_play(env_id, inputs):
 @pytest.mark.parametrize(
     ("word", "message"),
     [
-        ("model.name=resnet", "auto, dense, grid, atari, elf_atari, elf_rts"),
+        ("model.name=resnet", "auto, dense, board, grid, screen, atari, elf_atari, elf_rts"),
         ("model.name=atari", "planes at least 36 by 36"),
         ("model.name=no_such_module:Net", "PYTHONPATH"),
         ("model.name=examples.actor_critic.two_towers:OneTower", "defines TwoTowers"),

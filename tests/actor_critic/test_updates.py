@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from hpcrl.envs.spaces import Spaces
-from hpcrl.rl.on_policy.learning.learner import METHODS, Learner
+from hpcrl.rl.on_policy.learning.learner import Learner
 from hpcrl.rl.on_policy.learning.plain import SMALL_ROW
 from hpcrl.rl.on_policy.learning.returns import Trajectories
 from hpcrl.rl.on_policy.rollouts import Rollout
@@ -34,7 +34,7 @@ SETTINGS = LearningSettings(
     reward_scale=0.5,
 )
 EITHER_WAY = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "autograd"])
-EVERY_METHOD = pytest.mark.parametrize("method", METHODS)
+EVERY_METHOD = pytest.mark.parametrize("method", ["ppo", "vtrace", "capped"])
 
 
 def settings_for(method, **changes):

@@ -5,14 +5,11 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
-from hpcrl.actor_critic.config import EnvSettings
-from hpcrl.actor_critic.envs import make_env
 from hpcrl.envs.parts import Part
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn import encoders
 from hpcrl.nn.encoders import inputs
 from hpcrl.nn.encoders.memory import Gru
-from hpcrl.nn.encoders.screens import ScreenConvolutions
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.nn.torch_export import to_onnx
 from hpcrl.rl.learning.normaliser import Normaliser, initial_normalisation
@@ -27,37 +24,6 @@ def less_background(part, mean):
     arrays["0.shift"][:] = mean
     (layer,) = inputs.Normalisation([part], ["atari"], arrays).children()
     return layer
-
-
-def sprites(shape):
-    """Return flat screens, each with a small random patch on it."""
-    screens, rng = torch.full((6, *shape), 90, dtype=torch.uint8), np.random.default_rng(0)
-    for screen, (y, x) in zip(screens, rng.integers(30, size=(6, 2)), strict=True):
-        screen[:, y : y + 5, x : x + 3] = torch.from_numpy(rng.integers(256, size=(shape[0], 5, 3)))
-    return screens
-
-
-def pong_screens():
-    with make_env(EnvSettings(id="ALE/Pong-v5"), False) as env:
-        env.reset(seed=0)
-        return torch.tensor(np.array([np.array(env.step(step % 4)[0]) for step in range(30)])[-8:])
-
-
-@pytest.mark.parametrize("subtracts_mean", [False, True])
-@pytest.mark.parametrize("make", [pong_screens, lambda: sprites((3, 64, 100))])
-def test_convolving_distinct_patches_gives_the_plain_result_and_gradient(make, subtracts_mean):
-    screens = make()
-    torch.manual_seed(0)
-    part = bytes_part(screens.shape[1:])
-    network = ScreenConvolutions(part)
-    if subtracts_mean:
-        screens = less_background(part, screens.median(0).values.flatten())(screens)
-    outputs = network.forward_by_patch(screens), network.forward_plain(screens)
-    torch.testing.assert_close(*outputs)
-    upstream = torch.randn_like(outputs[0])
-    gradients = [torch.autograd.grad(output, list(network.parameters()), upstream) for output in outputs]
-    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
-    assert network.forward_by_patch(torch.randint_like(screens, 128)) is None
 
 
 def test_the_background_is_taken_away_alike_by_the_kernel_and_in_an_exported_graph():

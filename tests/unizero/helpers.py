@@ -20,6 +20,7 @@ CPU = torch.device("cpu")
 CHOOSING = Task.of("Choosing-v0", Box(-np.inf, np.inf, (4,)), Discrete(3))
 STEERING = Task.of("Steering-v0", Box(-np.inf, np.inf, (3,)), Box(np.float32([-2, 0]), np.float32([2, 1])))
 LOOKING = Task.of("Looking-v0", Box(0, 255, (16, 16, 3), np.uint8), Discrete(5))
+WATCHING = Task.of("Watching-v0", Box(0, 255, (40, 36, 3), np.uint8), Discrete(5))
 BOARD = Task.of("Board-v0", Box(-np.inf, np.inf, (6, 4, 2)), Discrete(3))
 
 SMALL = "model.width=16 model.window=3 model.image_channels=4 model.image_layers=1 run.threads=1"

@@ -20,6 +20,7 @@ from tests.unizero.helpers import (
     CHOOSING,
     LOOKING,
     STEERING,
+    WATCHING,
     random_model,
     random_steps,
     settings,
@@ -171,7 +172,13 @@ def test_the_sampled_policys_loss_is_a_squashed_gaussians_log_density():
 
 @pytest.mark.parametrize(
     ("task", "words"),
-    [(CHOOSING, OPTIONS[0]), (LOOKING, OPTIONS[1]), (STEERING, OPTIONS[2]), (LOOKING, PLAIN[1])],
+    [
+        (CHOOSING, OPTIONS[0]),
+        (LOOKING, OPTIONS[1]),
+        (STEERING, OPTIONS[2]),
+        (LOOKING, PLAIN[1]),
+        (WATCHING, "model.image_encoder=screen"),
+    ],
 )
 def test_the_export_equals_the_model(task, words):
     view = random_model(settings(*words.split()), [task]).views[0]
@@ -183,7 +190,8 @@ def test_the_export_equals_the_model(task, words):
     }
     policy, *_, values, rewards, continuations, latents, next_latents = session.run(None, fed)
 
-    own = view.encode(torch.tensor(observations))
+    with torch.no_grad():
+        own = view.encode(torch.tensor(observations))
     at_latents, at_actions = view.read(own, torch.tensor(actions))
     for found, expected in [
         (policy, view.policy(at_latents) if task.choices else gaussian(view.policy(at_latents))[0]),

@@ -11,4 +11,4 @@ learning:
   adam_epsilon: 1.0e-8
   max_gradient_norm: 10
   discount: 0.99
-  gae_lambda: 0.8
+  gae_lambda: 0.7

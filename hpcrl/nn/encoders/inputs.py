@@ -108,13 +108,20 @@ class Planes(nn.Module):
     def forward(self, planes: Tensor) -> Tensor:
         if planes.is_floating_point():
             return planes.contiguous(memory_format=torch.channels_last)
-        count, channels, height, width = planes.shape
-        if not (may_use_kernels(planes) and channels % 4 == 0 and planes.is_contiguous()):
+        if not may_use_kernels(planes):
             return planes.float().mul_(self.unit(planes)).contiguous(memory_format=torch.channels_last)
-        pixels = _interleaved(planes.numpy().view(np.uint8).reshape(count, channels, -1))
-        cells = torch.from_numpy(pixels).view(planes.dtype).view(count, height, width, channels)
-        kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-        return cells.to(kind).mul_(self.unit(planes)).permute(0, 3, 1, 2)
+        count, channels, height, width = planes.shape
+        if channels % 4 == 0 and planes.is_contiguous():
+            words = _interleaved(planes.numpy().view(np.uint8).reshape(count, channels, height * width))
+            pixels = words.view(planes.numpy().dtype).ravel()
+        else:
+            pixels = planes.permute(0, 2, 3, 1).contiguous().numpy().ravel()
+        unit = np.float32(self.unit(planes))
+        if torch.is_autocast_enabled("cpu"):
+            cells = torch.from_numpy(_bfloat16_bits(pixels, unit)).view(torch.bfloat16)
+        else:
+            cells = torch.from_numpy(_floats(pixels, unit))
+        return cells.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
 class FlattenPlanes(nn.Module):
@@ -132,6 +139,25 @@ def _half_differences(pixels: NDArray[np.uint8], mean: NDArray[np.uint8]) -> NDA
         for index in range(len(mean)):
             difference = np.int16(pixels[number, index]) - np.int16(mean[index])
             halves[number, index] = (difference + (difference < 0)) >> 1
+    return halves
+
+
+@kernel
+def _floats(pixels: NDArray[Any], unit: np.float32) -> NDArray[np.float32]:
+    """Return bytes times `unit`. torch takes several times as long to convert them."""
+    floats = np.empty(len(pixels), np.float32)
+    for index in range(len(pixels)):
+        floats[index] = np.float32(pixels[index]) * unit
+    return floats
+
+
+@kernel
+def _bfloat16_bits(pixels: NDArray[Any], unit: np.float32) -> NDArray[np.uint16]:
+    """Return the upper halves of those floats, rounded."""
+    halves = np.empty(len(pixels), np.uint16)
+    for index in range(len(pixels)):
+        bits = np.float32(np.float32(pixels[index]) * unit).view(np.uint32)
+        halves[index] = np.uint32(bits + np.uint32(0x8000)) >> np.uint32(16)
     return halves
 
 

@@ -14,7 +14,7 @@ from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
 from hpcrl.runtime.kernels import compiler_target
 
 CPU_HAS_BFLOAT16 = "+avx512bf16" in compiler_target()  # torch would emulate it on others, slowly.
-LARGE = "screen", "atari", "elf_atari"  # The other encoders have too little arithmetic to gain by it.
+LARGE = "board", "screen", "atari", "elf_atari"  # The others have too little arithmetic to gain by it.
 LEAK = 0.1
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 

@@ -88,13 +88,15 @@ class Policy(MaskedPolicy):
         return outputs, log_std, memory.copy()  # A GPU's graph would write over it.
 
 
-def make_inference(model: Model, device: str, threads: int | None) -> Inference:
+def make_inference(
+    model: Model, device: str, threads: int | None, *, for_training: bool = False
+) -> Inference:
     """Return what works out a model's policy in this process. Without `threads`, torch is left as it is."""
     if compiled.suits(model, device, threads):
         return compiled.CompiledNetwork(model)
     from hpcrl.rl.on_policy.networks.acting import TorchActing
 
-    return TorchActing(model, device, threads)
+    return TorchActing(model, device, threads, for_training=for_training)
 
 
 def memory_width(model: Model) -> int:

@@ -109,7 +109,9 @@ class LearningSettings(Section):
     rho_cap: float = setting(1.0, "vtrace: rho-bar, the cap on the importance ratios of TD errors.", gt=0)
     trace_cap: float = setting(1.0, "vtrace: c-bar, the cap on the importance ratios of traces.", ge=0)
     ratio_cap: float = setting(10.0, "capped: the cap on the importance ratios of advantages.", gt=0)
-    normalise_returns: bool = setting(True, "Scale rewards so that returns have a mean size of 1.")
+    normalise_returns: bool = setting(
+        True, "Scale rewards so that returns have a mean size of 1, or for pqn 10."
+    )
     reward_scale: float = setting(
         1.0,
         "A fixed factor for the rewards in the loss. Giving it turns learning.normalise_returns off.",

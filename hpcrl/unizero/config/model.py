@@ -68,9 +68,10 @@ class ModelSettings(Section):
         ge=0,
         le=64,
     )
-    image_encoder: Literal["cnn", "vit", "keypoints"] = setting(
+    image_encoder: Literal["cnn", "screen", "vit", "keypoints"] = setting(
         "cnn",
-        "What encodes images: a residual CNN, a vision transformer, or keypoints on a still background.",
+        "What encodes images: a residual CNN, a small and fast one, a vision transformer, or keypoints on a "
+        "still background.",
         fixed=True,
     )
     keypoints: int = setting(

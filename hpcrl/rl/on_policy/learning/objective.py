@@ -22,7 +22,7 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import Loop
 
 TERMS = "policy_loss", "entropy", "value_loss", "clipped_share"
-Q_TERMS = "q_loss", "value_loss", "q_value"
+Q_TERMS = "advantage_loss", "value_loss", "q_value"
 # The rows of the `targets` [4, steps] that a minibatch comes with.
 OLD_LOG_PROB, ADVANTAGE, VALUE_TARGET, WEIGHT = range(4)
 

@@ -1,7 +1,7 @@
 """PQN (Gallici et al. 2025, arXiv:2407.04811): Q-learning on lambda-returns, without a target network.
 
-The network's outputs are Q-values, so the likeliest action is the greedy one. Its value is fitted to the
-same returns.
+A Q-value is the network's value plus its output for that action, the advantage. So the likeliest action is
+the greedy one. Each is fitted on its own, as in VA-learning (Tang et al. 2023, arXiv:2305.18161).
 """
 
 from typing import Any
@@ -20,16 +20,19 @@ class QTraining(TorchTraining):
     def _state_values(self, outputs: Tensor, values: Tensor, valid: Tensor, masks: Tensor | None) -> Tensor:
         """Return the highest allowed Q-values. Where no action was taken, no mask says what is allowed."""
         if masks is None:
-            return outputs.amax(2)
-        highest = outputs[:-1].masked_fill(~masks, -torch.inf).amax(2)
+            return values + outputs.amax(2)
+        highest = values[:-1] + outputs[:-1].masked_fill(~masks, -torch.inf).amax(2)
         return torch.cat([torch.where(valid, highest, values[:-1]), values[-1:]])
 
     def _add_gradient(self, targets: Tensor, *fields: Any) -> Outputs:
         observations, actions, valid, _, memory = fields
         outputs, values = self.network.unroll(observations, None if memory is None else memory[0], valid)
-        taken = outputs.gather(1, actions.flatten(0, 1).long()).squeeze(1)
-        returns, weights = targets[VALUE_TARGET], targets[WEIGHT]
-        terms = [(taken - returns).square(), (values - returns).square(), taken]
+        advantages = outputs.gather(1, actions.flatten(0, 1).long()).squeeze(1)
+        errors, weights = targets[VALUE_TARGET] - values, targets[WEIGHT]
+        total = weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
+        # While all values rise, the rise would go to whichever action is taken most, and lock it in.
+        centred = (errors - (errors * weights).sum() / total).detach()
+        terms = [(advantages - centred).square(), errors.square(), values + advantages]
         sums = (torch.stack(terms) * weights).sum(1)
         (sums[0] + self._objective.value_weight * sums[1]).backward()
-        return (sums.detach() / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny),)
+        return (sums.detach() / total,)

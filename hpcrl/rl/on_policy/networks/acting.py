@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hpcrl.nn import devices
 from hpcrl.nn.encoders.inputs import from_bytes
+from hpcrl.nn.encoders.layers import Encoder
 from hpcrl.nn.optim import torch_device
 from hpcrl.rl.inference import Future, TorchInference
 from hpcrl.rl.inference.device import DeviceInference
@@ -19,13 +20,19 @@ from hpcrl.runtime.heap import keep_freed_memory
 
 
 class TorchActing:
-    """Its outputs are the policy's, the `log_std`, and any next memory. See `policy.with_memory`."""
+    """Its outputs are the policy's, the `log_std`, and any next memory. See `policy.with_memory`.
 
-    def __init__(self, model: Model, device: str, threads: int | None) -> None:
+    for_training: pictures are encoded in the trainer's precision, which may be lower and faster.
+    """
+
+    def __init__(self, model: Model, device: str, threads: int | None, *, for_training: bool = False) -> None:
         if threads:
             keep_freed_memory()
         place = torch_device(device, threads) if threads else torch.device(device)
         self._network = build_network(model, place)
+        for module in self._network.modules():
+            if isinstance(module, Encoder):
+                module.training = for_training  # Its own flag alone: a batch norm stays as it is.
         acting, is_built_in = _Acting(self._network), not isinstance(self._network, Own)
         # A user's code may do things that a CUDA graph would drop.
         self._inference = (

@@ -49,7 +49,7 @@ class Actor:
 
         require_memory_for(1, assignment.games, setup.actor.rollout, model.spaces)
         self._client = InferenceClient(job, batch_shapes(model, assignment.games)) if job.server else None
-        self._inference = self._client or make_inference(model, job.device, job.threads)
+        self._inference = self._client or make_inference(model, job.device, job.threads, for_training=True)
         self._envs = setup.make_envs(assignment.games)
         with closing_on_error(self._envs):
             self._begin(setup)

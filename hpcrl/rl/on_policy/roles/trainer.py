@@ -25,6 +25,7 @@ from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
 SAMPLES_PER_TURN = 2048  # A compiled network is through so many in about a millisecond.
+Q_RETURN_SIZE = 10.0  # With smaller returns, each of Adam's steps would outweigh the gaps between Q-values.
 
 
 class Trainer:
@@ -231,7 +232,7 @@ class Trainer:
         if not setup.learning.rate:
             return
         if setup.learning.normalise_returns:
-            self._normaliser.scale_rewards()
+            self._normaliser.scale_rewards(Q_RETURN_SIZE if setup.learning.method == "pqn" else 1.0)
         else:
             self._training.normalisation[REWARD_SCALE][:] = 1
         if self._standardises and not (setup.min_variance and setup.config.run.init_from):

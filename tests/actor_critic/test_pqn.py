@@ -58,22 +58,26 @@ gymnasium.register("Sides-v0", Sides, max_episode_steps=10)
 SCREEN = "env.options={shape: [40, 40, 3], dtype: uint8}"
 
 
+def lambda_returns(model, weights, rollout, settings):
+    with torch.no_grad():
+        outputs, best = (x.numpy() for x in definitions.dense_network(model, weights, rollout.observations))
+    q, masked = outputs + best[..., None], rollout.masks is not None
+    for t, env in np.argwhere(rollout.valid) if masked else np.ndindex(best.shape):
+        best[t, env] = max(q[t, env][rollout.masks[t, env]] if masked else q[t, env])
+    rewards = rollout.rewards * settings.reward_scale * model.normalisation["reward_scale"]
+    steps = Trajectories(rewards, settings.discount * ~rollout.terminated, best, rollout.valid)
+    return tensor(definitions.gae(steps, settings.gae_lambda)[0])
+
+
 @pytest.mark.parametrize("masked", [False, True])
 def test_an_update_is_that_of_the_definition(masked):
     model, settings = dense_model(Discrete(5), value_trunk=False), settings_for("pqn")
     rollout = random_rollout(model, 7, 5, np.random.default_rng(0), masked=masked)
     weights = {name: tensor(array).requires_grad_() for name, array in model.weights.items()}
     optimiser = torch.optim.Adam(weights.values(), settings.rate, eps=settings.adam_epsilon)
-    with torch.no_grad():
-        outputs, best = (x.numpy() for x in definitions.dense_network(model, weights, rollout.observations))
-    q = outputs + best[..., None]
-    for t, env in np.argwhere(rollout.valid) if masked else np.ndindex(best.shape):
-        best[t, env] = max(q[t, env][rollout.masks[t, env]] if masked else q[t, env])
-    rewards = rollout.rewards * settings.reward_scale * model.normalisation["reward_scale"]
-    steps = Trajectories(rewards, settings.discount * ~rollout.terminated, best, rollout.valid)
-    returns, valid = tensor(definitions.gae(steps, settings.gae_lambda)[0]), torch.tensor(rollout.valid)
-    rows = []
+    valid, rows = torch.tensor(rollout.valid), []
     for _ in range(settings.epochs):
+        returns = lambda_returns(model, weights, rollout, settings)
         outputs, values = definitions.dense_network(model, weights, rollout.observations[:-1])
         taken = outputs.gather(2, torch.tensor(rollout.actions).long())[..., 0][valid]
         errors = (returns - values)[valid]

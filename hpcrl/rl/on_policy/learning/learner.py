@@ -56,7 +56,7 @@ class Learner:
         by_minibatch: bool = False,
     ) -> None:
         self._settings, self._by_minibatch, self._spaces = settings, by_minibatch, model.spaces
-        self._own_method, is_one_step = None, not settings.has_minibatches
+        self._own_method, self._q_training, is_one_step = None, None, not settings.has_minibatches
         if not settings.has_own_method:
             look_up("learning.method", settings.method, dict.fromkeys(METHODS))
         if settings.method == "pqn":
@@ -76,6 +76,7 @@ class Learner:
             kind = QTraining if settings.method == "pqn" else TorchTraining
             self.training = kind(model, objective, settings.adam_epsilon, torch_device(device, threads))
             self._own_method = OwnMethod(self.training, settings) if settings.has_own_method else None
+            self._q_training = self.training if isinstance(self.training, QTraining) else None
 
     def gradients(
         self,
@@ -94,6 +95,11 @@ class Learner:
         discounts, valid = ~_joined(rollouts, "terminated") * np.float32(settings.discount), experience.valid
         if self._own_method:
             yield self._own_method.add_gradient(experience, behaviour, rewards, discounts, share)
+            return
+        if self._q_training:
+            self._q_training.hold(experience)
+            targets = np.array([rewards, discounts, discounts * settings.gae_lambda, valid], np.float32)
+            yield from self._minibatch_gradients(targets, True, share, minibatches, make_rng())
             return
         log_probs, values = self.training.evaluate(experience, for_one_step=not settings.has_minibatches)
         steps = returns.Trajectories(rewards, discounts, values, valid)
@@ -122,10 +128,10 @@ class Learner:
         return {"gradient_norm": self.training.step(rate, settings.max_gradient_norm), "learning_rate": rate}
 
     def _minibatch_gradients(
-        self, targets: Floats, is_recurrent: bool, share: float, minibatches: int, rng: np.random.Generator
+        self, targets: Floats, by_rollout: bool, share: float, minibatches: int, rng: np.random.Generator
     ) -> Iterator[Statistics]:
-        """Go through each epoch in a new order. With a memory, a minibatch has whole rollouts."""
-        targets = targets if is_recurrent else targets.reshape(4, -1)
+        """Go through each epoch in a new order. `by_rollout`, a minibatch has whole rollouts."""
+        targets = targets if by_rollout else targets.reshape(4, -1)
         terms = Q_TERMS if self._settings.method == "pqn" else TERMS
         for _ in range(self._settings.epochs):
             for chosen in np.array_split(rng.permutation(targets.shape[-1]), minibatches):

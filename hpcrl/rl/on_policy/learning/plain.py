@@ -73,7 +73,6 @@ class TorchTraining:
             with torch.no_grad():
                 outputs, values = self._all_outputs(observations, memory, valid)
                 log_probs, _ = self._log_probs(outputs[:-1].flatten(0, 1), actions, masks)
-                values = self._state_values(outputs, values, valid, masks)
         return np.asarray(devices.Download(log_probs.view(valid.shape))), np.asarray(devices.Download(values))
 
     def add_gradient(self, chosen: NDArray[np.int64] | None, targets: Floats) -> list[float]:
@@ -131,10 +130,6 @@ class TorchTraining:
     def _log_probs(self, outputs: Tensor, actions: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
         flat_masks = None if masks is None else masks.flatten(0, 1)
         return self._distribution(outputs, self.network.log_std, actions.flatten(0, 1), flat_masks)
-
-    def _state_values(self, outputs: Tensor, values: Tensor, valid: Tensor, masks: Tensor | None) -> Tensor:
-        """Return what returns bootstrap from [T + 1, B], given all that the network has put out."""
-        return values
 
     def _all_outputs(
         self, observations: Tensor, memory: Tensor | None, valid: Tensor

@@ -5,6 +5,7 @@ run:
 env:
   id: ALE/Pong-v5
 model:
+  name: atari
   normalise_observations: false
 actor:
   total_games: 16

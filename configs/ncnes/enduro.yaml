@@ -1,4 +1,4 @@
-# The paper's population, tests and budget: 100 million frames, or 5,000 generations. Needs the atari extra.
+# The paper's network, population, tests and budget: 100 million frames, or 5,000 generations. Needs the atari extra.
 run:
   dir: runs/ncnes-enduro
   steps: 25e6
@@ -6,6 +6,9 @@ run:
 env:
   id: ALE/Enduro-v5
   options: {sticky_actions: 0}  # As in the paper. The id has 0.25.
+policy:
+  channels: 32
+  reference_batch: 128
 evolution:
   processes: 5
   samples: 15

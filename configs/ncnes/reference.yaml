@@ -1,6 +1,8 @@
 # The update and the defaults of the authors' code. Give it after a task's file. It barely learns CartPole.
 policy:
   normalise_observations: false
+  channels: 32
+  reference_batch: 128
 evolution:
   processes: 5
   samples: 15

@@ -55,7 +55,7 @@ def preset(config: ActorCriticConfig) -> Path | None:
 
 APP = Application(
     name="actor_critic",
-    summary="Batched actor-critic (PPO, V-trace) for any actions and a fast simulator, and for Atari.",
+    summary="Batched actor-critic (PPO, PQN, V-trace) for any actions and a fast simulator, and for Atari.",
     config=ActorCriticConfig,
     roles=(
         RoleKind("trainer", "hpcrl.actor_critic.roles:trainer", gpu="first", collective=True),

@@ -32,6 +32,8 @@ def defaults(config: NcnesConfig, given: Set[str]) -> dict[str, Any]:
         values["evolution.same_starts"] = False
     if path := preset(config):
         values |= read_file(NcnesConfig, path)
+        if config.run.init_from:  # The network is that model's.
+            values = {key: value for key, value in values.items() if not key.startswith("policy.")}
     elif "policy.hidden" not in given:
         with probing():
             if _inputs(config) > FEW_INPUTS:

@@ -11,6 +11,7 @@ PARAMETER_LIMIT = 10.0  # Means and samples stay within plus or minus this.
 MAX_REPEATS = 10
 FEW_INPUTS = 8  # With more, a generation's samples are too few for a hidden layer's weights.
 LONGEST_EPISODE = 10**8
+PAPER_CHANNELS = 32
 
 
 class EnvSettings(shared.EnvSettings):
@@ -32,6 +33,13 @@ class PolicySettings(Section):
     )
     normalise_observations: bool = setting(
         True, "Standardise observations by their running mean and deviation, except on Atari.", fixed=True
+    )
+    channels: int = setting(
+        PAPER_CHANNELS,
+        "Atari: channels of the first convolution, which all layers grow with. Atari's preset has fewer.",
+        fixed=True,
+        ge=1,
+        le=128,
     )
     reference_batch: int = setting(
         128,

@@ -28,8 +28,10 @@ class Study(NamedTuple):
 STUDIES = {
     "lander": Study("actor_critic", "LunarLander-v3", "200", 4, 3),
     "taxi": Study("actor_critic", "Taxi-v4", "7", 2, 3),
-    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 10, 2),
-    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 10, 2),
+    "breakout": Study("actor_critic", "MinAtar/Breakout-v1", "15", 10, 1),
+    "invaders": Study("actor_critic", "MinAtar/SpaceInvaders-v1", "60", 10, 1),
+    "asterix": Study("actor_critic", "MinAtar/Asterix-v1", "10", 10, 1),
+    "seaquest": Study("actor_critic", "MinAtar/Seaquest-v1", "10", 10, 1),
     "door": Study("actor_critic", "MiniGrid-DoorKey-6x6-v0", "0.9", 10, 2),
     "recall": Study("actor_critic", RECALL, "0.95", 3, 3, ("model.memory=gru",)),
     "forget": Study("actor_critic", RECALL, "chance, 0.5", 3, 3),

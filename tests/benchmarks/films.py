@@ -1,6 +1,7 @@
 """Make the guides' films: python -m tests.benchmarks.films DIRECTORY [APP ...].
 
-DIRECTORY is that of `papers`, with a run of `hpcrl alphazero game.id=connect_four` as runs/connect-four.
+DIRECTORY is that of `papers`, with a run of `hpcrl alphazero game.id=connect_four` as runs/connect-four,
+and that of `atari_learning DIRECTORY/runs Pong`.
 Each film is the start of what `eval.gif` records, made smaller.
 """
 
@@ -16,7 +17,7 @@ from tests import launch
 GAMES = [f"eval.task=MinAtar/{name}-v1" for name in ("Breakout", "Freeway", "SpaceInvaders")]
 # The run, the height, the most frames, and the words for each episode. Those stand side by side.
 FILMS = {
-    "actor_critic": ("actor-critic-pong", 168, 200, ["eval.episodes=1 eval.max_steps=200"]),
+    "actor_critic": ("Pong", 168, 200, ["eval.episodes=1 eval.max_steps=200"]),
     "unizero": ("minatar", 160, 150, [f"eval.episodes=1 eval.max_steps=150 {game}" for game in GAMES]),
     "robot": ("push-feature-points", 200, 50, [f"eval.episodes=1 run.seed={seed}" for seed in range(3)]),
     "ncnes": ("trap/seed-0_diversity-0.1", 240, 41, ["eval.episodes=1"]),

@@ -65,7 +65,8 @@ def apply_layer(signal, stride, weights, bias):
 
 def frames_per_cpu_second(game):
     """Return the medians over some samples, with our layers and with torch's."""
-    config = new_config(APP, {"env.id": f"ALE/{game}-v5", "env.max_steps": STEPS})
+    paper = {"policy.channels": 32, "policy.reference_batch": 128}
+    config = new_config(APP, {"env.id": f"ALE/{game}-v5", "env.max_steps": STEPS} | paper)
     episodes.compile_kernels(config)
     runner = episodes.EpisodeRunner(config)
     arrays = initial_arrays(config, runner.architecture, runner.initial_normalisation())

@@ -96,20 +96,6 @@ def transfer():
     plot("transfer", "eval/return/*", *runs)
 
 
-def actor_critic_pong():
-    run = train("actor_critic", "actor_critic/pong.yaml", "actor-critic-pong")
-    score("actor_critic", run, 20)
-    score("actor_critic", run, 10, "env.options={sticky_actions: 0.25}")
-    random_play(run, 10)
-    plot("actor-critic-pong", "episode_return", run)
-
-
-def actor_critic_boxing():
-    run = train("actor_critic", "actor_critic/pong.yaml", "actor-critic-boxing", "env.id=ALE/Boxing-v5")
-    score("actor_critic", run, 10)
-    random_play(run, 10)
-
-
 def push_keypoints():
     run = train("robot", "robot/push_keypoints.yaml", "push-keypoints")
     score("robot", run, 200)
@@ -160,14 +146,12 @@ EXPERIMENTS = {
     "minatar": lambda: unizero("minatar", 50, 50),
     "transfer": transfer,
     "unizero-pong": lambda: unizero("pong", 20, 10, "eval/return/* */episode_return", "unizero-pong"),
-    "actor-critic-pong": actor_critic_pong,
     "push-keypoints": push_keypoints,
     "push-feature-points": push_feature_points,
     "trap": trap,
     "other-control": lambda: other_tasks("control", 20, *(f"dm_control/{name}-v0" for name in OTHER_CONTROL)),
     "other-minatar": lambda: other_tasks("minatar", 50, "MinAtar/Seaquest-v1"),
     "unizero-boxing": lambda: other_tasks("pong", 10, "ALE/Boxing-v5"),
-    "actor-critic-boxing": actor_critic_boxing,
 }
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -21,15 +23,15 @@ def architecture_for(observations, actions, *, atari=False, hidden=(), normalise
 ATARI = architecture_for(Box(0, 255, (4, 84, 84), np.uint8), Discrete(6), atari=True)
 
 
-@pytest.fixture(scope="module")
-def atari_case():
-    """A policy, some observations, and the scores that torch gives with explicit batch normalisation."""
-    rng = np.random.default_rng(0)
+@pytest.fixture(scope="module", params=[32, 3])
+def atari_case(request):
+    """An architecture, a policy, some observations, and torch's scores with explicit batch normalisation."""
+    rng, atari = np.random.default_rng(0), replace(ATARI, channels=request.param)
     batch, observations = np.split(rng.integers(256, size=(19, 4, 84, 84), dtype=np.uint8), [16])
     observations[1:] = observations[0]  # As on a screen, little changes. First one patch, then nothing.
     observations[1:, 2:, 30:45, 60:] = 255
-    policy = Individual(rng.uniform(-10, 10, ATARI.size).astype(np.float32), batch)
-    *body, head = [[torch.tensor(a).double() for a in layer] for layer in ATARI.layers(policy.weights)]
+    policy = Individual(rng.uniform(-10, 10, atari.size).astype(np.float32), batch)
+    *body, head = [[torch.tensor(a).double() for a in layer] for layer in atari.layers(policy.weights)]
     signal = torch.tensor(np.concatenate([batch, observations])).double() / 255
     for stride, (weights, bias, scale, shift) in zip((4, 2, 1, None), body, strict=True):
         if stride:
@@ -38,7 +40,7 @@ def atari_case():
             signal = functional.linear(signal.flatten(1), weights, bias)
         variance, mean = torch.var_mean(signal[:16].transpose(0, 1).flatten(1), dim=1, correction=0)
         signal = functional.batch_norm(signal, mean, variance, scale, shift, eps=1e-5).relu()
-    return policy, observations, functional.linear(signal[16:], *head).numpy()
+    return atari, policy, observations, functional.linear(signal[16:], *head).numpy()
 
 
 def test_the_atari_network_has_the_papers_size():
@@ -52,8 +54,8 @@ def test_folding_in_the_worked_example():
 
 
 def test_folded_and_unfolded_batch_normalisation_agree(atari_case):
-    policy, observations, expected = atari_case
-    network, state, outputs = AtariPolicy(ATARI, policy), None, []
+    atari, policy, observations, expected = atari_case
+    network, state, outputs = AtariPolicy(atari, policy), None, []
     for observation in observations:
         scores, _, state = network.act(observation[None], state, None)
         outputs.append(scores[0].copy())
@@ -61,8 +63,8 @@ def test_folded_and_unfolded_batch_normalisation_agree(atari_case):
 
 
 def test_an_exported_atari_policy_carries_its_batch_normalisation(atari_case):
-    policy, observations, expected = atari_case
-    (scores,) = cpu_session(to_onnx(ATARI, policy), 1).run(["scores"], {"observation": observations})
+    atari, policy, observations, expected = atari_case
+    (scores,) = cpu_session(to_onnx(atari, policy), 1).run(["scores"], {"observation": observations})
     np.testing.assert_allclose(scores, expected, atol=1e-4 * np.abs(expected).max())
 
 

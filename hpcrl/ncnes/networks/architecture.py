@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 
 from hpcrl.envs.construction import is_atari
 from hpcrl.envs.spaces import Spaces
-from hpcrl.ncnes.config import NcnesConfig
+from hpcrl.ncnes.config import PAPER_CHANNELS, NcnesConfig
 from hpcrl.rl.model import Model
 
 Array = NDArray[Any]
-
-ATARI_LAYERS: tuple[tuple[int, ...], ...] = (32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +24,7 @@ class Architecture:
     atari: bool
     hidden: list[int]
     normalised: bool
+    channels: int = PAPER_CHANNELS  # Of the first convolution, on Atari.
 
     @classmethod
     def of(cls, env: gymnasium.Env[Any, Any], config: NcnesConfig) -> Self:
@@ -33,14 +32,15 @@ class Architecture:
         spaces = Spaces.of(env, flatten=not atari)
         spaces.tree()  # This refuses spaces that no network can take.
         if atari:
-            return cls(spaces, atari=True, hidden=[], normalised=False)
+            return cls(spaces, atari=True, hidden=[], normalised=False, channels=config.policy.channels)
         hidden, normalised = list(config.policy.hidden), config.policy.normalise_observations
         return cls(spaces, atari=False, hidden=hidden, normalised=normalised)
 
     @property
     def values(self) -> dict[str, Any]:
         """What a model's record holds as its architecture."""
-        return {"atari": self.atari, "hidden": self.hidden, "normalised": self.normalised}
+        values = {"atari": self.atari, "hidden": self.hidden, "normalised": self.normalised}
+        return values | {"channels": self.channels} if self.atari else values
 
     @property
     def normalised_inputs(self) -> int:
@@ -51,8 +51,10 @@ class Architecture:
         """Return for each layer: weights [out, in, ...], bias, and any batch norm's scale and shift."""
         outputs = self.spaces.outputs
         if self.atari:
-            body = [[shape, shape[:1], shape[:1], shape[:1]] for shape in ATARI_LAYERS]
-            return [*body, [(outputs, ATARI_LAYERS[-1][0]), (outputs,)]]
+            first, later, units = self.channels, 2 * self.channels, 16 * self.channels
+            layers = (first, 4, 8, 8), (later, first, 4, 4), (later, later, 3, 3), (units, later * 7 * 7)
+            body: list[list[tuple[int, ...]]] = [[shape, shape[:1], shape[:1], shape[:1]] for shape in layers]
+            return [*body, [(outputs, units), (outputs,)]]
         widths = itertools.pairwise([*self.spaces.input_shape, *self.hidden, outputs])
         return [[(after, before), (after,)] for before, after in widths]
 
@@ -73,7 +75,7 @@ class Architecture:
 
     def __str__(self) -> str:
         if self.atari:
-            return f"the Atari network with {self.spaces.outputs} actions"
+            return f"the Atari network with {self.channels} channels and {self.spaces.outputs} actions"
         widths = [*self.spaces.input_shape, *self.hidden, self.spaces.outputs]
         normalised = " with normalised observations" if self.normalised else ""
         actions = type(self.spaces.action).__name__

@@ -1,2 +1,2 @@
-# The defaults of a run on an Atari game, which are the paper's.
-evolution: {initial_range: 10, initial_deviation: 2}
+policy: {channels: 8, reference_batch: 32}
+evolution: {initial_range: 10, initial_deviation: 2, deviation_rate: 0.02}

@@ -95,7 +95,7 @@ def _grid(part: Part, width: int) -> list[nn.Module]:
 def _board(part: Part, width: int) -> list[nn.Module]:
     """Return MinAtar's network (Young and Tian 2019, arXiv:1903.03176), with layer normalisation."""
     is_cube = len(part.shape) == 3 and len(set(part.shape)) == 1
-    layers = [_PlanesFromLastAxis() if is_cube else nn.Identity(), Planes(part)]
+    layers: list[nn.Module] = [_PlanesFromLastAxis() if is_cube else nn.Identity(), Planes(part)]
     layers += [nn.Conv2d(part.planes_shape[0], 16, 3), nn.ReLU(inplace=True), FlattenPlanes()]
     return [*layers, *_normalised_dense(_output_size(layers, part), width)]
 

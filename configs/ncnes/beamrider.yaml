@@ -1,4 +1,5 @@
-# The paper's network, population, tests and budget: 100 million frames, or 5,000 generations. Needs the atari extra.
+# The paper's network, population, tests and budget: 100 million frames, or 5,000 generations.
+# Needs the atari extra.
 run:
   dir: runs/ncnes-beamrider
   steps: 25e6

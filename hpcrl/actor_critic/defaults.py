@@ -23,16 +23,15 @@ from hpcrl.runtime.store.models import read_model
 
 PRESETS = Path(__file__).with_name("presets")
 PPO_KEYS = {"learning.clip", "learning.entropy_weight"}  # Whoever gives one means to use it.
-PQN_KEYS = {"learning.replay_ratio", "learning.replay_steps"}
 REPLAY_BYTES = 2**29
-EXPLORATION_SHARE = 0.1  # Of a short run's steps.
 
 
 def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
     spaces = _probe(config)
     pace = asynchronous_defaults(config, config.asynchronous_conflicts(with_lag="actor.max_lag" in given))
     is_asynchronous = bool(pace["env.slow"] or config.env.ranks)
-    method = _method(config, given, spaces, is_asynchronous)
+    frame = _probe(config, frames=1) if config.env.frames > 1 else spaces  # A stack is of its frames' kind.
+    method = _method(config, given, frame, is_asynchronous)
     values = read_file(ActorCriticConfig, path) if (path := _preset(config, method, spaces)) else {}
     values |= {"learning.method": method, "learning.clip_rewards": is_known_atari(config.env.id)}
     if method == "ppo":
@@ -41,12 +40,9 @@ def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
         values["learning.normalise_returns"] = False
     if config.learning.has_own_method:  # Its loss may know nothing of them.
         values["env.masks"] = False
-    if method == "pqn":
-        steps = values["actor.exploration_steps"] * (not config.run.init_from)
-        values["actor.exploration_steps"] = min(steps, int(EXPLORATION_SHARE * (config.run.steps or 10**12)))
     if spaces:
         with probing():
-            values |= _by_network(config, method, spaces)
+            values |= _by_network(config, method, spaces, has_board=bool(frame and _is_board(frame)))
     if is_asynchronous:
         values["actor.max_lag"] = None
     if pace["env.slow"] and method == "ppo":
@@ -67,8 +63,6 @@ def _method(config: ActorCriticConfig, given: Set[str], spaces: Spaces | None, i
         with probing():
             earlier = read_model(config.run.init_from, "actor_critic").settings["learning"]["method"]
             return "pqn" if earlier == "pqn" else "ppo"
-    if given & PQN_KEYS:
-        return "pqn"
     if not spaces or is_asynchronous or given & PPO_KEYS or config.model.memory != "none":
         return "ppo"
     name = config.model.name
@@ -76,13 +70,13 @@ def _method(config: ActorCriticConfig, given: Set[str], spaces: Spaces | None, i
     return "pqn" if suits and isinstance(spaces.action, Discrete) and len(spaces.parts) == 1 else "ppo"
 
 
-def _by_network(config: ActorCriticConfig, method: str, spaces: Spaces) -> dict[str, Any]:
+def _by_network(config: ActorCriticConfig, method: str, spaces: Spaces, *, has_board: bool) -> dict[str, Any]:
     values: dict[str, Any] = {}
     if earlier := pretrained_model(config.run, "actor_critic"):
         chosen = Architecture.of(earlier.model)
     else:
         settings = config.model
-        if method == "pqn" and settings.name == "auto" and _is_board(spaces):
+        if method == "pqn" and settings.name == "auto" and has_board:
             values["model.name"], settings = "board", settings.model_copy(update={"name": "board"})
         chosen = architecture_for(settings, spaces)
     if method == "pqn":
@@ -91,9 +85,9 @@ def _by_network(config: ActorCriticConfig, method: str, spaces: Spaces) -> dict[
     return values | {"model.width": chosen.width or None}
 
 
-def _probe(config: ActorCriticConfig) -> Spaces | None:
+def _probe(config: ActorCriticConfig, **changes: Any) -> Spaces | None:
     with probing():
-        return spaces_of(config.env, keeps_parts=config.model.name != DENSE)
+        return spaces_of(config.env.model_copy(update=changes), keeps_parts=config.model.name != DENSE)
     return None
 
 

@@ -13,4 +13,5 @@ from hpcrl.runtime.store.models import read_model
 def export(run: str, out: str, given: Mapping[str, Any]) -> None:
     saved = read_model(run, "actor_critic")
     config, model = over_saved(ActorCriticConfig, saved.settings, given), Model.from_tree(saved.model)
-    write_model(model, out, masked=config.env.masks and model.spaces.masked)
+    masked = config.env.masks and model.spaces.masked
+    write_model(model, out, masked=masked, has_advantages=config.learning.method == "pqn")

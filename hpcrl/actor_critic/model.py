@@ -3,7 +3,7 @@
 from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings, ModelSettings
 from hpcrl.actor_critic.envs import spaces_of
 from hpcrl.envs.construction import is_atari
-from hpcrl.envs.parts import is_picture
+from hpcrl.envs.parts import has_planes_last, is_picture
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn import encoders
 from hpcrl.rl.lookup import look_up
@@ -72,7 +72,9 @@ def stacked_frames(env: EnvSettings, spaces: Spaces, architecture: Architecture)
         return 1
     if is_atari(env.id):
         return part.shape[0]
-    return 1 if len(part.shape) == 3 and part.has_planes_last else env.frames
+    if len(part.shape) == 3 and has_planes_last((*part.shape[:2], part.shape[2] // env.frames)):
+        return 1
+    return env.frames
 
 
 def _agrees(settings: ModelSettings, architecture: Architecture) -> bool:

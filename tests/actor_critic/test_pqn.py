@@ -4,10 +4,12 @@ import copy
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
+from hpcrl.actor_critic.export import export
 from hpcrl.envs.spaces import Spaces
 from hpcrl.rl.on_policy.learning.learner import Learner
 from hpcrl.rl.on_policy.learning.replay import Replay
@@ -36,8 +38,9 @@ SIDES = f"env.id={__name__}:Sides-v0"
 class Sides(gymnasium.Env):
     """Lights the left or the right half of a picture, and pays 1 for naming it. Chance is 5 in 10 steps."""
 
-    def __init__(self, shape=(6, 6, 2), dtype="bool", continuous=False):
-        self.observation_space = Box(0, 1 if dtype == "bool" else 255, tuple(shape), np.dtype(dtype).type)
+    def __init__(self, shape=(6, 6, 2), dtype="bool", continuous=False, low=0, high=255, pay=1):
+        self.observation_space = Box(low, 1 if dtype == "bool" else high, tuple(shape), np.dtype(dtype).type)
+        self.low, self.pay = low, pay
         self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -45,12 +48,12 @@ class Sides(gymnasium.Env):
         return self.draw(), {}
 
     def step(self, action):
-        reward = float(action == self.side)
+        reward = self.pay * float(action == self.side)
         return self.draw(), reward, False, False, {}
 
     def draw(self):
         self.side, picture = int(self.np_random.integers(2)), self.observation_space.high.copy()
-        np.array_split(picture, 2, 1)[self.side][:] = 0
+        np.array_split(picture, 2, 1)[self.side][:] = self.low
         return picture
 
 
@@ -135,7 +138,43 @@ def test_without_a_step_size_it_does_not(tmp_path):
 
 def test_epsilon_falls_linearly_and_then_stays():
     actor = configure(SIDES, "actor.epsilon=0.2", "actor.exploration_steps=100").actor
-    assert [actor.epsilon_after(steps) for steps in (0, 50, 100, 999)] == pytest.approx([1, 0.6, 0.2, 0.2])
+    assert [actor.epsilon_after(steps, 1) for steps in (0, 50, 100, 999)] == pytest.approx([1, 0.6, 0.2, 0.2])
+    default = configure(SIDES, "actor.epsilon=0").actor
+    assert [default.epsilon_after(25_000, 0.01), default.epsilon_after(9, 0.05)] == pytest.approx([0.5, 0.5])
+
+
+def test_a_run_of_few_updates_stops_exploring(tmp_path):
+    train(tmp_path, SIDES, "run.updates=40", "actor.total_games=8", "eval.episodes=2")
+    returns = [row["episode_return"] for row in launch.metrics(tmp_path) if "episode_return" in row]
+    assert returns[-1] > 8
+
+
+def test_exported_q_values_are_in_the_tasks_units(tmp_path):
+    words = "env.options.pay=1000", "learning.discount=0", "run.steps=6000", "actor.total_games=8"
+    agent = train(tmp_path, SIDES, *words, "actor.epsilon=0.5", "eval.episodes=2")
+    export(str(launch.checkpoints(tmp_path)[-1]), str(tmp_path / "q.onnx"), {})
+    env = agent.make_env()
+    boards = env.reset(seed=0)[0][None].astype(np.float32)
+    advantages, values = onnxruntime.InferenceSession(tmp_path / "q.onnx").run(None, {"observations": boards})
+    assert (values + advantages)[0] == pytest.approx(1000 * np.eye(2)[env.unwrapped.side], abs=150)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("env.options={shape: [40, 40], dtype: uint8, high: 1}",),
+        ("env.options={dtype: float32, low: 300, high: 301}", "model.name=board"),
+        ("env.options={shape: [36, 40, 3], dtype: uint8}", "env.frames=2"),
+    ],
+)
+def test_it_learns_from_labels_offset_floats_and_oblong_stacks(tmp_path, words):
+    agent = train(tmp_path, SIDES, "run.steps=3000", "actor.total_games=8", "eval.episodes=2", *words)
+    assert mean_return(agent, 10) == 10
+
+
+def test_a_setting_of_the_other_method_is_named(tmp_path, capfd):
+    train(tmp_path, SIDES, "run.updates=1", "learning.method=pqn", "learning.clip=0.1", "eval.episodes=1")
+    assert "learning.clip does nothing with learning.method=pqn" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -144,7 +183,8 @@ def test_epsilon_falls_linearly_and_then_stays():
         ((SIDES,), "pqn"),
         ((SIDES, SCREEN), "pqn"),
         (("env.id=ALE/Qbert-v5",), "pqn"),
-        (("env.id=CartPole-v1", "learning.replay_ratio=1"), "pqn"),
+        ((SIDES, "env.frames=2"), "pqn"),
+        ((SIDES, "env.options={shape: [36, 40, 3], dtype: uint8}", "env.frames=4"), "pqn"),
         (("env.id=CartPole-v1",), "ppo"),
         ((SIDES, SCREEN, "env.options.continuous=true"), "ppo"),
         ((SIDES, "learning.entropy_weight=0.1"), "ppo"),
@@ -158,11 +198,11 @@ def test_the_method_follows_the_kind_of_task(words, method):
     assert (config.learning.method, config.actor.greedy) == (method, method == "pqn")
 
 
-@pytest.mark.parametrize("method", ["ppo", "pqn"])
-def test_a_run_keeps_its_first_models_method_and_does_not_begin_at_random(tmp_path, method):
+@pytest.mark.parametrize(("method", "epsilon"), [("ppo", 0), ("pqn", 1)])
+def test_a_run_keeps_its_first_models_method_and_explores_anew(tmp_path, method, epsilon):
     save_untrained(tmp_path, SIDES, f"learning.method={method}")
     config = configure(SIDES, f"run.init_from={tmp_path / 'best.h5'}")
-    assert (config.learning.method, config.actor.exploration_steps) == (method, 0)
+    assert (config.learning.method, config.actor.epsilon_after(0, 0)) == (method, epsilon)
 
 
 def test_large_screens_get_a_shorter_replay():

@@ -3,7 +3,7 @@ actor:
   rollout: 16
   greedy: true
   epsilon: 0.01
-  exploration_steps: 50_000
+  exploration_steps: null
 learning:
   epochs: 1
   minibatches: 12

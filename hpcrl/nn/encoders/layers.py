@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hpcrl.envs.parts import Part
 from hpcrl.nn import devices
-from hpcrl.nn.encoders import DENSE, require_picture
+from hpcrl.nn.encoders import DENSE, has_many_planes_last, require_picture
 from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
 from hpcrl.runtime.kernels import compiler_target
 
@@ -94,6 +94,7 @@ def _grid(part: Part, width: int) -> list[nn.Module]:
 
 def _board(part: Part, width: int) -> list[nn.Module]:
     """Return MinAtar's network (Young and Tian 2019, arXiv:1903.03176), with layer normalisation."""
+    # Three equal sides do not show which has the planes. Gymnasium's custom is the last.
     is_cube = len(part.shape) == 3 and len(set(part.shape)) == 1
     layers: list[nn.Module] = [_PlanesFromLastAxis() if is_cube else nn.Identity(), Planes(part)]
     layers += [nn.Conv2d(part.planes_shape[0], 16, 3), nn.ReLU(inplace=True), FlattenPlanes()]
@@ -101,31 +102,31 @@ def _board(part: Part, width: int) -> list[nn.Module]:
 
 
 class _PlanesFromLastAxis(nn.Module):
-    """A board with three equal sides does not show which has its planes. Gymnasium's custom is the last."""
-
-    def forward(self, boards: Tensor) -> Tensor:
-        return boards.permute(0, 3, 1, 2)
+    def forward(self, pictures: Tensor) -> Tensor:
+        return pictures.permute(0, 3, 1, 2)
 
 
 def screen(part: Part, width: int) -> list[nn.Module]:
     """Return the Nature CNN with half of its channels, and layer normalisation."""
-    convolutions = _NatureConvolutions(part, 16)
-    return [convolutions, *_normalised_dense(_output_size([convolutions], part), width)]
+    layers: list[nn.Module] = [_NatureConvolutions(part, part.planes_shape[0], 16)]
+    if has_many_planes_last(part):
+        layers = [_PlanesFromLastAxis(), _NatureConvolutions(part, part.shape[2], 16)]
+    return [*layers, *_normalised_dense(_output_size(layers, part), width)]
 
 
 def _atari(part: Part, width: int) -> list[nn.Module]:
     """Return the Nature CNN."""
-    convolutions = _NatureConvolutions(part, 32)
+    convolutions = _NatureConvolutions(part, part.planes_shape[0], 32)
     return [convolutions, nn.Linear(_output_size([convolutions], part), width), nn.ReLU(inplace=True)]
 
 
 class _NatureConvolutions(nn.Module):
     """The three convolutions of Mnih et al. (2015), from screens to flat features [N, F]."""
 
-    def __init__(self, part: Part, channels: int) -> None:
+    def __init__(self, part: Part, planes: int, channels: int) -> None:
         super().__init__()
         self.planes, self.flatten, twice = Planes(part), FlattenPlanes(), 2 * channels
-        first = nn.Conv2d(part.planes_shape[0], channels, 8, 4)
+        first = nn.Conv2d(planes, channels, 8, 4)
         self.layers = nn.ModuleList([first, nn.Conv2d(channels, twice, 4, 2), nn.Conv2d(twice, twice, 3)])
 
     def forward(self, screens: Tensor) -> Tensor:

@@ -19,11 +19,14 @@ CPU = torch.device("cpu")
 _TAKEN_NAMES = "memory", "action_mask", "logits", "actions", "values", "next_memory"
 
 
-def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = False) -> None:
+def write_model(
+    model: Model, out: str, *, masked: bool, actions_only: bool = False, has_advantages: bool = False
+) -> None:
     """Write a network from each part of the observations to `logits` or `actions`, and `values`.
 
     Discrete actions get their logits, and all others the greedy action in the task's units.
     actions_only: Discrete actions get that too, and there are no values.
+    has_advantages: the logits are Q-learning's advantages, which get the task's units as the values do.
     """
     spaces, network = model.spaces, build_network(model, CPU)
     gives_logits = isinstance(spaces.action, gymnasium_spaces.Discrete) and not actions_only
@@ -37,7 +40,13 @@ def write_model(model: Model, out: str, *, masked: bool, actions_only: bool = Fa
     if masked:
         inputs["action_mask"] = torch.ones(2, spaces.layout.mask_size, dtype=torch.bool)
         description += MASK_NOTE
-    exported = _Exported(network, masked=masked, gives_logits=gives_logits, has_values=not actions_only)
+    exported = _Exported(
+        network,
+        masked=masked,
+        gives_logits=gives_logits,
+        has_values=not actions_only,
+        has_advantages=has_advantages,
+    )
     write_onnx(out, lambda: to_onnx(exported.eval(), inputs, outputs), description)
 
 
@@ -58,9 +67,12 @@ def describe(inputs: dict[str, Tensor], outputs: list[str]) -> str:
 
 
 class _Exported(nn.Module):
-    def __init__(self, network: Network, *, masked: bool, gives_logits: bool, has_values: bool) -> None:
+    def __init__(
+        self, network: Network, *, masked: bool, gives_logits: bool, has_values: bool, has_advantages: bool
+    ) -> None:
         super().__init__()
         self.network, self._masked, self._has_values = network, masked, has_values
+        self._has_advantages = has_advantages
         self.greedy = None if gives_logits else _GreedyActions(network.spaces.layout)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -69,6 +81,8 @@ class _Exported(nn.Module):
         outputs, values, *memory = network.of_parts(
             inputs[:count], inputs[count] if network.memory_width else None
         )
+        if self._has_advantages:
+            outputs = outputs / network.normalisation.reward_scale
         if self.greedy:
             outputs = self.greedy(outputs, masks)
         elif masks is not None:

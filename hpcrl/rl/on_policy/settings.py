@@ -9,6 +9,7 @@ from hpcrl.runtime.settings import Section, setting
 
 FIRST_GAMES = 32
 FEWEST_GAMES = 4  # Of an actor. With fewer, its time would go on calls and messages.
+EXPLORATION_STEPS, EXPLORATION_SHARE = 50_000, 0.1
 
 
 def _by_task(default: Any, meaning: str, **limits: Any) -> Any:
@@ -31,8 +32,11 @@ class ActorSettings(Section):
     rollout: int = _by_task(64, "Steps of each environment in a rollout.", ge=1, le=2**30)
     greedy: bool = _by_task(False, "Actors take the likeliest discrete action, in place of sampling one.")
     epsilon: float = _by_task(0.0, "The chance that an actor draws a discrete action uniformly.", ge=0, le=1)
-    exploration_steps: int = _by_task(
-        0, "The run's first steps, over which that chance falls linearly from 1 to actor.epsilon.", ge=0
+    exploration_steps: int | None = _by_task(
+        0,
+        "The run's first steps, over which that chance falls linearly from 1 to actor.epsilon; null is "
+        f"{EXPLORATION_STEPS:,}, or the first tenth of the budget if that ends sooner.",
+        ge=0,
     )
     refresh: int = setting(1, "Actors get new weights every so many updates.", ge=1)
     max_lag: int | None = setting(
@@ -48,10 +52,13 @@ class ActorSettings(Section):
         """The environments of a new run that has one actor."""
         return self.games or self.total_games or FIRST_GAMES
 
-    def epsilon_after(self, steps: int) -> float:
-        """Return the chance of a uniform action once the run has taken so many steps."""
-        remaining = max(0.0, 1 - steps / self.exploration_steps) if self.exploration_steps else 0.0
-        return self.epsilon + remaining * (1 - self.epsilon)
+    def epsilon_after(self, steps: int, progress: float) -> float:
+        """Return the chance of a uniform action after so many steps and this fraction of the budget."""
+        if self.exploration_steps is None:
+            done = max(steps / EXPLORATION_STEPS, progress / EXPLORATION_SHARE)
+        else:
+            done = steps / self.exploration_steps if self.exploration_steps else 1.0
+        return self.epsilon + max(0.0, 1 - done) * (1 - self.epsilon)
 
     @model_validator(mode="after")
     def _lag_allows_refresh(self) -> Self:
@@ -92,7 +99,7 @@ class LearningSettings(Section):
     adam_epsilon: float = _by_task(1e-5, "Added to Adam's denominator.", gt=0)
     max_gradient_norm: float | None = _by_task(0.5, "Gradients are clipped to this norm.", gt=0)
     discount: float = _by_task(0.995, "The discount factor, gamma.", ge=0, le=1)
-    entropy_weight: float = _by_task(0.01, "The weight of the entropy bonus.", ge=0)
+    entropy_weight: float = _by_task(0.01, "The weight of the entropy bonus, which pqn has not.", ge=0)
     value_weight: float = _by_task(0.5, "The weight of the value loss.", ge=0)
     epochs: int = _by_task(4, "ppo, pqn: passes over each batch.", ge=1, le=10**6)
     minibatches: int = _by_task(8, "ppo, pqn: minibatches in each pass over a batch.", ge=1, le=2**16)
@@ -122,6 +129,11 @@ class LearningSettings(Section):
     @property
     def has_minibatches(self) -> bool:
         return self.method in ("ppo", "pqn")
+
+    def unused(self) -> list[str]:
+        """Return the settings that were changed for pqn, or for the other methods, and so do nothing."""
+        names = ("clip", "entropy_weight") if self.method == "pqn" else ("replay_ratio", "replay_steps")
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
 
     @property
     def has_own_method(self) -> bool:

@@ -17,6 +17,7 @@ from hpcrl.rl.on_policy.setup import Setup
 from hpcrl.rl.turns import until
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
+from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop
 
@@ -26,10 +27,16 @@ def require_discrete_actions(setup: Setup) -> None:
     spaces, actor = setup.model.spaces, setup.actor
     if setup.learning.method == "pqn":
         require_one_choice(spaces)
-    if spaces.layout.numbers and (actor.greedy or actor.epsilon or actor.exploration_steps):
+    if spaces.layout.numbers and (actor.greedy or actor.epsilon or actor.exploration_steps != 0):
         raise UsageError(
             "actor.greedy, actor.epsilon and actor.exploration_steps need discrete actions. Leave them out."
         )
+
+
+def epsilon_at(job: Job, setup: Setup, version: int, batch_steps: int) -> float:
+    """Return the chance of a uniform action. It goes by the version, and not by a rank's lagging counters."""
+    spent = Counters(version * batch_steps, version, job.counters.seconds)
+    return setup.actor.epsilon_after(spent.steps, spent.progress(setup.config.run))
 
 
 class Actor:
@@ -41,7 +48,7 @@ class Actor:
         require_discrete_actions(setup)
         assignment = self._assignment = ActorAssignment.of(job, setup)
         self._trainer = assignment.trainer_of(job.index)
-        self._settings = setup.actor
+        self._setup = setup
         self._batch_steps = assignment.first_rollouts() * assignment.games * setup.actor.rollout
         self._number_stride = len(assignment.actors_of(self._trainer))
         self._update = PolicyUpdate(first_version(job), model.arrays)  # The one that it acts by.
@@ -107,7 +114,7 @@ class Actor:
             if version is None or not self._may_collect(version):
                 yield IDLE
                 continue
-            self._policy.epsilon = self._settings.epsilon_after(version * self._batch_steps)
+            self._policy.epsilon = epsilon_at(job, self._setup, version, self._batch_steps)
             # Saved games make a resume exact, and are only whole between two rollouts.
             with job.inexact() if self._games else contextlib.nullcontext():
                 collecting = self._collector.collect(self._number, version)

@@ -11,7 +11,7 @@ from hpcrl.rl.asynchronous.protocol import Fragment
 from hpcrl.rl.asynchronous.worker import Method, Worker
 from hpcrl.rl.on_policy.fragments import RolloutCutter
 from hpcrl.rl.on_policy.policy import Policy, make_inference
-from hpcrl.rl.on_policy.roles.actor import require_discrete_actions
+from hpcrl.rl.on_policy.roles.actor import epsilon_at, require_discrete_actions
 from hpcrl.rl.on_policy.roles.protocol import PolicyUpdate, first_version
 from hpcrl.rl.on_policy.roles.trainer import Trainer
 from hpcrl.rl.on_policy.rollouts import Rollout
@@ -98,7 +98,7 @@ class _Explorer:
     def __init__(self, job: Job, setup: Setup) -> None:
         inference = make_inference(setup.model, job.device, job.threads)
         self._job, self._policy = job, Policy(setup.model, inference, greedy=setup.actor.greedy)
-        self._settings, self._batch_steps = setup.actor, _first_batch(job, setup) * setup.actor.rollout
+        self._setup, self._batch_steps = setup, _first_batch(job, setup) * setup.actor.rollout
         self.version, self.sample = first_version(job), self._policy.sample
         self._follow_epsilon()
 
@@ -109,7 +109,7 @@ class _Explorer:
             self._follow_epsilon()
 
     def _follow_epsilon(self) -> None:
-        self._policy.epsilon = self._settings.epsilon_after(self.version * self._batch_steps)
+        self._policy.epsilon = epsilon_at(self._job, self._setup, self.version, self._batch_steps)
 
     def blank_memory(self) -> Floats | None:
         return self._policy.blank_memory(1)

@@ -19,6 +19,7 @@ from hpcrl.rl.on_policy.rollouts import Rollout, require_memory_for
 from hpcrl.rl.on_policy.setup import Setup
 from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.group import Group
+from hpcrl.runtime.errors import say
 from hpcrl.runtime.heap import keep_freed_memory
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
@@ -59,6 +60,8 @@ class Trainer:
         self._replay = Replay.of(setup.learning, model.spaces, setup.frames, self._share)
         if not self._standardises and setup.learning.rate:
             self._normaliser.see_all_inputs()
+        for name in setup.learning.unused() if job.index == 0 else ():
+            say(f"warning: learning.{name} does nothing with learning.method={setup.learning.method}.")
         if saved:
             state = saved[job.index % len(saved) if self._averages else 0]
             self._training.restore(state["optimiser"])

@@ -15,7 +15,7 @@ from hpcrl.runtime.errors import UsageError
 AXES = ("steps", "time", "cpu-hours")
 USES = {
     "robot": "SAC or PPO, for continuous actions: a robot, MuJoCo, a task with goals",
-    "actor_critic": "PPO or IMPALA, for any kind of action and a fast simulator, or Atari",
+    "actor_critic": "PPO, PQN or IMPALA, for any kind of action and a fast simulator, or Atari",
     "unizero": "MuZero-style planning (UniZero), for costly steps, or several tasks for one model",
     "ncnes": "evolution strategies (NCNES), for many CPUs, or rewards that come late",
     "gomoku": "AlphaZero, for five in a row: freestyle, standard or renju",

@@ -11,6 +11,7 @@ from hpcrl.rl.on_policy.observations import StackedObservations
 from tests.actor_critic.helpers import CATCH, Assembly, configure, update
 
 GAMES, STEPS = 3, 12
+SIDES = "env.id=tests.actor_critic.test_pqn:Sides-v0"
 SHORT_PONG = (
     "env.id=ALE/Pong-v5",
     "env.options={max_frames: 60}",
@@ -63,6 +64,8 @@ def test_an_update_is_the_same_from_frames_from_whole_observations_and_from_both
         ("env.id=ALE/Pong-v5 model.name=dense", 1),
         ("env.id=Strategy-v0", 1),
         (f"env.id={CATCH} env.frames=3", 1),
+        (f"{SIDES} env.options.shape=[36,40,3] env.options.dtype=uint8 env.frames=4", 1),
+        (f"{SIDES} env.options.shape=[3,36,40] env.options.dtype=uint8 env.frames=4", 4),
     ],
 )
 def test_only_stacked_pictures_are_taken_apart(words, frames):

@@ -103,7 +103,7 @@ def test_any_task_trains_and_is_wrapped_alike_for_play(env_id, inputs):
         ("model.name=os.path:join", "subclass of torch.nn.Module"),
         ("model.name=torch.nn:Tanh", "observation_space, action_space"),
         ("model.name=tests.actor_critic.test_model:ValuesInAColumn", r"returned \[\[2, 2\], \[2, 1\]\]"),
-        ("learning.method=dqn", "ppo, vtrace, capped"),
+        ("learning.method=dqn", "ppo, pqn, vtrace, capped"),
         ("model.memory=gru model.name=torch.nn:Tanh", "built-in model.name"),
         ("env.id=Strategy-v0 env.frames=2", "Leave env.frames out"),
         ("env.options={gravity: 1}", "gravity"),

@@ -47,5 +47,5 @@ def test_a_picture_and_a_vector_are_used_together(tmp_path):
 
 
 def test_exploring_by_epsilon_is_refused_for_continuous_actions(tmp_path):
-    with pytest.raises(UsageError, match="for discrete actions"):
+    with pytest.raises(UsageError, match="need discrete actions"):
         train(tmp_path, "env.id=Pendulum-v1", "actor.epsilon=0.1", "run.updates=1")

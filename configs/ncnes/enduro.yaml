@@ -15,5 +15,8 @@ evolution:
   samples: 15
   mirrored: false
   same_starts: false
+  initial_deviation: 2
+  mean_rate: 1
+  deviation_rate: 0.2
 test:
   share: null

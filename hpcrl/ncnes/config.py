@@ -92,8 +92,8 @@ class EvolutionSettings(Section):
     )
     initial_deviation: float | None = setting(
         None,
-        "The weights' standard deviation at the start; null scales it by each layer's inputs, or is 2 on "
-        "Atari.",
+        "The weights' standard deviation at the start; null scales it by each layer's inputs. Atari's "
+        "preset has 0.6.",
         ge=1e-8,
         le=1e8,
     )

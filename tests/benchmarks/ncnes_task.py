@@ -1,7 +1,7 @@
 """Train on one task, and score the result beside a random policy and the best constant action.
 
 python -m tests.benchmarks.ncnes_task configs/ncnes/swimmer.yaml --seeds 0 1 2
-python -m tests.benchmarks.ncnes_task configs/ncnes/freeway.yaml --minutes 30
+python -m tests.benchmarks.ncnes_task configs/ncnes/qbert.yaml --minutes 12
 """
 
 import argparse

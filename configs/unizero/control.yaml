@@ -1,4 +1,4 @@
-# Four DeepMind Control tasks from state in one model, with their defaults. For two cores; needs the dmc extra.
+# Eight DeepMind Control tasks from state in one model, with the defaults. For two cores; needs the dmc extra.
 run:
   dir: runs/unizero-control
 env:
@@ -7,5 +7,7 @@ env:
     - dm_control/reacher-easy-v0
     - dm_control/ball_in_cup-catch-v0
     - dm_control/walker-walk-v0
-eval:
-  every_steps: 100_000
+    - dm_control/cheetah-run-v0
+    - dm_control/finger-spin-v0
+    - dm_control/hopper-stand-v0
+    - dm_control/pendulum-swingup-v0

@@ -1,5 +1,5 @@
 # Eight DeepMind Control tasks from state in one model, for 8 ranks. Needs the dmc extra.
-# It has their defaults, as control.yaml has, with a wider model and twice the steps.
+# It is control.yaml with a larger model and more steps.
 run:
   dir: runs/unizero-dmc
   steps: 4_000_000

@@ -1,4 +1,4 @@
-# Three MinAtar games in one model, with their defaults. For two cores; needs the minatar extra.
+# Three MinAtar games in one model, with the defaults. For two cores; needs the minatar extra.
 run:
   dir: runs/unizero-minatar
 env:

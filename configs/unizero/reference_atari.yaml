@@ -23,6 +23,7 @@ model:
   context: 4
   dropout: 0.1
   predict_change: false
+  token_shift: false
   image_encoder: vit
   image_layers: 6
   bins: 101
@@ -33,5 +34,5 @@ collect: {games: 8, steps: 20, epsilon_steps: null}
 replay: {capacity: 500_000, segment: 20}
 learning: {batch: 128, updates_per_round: 80, rate: 1.0e-4, weight_decay: 0.01, discount: 0.997, return_steps: 5,
   final_rate_share: 1}
-loss: {value: 0.5, policy: 1, adaptive_entropy_updates: 150_000}
+loss: {latent: 10, value: 0.5, policy: 1, adaptive_entropy_updates: 150_000}
 eval: {episodes: 3, simulations: 50, every_updates: 10_000}

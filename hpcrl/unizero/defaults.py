@@ -7,67 +7,114 @@ from pathlib import Path
 from typing import Any
 
 from hpcrl.envs.construction import is_known_atari
+from hpcrl.envs.parts import is_board
+from hpcrl.nn.encoders import SHORTEST_SIDES
 from hpcrl.rl.model import Model
 from hpcrl.rl.settings import default_budget, probing, steps_of_episodes
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings.reading import read_file
 from hpcrl.runtime.store.models import read_model
 from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.config.by_task import of_task
+from hpcrl.unizero.config.training import CollectSettings, LearningSettings
 from hpcrl.unizero.record import tasks_of
 from hpcrl.unizero.tasks.envs import describe_task
 from hpcrl.unizero.tasks.task import Task
 
 PRESETS = Path(__file__).with_name("presets")
-SUITES = {"dm_control": "dm_control.yaml", "MinAtar": "minatar.yaml", "ALE": "atari.yaml"}  # By namespace.
+# A run's first kind in this order sets what its tasks share.
+KINDS = "screens", "boards", "continuous_control", "vectors"
+LONGEST_CONTEXT = 4  # That is not asked for. The search costs in proportion to it.
+FEWEST_BATCHES = 8  # That a preset's replay holds, whatever batch is given.
 WIDTHS = (6, 32), (64, 64), (math.inf, 128)  # Up to so many inputs, so many channels.
 # A preset's value of each first key is left out if any of the others is given, since it might not suit them.
 DEPENDS_ON = {
     "model.width": ("model.heads", "model.task_embedding"),
-    "model.window": ("model.context",),
-    "model.context": ("model.window",),
-    "model.bins": ("model.bin_limit", "learning.discount", "learning.clip_rewards"),
-    "model.bin_limit": ("model.bins", "learning.discount", "learning.clip_rewards"),
     "learning.batch": ("replay.capacity",),
     "collect.games": ("replay.capacity",),
-    "replay.capacity": ("learning.batch", "tasks.batches", "collect.games"),
 }
 # By the start of a task's id. Freeway's player can move only in every third frame.
 ACTION_REPEATS = {"dm_control/": 4, "MinAtar/Freeway": 3}
 
 
 def preset(config: UniZeroConfig) -> Path | None:
-    """Return the preset of the suite that all tasks belong to, if there is one."""
-    suites = {"ALE" if is_known_atari(name) else name.partition("/")[0] for name in config.env.tasks}
-    file = SUITES.get(suites.pop()) if len(suites) == 1 else None
-    return PRESETS / file if file else None
+    """Return the preset of the settings that the run's tasks share."""
+    tasks = _probe(config)
+    return _shared_preset(tasks) if tasks else None
 
 
 def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
-    names, path = config.env.tasks, preset(config)
-    values = read_file(UniZeroConfig, path) if path else {}
+    names, tasks = config.env.tasks, _probe(config)
+    values = read_file(UniZeroConfig, _shared_preset(tasks)) if tasks else {}
     steps = values.pop("run.steps", 0) * len(names)
+    values |= _history(config, given, values)
     values = {key: value for key, value in values.items() if given.isdisjoint(DEPENDS_ON.get(key, ()))}
+    if "replay.capacity" in values:
+        needed = FEWEST_BATCHES * (config.largest_batch + config.collect.games)
+        values["replay.capacity"] = max(values["replay.capacity"], needed)
     values |= default_budget(config, given, lambda: steps or steps_of_episodes(names, 200, least=200_000))
-    if repeats := _action_repeats(config):
+    repeats = config.env.action_repeat if "env.action_repeat" in given else _action_repeats(config)
+    if repeats:
         values["env.action_repeat"] = repeats
-    values = {key: value for key, value in values.items() if key not in given}
-    values["eval.simulations"] = values.get("search.simulations", config.search.simulations)
-    values["learning.clip_rewards"] = _by_task({name: is_known_atari(name) for name in names})
-    with probing():
-        tasks = [describe_task(config.env, name) for name in names]
+    if tasks:
+        own = {task.id: _own_values(task, repeats.get(task.id, 1)) for task in tasks}
+        values |= {key: _by_task({name: own[name][key] for name in names}) for key in own[names[0]]}
         inputs = max(math.prod(task.observation_shape) for task in tasks)
         values.setdefault("model.width", next(width for most, width in WIDTHS if inputs <= most))
-        values = _loss_weights(tasks) | values
+    if any(task.is_image and _kind(task) != "screens" for task in tasks):
+        values.pop("model.image_encoder", None)  # One setting serves all images, and these are too small.
+    if "search.simulations" in given or "search.simulations" not in values:
+        values["search.simulations"] = config.search.simulations
+    values["eval.simulations"] = values["search.simulations"]
+    values["learning.clip_rewards"] = _by_task({name: is_known_atari(name) for name in names})
     return values
 
 
-def _loss_weights(tasks: Sequence[Task]) -> dict[str, Any]:
-    discrete = read_file(UniZeroConfig, PRESETS / "discrete_actions.yaml")
-    continuous = read_file(UniZeroConfig, PRESETS / "continuous_actions.yaml")
+def _probe(config: UniZeroConfig) -> list[Task]:
+    with probing():
+        return [describe_task(config.env, name) for name in config.env.tasks]
+    return []
+
+
+def _kind(task: Task) -> str:
+    if task.is_image and min(task.observation_shape[1:]) >= SHORTEST_SIDES["screen"]:
+        return "screens"
+    if is_board(task.spaces.observation):
+        return "boards"
+    return "vectors" if task.choices else "continuous_control"
+
+
+def _shared_preset(tasks: Sequence[Task]) -> Path:
+    return PRESETS / f"{min(map(_kind, tasks), key=KINDS.index)}.yaml"
+
+
+def _history(config: UniZeroConfig, given: Set[str], of_preset: Mapping[str, Any]) -> dict[str, int]:
+    """Return the window, the context and the batch that suit a given window or context."""
+    model = config.model
+    window = of_preset.get("model.window", model.window)
+    if "model.window" not in given:
+        return {"model.window": max(window, model.context)} if "model.context" in given else {}
+    batch = of_preset.get("learning.batch", config.learning.batch)
     return {
-        key: _by_task({task.id: (discrete if task.choices else continuous)[key] for task in tasks})
-        for key in discrete
+        "model.context": min(model.window, LONGEST_CONTEXT),
+        "learning.batch": batch * max(1, window // model.window),  # No fewer steps in an update.
     }
+
+
+def _own_values(task: Task, repeat: int) -> dict[str, Any]:
+    """Return the settings that each task has for itself, whatever else is in the run."""
+    learning, collect = LearningSettings(), CollectSettings()
+    times = 1 if _kind(task) in ("screens", "boards") else repeat
+    shorter = math.sqrt(times)  # A repeat shortens the horizons in decisions, and lengthens them in steps.
+    values = {
+        "learning.discount": round(of_task(learning.discount, task.id) ** shorter, 4),
+        "learning.return_steps": math.ceil(of_task(learning.return_steps, task.id) / shorter),
+        "collect.epsilon_steps": math.ceil(of_task(collect.epsilon_steps, task.id) / times),
+    }
+    actions = "discrete" if task.choices else "continuous"
+    values |= read_file(UniZeroConfig, PRESETS / f"{actions}_actions.yaml")
+    of_kind = read_file(UniZeroConfig, PRESETS / f"{_kind(task)}.yaml")
+    return {key: of_kind.get(key, value) for key, value in values.items()}
 
 
 def _by_task(values: Mapping[str, Any]) -> Any:

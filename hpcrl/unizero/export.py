@@ -65,5 +65,6 @@ def as_onnx(model: TaskModel, reward_scale: float = 1.0) -> bytes:
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torch.nn.functional")  # GroupNorm's check of its input.
+        warnings.filterwarnings("ignore", "Constant folding")  # Of a padding, which is right without it.
         graph = to_onnx(network, {"observations": observations, "actions": actions}, network.outputs)
     return with_action_mask(graph, "logits", (steps[1], task.choices)) if task.spaces.masked else graph

@@ -1,5 +1,6 @@
 """UniZero's part of a model's record: its tasks, its architecture, and a normalisation for each task."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,11 +46,11 @@ def normalisations_of(record: Model) -> list[Weights]:
     return by_task
 
 
-def first_normalisation(task: Task) -> Weights:
+def first_normalisation(task: Task, *, subtracts_mean: bool = False) -> Weights:
     """Return the normalisation that brings a vector's bounded inputs to +-2, and leaves all else as it is."""
-    size = 0 if task.is_image else task.observation_shape[0]
+    size = math.prod(task.observation_shape) if subtracts_mean or not task.is_image else 0
     normalisation = initial_normalisation(task.spaces.parts, [size], standardises=False)
-    if size:
+    if size and not task.is_image:
         flat: Any = flatten_space(task.spaces.observation)
         normalisation[SHIFT][:], normalisation[SCALE][:] = _by_bounds(flat)
     return normalisation

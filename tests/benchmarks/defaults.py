@@ -14,6 +14,7 @@ from tests.benchmarks.harness import machine_to_ourselves
 LONG = 4 * 3600
 RECALL, BLIND = "tests.tasks:Recall-v0", "tests.tasks:BlindPendulum-v0"
 WORKSHOP, BOTH = "tests.tasks:Workshop-v0", "tests.tasks:PictureAndVector-v0"
+THREE_STEPS = "env.options.delay=3"
 
 
 class Study(NamedTuple):
@@ -47,6 +48,10 @@ STUDIES = {
     "hopper": Study("robot", "Hopper-v5", "2,500", 20, 2),
     "evolved-hopper": Study("ncnes", "Hopper-v5", "2,000", 15, 2),
     "planned-lander": Study("unizero", "LunarLander-v3", "200", 15, 2),
+    "planned-recall": Study("unizero", RECALL, "0.95", 0.3, 1, (THREE_STEPS,)),
+    "planned-forget": Study("unizero", RECALL, "chance, 0.5", 0.3, 1, (THREE_STEPS, "model.context=1")),
+    "planned-blind": Study("unizero", BLIND, "-250", 1, 1),
+    "planned-blind-forget": Study("unizero", BLIND, "under -250", 1, 1, ("model.context=1",)),
 }
 # The task and the steps with which each application is tried in other units.
 UNITS = {

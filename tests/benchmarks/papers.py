@@ -16,8 +16,6 @@ from tests import launch
 from tests.benchmarks.harness import machine_to_ourselves
 
 LONG = 4 * 3600
-FOURTH_GAME = "MinAtar/Asterix-v1"
-OTHER_CONTROL = "cheetah-run", "finger-spin", "hopper-stand", "pendulum-swingup"
 
 
 def command(*words):
@@ -83,17 +81,17 @@ def other_tasks(config, episodes, *ids):
         random_play(run, episodes, task)
 
 
-def transfer():
-    """Needs the run of `minatar`."""
-    words = f"env.ids=[{FOURTH_GAME}]", "eval.every_steps=80_000", "eval.episodes=30"
+def transfer(config, game, steps):
+    """Learn another game from scratch, and from the model of `config`, which must have been run."""
+    words = f"env.ids=[{game}]", f"run.steps={steps}"
     runs = [
-        train("unizero", "unizero/minatar.yaml", "from-scratch", *words),
-        train("unizero", "unizero/minatar.yaml", "from-three-games", *words, "run.init_from=runs/minatar"),
+        train("unizero", f"unizero/{config}.yaml", f"beside-{config}", *words),
+        train("unizero", f"unizero/{config}.yaml", f"from-{config}", *words, f"run.init_from=runs/{config}"),
     ]
     for run in runs:
-        score("unizero", run, 200)
-    random_play(runs[0], 200, FOURTH_GAME)
-    plot("transfer", "eval/return/*", *runs)
+        score("unizero", run, 30)
+    random_play(runs[0], 30, game)
+    plot(f"from-{config}", "*/episode_return", *runs)
 
 
 def push_keypoints():
@@ -142,16 +140,16 @@ def _tasks(run):
 
 
 EXPERIMENTS = {
-    "control": lambda: unizero("control", 20, 10),
+    "control": lambda: unizero("control", 30, 30),
     "minatar": lambda: unizero("minatar", 50, 50),
-    "transfer": transfer,
+    "transfer": lambda: transfer("minatar", "MinAtar/Asterix-v1", 400_000),
+    "four-games": lambda: unizero("four_games", 30, 30, "*/episode_return"),
+    "fifth-game": lambda: transfer("four_games", "ALE/Qbert-v5", 40_000),
     "unizero-pong": lambda: unizero("pong", 20, 10, "eval/return/* */episode_return", "unizero-pong"),
     "push-keypoints": push_keypoints,
     "push-feature-points": push_feature_points,
     "trap": trap,
-    "other-control": lambda: other_tasks("control", 20, *(f"dm_control/{name}-v0" for name in OTHER_CONTROL)),
     "other-minatar": lambda: other_tasks("minatar", 50, "MinAtar/Seaquest-v1"),
-    "unizero-boxing": lambda: other_tasks("pong", 10, "ALE/Boxing-v5"),
 }
 
 

@@ -47,6 +47,36 @@ class Aim(gymnasium.Env):
         return self.place.copy(), -self.fee - abs(float(action[0] - 12 - self.place[0])), over, False, {}
 
 
+class Spot(gymnasium.Env):
+    """Five screens with a small spot on rough scenery. Naming the half that it is in earns 1."""
+
+    def __init__(self, side=40, bright=255):
+        self.observation_space, self.action_space = Box(0, bright, (side, side, 3), np.uint8), Discrete(2)
+        self.scenery = np.random.default_rng(0).integers(
+            bright // 2 + 1, size=(side, side, 3), dtype=np.uint8
+        )
+        self.bright = bright
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.draw(), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(action == self.half)
+        return self.draw(), reward, self.steps == 5, False, {}
+
+    def draw(self):
+        screen, side = self.scenery.copy(), len(self.scenery)
+        self.half, row = self.np_random.integers([0, side // 4], [2, 3 * side // 4])
+        column = side // 5 + self.half * side // 2
+        screen[row : row + 3, column : column + 3] = self.bright
+        return screen
+
+
+gymnasium.register("Spot-v0", Spot)
+SPOT = "tests.unizero.tasks:Spot-v0"
 gymnasium.register("Echo-v0", Echo)
 gymnasium.register("Aiming-v0", Aim)
 gymnasium.register("Failing-v0", Aim, kwargs={"trouble": "raise"})

@@ -74,7 +74,7 @@ def test_the_schedules():
     assert schedules.task_temperature(geometric, 5000) == pytest.approx(3.1623, abs=1e-4)
     collect = CollectSettings(temperature_updates=100, epsilon_steps=1000, final_epsilon=0.05)
     assert [schedules.visit_temperature(collect, n) for n in (49, 50, 74, 75)] == [1, 0.5, 0.5, 0.25]
-    assert_allclose([schedules.epsilon(collect, n) for n in (0, 500, 9999)], [1, 0.525, 0.05])
+    assert_allclose([schedules.epsilon(collect, "any", n) for n in (0, 500, 9999)], [1, 0.525, 0.05])
     cosine = LearningSettings(rate=2, cosine_updates=90)
     assert_allclose([schedules.learning_rate(cosine, n) for n in (0, 30, 90, 200)], [2, 1.5, 0, 0], atol=1e-9)
     assert [update for update in range(9) if schedules.sweep_is_due(2, 1, update, 8)] == [0, 4, 8]

@@ -28,12 +28,12 @@ from tests.unizero.helpers import (
 )
 
 PLAIN = [
-    "model.positions=learned",
+    "model.positions=learned model.token_shift=true",
     "model.positions=rotary model.shared_heads=true model.predict_change=false",
 ]
 OPTIONS = [
     "model.task_embedding=add model.experts=3",
-    "model.task_embedding=channels model.task_channels=8 model.image_encoder=vit",
+    "model.task_embedding=channels model.task_channels=8 model.token_shift=true model.image_encoder=vit",
     "model.task_embedding=tokens model.positions=rotary",
 ]
 

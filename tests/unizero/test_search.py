@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from hpcrl.runtime.errors import Fault
 from hpcrl.search import tree
 from hpcrl.unizero.config.model import SearchSettings
-from hpcrl.unizero.roles.collector import RandomActions, draw_by_visits
+from hpcrl.unizero.roles.exploration import RandomActions, draw_by_visits
 from hpcrl.unizero.search import descent
 from hpcrl.unizero.search.mcts import Context, search
 from hpcrl.unizero.tasks.task import Task

@@ -55,10 +55,10 @@ def test_one_model_learns_a_memory_task_and_a_continuous_one(learnt, tmp_path, c
 
 def test_eval_searches_as_long_as_it_is_told(learnt, capsys):
     for given, expected in [
-        ({}, 8),
+        ({}, 16),
         ({"search__simulations": 2}, 2),
         ({"search__simulations": 2, "eval__simulations": 0}, 0),
-        ({"eval__simulations": None}, 8),
+        ({"eval__simulations": None}, 16),
     ]:
         assert evaluated(capsys, learnt, eval__episodes=1, **given)["simulations"] == expected
 

@@ -98,7 +98,7 @@ def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
         {"params": [p for p in model.parameters() if p.ndim < 2], "weight_decay": 0.0},
     ]
     adamw, rng = torch.optim.AdamW(groups, config.learning.rate, (0.9, 0.95)), np.random.default_rng(0)
-    factors = [[10, 1, 0.5, 1, 1, -0.005], [10, 0.1, 0.1, 0.1, 1, -0.005]]
+    factors = [[10, 1, 0.5, 1, 1, -0.005], [10, 0.3, 0.3, 0.1, 1, -0.005]]
     for _ in range(3):
         adamw.zero_grad()
         for shard, weight in zip(shards, (0.4, 1.6), strict=True):
@@ -126,7 +126,8 @@ def test_updates_equal_torchs_adamw_on_the_weighted_mean_of_the_tasks():
 @pytest.mark.parametrize(
     "words",
     [
-        "model.layers=1 model.window=1 model.context=1 model.bins=8 model.bin_limit=1",
+        "model.layers=1 model.window=1 model.context=1 model.bins=8 model.bin_limit=1 model.token_shift=true",
+        "model.token_shift=true",
         "model.shared_heads=true loss.label_smoothing=0.1 learning.freeze=[actions] loss.entropy=0.5",
         "model.positions=rotary model.dropout=0.2 model.predict_change=false model.image_encoder=keypoints",
     ],

@@ -17,6 +17,7 @@ ADDED_KEYS = {
     "env.atari_keywords": False,
     "model.egocentric_radius": 0,
     "model.keypoints": 32,
+    "model.token_shift": False,
     "learning.normalise_observations": False,
     "learning.normalise_rewards": False,
     "eval.share": None,
@@ -91,6 +92,7 @@ def checkpoint(tree: Tree, settings: Settings) -> None:
     first["normalisers"] = {
         str(number): _normaliser(normaliser, first["model"], number) for number in range(len(tasks))
     }
+    first["rewarded_steps"] = first["collected"][:, 0].copy()
     first["replays_have_masks"] = [task.get("masked", False) for task in tasks]
 
 

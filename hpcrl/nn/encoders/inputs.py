@@ -79,19 +79,20 @@ class _Picture(_Vector):
         if self.shift is None:
             return self.part.as_planes(inputs)
         if self.part.has_bytes:
-            return self.part.as_planes(self._less_background(inputs))
+            return self.part.as_planes(less_background(inputs, self.shift))
         return self.standardised(self.part.as_planes(inputs), (-1, 1, 1))
 
-    def _less_background(self, screens: Tensor) -> Tensor:
-        """Take the mean screen from screens of bytes, and return half of the difference as int8.
 
-        The scenery, which is most of a screen, would otherwise outweigh the few things that move.
-        """
-        mean = self.shift.round()
-        if not may_use_kernels(screens):
-            return ((screens - mean.view(self.part.shape)) / 2).to(torch.int8)
-        pixels = screens.contiguous().numpy().reshape(len(screens), -1)
-        return torch.from_numpy(_half_differences(pixels, mean.numpy().astype(np.uint8))).view(screens.shape)
+def less_background(screens: Tensor, background: Tensor) -> Tensor:
+    """Take a background from screens of bytes [N, ...], and return half of the difference as int8.
+
+    The scenery, which is most of a screen, would otherwise outweigh the few things that move.
+    """
+    mean = background.round().flatten()
+    if not may_use_kernels(screens):
+        return ((screens - mean.view(-1, *screens.shape[1:])) / 2).to(torch.int8)
+    pixels = screens.contiguous().numpy().reshape(len(screens), -1)
+    return torch.from_numpy(_half_differences(pixels, mean.numpy().astype(np.uint8))).view(screens.shape)
 
 
 class Planes(nn.Module):

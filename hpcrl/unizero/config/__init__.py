@@ -89,8 +89,10 @@ class UniZeroConfig(Config):
         for key, entries in by_task.items():
             for name in set(entries) - set(self.env.tasks):
                 raise ValueError(f"{key} names {name}, which is not one of {', '.join(self.env.tasks)}")
-        weights = {f"loss.{name}": value for name, value in self.loss}
-        for key, value in (weights | {"learning.clip_rewards": self.learning.clip_rewards}).items():
+        values = {f"loss.{name}": value for name, value in self.loss}
+        values |= {f"learning.{name}": value for name, value in self.learning}
+        values["collect.epsilon_steps"] = self.collect.epsilon_steps
+        for key, value in values.items():
             if isinstance(value, dict) and value.keys() != set(self.env.tasks):
                 raise ValueError(f"{key} needs one value, or one for each of {', '.join(self.env.tasks)}")
         # Up to half of the observations end an episode, and one more for each environment awaits its step.

@@ -1,6 +1,7 @@
 """Settings that have one value for all tasks, or a dictionary of each task's."""
 
 import contextlib
+import math
 from typing import Annotated, Any, TypeVar
 
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
@@ -10,13 +11,14 @@ from hpcrl.runtime.errors import UsageError
 T = TypeVar("T")
 
 
-def _one_or_by_task(meaning: str, example: str) -> WrapValidator:
+def _one_or_by_task(meaning: str, example: str, least: float = 0, most: float = math.inf) -> WrapValidator:
     """Check a value that is one for all tasks or a dictionary of each task's, with one error for both."""
 
     def check(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         with contextlib.suppress(ValidationError):
             value = handler(value)
-            if all(one >= 0 for one in (value.values() if isinstance(value, dict) else [value or 0])):
+            values = value.values() if isinstance(value, dict) else [value]
+            if value is None or all(least <= one <= most for one in values):
                 return value
         raise ValueError(f"{meaning}, or one for each task, as in {{CartPole-v1: {example}}}")
 
@@ -28,6 +30,17 @@ LossWeight = Annotated[
 ]
 ClipRewards = Annotated[
     bool | dict[str, bool] | None, _one_or_by_task("learning.clip_rewards is true or false", "false")
+]
+Discount = Annotated[
+    float | dict[str, float], _one_or_by_task("learning.discount is a number from 0 to 1", "0.99", 0, 1)
+]
+EpsilonSteps = Annotated[
+    int | dict[str, int] | None,
+    _one_or_by_task("collect.epsilon_steps is null or a whole number of 1 or more", "5000", 1),
+]
+ReturnSteps = Annotated[
+    int | dict[str, int],
+    _one_or_by_task("learning.return_steps is a whole number from 1 to 1024", "10", 1, 1024),
 ]
 
 

@@ -22,14 +22,14 @@ class ModelSettings(Section):
     layers: int = setting(2, "Layers of the transformer.", fixed=True, ge=1, le=1024)
     heads: int = setting(2, "Attention heads of the transformer.", fixed=True, ge=1)
     window: int = setting(
-        2,
-        "Consecutive steps in each sequence (window) that the model is trained on.",
+        4,
+        "Consecutive steps in each sequence (window) that the model is trained on. Boards get 1.",
         fixed=True,
         ge=1,
         le=1024,
     )
     context: int = setting(
-        2, "Latest observations that acting and the search see; at most model.window.", ge=1
+        1, "Latest observations that acting and the search see. New runs get model.window, up to 4.", ge=1
     )
     positions: Literal["learned", "rotary"] = setting(
         "learned", "The transformer's positional encoding.", fixed=True
@@ -59,6 +59,11 @@ class ModelSettings(Section):
     )
     predict_change: bool = setting(
         True, "Predict the next latent as a change to the present one.", fixed=True
+    )
+    token_shift: bool = setting(
+        False,
+        "Add to each latent's token a learnt map of its change since the step before, which shows motion.",
+        fixed=True,
     )
     egocentric_radius: int = setting(
         0,

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from hpcrl.runtime.settings import Section, setting
-from hpcrl.unizero.config.by_task import ClipRewards, LossWeight
+from hpcrl.unizero.config.by_task import ClipRewards, Discount, EpsilonSteps, LossWeight, ReturnSteps
 from hpcrl.unizero.config.env import Count
 
 WIDEST_ALLOCATION = 4.0  # A task's batch stays within this factor of the mean.
@@ -31,11 +31,10 @@ class CollectSettings(Section):
         "Updates over which the temperature falls from 1 to 0.5 to 0.25, in place of collect.temperature.",
         ge=1,
     )
-    epsilon_steps: int | None = setting(
+    epsilon_steps: EpsilonSteps = setting(
         20_000,
-        "Steps of a task over which the share of random actions falls from 1 to collect.final_epsilon; "
-        "null takes no random actions. Raise this for rare rewards.",
-        ge=1,
+        "Steps of a task over which the share of random actions falls from 1 to collect.final_epsilon. "
+        "Only episodes that terminate or whose reward changes count. null takes no random actions.",
     )
     final_epsilon: float = setting(
         0.02, "The share of random actions after collect.epsilon_steps.", ge=0, le=1
@@ -93,13 +92,18 @@ class LearningSettings(Section):
     weight_decay: float = setting(1e-4, "AdamW's weight decay, on matrices only.", ge=0)
     max_gradient_norm: float = setting(5.0, "Gradients are clipped to this norm.", gt=0)
     target_rate: float = setting(0.05, "The step of the target network's Polyak average.", gt=0, le=1)
-    discount: float = setting(0.99, "The discount factor, gamma.", ge=0, le=1)
-    return_steps: int = setting(10, "The n of the value's n-step targets.", ge=1, le=1024)
+    discount: Discount = setting(0.99, "The discount factor, gamma, for all tasks or by task.")
+    return_steps: ReturnSteps = setting(10, "The n of the value's n-step targets, for all tasks or by task.")
     clip_rewards: ClipRewards = setting(
         None, "Clip rewards to +-1 for the loss, for all tasks or by task. Atari games get true."
     )
+    image_shift: int = setting(
+        0, "With model.image_encoder=screen, move each batch's images by up to so many pixels.", ge=0, le=16
+    )
     normalise_observations: bool = setting(
-        True, "Standardise observations other than images by their running mean and deviation.", fixed=True
+        True,
+        "Standardise vectors by their running mean and deviation, and take the mean from screens.",
+        fixed=True,
     )
     normalise_rewards: bool = setting(True, "Scale each task's rewards to a mean size of 1.", fixed=True)
     freeze: list[Part] = setting([], "Parts of the model that keep their first weights.", fixed=True)
@@ -107,8 +111,8 @@ class LearningSettings(Section):
 
 class LossSettings(Section):
     latent: float = setting(10.0, "The weight of the loss on the predicted next latent.", ge=0)
-    reward: LossWeight = setting(None, "The weight of the reward loss: 1, or 0.1 for continuous actions.")
-    value: LossWeight = setting(None, "The weight of the value loss: 0.5, or 0.1 for continuous actions.")
+    reward: LossWeight = setting(None, "The weight of the reward loss: 1, or 0.3 for continuous actions.")
+    value: LossWeight = setting(None, "The weight of the value loss: 0.5, or 0.3 for continuous actions.")
     policy: LossWeight = setting(None, "The weight of the policy loss: 1, or 0.1 for continuous actions.")
     continuation: float = setting(1.0, "The weight of the loss that predicts an episode's end.", ge=0)
     entropy: LossWeight = setting(None, "The policy's entropy bonus: 0.005, or 0.05 for continuous actions.")

@@ -13,8 +13,9 @@ from torch import nn
 from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.unizero.config.model import GROUP
 from hpcrl.unizero.cpu import search_kernels as kernels
-from hpcrl.unizero.cpu.layers import softmax
+from hpcrl.unizero.cpu.layers import shift_tokens, softmax
 from hpcrl.unizero.networks.model import Head, TaskModel
+from hpcrl.unizero.networks.transformer import LATENT_SHARE
 from hpcrl.unizero.search.mcts import Context
 
 
@@ -31,6 +32,7 @@ class CachedDynamics:
         self._rotations = (
             np.zeros((0, 0, 0), np.float32) if backbone.rotations is None else _array(backbone.rotations)
         )
+        self._shift = _array(backbone.shift.map) if backbone.shift else None
         self._actions, self._centres = _array(next(model.actions.parameters())), _array(model.bins.centres)
         self._policy = _Head(model.policy_head, model.policy_width)
         self._value, self._reward = _Head(model.value), _Head(model.reward)
@@ -41,6 +43,7 @@ class CachedDynamics:
         self._rows, self._zeros = np.arange(roots), np.zeros(roots, np.int64)
         self._windows = np.empty((nodes, roots, 2 * size, width), np.float32)
         self._lengths = np.empty((nodes, roots), np.int64)
+        self._for_action = np.zeros((nodes, roots, width), np.float32)  # What the token shift adds to it.
         self._cache = np.empty((len(self._layers), nodes, roots, 2 * size, 2 * width), np.float32)
         self._windows[0, :, 0::2], self._windows[0, :, 1::2] = context.latents, self._embed(context.actions)
         self._lengths[0] = context.lengths
@@ -48,7 +51,8 @@ class CachedDynamics:
 
     def step(self, leaf: int, parents: Integers, actions: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         tokens, places = self._embed(actions), 2 * self._lengths[parents, self._rows] - 1
-        at_action = self._read(tokens + self._positions[places], parents, places)
+        shifted = tokens + self._for_action[parents, self._rows]
+        at_action = self._read(shifted + self._positions[places], parents, places)
         latents = self._latent(at_action)
         if self._settings.predict_change:
             latents += self._windows[parents, self._rows, places - 1]
@@ -60,7 +64,12 @@ class CachedDynamics:
 
     def _predict(self, node: int) -> tuple[Floats, Floats]:
         count = self._windows.shape[2] - 1
-        tokens = (self._windows[node, :, :count] + self._positions[:count]).reshape(-1, self._settings.width)
+        window = self._windows[node, :, :count].copy()
+        if self._shift is not None:
+            shift_tokens(window, self._shift)
+            self._for_action[node] = LATENT_SHARE * window[self._rows, 2 * self._lengths[node] - 2]
+        window += self._positions[:count]
+        tokens = window.reshape(-1, self._settings.width)
         newest = self._rows * count + (2 * self._lengths[node] - 2)
         at_latent = self._read(tokens, self._zeros + node, self._zeros, newest)
         return self._policy(at_latent), self._decode(self._value(at_latent))

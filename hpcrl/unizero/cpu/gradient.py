@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from hpcrl.nn.arrays import Floats
+from hpcrl.nn.arrays import Floats, Integers
 from hpcrl.unizero.cpu import layers
 from hpcrl.unizero.cpu.layers import Chain, Gelu, Linear, Norm
 from hpcrl.unizero.cpu.search_kernels import unsquash
@@ -50,7 +50,7 @@ class _VectorEncoder:
         self._first = Linear(encoder.layers[0])
         self._others = Chain(Gelu(), Linear(encoder.layers[2]), _plain_norm(model))
 
-    def forward(self, observations: Floats) -> Floats:
+    def forward(self, observations: Floats, offset: Integers | None) -> Floats:
         scaled = observations.reshape(-1, len(self._shift)) - self._shift
         scaled *= self._scale
         sizes = np.abs(scaled)
@@ -66,10 +66,11 @@ class _TorchEncoder:
     """Leaves any other encoder to autograd."""
 
     def __init__(self, model: TaskModel) -> None:
-        self._encoder, self._shape = model.encoder, model.task.observation_shape
+        self._model = model
 
-    def forward(self, observations: NDArray[Any]) -> Floats:
-        self._latents = self._encoder(torch.from_numpy(observations.reshape(-1, *self._shape)))
+    def forward(self, observations: NDArray[Any], offset: Integers | None) -> Floats:
+        rows = torch.from_numpy(observations.reshape(-1, *self._model.task.observation_shape))
+        self._latents = self._model.encode_rows(rows, offset)
         return self._latents.detach().numpy()
 
     def backward(self, grad: Floats) -> None:
@@ -89,7 +90,7 @@ def add_gradient(
     """Add the gradient of the terms times their `factors`. Return the terms and the windows' value errors."""
     settings, steps = model.settings, batch.weights.shape[1]
     next_latents, values = _targets(target, batch)
-    latents = model.encoder.forward(batch.observations)
+    latents = model.encoder.forward(batch.observations, batch.offset)
     outputs = model.transformer.forward(model.tokens(latents, batch.actions), drop)
     at_latents, at_actions = outputs[0::2].copy(), outputs[1::2].copy()
     weights = batch.weights.reshape(-1, 1)
@@ -141,7 +142,7 @@ def add_gradient(
 
 
 def _targets(target: Network, batch: Batch) -> tuple[Floats, Floats]:
-    later = target.encoder.forward(batch.later)
+    later = target.encoder.forward(batch.later, batch.offset)
     tokens = target.tokens(later.take(batch.shifted_places.ravel(), 0), batch.shifted_actions)
     values = target.decode(target.value.forward(target.transformer.forward(tokens, latents_only=True)))
     windows, steps = batch.returns.shape

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hpcrl.nn.arrays import Floats
 from hpcrl.unizero.config.model import GROUP
 from hpcrl.unizero.cpu import training_kernels as kernels
-from hpcrl.unizero.networks.transformer import Backbone, Dropout
+from hpcrl.unizero.networks.transformer import LATENT_SHARE, Backbone, Dropout
 
 NO_DROPOUT = np.zeros((0, 0, 0, 0), np.float32)
 
@@ -118,6 +118,7 @@ class Transformer:
     def __init__(self, backbone: Backbone) -> None:
         rotations = None if backbone.rotations is None else backbone.rotations.numpy()
         self._positions = None if backbone.positions is None else memory_of(backbone.positions)
+        self._shift = _TokenShift(backbone.shift.map) if backbone.shift else None
         self._blocks, self._norm = (
             [_Block(block, rotations) for block in backbone.blocks],
             Norm(backbone.norm),
@@ -126,6 +127,8 @@ class Transformer:
     def forward(self, tokens: Floats, drop: Dropout | None = None, *, latents_only: bool = False) -> Floats:
         """Return rows [B * T, d] for [B, T, d]. `latents_only` gives half, and allows no `backward`."""
         self._shape = tokens.shape
+        if self._shift:
+            self._shift.forward(tokens)
         if self._positions:
             tokens += self._positions[0][: tokens.shape[1]]
         x = tokens.reshape(-1, tokens.shape[2])
@@ -141,7 +144,37 @@ class Transformer:
         grad = _times(grad, self._kept).reshape(self._shape)
         if self._positions:
             self._positions[1][: self._shape[1]] += grad.sum(0)
+        if self._shift:
+            self._shift.backward(grad)
         return grad
+
+
+def shift_tokens(tokens: Floats, matrix: Floats) -> Floats:
+    """Do `TokenShift` in place, on latents and actions in turn [B, T, d]. Return the changes as rows."""
+    later = tokens[:, 2::2]
+    changes = (later - tokens[:, :-2:2]).reshape(-1, len(matrix))
+    later += changes.dot(matrix).reshape(later.shape)
+    tokens[:, 1::2] += LATENT_SHARE * tokens[:, :-1:2]
+    return changes
+
+
+class _TokenShift:
+    """Works in place, on tokens [B, T, d] and on their gradient."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._matrix, self._matrix_grad = memory_of(weight)
+
+    def forward(self, tokens: Floats) -> None:
+        self._changes = shift_tokens(tokens, self._matrix)
+
+    def backward(self, grad: Floats) -> None:
+        grad[:, :-1:2] += LATENT_SHARE * grad[:, 1::2]
+        later = grad[:, 2::2]
+        rows = later.reshape(self._changes.shape)
+        self._matrix_grad += self._changes.T.dot(rows)
+        at_changes = rows.dot(self._matrix.T).reshape(later.shape)
+        later += at_changes
+        grad[:, :-2:2] -= at_changes
 
 
 class _Block:

@@ -27,6 +27,7 @@ class Batch(NamedTuple):
     shifted_places: Integers  # [B, H]: the window n steps on, in `later`,
     shifted_actions: Floats  # [B, H, D]: its actions,
     bootstrap_places: Integers  # [B, H]: and the step in it that each value target ends on.
+    offset: Integers | None = None  # [2]: the pixels by which to move all screens, down and right.
 
 
 def cut_batch(

@@ -30,6 +30,7 @@ from hpcrl.unizero.learning import schedules
 from hpcrl.unizero.learning.batches import Batch
 from hpcrl.unizero.learning.losses import TERMS, losses, term_weights
 from hpcrl.unizero.networks.model import new_model
+from hpcrl.unizero.networks.screens import subtracts_mean
 from hpcrl.unizero.networks.transformer import Drop, Dropout, no_dropout
 from hpcrl.unizero.tasks.task import Task
 
@@ -81,7 +82,10 @@ class Learner:
             (gradient.Network(own), gradient.Network(target_weight)) if cpu.can_run(own) else None
             for own, target_weight in zip(self.model.views, self.target.views, strict=True)
         ]
-        self.normalisations = [record.first_normalisation(task) for task in tasks]
+        self.normalisations = [
+            record.first_normalisation(task, subtracts_mean=subtracts_mean(task, config.model))
+            for task in tasks
+        ]
         self.apply_normalisations()
         self.gave_masks = np.array([task.spaces.masked for task in tasks])  # At any step so far.
         self.bonuses = EntropyBonuses(len(tasks))

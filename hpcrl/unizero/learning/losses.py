@@ -34,7 +34,7 @@ def term_weights(settings: LossSettings, task: Task, entropy_bonus: float | None
 def targets(target: TaskModel, batch: Batch) -> tuple[Tensor, Tensor]:
     """Return the target network's next latents [B, H, d], and the value targets [B, H]."""
     tensor = target.tensor
-    later = target.encode_rows(tensor(batch.later))
+    later = target.encode_rows(tensor(batch.later), batch.offset)
     at_latents, _ = target.read(later[tensor(batch.shifted_places)], tensor(batch.shifted_actions))
     values = target.bins.decode(target.value(at_latents)).gather(1, tensor(batch.bootstrap_places))
     return later[tensor(batch.next_places)], tensor(batch.returns) + tensor(batch.discounts) * values
@@ -50,7 +50,7 @@ def losses(
 ) -> Losses:
     tensor, bins = model.tensor, model.bins
     next_latents, values = targets(target, batch)
-    latents = model.encode(tensor(batch.observations))
+    latents = model.encode(tensor(batch.observations), batch.offset)
     at_latents, at_actions = model.read(latents, tensor(batch.actions), drop)
     value_logits, policies = model.value(at_latents), model.policy(at_latents)
     if batch.sampled_actions is None:

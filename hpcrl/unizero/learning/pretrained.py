@@ -64,9 +64,10 @@ def _take_normalisations(saved: Model, learner: Learner, loaded_parts: Sequence[
         if (number := numbers.get(old.id)) is None:
             continue
         own, reward_scale = learner.normalisations[number], theirs.pop(REWARD_SCALE)
-        if f"encoders.{part_name(old)}" in loaded_parts:
+        fits = old.spaces.fits(learner.model.tasks[number].spaces)
+        if f"encoders.{part_name(old)}" in loaded_parts or (fits and old.is_image):
             own |= theirs
-        if old.spaces.fits(learner.model.tasks[number].spaces):
+        if fits:
             own[REWARD_SCALE] = reward_scale
             known.append(number)
     learner.apply_normalisations()

@@ -2,6 +2,7 @@
 
 import math
 
+from hpcrl.unizero.config.by_task import of_task
 from hpcrl.unizero.config.training import CollectSettings, LearningSettings, TaskSettings
 
 FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE = 0.98, 0.1
@@ -14,11 +15,11 @@ def visit_temperature(settings: CollectSettings, updates: int) -> float:
     return 1.0 if done < 0.5 else 0.5 if done < 0.75 else 0.25
 
 
-def epsilon(settings: CollectSettings, steps: int) -> float | None:
-    """Return the share of random actions after these steps of a task, or None if there are to be none."""
+def epsilon(settings: CollectSettings, task: str, steps: int) -> float | None:
+    """Return the share of random actions after so many `RewardedSteps`, or None if there are to be none."""
     if settings.epsilon_steps is None:
         return None
-    return _between(1, settings.final_epsilon, steps / settings.epsilon_steps)
+    return _between(1, settings.final_epsilon, steps / of_task(settings.epsilon_steps, task))
 
 
 def learning_rate(settings: LearningSettings, updates: int, progress: float = 0.0) -> float:

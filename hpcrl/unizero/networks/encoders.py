@@ -6,22 +6,17 @@ A latent ends in a LayerNorm without a gain, which the latent loss would otherwi
 import itertools
 import math
 
-import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpcrl.envs.parts import Part
-from hpcrl.nn.encoders import SHORTEST_SIDES, layers
-from hpcrl.runtime.errors import UsageError
 from hpcrl.unizero.config.model import GROUP, ModelSettings
 from hpcrl.unizero.networks.keypoints import Keypoints
+from hpcrl.unizero.networks.screens import ScreenConvolutions
 from hpcrl.unizero.networks.transformer import Block, mlp
 from hpcrl.unizero.tasks.task import Task
 
 STRIDE = 8
-SCREEN_WIDTH = 256
 VIEW_WIDTH = 32
 BOARD_GAIN, VIEW_GAIN = 0.3, 3.0  # Or the whole board's many inputs drown the views, which generalise.
 
@@ -123,31 +118,6 @@ class ConvolutionalEncoder(nn.Module):
         return normalise(self.layers(images.float() / 255), self._width)
 
 
-class ScreenEncoder(nn.Module):
-    """The small convolutions that the other applications have for screens."""
-
-    def __init__(self, task: Task, settings: ModelSettings) -> None:
-        super().__init__()
-        part, self._width = (
-            Part("image", Box(0, 255, task.observation_shape, np.uint8)),
-            settings.latent_width,
-        )
-        if min(task.observation_shape[1:]) < (side := SHORTEST_SIDES["screen"]):
-            raise UsageError(
-                f"model.image_encoder=screen needs images of at least {side} by {side}, and {task.id}'s are "
-                f"{list(task.observation_shape)}. Use cnn."
-            )
-        self.screen = nn.Sequential(*layers.screen(part, SCREEN_WIDTH))
-        layers.initialise(self.screen)
-        self.screen.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.out = nn.Linear(SCREEN_WIDTH, self._width)
-
-    def forward(self, images: Tensor) -> Tensor:
-        learns = self.training and torch.is_grad_enabled()
-        features = layers.in_fast_precision(self.screen, images, on_cpu_too=learns)
-        return normalise(self.out(features), self._width)
-
-
 class VisionTransformer(nn.Module):
     """Patches of 8 by 8, and the mean over them (Dosovitskiy et al. 2021)."""
 
@@ -201,7 +171,7 @@ def encoder_for(task: Task, settings: ModelSettings) -> nn.Module:
         return (EgocentricEncoder if is_board else VectorEncoder)(task, settings)
     kinds = {
         "cnn": ConvolutionalEncoder,
-        "screen": ScreenEncoder,
+        "screen": ScreenConvolutions,
         "vit": VisionTransformer,
         "keypoints": KeypointEncoder,
     }

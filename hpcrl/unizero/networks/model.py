@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hpcrl.nn import devices
-from hpcrl.nn.arrays import Weights
+from hpcrl.nn.arrays import Integers, Weights
 from hpcrl.nn.optim import load_weights
 from hpcrl.rl.model import Model
 from hpcrl.unizero import record
@@ -22,6 +22,7 @@ from hpcrl.unizero.networks.encoders import (
     sim_norm,
 )
 from hpcrl.unizero.networks.scalars import Bins
+from hpcrl.unizero.networks.screens import ScreenConvolutions, ScreenEncoder
 from hpcrl.unizero.networks.transformer import TASK_TOKENS, Backbone, Drop, no_dropout
 from hpcrl.unizero.tasks.task import Task
 
@@ -66,6 +67,7 @@ class TaskModel(nn.Module):
         super().__init__()
         self.task, self.settings = task, settings
         self.encoder: nn.Module = parts["encoder"]
+        self.convolutions: nn.Module | None = parts.get("convolutions")  # The weights of a ScreenEncoder.
         self.actions: nn.Module = parts["actions"]
         self.embedding: TaskEmbedding | None = parts["embedding"]
         self.backbone: Backbone = parts["backbone"]
@@ -88,20 +90,25 @@ class TaskModel(nn.Module):
     def tensor(self, array: NDArray[Any] | Tensor) -> Tensor:
         return array if isinstance(array, Tensor) else torch.from_numpy(array).to(self.device)
 
-    def encode_rows(self, observations: Tensor) -> Tensor:
+    def encode_rows(self, observations: Tensor, offset: Integers | Tensor | None = None) -> Tensor:
         """Return latents [N, d] for observations [N, ...]. Coordinates would lose too much in bfloat16."""
+        if offset is not None:
+            return self.encoder(observations, self.tensor(offset))
         if self.settings.has_deep_encoder(self.task.is_image):
             return devices.in_bfloat16(self.bins.centres, self.encoder, observations)
         return self.encoder(observations)
 
-    def encode(self, observations: Tensor) -> Tensor:
+    def encode(self, observations: Tensor, offset: Integers | Tensor | None = None) -> Tensor:
         """Return latents [B, T, d] for observations [B, T, ...]."""
-        latents = self.encode_rows(observations.flatten(0, 1))
+        latents = self.encode_rows(observations.flatten(0, 1), offset)
         return latents.view(observations.shape[0], observations.shape[1], -1)
 
     def tokens(self, latents: Tensor, actions: Tensor) -> Tensor:
         """Return the transformer's inputs: latents [B, T, d] and actions [B, T, D] in turn, with the task."""
-        tokens = torch.stack([latents, self.actions(actions)], 2).flatten(1, 2)
+        actions = self.actions(actions)
+        if self.backbone.shift:
+            latents, actions = self.backbone.shift(latents, actions)
+        tokens = torch.stack([latents, actions], 2).flatten(1, 2)
         return self.embedding(tokens) if self.embedding else tokens
 
     def read(self, latents: Tensor, actions: Tensor, drop: Drop = no_dropout) -> tuple[Tensor, Tensor]:
@@ -140,11 +147,13 @@ class WorldModel(nn.Module):
         self.views = [TaskModel(task, settings, self._parts(task)) for task in tasks]
 
     def set_normalisations(self, normalisations: Sequence[Weights]) -> None:
-        """Have each task's vectors standardised by a copy of its normalisation."""
+        """Have each task's vectors standardised, and its screens centred, by a copy of its normalisation."""
         for view, normalisation in zip(self.views, normalisations, strict=True):
             if isinstance(view.encoder, VectorEncoder):
                 view.encoder.shift.copy_(torch.from_numpy(normalisation[record.SHIFT]))
                 view.encoder.scale.copy_(torch.from_numpy(normalisation[record.SCALE]))
+            elif isinstance(view.encoder, ScreenEncoder) and record.SHIFT in normalisation:
+                view.encoder.background.view(-1).copy_(torch.from_numpy(normalisation[record.SHIFT]))
 
     def _parts(self, task: Task) -> dict[str, Any]:
         settings, own = self.settings, part_name(task)
@@ -158,6 +167,9 @@ class WorldModel(nn.Module):
             task,
             settings,
         )
+        if isinstance(shared := parts["encoder"], ScreenConvolutions):
+            parts["encoder"] = _get_or_build(self.encoders, own, ScreenEncoder, task, settings, shared)
+            parts["convolutions"] = shared
         most_choices = max(other.choices for other in self.tasks)
         if task.choices:
             parts["actions"] = _get_or_build(

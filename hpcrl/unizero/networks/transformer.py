@@ -14,6 +14,8 @@ from hpcrl.nn.arrays import Floats
 from hpcrl.unizero.config.model import ModelSettings
 
 TASK_TOKENS = 4
+SHIFT_GAIN = 2.0  # Changes are small beside the latents.
+LATENT_SHARE = 0.3  # Of a latent in its action's token.
 
 Drop = Callable[[Tensor], Tensor]
 Recall = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # From new keys and values to all that are seen.
@@ -131,6 +133,24 @@ class Block(nn.Module):
         return x + drop(self.feed(self.feed_norm(x)))
 
 
+class TokenShift(nn.Module):
+    """Mixes each token with what came just before it (after Peng et al. 2023, RWKV).
+
+    A latent gets a linear map of its change, since attention alone takes long to learn the small difference
+    that is a velocity. An action gets a share of its latent, which attention would first have to find.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.map = nn.Parameter(SHIFT_GAIN / math.sqrt(width) * torch.randn(width, width))
+
+    def forward(self, latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Shift the tokens [B, T, d] of latents and of actions. The first latent has no change."""
+        before = torch.cat([latents[:, :1], latents[:, :-1]], 1)
+        latents = latents + (latents - before) @ self.map
+        return latents, actions + LATENT_SHARE * latents
+
+
 class Backbone(nn.Module):
     mask: Tensor
     rotations: Tensor | None
@@ -144,6 +164,7 @@ class Backbone(nn.Module):
             Block(width, settings.heads, settings.experts) for _ in range(settings.layers)
         )
         self.norm = nn.LayerNorm(width)
+        self.shift = TokenShift(settings.latent_width) if settings.token_shift else None
         self.register_buffer("mask", torch.full((longest, longest), -torch.inf).triu(1), persistent=False)
         rotations = _rotations(longest, width // settings.heads) if rotary else None
         self.register_buffer("rotations", rotations, persistent=False)

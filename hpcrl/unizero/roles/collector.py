@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from hpcrl.envs.atari.lives import EpisodicLife
 from hpcrl.envs.batch import Env, EnvList
 from hpcrl.envs.construction import is_atari
-from hpcrl.envs.masks import Masks
-from hpcrl.nn.arrays import Floats, Integers
+from hpcrl.nn.arrays import Floats
 from hpcrl.rl.episodes import completed_returns
 from hpcrl.rl.info import InfoLog, Means
 from hpcrl.rl.learning.penalty import FailurePenalty
@@ -20,6 +19,7 @@ from hpcrl.rl.rollouts import EnvRunner, TimeStep
 from hpcrl.runtime.world import Steps
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.config.by_task import of_task
+from hpcrl.unizero.roles.exploration import RandomActions, RewardedSteps, draw_by_visits
 from hpcrl.unizero.search.history import History
 from hpcrl.unizero.search.mcts import SearchResult
 from hpcrl.unizero.search.planner import Planner
@@ -35,39 +35,10 @@ class Rollout:
 
     segments: dict[str, NDArray[Any]] = field(default_factory=dict)  # As Replay.add_segments takes them.
     steps: int = 0
+    rewarded_steps: int = 0
     returns: list[float] = field(default_factory=list)
     infos: list[Means] = field(default_factory=list)  # Of the episodes, for env.log.
     has_masks: bool = False
-
-
-def draw_by_visits(shares: Floats, temperature: float, rng: np.random.Generator) -> Integers:
-    """Draw an action for each row of visit shares [B, A], by the share to the power of 1 / temperature."""
-    weights = ((shares / shares.max(1, keepdims=True)).astype(np.float64) ** (1 / temperature)).cumsum(1)
-    return (weights <= rng.random((len(shares), 1)) * weights[:, -1:]).sum(1)
-
-
-class RandomActions:
-    """Epsilon-greedy whose random actions last a while, and so get somewhere (Dabney et al. 2021)."""
-
-    def __init__(self, task: Task, envs: int, hold: float) -> None:
-        self._task, self._hold = task, hold
-        self._actions = np.zeros((envs, task.action_width), np.float32)
-        self._left = np.zeros(envs, np.int64)  # Steps for which each random action is still kept.
-
-    def mix(
-        self, greedy: Floats, epsilon: float, rng: np.random.Generator, masks: Masks | None = None
-    ) -> Floats:
-        """Replace actions so that in the long run `epsilon` of them are random, and all are allowed."""
-        chance = epsilon / (epsilon + self._hold * (1 - epsilon))
-        begin = np.flatnonzero((self._left <= 0) & (rng.random(len(greedy)) < chance))
-        self._actions[begin] = self._task.random_actions(len(begin), rng)
-        self._left[begin] = rng.geometric(1 / self._hold, len(begin))
-        self._left -= 1
-        if masks is not None:
-            forbidden = ~masks[np.arange(len(masks)), self._actions[:, 0].astype(np.int64)]
-            draws = (1 + rng.random(masks.shape)) * masks
-            self._actions[forbidden, 0] = draws[forbidden].argmax(1)
-        return np.where(self._left[:, None] >= 0, self._actions, greedy)
 
 
 class Collector:
@@ -79,6 +50,7 @@ class Collector:
         self._runner: EnvRunner | None = None
         self._history = History.empty(task, count, config.model.context)
         self._random = RandomActions(task, count, config.collect.hold)
+        self._rewarded = RewardedSteps(count)
         self._largest_reward = 1 if of_task(config.learning.clip_rewards, task.id) else np.inf
 
     def collect(
@@ -109,6 +81,7 @@ class Collector:
             step = self._runner.step(self._task.decodable(actions))
             rows.append(self._row(step, actions, result))
             rollout.steps += int(np.count_nonzero(~step.first))
+            rollout.rewarded_steps += self._rewarded.add(step)
             rollout.returns += completed_returns(step.episodes)
             rollout.infos += [episode.info for episode in step.episodes if episode.info]
             yield None

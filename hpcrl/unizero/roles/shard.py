@@ -19,6 +19,7 @@ from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.world import Loop, Steps
 from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.config.by_task import of_task
 from hpcrl.unizero.learning import balance, schedules
 from hpcrl.unizero.learning.batches import cut_batch
 from hpcrl.unizero.learning.learner import Learner
@@ -68,7 +69,7 @@ class TaskShard:
         self._shared_rng = seeds.stream(self._config.run.seed, *path)
         self._own_rng = seeds.stream(self._config.run.seed, *path, self.place)
 
-    def collect(self, job: Job, steps_so_far: int) -> Steps[Rollout]:
+    def collect(self, job: Job, rewarded_steps: int) -> Steps[Rollout]:
         """Play this rank's episodes, store those of the task's other ranks too, and return its own."""
         settings, model = self._config.collect, self._learner.model.views[self.number]
 
@@ -78,7 +79,7 @@ class TaskShard:
             return job.stopping or length >= settings.steps
 
         temperature = schedules.visit_temperature(settings, self._learner.updates)
-        epsilon = schedules.epsilon(settings, steps_so_far)
+        epsilon = schedules.epsilon(settings, self.task.id, rewarded_steps)
         rollout = yield from self._collector.collect(
             Planner(model, self._config),
             self._own_rng,
@@ -103,6 +104,9 @@ class TaskShard:
         config, replay = self._config, self.replay
         starts, importance = replay.draw(size, self._shared_rng)
         dropout_seed = int(self._shared_rng.integers(2**63))
+        pixels, offset = config.learning.image_shift, None
+        if pixels and self.task.is_image and config.model.image_encoder == "screen":
+            offset = self._shared_rng.integers(-pixels, pixels + 1, 2)
         if share := config.replay.reanalyze_share:
             chains = replay.chains(starts[: max(1, int(share * size))][self.part], config.model.window + 1)
             yield from self._reanalyze(np.unique(chains[:, :-1][chains[:, 1:] != chains[:, :-1]]))
@@ -113,12 +117,12 @@ class TaskShard:
             starts,
             importance,
             window=config.model.window,
-            return_steps=config.learning.return_steps,
-            discount=config.learning.discount,
+            return_steps=of_task(config.learning.return_steps, self.task.id),
+            discount=of_task(config.learning.discount, self.task.id),
             part=self.part,
             by_slot=self._stored is not None,
             reward_scale=self._learner.reward_scale(self.number),
-        )
+        )._replace(offset=offset)
         if self._stored:
             self._stored.refresh()
         drop = Dropout(rate, dropout_seed, size, self.part) if (rate := config.model.dropout) else None

@@ -60,6 +60,7 @@ class Trainer:
         self._evaluator = Evaluator(job, config, self._learner, self._shards)
         self._weights = balance.TaskWeights(config.tasks, len(tasks))
         self._collected = np.zeros((len(tasks), 2), np.int64)  # Each task's steps and ended episodes.
+        self._rewarded_steps = np.zeros(len(tasks), np.int64)
         self._rounds, self._pending_updates = 0, 0.0
         self._spent = replace(job.counters, seconds=0.0)  # The runtime's own are late on most ranks.
         self._progress = 0.0  # As the round's updates begin, and the same on all ranks.
@@ -119,6 +120,7 @@ class Trainer:
             state |= self._learner.state() | self._evaluator.state() | {"task_weights": self._weights.state()}
             state |= {
                 "collected": self._collected,
+                "rewarded_steps": self._rewarded_steps,
                 "rounds": self._rounds,
                 "pending_updates": self._pending_updates,
                 "normalisers": self._normalisers.state(),
@@ -131,7 +133,7 @@ class Trainer:
         self._evaluator.restore(first)
         self._weights.restore(first["task_weights"])
         self._collected, self._rounds = first["collected"], first["rounds"]
-        self._pending_updates = first["pending_updates"]
+        self._pending_updates, self._rewarded_steps = first["pending_updates"], first["rewarded_steps"]
         for shard in self._shards:
             shard.replay.load(self._job.chunks, replays[shard.number])
             shard.mean_priority = replays[shard.number]["mean_priority"]
@@ -140,18 +142,20 @@ class Trainer:
         """Collect a rollout of each task, and make the updates it earns. Return whether the run stops."""
         job, number, sizes = self._job, self._rounds, self._batch_sizes()
         self._rounds += 1
-        tally = np.zeros((len(sizes), 5), np.int64)  # Steps, episodes, too little data, stopping, masks.
+        # Steps, episodes, too little data, stopping, masks, rewarded steps.
+        tally = np.zeros((len(sizes), 6), np.int64)
         for shard in self._shards:
             shard.begin_round(number)
-            rollout = yield from shard.collect(job, int(self._collected[shard.number, 0]))
+            rollout = yield from shard.collect(job, int(self._rewarded_steps[shard.number]))
             self._normalisers.add(shard.number, rollout.segments)
             self._stagnation[shard.number].add(rollout.returns)
             short = shard.replay.steps <= sizes[shard.number]
-            tally[shard.number] = rollout.steps, len(rollout.returns), short, job.stopping, rollout.has_masks
+            flags = short, job.stopping, rollout.has_masks
+            tally[shard.number] = rollout.steps, len(rollout.returns), *flags, rollout.rewarded_steps
         yield from job.group.sum(tally)
         yield from self._normalisers.merge(job.group)
         self._learner.gave_masks |= tally[:, 4] > 0
-        steps, _, short, stopping, _ = tally.sum(0).tolist()
+        steps, _, short, stopping, *_ = tally.sum(0).tolist()
         self._progress = self._spent.progress(self._config.run)
         if self._config.run.minutes:
             self._progress = (yield from job.group.gather(job.progress))[0]
@@ -161,6 +165,7 @@ class Trainer:
                 yield from shard.end_round(job)
         # Steps count last, or the round that reaches run.steps would lose some of its updates.
         self._collected = self._collected + tally[:, :2]
+        self._rewarded_steps = self._rewarded_steps + tally[:, 5]
         self._spent.steps += steps
         job.advance(steps=steps)
         yield None

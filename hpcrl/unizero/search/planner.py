@@ -12,6 +12,7 @@ from hpcrl.nn.arrays import Floats
 from hpcrl.rl.policy import MaskedPolicy, PolicyOutput
 from hpcrl.unizero import cpu
 from hpcrl.unizero.config import UniZeroConfig
+from hpcrl.unizero.config.by_task import of_task
 from hpcrl.unizero.cpu.dynamics import CachedDynamics
 from hpcrl.unizero.networks.model import TaskModel
 from hpcrl.unizero.search.device_dynamics import DeviceDynamics
@@ -61,7 +62,8 @@ class Planner(MaskedPolicy):
 
     def _search(self, history: History, simulations: int, rng: np.random.Generator | None) -> SearchResult:
         config, context = self._config, self.context(history)
-        options: Any = {"simulations": simulations, "discount": config.learning.discount, "rng": rng}
+        discount = of_task(config.learning.discount, self.task.id)
+        options: Any = {"simulations": simulations, "discount": discount, "rng": rng}
         return search(self._dynamics, context, self.task, config.search, masks=history.masks, **options)
 
     @torch.no_grad()

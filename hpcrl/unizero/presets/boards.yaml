@@ -1,4 +1,4 @@
-# The defaults of a run whose tasks are all MinAtar's.
+# The defaults for small planes of booleans, such as MinAtar's.
 run: {steps: 800_000}  # For each task.
 model: {width: 64, layers: 1, window: 1, context: 1, egocentric_radius: 3}
 collect: {games: 128, steps: 8, final_epsilon: 0.005}

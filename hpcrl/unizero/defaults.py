@@ -47,6 +47,9 @@ def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
     names, tasks = config.env.tasks, _probe(config)
     values = read_file(UniZeroConfig, _shared_preset(tasks)) if tasks else {}
     steps = values.pop("run.steps", 0) * len(names)
+    if others := [task for task in tasks if _kind(task) != "boards"]:  # They keep their memory beside boards.
+        theirs = read_file(UniZeroConfig, _shared_preset(others))
+        values |= {key: theirs[key] for key in ("model.window", "model.context", "model.token_shift")}
     values |= _history(config, given, values)
     values = {key: value for key, value in values.items() if given.isdisjoint(DEPENDS_ON.get(key, ()))}
     if "replay.capacity" in values:
@@ -61,8 +64,6 @@ def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
         values |= {key: _by_task({name: own[name][key] for name in names}) for key in own[names[0]]}
         inputs = max(math.prod(task.observation_shape) for task in tasks)
         values.setdefault("model.width", next(width for most, width in WIDTHS if inputs <= most))
-    if any(task.is_image and _kind(task) != "screens" for task in tasks):
-        values.pop("model.image_encoder", None)  # One setting serves all images, and these are too small.
     if "search.simulations" in given or "search.simulations" not in values:
         values["search.simulations"] = config.search.simulations
     values["eval.simulations"] = values["search.simulations"]

@@ -53,7 +53,7 @@ def _saved_for_a_step(model: ModelSettings, task: Task) -> int:
     pixels = math.prod(task.observation_shape[1:])
     if task.is_image and model.image_encoder == "vit":
         floats += pixels // 64 * model.image_layers * model.width * SAVED_PER_CHANNEL
-    elif task.is_image and model.image_encoder == "screen":
+    elif task.is_image and model.encoder_of(task.observation_shape) == "screen":
         floats += pixels * (task.observation_shape[0] + 4)
     elif task.is_image:
         floats += 2 * pixels * model.image_channels

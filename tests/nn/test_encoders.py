@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from hpcrl.envs.parts import Part
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn import encoders
-from hpcrl.nn.encoders import inputs
+from hpcrl.nn.encoders import inputs, layers
 from hpcrl.nn.encoders.memory import Gru
 from hpcrl.nn.onnx_graph import cpu_session
 from hpcrl.nn.torch_export import to_onnx
@@ -29,10 +29,24 @@ def less_background(part, mean):
 def test_the_background_is_taken_away_alike_by_the_kernel_and_in_an_exported_graph():
     background = less_background(bytes_part((1, 1, 256)), np.arange(256) - 0.3)
     screens = torch.arange(256, dtype=torch.uint8).view(-1, 1, 1, 1).repeat(1, 1, 1, 256)
-    expected = [[int((pixel - mean) / 2) for mean in range(256)] for pixel in range(256)]
-    assert background(screens).squeeze().tolist() == expected
-    session = cpu_session(to_onnx(background, {"screens": screens}, ["halves"]), 1)
-    assert session.run(None, {"screens": screens.numpy()})[0].squeeze().tolist() == expected
+    found, exact = background(screens).squeeze().numpy(), np.arange(256)[:, None] - np.arange(256)
+    assert np.array_equal(found[abs(exact) <= 15], exact[abs(exact) <= 15])
+    assert (np.diff(found.astype(int), axis=0) >= 0).all() and abs(found - exact / 2).max() <= 8
+    session = cpu_session(to_onnx(background, {"screens": screens}, ["differences"]), 1)
+    assert np.array_equal(session.run(None, {"screens": screens.numpy()})[0].squeeze(), found)
+
+
+@pytest.mark.parametrize("shape", [(3, 64, 64), (1, 43, 50), (4, 84, 84), (41, 47, 8)])
+def test_the_screen_encoder_sees_its_last_rows_and_columns(shape):
+    torch.manual_seed(0)
+    part = bytes_part(shape)
+    encoder = layers.Encoder([part], ["screen"], hidden=[], activation="relu", picture_width=32).eval()
+    screens = torch.randint(100, (1, *shape), dtype=torch.uint8).repeat(3, 1, 1, 1)
+    rows, columns = (1, 2) if shape[2] == 8 else (2, 3)
+    screens[1:2].select(rows, -1).fill_(255)
+    screens[2:].select(columns, -1).fill_(255)
+    plain, *marked = encoder([screens])
+    assert all((plain - other).abs().max() > 1e-3 for other in marked)
 
 
 @pytest.mark.parametrize("shape", [(4, 5, 7), (16, 20, 20), (3, 8, 8)])

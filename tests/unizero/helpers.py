@@ -24,7 +24,7 @@ WATCHING = Task.of("Watching-v0", Box(0, 255, (40, 36, 3), np.uint8), Discrete(5
 BOARD = Task.of("Board-v0", Box(-np.inf, np.inf, (6, 4, 2)), Discrete(3))
 
 SMALL = "model.width=16 model.window=3 model.context=2 run.threads=1"
-SMALL += " model.image_channels=4 model.image_layers=1 search.samples=8"
+SMALL += " model.image_encoder=cnn model.image_channels=4 model.image_layers=1 search.samples=8"
 WEIGHTS = "loss.reward=1 loss.value=0.5 loss.policy=0.7 loss.entropy=0.02 learning.clip_rewards=false"
 
 

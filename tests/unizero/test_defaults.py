@@ -8,7 +8,9 @@ from hpcrl.runtime.runner.experiment import resolve_config
 from hpcrl.runtime.runner.resolve import given_values, new_config
 from hpcrl.unizero.app import APP
 from hpcrl.unizero.defaults import PRESETS
-from tests.unizero.helpers import settings, train
+from hpcrl.unizero.networks.model import new_model
+from hpcrl.unizero.tasks.envs import describe_task
+from tests.unizero.helpers import CPU, settings, train
 from tests.unizero.tasks import SPOT
 
 HOPPER, FINGER = "dm_control/hopper-stand-v0", "dm_control/finger-spin-v0"
@@ -50,12 +52,14 @@ def test_a_task_keeps_its_own_horizons_beside_others():
 def test_the_preset_goes_by_the_kind_of_observation(ids, kind):
     config = new_config(APP, {"env.ids": ids})
     assert APP.preset(config) == PRESETS / f"{kind}.yaml"
-    assert (config.model.image_encoder == "screen") == (kind == "screens")
+    assert config.model.context == 4
 
 
 def test_images_that_are_too_small_for_the_screen_encoder_get_the_cnn():
     config = new_config(APP, {"env.ids": ["ALE/Pong-v5", SPOT], "env.options": {SPOT: {"side": 20}}})
-    assert config.model.image_encoder == "cnn"
+    tasks = [describe_task(config.env, name) for name in config.env.tasks]
+    views = new_model(config.model, tasks, 0, CPU).views
+    assert [type(view.encoder).__name__ for view in views] == ["ScreenEncoder", "ConvolutionalEncoder"]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,7 @@ def test_images_that_are_too_small_for_the_screen_encoder_get_the_cnn():
         ({}, (4, 4, 32)),
         ({"model.context": 1}, (4, 1, 32)),
         ({"model.context": 3, "env.id": "MinAtar/Asterix-v1"}, (3, 3, 128)),
+        ({"model.context": 8, "model.window": 8}, (8, 8, 32)),
         ({"model.window": 1}, (1, 1, 128)),
         ({"model.window": 9}, (9, 4, 32)),
     ],

@@ -8,20 +8,22 @@ from hpcrl.unizero.roles.exploration import RewardedSteps
 from tests.unizero.helpers import run_settings, train
 
 
-def counts(*steps):
-    """Each step is a reward, or "end" for a termination that pays -1, or "first"."""
-    counter, found = RewardedSteps(1), []
-    for step in steps:
-        flags = np.array([[step == "end"], [False], [step == "first"]])
-        reward = np.array([{"end": -1, "first": 0}.get(step, step)], float)
-        found.append(counter.add(TimeStep(np.zeros(1), reward, *flags, [])))
+def counts(*episodes):
+    """Return the count after each step of these episodes' rewards."""
+    counter, found, no, yes = RewardedSteps(1), [], np.array([False]), np.array([True])
+    for rewards in episodes:
+        for number, reward in enumerate(rewards, 1):
+            ends = yes if number == len(rewards) else no
+            found.append(counter.add(TimeStep(np.zeros(1), np.array([float(reward)]), ends, no, no, [])))
+        assert not counter.add(TimeStep(np.zeros(1), np.zeros(1), no, no, yes, []))
     return found
 
 
-def test_an_episodes_steps_count_once_its_reward_changes_or_it_terminates():
-    assert counts(0, 0, 1, 0, 0) == [0, 0, 3, 1, 1]
-    assert counts(-1, -1, "end", "first", -1, -1) == [0, 0, 3, 0, 0, 0]
-    assert counts(0, 0, "first", 5, 5, 6) == [0, 0, 0, 0, 0, 3]
+def test_an_episodes_steps_count_once_its_reward_changes_or_its_return_is_another():
+    assert counts([0, 0, 1, 0, 0]) == [0, 0, 3, 1, 1]
+    assert counts([1, 1], [1, 1, 1], [1, 1, 1]) == [0, 0, 0, 0, 3, 0, 0, 0]
+    assert counts([0], [1], [1], [0]) == [0, 1, 0, 1]
+    assert not any(counts([0, 0], [0, 0, 0], [0]) + counts([-1, -1], [-1, -1]))
 
 
 def test_epsilon_waits_for_a_rare_reward_and_falls_for_the_dense_task_beside_it(tmp_path):

@@ -84,15 +84,18 @@ class _Picture(_Vector):
 
 
 def less_background(screens: Tensor, background: Tensor) -> Tensor:
-    """Take a background from screens of bytes [N, ...], and return half of the difference as int8.
+    """Take a background from screens of bytes [N, ...], and return the difference as int8.
 
-    The scenery, which is most of a screen, would otherwise outweigh the few things that move.
+    The scenery, which is most of a screen, would otherwise outweigh the few things that move. Differences
+    up to 15 are exact, since they may be labels. Larger ones are about halved, to fit.
     """
     mean = background.round().flatten()
     if not may_use_kernels(screens):
-        return ((screens - mean.view(-1, *screens.shape[1:])) / 2).to(torch.int8)
+        differences = screens - mean.view(-1, *screens.shape[1:])
+        most = (differences.abs() * (15 / 32)).floor() + 8
+        return differences.minimum(most).maximum(-most).to(torch.int8)
     pixels = screens.contiguous().numpy().reshape(len(screens), -1)
-    return torch.from_numpy(_half_differences(pixels, mean.numpy().astype(np.uint8))).view(screens.shape)
+    return torch.from_numpy(_differences(pixels, mean.numpy().astype(np.uint8))).view(screens.shape)
 
 
 class Planes(nn.Module):
@@ -133,14 +136,15 @@ class FlattenPlanes(nn.Module):
 
 
 @kernel
-def _half_differences(pixels: NDArray[np.uint8], mean: NDArray[np.uint8]) -> NDArray[np.int8]:
-    """Return (pixels - mean) / 2 for [N, F] and [F], rounded towards zero."""
-    halves = np.empty(pixels.shape, np.int8)
+def _differences(pixels: NDArray[np.uint8], mean: NDArray[np.uint8]) -> NDArray[np.int8]:
+    """Do `less_background` for [N, F] and [F]."""
+    differences = np.empty(pixels.shape, np.int8)
     for number in range(len(pixels)):
         for index in range(len(mean)):
             difference = np.int16(pixels[number, index]) - np.int16(mean[index])
-            halves[number, index] = (difference + (difference < 0)) >> 1
-    return halves
+            most = np.int16((np.int16(abs(difference) * 15) >> 5) + 8)
+            differences[number, index] = max(min(np.int16(difference), most), np.int16(-most))
+    return differences
 
 
 @kernel

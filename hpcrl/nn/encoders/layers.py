@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hpcrl.envs.parts import Part
 from hpcrl.nn import devices
-from hpcrl.nn.encoders import DENSE, has_many_planes_last, require_picture
+from hpcrl.nn.encoders import DENSE, SHORTEST_SIDES, has_many_planes_last, require_picture
 from hpcrl.nn.encoders.inputs import FlattenPlanes, Planes
 from hpcrl.runtime.kernels import compiler_target
 
@@ -108,9 +108,14 @@ class _PlanesFromLastAxis(nn.Module):
 
 def screen(part: Part, width: int) -> list[nn.Module]:
     """Return the Nature CNN with half of its channels, and layer normalisation."""
-    layers: list[nn.Module] = [_NatureConvolutions(part, part.planes_shape[0], 16)]
-    if has_many_planes_last(part):
-        layers = [_PlanesFromLastAxis(), _NatureConvolutions(part, part.shape[2], 16)]
+    planes_last = has_many_planes_last(part)
+    planes, *sides = (part.shape[2], *part.shape[:2]) if planes_last else part.planes_shape
+    layers: list[nn.Module] = [_PlanesFromLastAxis()] if planes_last else []
+    # The strides would never reach the last rows and columns of any other size than 36, 44, 52 and so on.
+    below, right = ((SHORTEST_SIDES["screen"] - side) % 8 for side in sides)
+    if below or right:
+        layers.append(nn.ZeroPad2d((0, right, 0, below)))
+    layers.append(_NatureConvolutions(part, planes, 16))
     return [*layers, *_normalised_dense(_output_size(layers, part), width)]
 
 

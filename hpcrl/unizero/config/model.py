@@ -1,9 +1,11 @@
 """The `model` and `search` sections: all that acting depends on."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import model_validator
 
+from hpcrl.nn.encoders import SHORTEST_SIDES
 from hpcrl.runtime.settings import Section, setting
 
 GROUP = 8  # SimNorm's.
@@ -23,7 +25,8 @@ class ModelSettings(Section):
     heads: int = setting(2, "Attention heads of the transformer.", fixed=True, ge=1)
     window: int = setting(
         4,
-        "Consecutive steps in each sequence (window) that the model is trained on. Boards get 1.",
+        "Consecutive steps in each sequence (window) that the model is trained on: at least "
+        "model.context. Boards get 1.",
         fixed=True,
         ge=1,
         le=1024,
@@ -74,9 +77,9 @@ class ModelSettings(Section):
         le=64,
     )
     image_encoder: Literal["cnn", "screen", "vit", "keypoints"] = setting(
-        "cnn",
+        "screen",
         "What encodes images: a residual CNN, a small and fast one, a vision transformer, or keypoints on a "
-        "still background.",
+        "still background. An image that is too small for screen gets cnn.",
         fixed=True,
     )
     keypoints: int = setting(
@@ -101,6 +104,11 @@ class ModelSettings(Section):
     @property
     def latent_width(self) -> int:
         return self.width - self.task_channels if self.task_embedding == "channels" else self.width
+
+    def encoder_of(self, shape: Sequence[int]) -> str:
+        """Return the name of the encoder for images [planes, height, width]."""
+        is_small = min(shape[1:]) < SHORTEST_SIDES["screen"]
+        return "cnn" if self.image_encoder == "screen" and is_small else self.image_encoder
 
     def has_deep_encoder(self, is_image: bool) -> bool:
         """Tell whether a task has a deep image encoder, which serves all with images of that shape."""

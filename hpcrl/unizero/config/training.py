@@ -34,7 +34,8 @@ class CollectSettings(Section):
     epsilon_steps: EpsilonSteps = setting(
         20_000,
         "Steps of a task over which the share of random actions falls from 1 to collect.final_epsilon. "
-        "Only episodes that terminate or whose reward changes count. null takes no random actions.",
+        "Only episodes whose reward changes, or whose return differs from the one before, count. null takes "
+        "no random actions.",
     )
     final_epsilon: float = setting(
         0.02, "The share of random actions after collect.epsilon_steps.", ge=0, le=1

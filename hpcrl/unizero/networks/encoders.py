@@ -175,4 +175,4 @@ def encoder_for(task: Task, settings: ModelSettings) -> nn.Module:
         "vit": VisionTransformer,
         "keypoints": KeypointEncoder,
     }
-    return kinds[settings.image_encoder](task, settings)
+    return kinds[settings.encoder_of(task.observation_shape)](task, settings)

@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from hpcrl.envs.parts import Part
 from hpcrl.nn.devices import may_use_kernels
-from hpcrl.nn.encoders import FEWEST_SHADES, SHORTEST_SIDES, layers
+from hpcrl.nn.encoders import FEWEST_SHADES, layers
 from hpcrl.nn.encoders.inputs import less_background
-from hpcrl.runtime.errors import UsageError
 from hpcrl.unizero.config.model import ModelSettings
 from hpcrl.unizero.tasks.task import Task
 
@@ -18,9 +17,13 @@ FEATURES = 256
 PLANES_TOGETHER = 4  # With a blank fourth plane, a colour screen's gradient takes 60% of the time on a CPU.
 
 
+def has_screen_encoder(task: Task, settings: ModelSettings) -> bool:
+    return task.is_image and settings.encoder_of(task.observation_shape) == "screen"
+
+
 def subtracts_mean(task: Task, settings: ModelSettings) -> bool:
     """Tell whether a task's images are seen less their mean."""
-    if not task.is_image or settings.image_encoder != "screen":
+    if not has_screen_encoder(task, settings):
         return False
     (part,) = task.spaces.parts
     return bool(part.space.high.max() >= FEWEST_SHADES)
@@ -32,11 +35,6 @@ class ScreenConvolutions(nn.Module):
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
         colours, *sides = task.observation_shape
-        if min(sides) < (side := SHORTEST_SIDES["screen"]):
-            raise UsageError(
-                f"model.image_encoder=screen needs images of at least {side} by {side}, and {task.id}'s are "
-                f"{list(task.observation_shape)}. Use cnn."
-            )
         self.blank_planes = -colours % PLANES_TOGETHER
         part = Part("image", Box(0, 255, (colours + self.blank_planes, *sides), np.uint8))
         self.screen = nn.Sequential(*layers.screen(part, FEATURES))

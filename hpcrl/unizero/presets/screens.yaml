@@ -1,6 +1,6 @@
 # The defaults for images of bytes, at least 36 by 36.
 run: {steps: 100_000}  # For each task.
-model: {width: 64, layers: 1, heads: 4, window: 4, context: 4, token_shift: true, image_encoder: screen}
+model: {width: 64, layers: 1, heads: 4, window: 4, context: 4, token_shift: true}
 search: {simulations: 12}
 collect: {games: 16, steps: 8, epsilon_steps: 10_000, hold: 2}
 replay: {capacity: 50_000}

@@ -39,7 +39,7 @@ class RandomActions:
 
 
 class RewardedSteps:
-    """Counts the steps of the episodes that terminate, or whose reward changes.
+    """Counts the steps of the episodes whose reward changes, or whose return differs from the one before.
 
     Other episodes say nothing of which actions are good. Epsilon falls with this count, so random actions
     last for as long as a task's rewards are rare, and no longer where they are dense.
@@ -49,11 +49,17 @@ class RewardedSteps:
         self._first_rewards = np.full(envs, np.nan)
         self._is_rewarded = np.zeros(envs, np.bool_)
         self._uncounted = np.zeros(envs, np.int64)
+        self._returns = np.zeros(envs)
+        self._last_return: float | None = None
 
     def add(self, step: TimeStep) -> int:
         """Return the steps that count from now on: an episode's earlier ones too, when it first qualifies."""
         self._first_rewards = np.where(np.isnan(self._first_rewards), step.rewards, self._first_rewards)
-        self._is_rewarded |= step.terminated | (step.rewards != self._first_rewards)
+        self._is_rewarded |= step.rewards != self._first_rewards
+        self._returns = np.where(step.first, 0, self._returns + step.rewards)
+        for env in np.flatnonzero(step.terminated | step.truncated):
+            self._is_rewarded[env] |= self._last_return not in (None, self._returns[env])
+            self._last_return = self._returns[env]
         self._uncounted += 1
         self._first_rewards[step.first] = np.nan
         self._is_rewarded[step.first], self._uncounted[step.first] = False, 0

@@ -24,6 +24,7 @@ from hpcrl.unizero.learning import balance, schedules
 from hpcrl.unizero.learning.batches import cut_batch
 from hpcrl.unizero.learning.learner import Learner
 from hpcrl.unizero.learning.replay import ReanalysedTargets, Replay
+from hpcrl.unizero.networks.screens import has_screen_encoder
 from hpcrl.unizero.networks.transformer import Dropout
 from hpcrl.unizero.roles.collector import Collector, Rollout
 from hpcrl.unizero.search.planner import Planner
@@ -105,7 +106,7 @@ class TaskShard:
         starts, importance = replay.draw(size, self._shared_rng)
         dropout_seed = int(self._shared_rng.integers(2**63))
         pixels, offset = config.learning.image_shift, None
-        if pixels and self.task.is_image and config.model.image_encoder == "screen":
+        if pixels and has_screen_encoder(self.task, config.model):
             offset = self._shared_rng.integers(-pixels, pixels + 1, 2)
         if share := config.replay.reanalyze_share:
             chains = replay.chains(starts[: max(1, int(share * size))][self.part], config.model.window + 1)

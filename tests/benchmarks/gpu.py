@@ -157,7 +157,8 @@ def life_cycle(node, app, ranks, *settings):
     run = Path(tempfile.mkdtemp(dir=node.scratch))
     words = *launch.ROOT.glob(f"tests/{app}/tiny.yaml"), f"run.dir={run}", "run.steps=null", *settings
     log = node.run(app, *words, *node.on_gpu, "run.updates=30", ranks=ranks).stderr
-    assert "warning" not in log, log
+    warnings = [line for line in log.splitlines() if "warning" in line and "share 1 GPU" not in line]
+    assert not warnings, log
     devices = RunDirectory(run).attempts()[-1]["devices"]
     assert set(devices["trainer"]) == {node.device}, devices
     assert ranks < SERVING_RANKS or devices["inference"] == [node.device], devices

@@ -81,5 +81,6 @@ def test_served_actors_learn_within_their_lag_with_gradients_summed_by_gloo(tmp_
 @pytest.mark.slow
 def test_a_served_actor_that_fails_leaves_a_checkpoint(tmp_path):
     words = "env.id=tests.actor_critic.helpers:WearingOut-v0", "run.inference=served", "eval.max_steps=3"
+    words += ("actor.max_lag=0",)  # So that the second rollout, which fails, waits for the first update.
     result = launch.run("hpcrl.actor_critic", f"run.dir={tmp_path}", *words, ranks=4, expect=1)
     assert "(actor)" in result.stderr and "worn out" in result.stderr and status(tmp_path)["updates"] > 0

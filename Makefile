@@ -64,5 +64,5 @@ $(VENV)/.installed: setup.cfg
 	touch $@
 
 $(VENV)/.installed-for-tests: $(VENV)/.installed
-	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".[test,atari,box2d,minari,minatar,minigrid,mujoco,dmc,openspiel,robot,tune,wandb]"
+	$(VENV)/bin/python -m pip install --quiet $(TORCH) -e ".[test,atari,box2d,minari,minatar,minigrid,mujoco,dmc,openspiel,pettingzoo,robot,tune,wandb]"
 	touch $@

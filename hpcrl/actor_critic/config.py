@@ -1,18 +1,23 @@
 """The actor-critic's settings."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from hpcrl.envs.multi_agent import is_multi_agent
 from hpcrl.rl import settings as shared
 from hpcrl.rl.on_policy.settings import ActorSettings, LearningSettings, TrainerSettings
+from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
 
 
 class EnvSettings(shared.PaceSettings, shared.EnvSettings):
+    takes_several_agents: ClassVar[bool] = True
+
     id: str = setting(
         "Strategy-v0",
-        "A gymnasium id; my_module:MyEnv-v0 imports your own.",
+        "A gymnasium id; my_module:MyEnv-v0 imports your own. Several agents have pettingzoo/MODULE or "
+        "openspiel/GAME.",
         fixed=True,
         min_length=1,
     )
@@ -56,13 +61,49 @@ class ModelSettings(Section):
     normalise_observations: bool = setting(
         True, "Standardise a built-in network's inputs by their running mean and deviation.", fixed=True
     )
+    agent_ids: bool = setting(
+        False,
+        "Tell agents that share a dense network which of them each is. The default is true for up to 8 "
+        "agents, except a simulator's.",
+        fixed=True,
+    )
+    critic_state: bool = setting(
+        True, "With several agents, let a value trunk also see the environment's state().", fixed=True
+    )
+
+
+class SelfPlaySettings(Section):
+    teams: list[list[str]] = setting(
+        [],
+        "The agents that compete, by team: [[red_0, red_1], [blue_0]]. With [] they cooperate. The default "
+        "goes by their rewards in random play.",
+        fixed=True,
+    )
+    mixed: bool = setting(
+        False,
+        "The best policy may be random, so a trained agent draws its actions. The default is true where "
+        "agents compete, unless the game is known to hide nothing.",
+    )
+    pool_size: int = setting(
+        16, "Most of the run's earlier policies that are kept as opponents.", ge=1, le=1024
+    )
+    pool_share: float = setting(
+        0.2, "The share of the games in which one team meets those, and not the newest policy.", ge=0, le=1
+    )
+
+    @model_validator(mode="after")
+    def _teams_have_opponents(self) -> Self:
+        if len(self.teams) == 1 or not all(self.teams):
+            raise ValueError("selfplay.teams needs two teams or more, each with an agent, or [] for none")
+        return self
 
 
 class EvalSettings(shared.EvalSettings):
     episodes: int | None = setting(  # type: ignore[assignment]
         None,
         "Episodes in an evaluation. null is 500 for the strategy game, 30 for Atari or with env.slow, and "
-        "otherwise 100. During training it is 10 for Atari, 5 if that is asynchronous, and otherwise 32.",
+        "otherwise 100, or 1,000 where agents compete. During training it is 10 for Atari, "
+        "5 if that is asynchronous, and otherwise 32.",
         ge=1,
         le=10**7,
     )
@@ -75,6 +116,7 @@ class ActorCriticConfig(Config):
     actor: ActorSettings = ActorSettings()
     trainer: TrainerSettings = TrainerSettings()
     learning: LearningSettings = LearningSettings()
+    selfplay: SelfPlaySettings = SelfPlaySettings()
     eval: EvalSettings = EvalSettings()
 
     @model_validator(mode="after")
@@ -82,6 +124,31 @@ class ActorCriticConfig(Config):
         if self.model.memory != "none" and (":" in self.model.name or self.learning.has_own_method):
             raise ValueError("model.memory=gru needs a built-in model.name and learning.method")
         return self
+
+    @model_validator(mode="after")
+    def _suits_its_agents(self) -> Self:
+        if is_multi_agent(self.env.id):
+            self.refuse_for_several_agents()
+        elif self.selfplay.teams or self.selfplay.mixed:
+            raise ValueError("selfplay.* is for pettingzoo/ and openspiel/ environments. Leave it out")
+        return self
+
+    def refuse_for_several_agents(self) -> None:
+        """Refuse the settings that only a single agent's run can obey."""
+        actor, is_simulator = self.actor, self.env.is_asynchronous or self.env.variant.is_simulator
+        conflicts = {
+            f"learning.method={self.learning.method}": self.learning.method != "ppo",
+            "actor.greedy": actor.greedy,
+            "actor.epsilon": actor.epsilon,
+            "actor.exploration_steps": actor.exploration_steps != 0,
+            "env.frames": self.env.frames > 1,
+            "run.inference=served": self.run.inference == "served",
+            "selfplay.teams, in a simulator,": is_simulator and self.selfplay.teams,
+            "selfplay.mixed, in a simulator,": is_simulator and self.selfplay.mixed,
+            "env.slow=false, in a simulator,": is_simulator and self.env.slow is False and not self.env.ranks,
+        }
+        for name in (name for name, applies in conflicts.items() if applies):
+            raise UsageError(f"{name} does not go with several agents. Leave it out")
 
     def asynchronous_conflicts(self, *, with_lag: bool = True) -> list[str]:
         """Return the actor-critic's own settings that asynchronous training could not obey."""

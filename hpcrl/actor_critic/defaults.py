@@ -9,6 +9,7 @@ from gymnasium.spaces import Discrete
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import spaces_of
 from hpcrl.actor_critic.model import architecture_for, stacked_frames
+from hpcrl.actor_critic.multi_agent import defaults as multi_agent
 from hpcrl.envs.construction import is_known_atari
 from hpcrl.envs.parts import is_board
 from hpcrl.envs.spaces import Spaces
@@ -27,6 +28,8 @@ REPLAY_BYTES = 2**29
 
 
 def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
+    if multi_agent.applies(config):
+        return multi_agent.defaults(config, given)
     spaces = _probe(config)
     pace = asynchronous_defaults(config, config.asynchronous_conflicts(with_lag="actor.max_lag" in given))
     is_asynchronous = bool(pace["env.slow"] or config.env.ranks)
@@ -52,6 +55,8 @@ def defaults(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
 
 def preset(config: ActorCriticConfig) -> Path | None:
     """Return the run's preset. PPO with discrete actions has one only for screens."""
+    if multi_agent.applies(config):
+        return multi_agent.preset(bool(config.selfplay.teams))
     return _preset(config, config.learning.method, _probe(config))
 
 

@@ -57,12 +57,21 @@ def starting_model(config: ActorCriticConfig, earlier: Earlier | None) -> Model:
         architecture = architecture_for(settings, spaces)
         subtracts_mean = settings.normalise_observations and len(spaces.parts) == 1
         return new_model(spaces, architecture, config.run.seed, subtracts_mean=subtracts_mean)
-    if earlier.is_pretrained and not _agrees(settings, Architecture.of(earlier.model)):
+    if "agents" in earlier.model.architecture:
         raise UsageError(
-            f"the weights in {earlier.source} do not fit model.name={settings.name}. Use the model.name, "
+            f"{earlier.source} was trained for several agents, and this task has one. {earlier.fix}"
+        )
+    if earlier.is_pretrained:
+        require_same_network(settings, Architecture.of(earlier.model), earlier.source)
+    return fitting_model(earlier, spaces_of(config.env, keeps_parts=earlier.model.spaces.has_inner_pictures))
+
+
+def require_same_network(settings: ModelSettings, architecture: Architecture, source: str) -> None:
+    if not _agrees(settings, architecture):
+        raise UsageError(
+            f"the weights in {source} do not fit model.name={settings.name}. Use the model.name, "
             "model.width and model.memory that it was trained with."
         )
-    return fitting_model(earlier, spaces_of(config.env, keeps_parts=earlier.model.spaces.has_inner_pictures))
 
 
 def stacked_frames(env: EnvSettings, spaces: Spaces, architecture: Architecture) -> int:

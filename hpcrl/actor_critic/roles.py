@@ -6,6 +6,8 @@ import math
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import eval_episodes, make_envs, make_eval_envs, separate_envs
 from hpcrl.actor_critic.model import stacked_frames, starting_model
+from hpcrl.actor_critic.multi_agent import roles as multi_agent
+from hpcrl.actor_critic.multi_agent.envs import agents_of
 from hpcrl.envs.batch import EnvList
 from hpcrl.envs.construction import is_atari
 from hpcrl.rl.asynchronous.evaluator import RemoteEvaluator
@@ -15,7 +17,7 @@ from hpcrl.rl.evaluation.evaluator import Evaluator
 from hpcrl.rl.inference.server import InferenceServer
 from hpcrl.rl.model import earlier_model
 from hpcrl.rl.on_policy.architecture import Architecture
-from hpcrl.rl.on_policy.roles.actor import Actor
+from hpcrl.rl.on_policy.roles.actor import Actor, BaseActor
 from hpcrl.rl.on_policy.roles.asynchronous import AsynchronousTrainer, make_worker
 from hpcrl.rl.on_policy.roles.evaluator import make_evaluator
 from hpcrl.rl.on_policy.roles.inference import make_server
@@ -47,11 +49,15 @@ def set_up(job: Job, config: ActorCriticConfig) -> Setup:
 
 
 def trainer(job: Job, config: ActorCriticConfig) -> Trainer:
+    if agents := agents_of(config.env):
+        return multi_agent.trainer(job, config, agents)
     kind = AsynchronousTrainer if config.env.is_asynchronous else Trainer
     return kind(job, set_up(job, config))
 
 
-def actor(job: Job, config: ActorCriticConfig) -> Actor | Worker:
+def actor(job: Job, config: ActorCriticConfig) -> BaseActor | Worker:
+    if agents := agents_of(config.env):
+        return multi_agent.actor(job, config, agents)
     setup = set_up(job, config)
     if not config.env.is_asynchronous:
         return Actor(job, setup)
@@ -63,6 +69,8 @@ def inference(job: Job, config: ActorCriticConfig) -> InferenceServer:
 
 
 def evaluator(job: Job, config: ActorCriticConfig) -> Evaluator:
+    if agents := agents_of(config.env):
+        return multi_agent.evaluator(job, config, agents)
     setup = set_up(job, config)
     seeds = episode_seeds(config.run.seed, "evaluator", eval_episodes(config, in_training=True))
     if config.env.is_asynchronous:

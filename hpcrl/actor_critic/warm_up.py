@@ -7,7 +7,10 @@ import numpy as np
 from hpcrl.actor_critic.config import ActorCriticConfig
 from hpcrl.actor_critic.envs import is_strategy, make_envs
 from hpcrl.actor_critic.model import starting_model
+from hpcrl.actor_critic.multi_agent.envs import agents_of
+from hpcrl.envs import strategy
 from hpcrl.envs.construction import is_atari
+from hpcrl.envs.multi_agent import PETTINGZOO
 from hpcrl.rl.on_policy import warm_up
 from hpcrl.rl.rollouts import EnvRunner
 from hpcrl.runtime.application import import_code
@@ -15,6 +18,8 @@ from hpcrl.runtime.application import import_code
 
 def compile_kernels(config: ActorCriticConfig) -> None:
     warm_up.compile_kernels()
+    if config.env.id == PETTINGZOO + strategy.__name__:
+        agents_of(config.env)
     if not (is_atari(config.env.id) or is_strategy(config.env)):
         return
     import torch

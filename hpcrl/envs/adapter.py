@@ -74,7 +74,7 @@ class _Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env_id: str, env: Env) -> None:
         super().__init__(env)
         self._id = env_id
-        self.action_space = _with_true_bounds(env.action_space)
+        self.action_space = with_true_bounds(env.action_space)
         observations = env.observation_space
         self._declared = {"observation_space": observations, "action_space": env.action_space}
         self._observes_mask = isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces
@@ -142,7 +142,7 @@ class _Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         return {**info, MASK_KEY: self._action_masks()}
 
 
-def _with_true_bounds(space: spaces.Space[Any]) -> spaces.Space[Any]:
+def with_true_bounds(space: spaces.Space[Any]) -> spaces.Space[Any]:
     if not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)):
         return space
     low = np.where(space.low <= -NO_LIMIT, -np.inf, space.low)

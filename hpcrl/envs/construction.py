@@ -14,6 +14,10 @@ from hpcrl.envs.atari import ids as atari_ids
 from hpcrl.envs.atari.vector import AtariGame, make_emulators
 from hpcrl.envs.closing import closing, closing_on_error
 from hpcrl.envs.masks import MASK_KEY, has_masks, takes_masks
+from hpcrl.envs.multi_agent import OPENSPIEL, is_multi_agent
+from hpcrl.envs.multi_agent.construction import find_game, find_module, make_pettingzoo
+from hpcrl.envs.multi_agent.game import Game
+from hpcrl.envs.multi_agent.joint import JointEnv
 from hpcrl.envs.simulators.env import SimulatorEnv
 from hpcrl.envs.simulators.instance import Recipe
 from hpcrl.envs.variant import REGISTERED, SOLVER_ID, Variant
@@ -27,6 +31,9 @@ def find_spec(env_id: str) -> EnvSpec:
     """Return what gymnasium has registered under an id. `my_module:MyEnv-v0` imports the module first."""
     if env_id == SOLVER_ID:
         return EnvSpec(SOLVER_ID, entry_point=SOLVER_ID)
+    if is_multi_agent(env_id):
+        (find_game if env_id.startswith(OPENSPIEL) else find_module)(env_id)
+        return EnvSpec("multi_agent", entry_point=env_id)
     module, _, name = env_id.rpartition(":")
     if module:
         import_named("env.id", env_id, module)
@@ -88,11 +95,19 @@ def make_task(env_id: str, variant: Variant = REGISTERED, /, **options: Any) -> 
             variant.refuse_simulator_keys(env_id)
         _require_credentials(options)
         return SimulatorEnv(Recipe(env_id, variant, options))
+    if is_multi_agent(env_id):
+        return JointEnv(make_game(env_id, variant, **options))
     env, drops_unasked = make_env(env_id, variant, **options), variant.drop is None
     with closing_on_error(env):
         env = adapter.without(env_id, env, variant.drop or ())
         env = suites.wrap(find_spec(env_id), env, view_alone=drops_unasked)
         return adapter.for_networks(env_id, env, may_drop=drops_unasked)
+
+
+def make_game(env_id: str, variant: Variant = REGISTERED, /, **options: Any) -> Game:
+    """Return an environment with several agents."""
+    _require_credentials(options)
+    return Game.of(env_id, make_pettingzoo(env_id, **options), variant.drop)
 
 
 def make_vector_env(
@@ -134,6 +149,8 @@ def task_name(env_id: str, variant: Variant, options: Mapping[str, Any], *, mask
         played = atari_ids.with_options(_atari_keywords(env_id, variant), options)
         if changes := [f"{key}={show(value)}" for key, value in played.items() if value != registered[key]]:
             name += f" with {', '.join(changes)}"
+    elif is_multi_agent(env_id):
+        dropped, masked = dropped if masked else [*dropped, "any masks"], True
     elif variant.ranks or variant.workdir:  # It cannot be made without those.
         masked = True
     elif variant.drop is None and suites.is_minigrid(spec):

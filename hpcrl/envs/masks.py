@@ -95,18 +95,23 @@ class LatestMasks:
     """The observation that each of some environments gave last, with its mask, while its episode goes on."""
 
     def __init__(self) -> None:
-        self._latest: dict[object, tuple[Any, Any]] = {}
+        self._latest: dict[Any, tuple[Any, Any]] = {}
 
     def follow(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         """Return the environment in a wrapper that reports here."""
         return _Followed(env, self._latest)
 
-    def find(self, observation: Any, layout: ActionLayout) -> Masks | None:
+    def note(self, env: object, agent: str, observation: Any, mask: Any) -> None:
+        """Take what an environment with several agents has just given one of them."""
+        self._latest[env, agent] = observation, mask
+
+    def find(self, observation: Any, layout: ActionLayout, agent: str | None = None) -> Masks | None:
         """Return the mask [1, actions] that came with this very object, or None if that is not certain.
 
         An equal observation will not do, since it may be another environment's, with another mask.
         """
-        given = [mask for latest, mask in self._latest.values() if latest is observation]
+        own = (pair for key, pair in self._latest.items() if agent is None or key[1] == agent)
+        given = [mask for latest, mask in own if latest is observation]
         if not given:
             return None
         masks = as_masks(given, layout, "the environment")

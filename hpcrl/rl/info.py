@@ -3,12 +3,11 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.envs.batch import EnvBatch
 from hpcrl.rl.settings import logged_keys
 from hpcrl.runtime.errors import UsageError, say_once
 from hpcrl.runtime.job import Job
@@ -17,6 +16,11 @@ from hpcrl.runtime.store.storage import Tree
 EPISODES_TO_APPEAR = 100  # An environment may give a key only in rare episodes, such as those that crash.
 
 Means = Mapping[str, float]
+
+
+class HasInfos(Protocol):
+    def info_values(self, key: str, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], Any]:
+        """See `EnvBatch`."""
 
 
 class InfoLog:
@@ -39,7 +43,7 @@ class InfoLog:
         """Begin an episode in each of so many environments."""
         self._sums, self._counts = np.zeros((2, envs, len(self.keys)))
 
-    def add(self, envs: EnvBatch, rows: NDArray[np.int64]) -> None:
+    def add(self, envs: HasInfos, rows: NDArray[np.int64]) -> None:
         """Count the step that these environments have just taken."""
         for column, key in enumerate(self.keys):
             givers, values = envs.info_values(key, rows)

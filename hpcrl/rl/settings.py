@@ -1,13 +1,15 @@
 """Sections of settings that the applications share. Each overrides the defaults that it wants otherwise."""
 
 import contextlib
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import create_model, model_validator
 
+from hpcrl.envs.multi_agent import is_multi_agent
 from hpcrl.envs.variant import SOLVER_ID, Variant
 from hpcrl.runtime.application import Command
 from hpcrl.runtime.settings import Config, Section, setting
@@ -47,6 +49,8 @@ def is_within_share(share: float | None, eval_steps: int, training_steps: int) -
 class SimulatorSettings(Section):
     """The keys of `env` for a simulator that is parallel, writes files, or may fail."""
 
+    takes_several_agents: ClassVar[bool] = False
+
     ranks: int | None = setting(
         None,
         "Ranks for each copy of the environment, whose constructor then gets their communicator as comm.",
@@ -77,6 +81,15 @@ class SimulatorSettings(Section):
         if not issubclass(cls, PaceSettings):
             raise ValueError(f"env.id={SOLVER_ID} is for hpcrl robot and hpcrl actor_critic")
         return values | {"ranks": 1} if values.get("ranks") is None else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_single_agent(cls, values: Any) -> Any:
+        if isinstance(values, dict) and not cls.takes_several_agents:
+            for name in filter(is_multi_agent, [values.get("id"), *(values.get("ids") or ())]):
+                command = f"hpcrl actor_critic {shlex.quote(f'env.id={name}')}"
+                raise ValueError(f"{name} has several agents. Train it with: {command}")
+        return values
 
     def _variant(self, atari_keywords: bool, drop: Sequence[str] | None) -> Variant:
         return Variant(atari_keywords, drop, self.ranks, self.workdir, self.max_failures, self.step_seconds)
@@ -206,11 +219,14 @@ class EvalCommand(Command):
     load_tasks: for models of several tasks, names what is called with a `SavedModel` and the config, and
         returns the `Agent` of each task to play, by its id.
     report: names what is then called with the config and each task's episodes, and returns the `Evaluation`.
+    evaluate_by: is given the config, and may name what scores the model in place of all that. It is called
+        with the user's settings, the `SavedModel`, the config and the ranks.
     """
 
     prepare: Prepare = as_given
     load_tasks: str | None = None
     report: str | None = None
+    evaluate_by: Callable[[Any], str | None] = lambda config: None
 
 
 def eval_command(config: type[Config], own_keys: type[Section] = GifSettings, **hooks: Any) -> EvalCommand:

@@ -58,7 +58,7 @@ def _names_in(value: Any) -> Iterator[str]:
         for item in value:
             yield from _names_in(item)
     elif isinstance(value, str):
-        if ":" in value:
+        if ":" in value or value.startswith("pettingzoo/"):
             yield value
         with contextlib.suppress(ValueError, RecursionError):  # Parts of a model are stored as JSON.
             yield from _names_in(json.loads(value))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
+from hpcrl.envs.multi_agent.joint import AGENTS_KEY, REWARDS_KEY, agents_metadata
 from hpcrl.envs.simulators import current
 from hpcrl.envs.simulators.instance import GYMNASIUMS_OPTIONS, Description, Instance, Recipe, SimulatorError
 from hpcrl.envs.simulators.waiting import CANNOT_RECOVER, Patience, copy_name
@@ -40,6 +41,8 @@ class SolverCopies:
     def __init__(self, link: SolverLink, world: Group, ranks: int, step_seconds: float | None) -> None:
         solver = on_one_rank(world, 0, lambda: _set_up(link, ranks), doing="meeting the solver")
         self._link, self._description, self.total = link, solver.description, len(solver.groups)
+        metadata = solver.description.metadata
+        self.agents = len(metadata[AGENTS_KEY][0]) if metadata else 1
         self._copies = [
             _Copy(self, number, group, step_seconds) for number, group in enumerate(solver.groups)
         ]
@@ -141,17 +144,26 @@ class _Copy:
             signals.received = signals.received or signal.Signals(received_signal).name
         if outcome == FAILED:
             raise SimulatorError("reported HPCRL_FAILED")
-        shape = self._copies._description.observation_space.shape
+        shape, agents = self._copies._description.observation_space.shape, self._copies.agents
         assert shape
-        numbers = np.frombuffer(result.body, np.float64, 1 + shape[0] + logged)
-        observation, info = numbers[1 : 1 + shape[0]], {}
+        numbers = np.frombuffer(result.body, np.float64, agents + shape[0] + logged)
+        observation, info = numbers[agents : agents + shape[0]], {}
         if logged:
             names = result.body[numbers.nbytes : -1].decode(errors="replace").split("\0")
             info = dict(zip(names, numbers[-logged:].tolist(), strict=True))
         if method == "reset":
             return observation, info
         is_cut = outcome == TRUNCATED or self._steps == self._max_steps
-        return observation, float(numbers[0]), outcome == TERMINATED, is_cut, info
+        if agents == 1:
+            return observation, float(numbers[0]), outcome == TERMINATED, is_cut, info
+        rewards = numbers[:agents]
+        return (
+            observation,
+            float(rewards.mean()),
+            outcome == TERMINATED,
+            is_cut,
+            info | {REWARDS_KEY: rewards},
+        )
 
 
 def _greet(link: SolverLink) -> list[str]:
@@ -216,13 +228,25 @@ def _from_every_rank(link: SolverLink, kind: Kind, seconds: float, deed: str) ->
 
 def _described(message: Message) -> Description:
     observed, _, choices = message.numbers
-    observations = Box(-np.inf, np.inf, (observed,), np.float64)
-    if choices:
-        return Description(observations, Discrete(choices))
-    low, high = np.frombuffer(message.body, np.float64).reshape(2, -1)
+    numbers = np.frombuffer(message.body, np.float64)
+    has_agents = len(numbers) % 2  # Their number follows the pairs of bounds.
+    agents = int(numbers[-1]) if has_agents else 1
+    low, high = numbers[: len(numbers) - has_agents].reshape(2, -1)
     if not (low < high).all():
         raise UsageError(f"the solver's actions have the bounds {low} and {high}. Each low must be lower.")
-    return Description(observations, Box(low, high, dtype=np.float64))
+
+    def observations(count: int) -> Box:
+        return Box(-np.inf, np.inf, (count * observed,), np.float64)
+
+    def bounded(count: int) -> Box:
+        return Box(np.tile(low, count), np.tile(high, count), dtype=np.float64)
+
+    one = observations(1), Discrete(choices) if choices else bounded(1)
+    if agents == 1:
+        return Description(*one)
+    metadata = agents_metadata([f"agent_{number}" for number in range(agents)], *one)
+    actions = MultiDiscrete([choices] * agents) if choices else bounded(agents)
+    return Description(observations(agents), actions, metadata=metadata)
 
 
 def _text(description: Description) -> str:

@@ -45,6 +45,8 @@ In a picture the learner is blue, and cannot see the grey cells. Squares are bas
 workers, discs melee troops, triangles ranged troops, and yellow cells mines.
 """
 
+from typing import Any
+
 import gymnasium
 
 STRATEGY_ID = "Strategy-v0"
@@ -54,3 +56,10 @@ gymnasium.register(
     entry_point=f"{__name__}.env:StrategyEnv",
     vector_entry_point=f"{__name__}.env:StrategyVectorEnv",
 )
+
+
+def parallel_env(**options: Any) -> Any:
+    """Return the game between two agents, `env.id=pettingzoo/hpcrl.envs.strategy`. It takes `frame_skip`."""
+    from hpcrl.envs.strategy.self_play import StrategyParallelEnv
+
+    return StrategyParallelEnv(**options)

@@ -53,6 +53,23 @@ def step_games(
 
 
 @kernel
+def step_both_sides(
+    games: NDArray[Any], first: int, second: int, ticks: int, planes: NDArray[np.uint8]
+) -> tuple[int, bool]:
+    """Play both sides' commands in the first game, and return side 0's outcome and whether it is over."""
+    game = games[0]
+    rules.obey(game, 0, first)
+    rules.obey(game, 1, second)
+    for _ in range(ticks):
+        rules.tick(game)
+        if rules.is_over(game):
+            break
+    for side in range(2):
+        observe(game, side, planes[side])
+    return rules.outcome(game), rules.is_over(game)
+
+
+@kernel
 def scripted_commands(games: NDArray[Any], script: Script) -> NDArray[np.int64]:
     commands = np.empty(len(games), np.int64)
     for number in range(len(games)):

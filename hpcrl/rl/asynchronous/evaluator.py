@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from typing import Any, NoReturn
+from typing import Any
 
 from hpcrl.nn.arrays import Weights
 from hpcrl.rl.asynchronous.protocol import EpisodeLength, EvalEnded, EvalEpisodes, EvalResult
@@ -17,7 +17,7 @@ class RemoteEvaluator(Evaluator):
     """Begins an evaluation only if all of it is likely to fit in `eval.share`."""
 
     def __init__(self, job: Job, config: Any, model: Tree, seeds: range, worker_role: str) -> None:
-        super().__init__(job, config, model, _no_policy, None, seeds, replace_ties=True)
+        super().__init__(job, config, model, None, None, seeds, replace_ties=True)
         self._worker_role = worker_role
         self._turns = itertools.cycle(range(job.count(worker_role)))
         self._lengths: list[int] = []  # Of the last evaluation's episodes, or before that of training's.
@@ -53,7 +53,3 @@ class RemoteEvaluator(Evaluator):
         self._lengths = [episode.steps for episode in episodes.values()]
         self._count(sum(self._lengths))
         return [episodes[seed] for seed in self._seeds]
-
-
-def _no_policy(weights: Weights) -> NoReturn:
-    raise AssertionError("the workers make the policy")

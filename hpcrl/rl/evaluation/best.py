@@ -44,8 +44,12 @@ class BestModel:
         else:
             is_better = self.is_stale or score > self.score or (self._replace_ties and score == self.score)
         if is_better:
-            self.replace(model | {"score": score, "conditions": self._conditions})
+            self.replace_with(model, score)
         return is_better
+
+    def replace_with(self, model: Tree, score: float | None) -> None:
+        """Keep the model, whatever its score."""
+        self.replace(model | {"score": score, "conditions": self._conditions})
 
     def replace(self, model: Tree) -> None:
         """Keep the model, for applications that have a rule of their own."""

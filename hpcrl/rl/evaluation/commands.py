@@ -135,6 +135,8 @@ def evaluate_agents(runs: Sequence[str], given: Mapping[str, Any], *, app: str |
 def _evaluate_tasks(
     command: EvalCommand, given: Mapping[str, Any], saved: SavedModel, config: Any, ranks: ParallelMap
 ) -> Evaluation | None:
+    if name := command.evaluate_by(config):
+        return import_code(name)(given, saved, config, ranks)
     device, threads = ranks.instance.device, ranks.instance.threads
     saved = dataclasses.replace(saved, settings=config.model_dump(), device=device, threads=threads)
     agents = on_every_rank(

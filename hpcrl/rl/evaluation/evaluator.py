@@ -10,7 +10,7 @@ from hpcrl.envs.batch import EnvBatch
 from hpcrl.nn.arrays import Weights
 from hpcrl.rl.episodes import ENVS_PER_RANK, Episode, env_list, episode_seeds, run_episodes
 from hpcrl.rl.evaluation.best import BestModel
-from hpcrl.rl.evaluation.scores import record_summary, summarise
+from hpcrl.rl.evaluation.scores import Summary, record_summary, summarise
 from hpcrl.rl.info import InfoLog
 from hpcrl.rl.model import joined, split
 from hpcrl.rl.policy import Policy
@@ -77,7 +77,7 @@ class Evaluator:
     config: has `run`, `env`, and an `eval` section like `EvalSettings`.
     model: the tree that best.h5 holds. Its `weights` and `normalisation` become those that are scored.
     make_policy: returns the policy of some weights, which plays an episode in `envs` from each of `seeds`.
-        Without `envs`, a subclass has them played elsewhere.
+        Without those two, a subclass has them played.
     replace_ties: see `BestModel`.
     steps_per_turn: calls into `envs` between two yields.
     """
@@ -87,7 +87,7 @@ class Evaluator:
         job: Job,
         config: Any,
         model: Tree,
-        make_policy: Callable[[Weights], Policy],
+        make_policy: Callable[[Weights], Policy] | None,
         envs: EnvBatch | None,
         seeds: range,
         *,
@@ -139,7 +139,7 @@ class Evaluator:
         return {"best": self._best.model}
 
     def _consider(self, request: EvalRequest, give_up: Callable[[], bool]) -> Loop:
-        self._best.offer(self._model_of(request), None)
+        self._keep_unscored(self._model_of(request))
         if self._best.is_stale:
             best = self._best.model
             yield from self._evaluate(EvalRequest(best["updates"], best["steps"], _arrays_of(best)), give_up)
@@ -150,7 +150,7 @@ class Evaluator:
         episodes = yield from until(self._play(_arrays_of(model)), give_up)
         if episodes is None:
             return
-        summary = summarise(episodes, self._config.env.id, self._log.keys)
+        summary = self._summary(episodes)
         if self._has_met_masks and "architecture" in model:
             model["spaces"] = {task: own | {"masked": True} for task, own in model["spaces"].items()}
         if summary["failed"] == len(episodes):
@@ -161,6 +161,12 @@ class Evaluator:
             self._offer(model, summary["score"], summary["failed"] / len(episodes))
         origin = {"version": request.updates, "steps": request.steps, "best": self._best.score}
         record_summary(self._job.metrics, summary | origin)
+
+    def _summary(self, episodes: list[Episode]) -> Summary:
+        return summarise(episodes, self._config.env.id, self._log.keys)
+
+    def _keep_unscored(self, model: Tree) -> None:
+        self._best.offer(model, None)
 
     def _offer(self, model: Tree, score: float, failed_share: float) -> None:
         """Prefer the model that fails clearly less often, since a risky one may have the higher score.
@@ -182,7 +188,7 @@ class Evaluator:
 
     def _play(self, weights: Weights) -> Steps[list[Episode]]:
         """Play the episodes, and wait for training whenever they have taken more than their share."""
-        assert self._envs
+        assert self._envs and self._make_policy
         job, policy, max_steps = self._job, self._make_policy(weights), self._config.eval.max_steps
         playing = run_episodes(
             policy, self._envs, self._seeds, max_steps, count_steps=self._count, log=self._log

@@ -41,29 +41,46 @@ def save_gif(world: Group, name: str | None, make_video: Callable[[], Video]) ->
 
 def record_episode(agent: Any, seed: int, max_steps: int | None = None) -> Video:
     """Return one episode at its natural speed. The agent's `make_env` is given render_mode='rgb_array'."""
+    env = drawing_env(agent.make_env)
+
+    def steps() -> Iterator[None]:
+        observation, _ = env.reset(seed=seed)
+        agent.reset()
+        yield None
+        for step in itertools.count(1):
+            observation, _, terminated, truncated, _ = env.step(agent.act(observation))
+            yield None
+            if terminated or truncated or step == max_steps:
+                return
+
+    return video_of(env, steps())
+
+
+def drawing_env(make_env: Callable[..., Any]) -> Any:
+    """Return an environment that draws without a screen."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # It would go to standard output.
     for device in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
         os.environ.setdefault(device, "dummy")
     if not os.environ.get("DISPLAY") and ctypes.util.find_library("EGL"):
         os.environ.setdefault("MUJOCO_GL", "egl")
     try:
-        env = agent.make_env(render_mode="rgb_array")
+        return make_env(render_mode="rgb_array")
     except TypeError as error:
         raise _cannot_draw(error) from error
-    fps = env.metadata.get("render_fps") or MAX_FPS
+
+
+def video_of(env: Any, steps: Iterable[Any]) -> Video:
+    """Return the video of an episode that yields after its reset and after each step."""
+    fps = getattr(env, "metadata", {}).get("render_fps") or MAX_FPS
     stride = math.ceil(fps / MAX_FPS)
 
     def frames() -> Iterator[NDArray[np.uint8]]:
-        observation, _ = env.reset(seed=seed)
-        agent.reset()
-        yield _render(env)
-        for step in itertools.count(1):
-            observation, _, terminated, truncated, _ = env.step(agent.act(observation))
-            over = terminated or truncated or step == max_steps
-            if over or step % stride == 0:
+        step = 0
+        for step, _ in enumerate(steps):
+            if step % stride == 0:
                 yield _render(env)
-            if over:
-                return
+        if step % stride:
+            yield _render(env)
 
     return Video(frames(), fps / stride, lambda: close_or_warn(env))
 

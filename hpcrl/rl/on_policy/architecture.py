@@ -31,6 +31,7 @@ class Architecture:
     has_value_trunk: bool = False  # The value has a dense encoder of its own.
     memory: bool = False
     normalised: bool = False  # Observations are standardised by the run's statistics.
+    state_size: int = 0  # The last so many inputs are seen by the value's trunk alone.
     own: str | None = None  # module:Class, for a network of the user's in place of all that.
 
     @classmethod
@@ -92,7 +93,7 @@ def _dense_weights(architecture: Architecture, spaces: Spaces, rng: np.random.Ge
     require_memory(64 * sum(map(math.prod, itertools.pairwise(widths))), f"dense layers of {widths[1:-1]}")
     weights = {"log_std": np.zeros(spaces.layout.numbers, np.float32)} if spaces.layout.numbers else {}
     for chain in architecture.dense_layers(spaces):
-        inputs = spaces.parts[0].size
+        inputs = spaces.parts[0].size - (0 if chain[-1][0] == "value" else architecture.state_size)
         for name, outputs in chain:
             gains = np.full((outputs, 1), POLICY_GAIN if name == chain[-1][0] else math.sqrt(2))
             if name in ("value", "heads"):

@@ -20,7 +20,13 @@ _TAKEN_NAMES = "memory", "action_mask", "logits", "actions", "values", "next_mem
 
 
 def write_model(
-    model: Model, out: str, *, masked: bool, actions_only: bool = False, has_advantages: bool = False
+    model: Model,
+    out: str,
+    *,
+    masked: bool,
+    actions_only: bool = False,
+    has_values: bool = True,
+    has_advantages: bool = False,
 ) -> None:
     """Write a network from each part of the observations to `logits` or `actions`, and `values`.
 
@@ -30,8 +36,8 @@ def write_model(
     """
     spaces, network = model.spaces, build_network(model, CPU)
     gives_logits = isinstance(spaces.action, gymnasium_spaces.Discrete) and not actions_only
-    inputs = example_inputs(spaces)
-    outputs = ["logits" if gives_logits else "actions", *([] if actions_only else ["values"])]
+    inputs, has_values = example_inputs(spaces), has_values and not actions_only
+    outputs = ["logits" if gives_logits else "actions", *(["values"] if has_values else [])]
     description = describe(inputs, outputs)
     if network.memory_width:
         inputs["memory"] = torch.zeros(2, network.memory_width)
@@ -44,7 +50,7 @@ def write_model(
         network,
         masked=masked,
         gives_logits=gives_logits,
-        has_values=not actions_only,
+        has_values=has_values,
         has_advantages=has_advantages,
     )
     write_onnx(out, lambda: to_onnx(exported.eval(), inputs, outputs), description)

@@ -78,6 +78,13 @@ class Policy(MaskedPolicy):
             actions, log_probs, actions[:, 0].astype(np.int64) if self._is_one_choice else rows, memory
         )
 
+    def probabilities(self, observations: NDArray[Any], memory: Floats | None, masks: Masks | None) -> Floats:
+        """Return the chances [B, actions] of Discrete actions."""
+        logits = self._evaluate(observations, memory)[0].astype(np.float64)
+        logits = logits if masks is None else np.where(masks, logits, -np.inf)
+        weights = np.exp(logits - logits.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True)
+
     def _evaluate(self, observations: NDArray[Any], memory: Floats | None) -> tuple[Floats, Floats, Any]:
         inputs = np.ascontiguousarray(observations)
         if not self._memory_width:

@@ -44,6 +44,10 @@ class Rollout:
     return_moments: NDArray[np.float64] | None = None  # For `reward_scale`.
     frames: NDArray[Any] | None = None  # [F, numbers]. With them, an observation is its frames' places here.
 
+    @property
+    def steps(self) -> int:
+        return int(np.count_nonzero(self.valid))
+
     def observed(self, steps: slice, spaces: Spaces) -> NDArray[Any]:
         """Return the whole observations [steps, B, ...]."""
         rows = self.observations[steps]

@@ -100,6 +100,13 @@ class LearningSettings(Section):
     max_gradient_norm: float | None = _by_task(0.5, "Gradients are clipped to this norm.", gt=0)
     discount: float = _by_task(0.995, "The discount factor, gamma.", ge=0, le=1)
     entropy_weight: float = _by_task(0.01, "The weight of the entropy bonus, which pqn has not.", ge=0)
+    final_entropy_share: float = setting(
+        1.0,
+        "The entropy bonus falls geometrically to this share of learning.entropy_weight as the budget is "
+        "spent. Agents that compete have a lower default.",
+        gt=0,
+        le=1,
+    )
     value_weight: float = _by_task(0.5, "The weight of the value loss.", ge=0)
     epochs: int = _by_task(4, "ppo, pqn: passes over each batch.", ge=1, le=10**6)
     minibatches: int = _by_task(8, "ppo, pqn: minibatches in each pass over a batch.", ge=1, le=2**16)

@@ -1,15 +1,15 @@
 """OpenSpiel's games (Lanctot et al. 2019, arXiv:1908.09453), whose states are positions as they are."""
 
 import functools
-import re
+import shlex
 from typing import Any
 
 from hpcrl.alphazero.games.rules.base import MOST_ACTIONS, Position, Rules, sample_games, shape_for_networks
 from hpcrl.alphazero.games.rules.symmetries import find_symmetries
+from hpcrl.envs.multi_agent import OPENSPIEL
+from hpcrl.envs.openspiel import IN_PYTHON, blame, load_game
 from hpcrl.nn.arrays import Floats
-from hpcrl.runtime.errors import UsageError, import_extra, suggestion
-
-IN_PYTHON = "python_"  # The names of OpenSpiel's games that are not in C++ begin so.
+from hpcrl.runtime.errors import UsageError
 
 
 class OpenSpielRules(Rules):
@@ -42,28 +42,21 @@ class OpenSpielRules(Rules):
 
 @functools.cache
 def openspiel_rules(game_id: str) -> OpenSpielRules:
-    pyspiel = import_extra("pyspiel", "openspiel")
-    if re.search(r"file\w*\s*=", game_id):  # The id may come from a model file.
-        raise UsageError(f"game.id={game_id} reads a file, and no such game suits AlphaZero.")
-    name = game_id.partition("(")[0]
-    if IN_PYTHON in game_id or name not in pyspiel.registered_names():
-        import_extra("open_spiel.python.games", "openspiel")  # Importing them registers them.
-    if name not in pyspiel.registered_names():
-        raise UsageError(
-            f"game.id={game_id}: OpenSpiel has no such game. {suggestion(name, pyspiel.registered_names())} "
-            "For one of your own, write my_module:MyGame."
-        )
-    try:
-        game = pyspiel.load_game(game_id)
-        if not (reasons := _unsuitable(game)):
+    setting = f"game.id={game_id}"
+    game = load_game(game_id, setting, "For one of your own, write my_module:MyGame.")
+    with blame(setting):
+        reasons = _unsuitable(game)
+        if not reasons:
             rules = OpenSpielRules(game_id, game)
             sample_games(rules)  # OpenSpiel checks some parameters only in play.
             return rules
-    except (RuntimeError, ValueError, LookupError) as error:
-        raise UsageError(f"game.id={game_id} cannot be loaded: {' '.join(str(error).split())}") from error
+    kind, advice = game.get_type(), ""
+    has_tensor = kind.provides_observation_tensor or kind.provides_information_state_tensor
+    if has_tensor and kind.dynamics.name != "MEAN_FIELD":
+        advice = f" Train it with: hpcrl actor_critic {shlex.quote(f'env.id={OPENSPIEL}{game_id}')}"
     raise UsageError(
-        f"game.id={game_id} {', and '.join(reasons)}. AlphaZero needs two players who take turns, see "
-        "everything, meet no chance, and win what the other loses."
+        f"{setting} {', and '.join(reasons)}. AlphaZero needs two players who take turns, see everything, "
+        f"meet no chance, and win what the other loses.{advice}"
     )
 
 

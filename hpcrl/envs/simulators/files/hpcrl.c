@@ -34,9 +34,10 @@ static MPI_Comm copy = MPI_COMM_NULL;
 static int *members, member_count, is_first; /* The copy's ranks in MPI_COMM_WORLD. */
 static int client; /* The rank of hpcrl's that gets the next result. */
 static int owns_mpi, is_joined, is_ready, is_stopped, status;
-static int observation_numbers, action_numbers, action_choices;
+static int observation_numbers, action_numbers, action_choices; /* Of one agent. */
+static int agent_count = 1;
 static int arrivals, any_failed, any_signal; /* Of the other ranks, at the first. */
-static buffer incoming, outgoing, bounds, names, values, workdir;
+static buffer incoming, outgoing, bounds, names, values, workdir, agent_rewards;
 static volatile sig_atomic_t received_signal;
 static pid_t process;
 
@@ -273,6 +274,17 @@ void hpcrl_describe_choice(int observation_size, int choices) {
     describe(observation_size, 1, choices);
 }
 
+void hpcrl_describe_agents(int agents) {
+    if (is_ready) hpcrl_refuse("it was described again after its first hpcrl_exchange");
+    if (agents < 1) hpcrl_refuse("hpcrl_describe_agents was given no agents");
+    agent_count = agents;
+}
+
+void hpcrl_agent_rewards(const double *rewards) {
+    agent_rewards.size = 0;
+    append(&agent_rewards, rewards, agent_count * sizeof *rewards);
+}
+
 void hpcrl_log(const char *name, double value) {
     append(&names, name, strlen(name) + 1);
     append(&values, &value, sizeof value);
@@ -281,16 +293,18 @@ void hpcrl_log(const char *name, double value) {
 const char *hpcrl_workdir(void) { return workdir.size ? workdir.bytes : ""; }
 
 static void send_description(void) {
+    double agents = agent_count;
     hpcrl_init();
     if (!observation_numbers) hpcrl_refuse("it called hpcrl_exchange before hpcrl_describe");
     begin_message(DESCRIPTION, observation_numbers, action_numbers, action_choices);
     append(&outgoing, bounds.bytes, bounds.size);
+    if (agent_count > 1) append(&outgoing, &agents, sizeof agents);
     send_to(&outgoing, client);
     is_ready = 1;
 }
 
 static void send_result(const double *observation, double reward, int outcome) {
-    int has_failed = outcome == HPCRL_FAILED;
+    int has_failed = outcome == HPCRL_FAILED, agent;
     if (outcome < HPCRL_RUNNING || outcome > HPCRL_FAILED) hpcrl_refuse("hpcrl_exchange was given an unknown outcome");
     if (has_failed && member_count > 1) { /* The copy's other ranks may be waiting for this one. */
         begin_message(FAILING, 0, 0, 0);
@@ -305,8 +319,9 @@ static void send_result(const double *observation, double reward, int outcome) {
     if (is_stopped) return;
     begin_message(RESULT, any_failed ? HPCRL_FAILED : outcome, received_signal ? received_signal : any_signal,
                   (int)(values.size / sizeof(double)));
-    append(&outgoing, &reward, sizeof reward);
-    append(&outgoing, observation, observation_numbers * sizeof *observation);
+    append(&outgoing, agent_rewards.bytes, agent_rewards.size);
+    for (agent = 0; !agent_rewards.size && agent < agent_count; agent++) append(&outgoing, &reward, sizeof reward);
+    append(&outgoing, observation, agent_count * observation_numbers * sizeof *observation);
     append(&outgoing, values.bytes, values.size);
     append(&outgoing, names.bytes, names.size);
     send_to(&outgoing, client);
@@ -321,14 +336,14 @@ int hpcrl_exchange(const double *observation, double reward, int outcome, double
         send_result(observation, reward, outcome);
     else
         send_description();
-    names.size = values.size = 0;
+    names.size = values.size = agent_rewards.size = 0;
     if (is_stopped) return HPCRL_STOP;
     request = receive();
     if (is_stopped) return HPCRL_STOP;
     for (member = 1; is_first && member < member_count; member++) send_to(&incoming, members[member]);
     client = request.number[0];
     if (request.kind == STEP) {
-        memcpy(action, incoming.bytes + sizeof request, action_numbers * sizeof *action);
+        memcpy(action, incoming.bytes + sizeof request, agent_count * action_numbers * sizeof *action);
         return HPCRL_STEP;
     }
     *seed = request.number[1];
@@ -352,8 +367,14 @@ int hpcrl_init_for_fortran(void) { return (int)MPI_Comm_c2f(hpcrl_init()); }
 
 void hpcrl_require_sizes(int observation_size, int action_size) {
     char reason[160];
-    if (!observation_numbers || (observation_size == observation_numbers && action_size == action_numbers)) return;
+    int observed = agent_count * observation_numbers, acted = agent_count * action_numbers;
+    if (!observed || (observation_size == observed && action_size == acted)) return;
     snprintf(reason, sizeof reason, "it described %d observed numbers and %d in an action, but exchanges %d and %d",
-             observation_numbers, action_numbers, observation_size, action_size);
+             observed, acted, observation_size, action_size);
     hpcrl_refuse(reason);
+}
+
+void hpcrl_agent_rewards_for_fortran(const double *rewards, int count) {
+    if (count != agent_count) hpcrl_refuse("hpcrl_agent_rewards needs one reward for each agent");
+    hpcrl_agent_rewards(rewards);
 }

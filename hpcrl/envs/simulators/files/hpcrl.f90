@@ -6,7 +6,7 @@ module hpcrl
   implicit none
   private
   public :: hpcrl_init, hpcrl_describe, hpcrl_describe_choice, hpcrl_exchange, hpcrl_finish
-  public :: hpcrl_log, hpcrl_workdir, hpcrl_refuse
+  public :: hpcrl_log, hpcrl_workdir, hpcrl_refuse, hpcrl_describe_agents, hpcrl_agent_rewards
 
   integer, parameter, public :: HPCRL_RESET = 1, HPCRL_STEP = 2, HPCRL_STOP = 3
   integer, parameter, public :: HPCRL_RUNNING = 0, HPCRL_TERMINATED = 1, HPCRL_TRUNCATED = 2, HPCRL_FAILED = 3
@@ -19,6 +19,17 @@ module hpcrl
     subroutine hpcrl_describe_choice(observation_size, choices) bind(c)
       import
       integer(c_int), value :: observation_size, choices
+    end subroutine
+
+    subroutine hpcrl_describe_agents(agents) bind(c)
+      import
+      integer(c_int), value :: agents
+    end subroutine
+
+    subroutine c_agent_rewards(rewards, count) bind(c, name="hpcrl_agent_rewards_for_fortran")
+      import
+      real(c_double), intent(in) :: rewards(*)
+      integer(c_int), value :: count
     end subroutine
 
     integer(c_int) function hpcrl_finish() bind(c)
@@ -86,6 +97,12 @@ contains
     call c_require_sizes(size(observation, kind=c_int), size(action, kind=c_int))
     hpcrl_exchange = c_exchange(observation, reward, outcome, action, seed)
   end function
+
+  subroutine hpcrl_agent_rewards(rewards)
+    real(c_double), intent(in) :: rewards(:)
+
+    call c_agent_rewards(rewards, size(rewards, kind=c_int))
+  end subroutine
 
   subroutine hpcrl_log(name, value)
     character(*), intent(in) :: name

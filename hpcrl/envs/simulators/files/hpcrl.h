@@ -28,6 +28,13 @@ void hpcrl_describe(int observation_size, int action_size, const double *low, co
 /* The same, for an action that is one of 0 to choices - 1. It comes as action[0]. */
 void hpcrl_describe_choice(int observation_size, int choices);
 
+/* Have so many agents share one policy. The described sizes are then one agent's, and an observation or an action
+ * holds the first agent's numbers, then the second's, and so on. Call it before the first hpcrl_exchange. */
+void hpcrl_describe_agents(int agents);
+
+/* Give each agent a reward of its own in the next result, in place of the one that all share. */
+void hpcrl_agent_rewards(const double *rewards);
+
 /* Give hpcrl the result of its last request, wait for the next, and return which that is.
  * HPCRL_RESET sets *seed, and HPCRL_STEP fills in action. The first call has no result, and none is read. */
 int hpcrl_exchange(const double *observation, double reward, int outcome, double *action, int *seed);

@@ -42,15 +42,16 @@ class CompiledTraining:
 
     def evaluate(self, experience: Experience, *, for_one_step: bool) -> tuple[Floats, Floats]:
         observations, shape = experience.observations, experience.valid.shape
-        self._inputs = self._network.inputs(observations.reshape(-1, *observations.shape[2:]))
+        inputs = self._network.inputs(observations.reshape(-1, *observations.shape[2:]))
+        self._inputs = [np.ascontiguousarray(inputs[:, : chain.inputs]) for chain in self._network.chains]
         self._actions = experience.actions.reshape(-1, len(self._components))
         masks, steps = experience.masks, len(self._actions)
         self._masks = distributions.NO_MASKS if masks is None else masks.reshape(steps, -1)
         if for_one_step and steps <= MOST_SAMPLES:
             self._kept = (log_probs, _), _, values = self._forward(self._counting[:steps])
-            values = np.concatenate([values, self._network.chains[-1](self._inputs[steps:])[:, -1]])
+            values = np.concatenate([values, self._network.chains[-1](inputs[steps:])[:, -1]])
         else:
-            results = [chain(self._inputs) for chain in self._network.chains]
+            results = [chain(own) for chain, own in zip(self._network.chains, self._inputs, strict=True)]
             (log_probs, _), _ = self._measure(results[0][:steps], np.arange(steps))
             values = np.ascontiguousarray(results[-1][:, -1])
         return log_probs.reshape(shape), values.reshape(-1, shape[1])
@@ -67,6 +68,9 @@ class CompiledTraining:
             self._backward(output_grads)
         *terms, weight = sums.tolist()
         return [total / weight if weight else 0.0 for total in terms]
+
+    def set_entropy_weight(self, weight: float) -> None:
+        self._objective = self._objective._replace(entropy_weight=weight)
 
     def sum_gradients(self, group: Group) -> Loop:
         yield from group.sum(self._parameters.gradient)
@@ -90,9 +94,9 @@ class CompiledTraining:
     def _forward(self, chosen: NDArray[np.int64]) -> tuple[Floats, Floats, Floats]:
         """Return `distributions.measure` and the values of some steps, and keep what `_backward` needs."""
         results = []
-        for chain in self._network.chains:
+        for chain, inputs in zip(self._network.chains, self._inputs, strict=True):
             values = chain.batch(len(chosen)).values
-            kernels.put_rows(self._inputs, chosen, values, 0)
+            kernels.put_rows(inputs, chosen, values, 0)
             kernels.forward(self._parameters.vector, chain.layers, values)
             results.append(np.empty((len(chosen), chain.outputs), np.float32))
             kernels.take_rows(values, chain.output_row, results[-1])

@@ -121,6 +121,11 @@ class Learner:
         # These methods' papers sum over a rollout's steps.
         yield self._add_gradient(None, targets, share, divisor=valid.shape[1], terms=TERMS[:3])
 
+    def follow_schedule(self, progress: float) -> None:
+        """Set the entropy's weight for this fraction of the run's budget. It falls geometrically."""
+        settings = self._settings
+        self.training.set_entropy_weight(settings.entropy_weight * settings.final_entropy_share**progress)
+
     def step(self, progress: float) -> dict[str, float]:
         """Apply the gradient, at the learning rate for this fraction of the run's budget."""
         settings = self._settings

@@ -62,6 +62,8 @@ class Optimised(Protocol):
         chosen: numbers among the T * B steps, or with a memory among the environments. None is all.
         """
 
+    def set_entropy_weight(self, weight: float) -> None: ...
+
     def sum_gradients(self, group: Group) -> Loop: ...
 
     def step(self, rate: float, max_norm: float | None) -> float:

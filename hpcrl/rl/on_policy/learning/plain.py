@@ -30,7 +30,9 @@ class TorchTraining:
     """An `objective.Optimised`. On a GPU, the means and the norm are those of the gradient before."""
 
     def __init__(self, model: Model, objective: Objective, epsilon: float, device: torch.device) -> None:
-        self.network, self._objective, self.device = build_network(model, device).train(), objective, device
+        self.network, self.device = build_network(model, device).train(), device
+        weight: Any = torch.tensor(objective.entropy_weight, device=device)  # So that a graph sees it change.
+        self._entropy_weight, self._objective = weight, objective._replace(entropy_weight=weight)
         self.normalisation = {name: array.copy() for name, array in model.normalisation.items()}
         self._distribution = Distribution(model.spaces.layout).to(device)
         self._optimiser = FlatAdamW(self.network, epsilon=epsilon)
@@ -84,6 +86,9 @@ class TorchTraining:
         if self._graphed:
             return self._means.read(self._graphed(targets, *fields)[0])
         return self._add_gradient(torch.from_numpy(targets), *fields)[0].tolist()
+
+    def set_entropy_weight(self, weight: float) -> None:
+        self._entropy_weight.fill_(weight)
 
     def sum_gradients(self, group: Group) -> Loop:
         yield from all_reduce_gradients(group, self._optimiser)

@@ -47,7 +47,10 @@ class CompiledNetwork:
         return kernels.standardised(observations.reshape(len(observations), -1), *self._scaling)
 
     def submit(self, inputs: NDArray[Any]) -> Future:
-        return Future((self.chains[0](self.inputs(inputs))[:, : self._outputs], self.log_std[None]))
+        policy, standardised = self.chains[0], self.inputs(inputs)
+        if policy.inputs < standardised.shape[1]:
+            standardised = np.ascontiguousarray(standardised[:, : policy.inputs])
+        return Future((policy(standardised)[:, : self._outputs], self.log_std[None]))
 
     def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
         self.parameters.load(weights)

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hpcrl.envs.parts import Part
 from hpcrl.nn import encoders
 from hpcrl.nn.arrays import Weights
 from hpcrl.nn.encoders import inputs, layers
@@ -55,15 +58,16 @@ class BuiltIn(Network):
         super().__init__(model, architecture.encoders)
         parts, outputs = self.spaces.parts, self.spaces.outputs
 
-        def encoder() -> layers.Encoder:
+        def encoder(parts: Sequence[Part]) -> layers.Encoder:
             sizes: Any = {"hidden": architecture.hidden, "picture_width": architecture.width}
             return layers.Encoder(parts, architecture.encoders, activation=architecture.activation, **sizes)
 
-        self.trunk = encoder()
+        self._seen = parts[0].size - architecture.state_size if architecture.state_size else None
+        self.trunk = encoder([Part("vector", Box(-np.inf, np.inf, (self._seen,)))] if self._seen else parts)
         widths = [self.trunk.width, architecture.width] if len(parts) > 1 else [self.trunk.width]
         self.shared, width = layers.dense(widths, "relu"), widths[-1]
         layers.initialise(self.shared)
-        self.value_trunk = encoder() if architecture.has_value_trunk else None
+        self.value_trunk = encoder(parts) if architecture.has_value_trunk else None
         if self.value_trunk:
             self.policy, self.value = _head(width, [POLICY_GAIN] * outputs), _head(width, [VALUE_GAIN])
         else:
@@ -73,7 +77,7 @@ class BuiltIn(Network):
 
     def of_parts(self, parts: Sequence[Tensor], memory: Tensor | None) -> tuple[Tensor, ...]:
         normalised = self.normalisation(parts)
-        features = self.shared(self.trunk(normalised))
+        features = self.shared(self.trunk([normalised[0][:, : self._seen]] if self._seen else normalised))
         if self.value_trunk:
             return self.policy(features), self.value(self.value_trunk(normalised)).squeeze(1)
         if not self.memory:

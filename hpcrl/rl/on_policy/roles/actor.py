@@ -19,7 +19,7 @@ from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.budget import Counters
 from hpcrl.runtime.store.storage import Tree
-from hpcrl.runtime.world import IDLE, Loop
+from hpcrl.runtime.world import IDLE, Loop, Steps
 
 
 def require_discrete_actions(setup: Setup) -> None:
@@ -39,22 +39,65 @@ def epsilon_at(job: Job, setup: Setup, version: int, batch_steps: int) -> float:
     return setup.actor.epsilon_after(spent.steps, spent.progress(setup.config.run))
 
 
-class Actor:
-    """After a resume it begins new episodes, unless its vector environment can `save_games`."""
+class BaseActor:
+    """An actor's side of the protocol. A subclass collects, and loads weights."""
+
+    message: Any = Rollout
 
     def __init__(self, job: Job, setup: Setup) -> None:
         assert setup.actor.max_lag is not None
-        self._job, self._max_lag, model = job, setup.actor.max_lag, setup.model
-        require_discrete_actions(setup)
+        self._job, self._setup, self._max_lag = job, setup, setup.actor.max_lag
         assignment = self._assignment = ActorAssignment.of(job, setup)
         self._trainer = assignment.trainer_of(job.index)
-        self._setup = setup
-        self._batch_steps = assignment.first_rollouts() * assignment.games * setup.actor.rollout
         self._number_stride = len(assignment.actors_of(self._trainer))
-        self._update = PolicyUpdate(first_version(job), model.arrays)  # The one that it acts by.
+        self._update = PolicyUpdate(first_version(job), setup.model.arrays)  # The one that it acts by.
         self._number = assignment.first_number(job.index, self._update.version)
+        for spaces in setup.model.tasks:
+            require_memory_for(1, assignment.games, setup.actor.rollout, spaces)
 
-        require_memory_for(1, assignment.games, setup.actor.rollout, model.spaces)
+    def _act(self) -> Loop:
+        job = self._job
+        while not job.stopping:
+            version = self._follow_weights()
+            if version is None or not self._may_collect(version):
+                yield IDLE
+                continue
+            rollout = yield from self._collect(version)
+            if not rollout:
+                return
+            job.send(rollout, "trainer", self._trainer)
+            self._number += self._number_stride
+            yield None
+
+    def _may_collect(self, version: int) -> bool:
+        last_batch = self._assignment.batch(self._trainer, version + self._max_lag)
+        return self._number < last_batch.stop and self._job.has_room(self.message, "trainer", self._trainer)
+
+    def _follow_weights(self) -> int | None:
+        """Catch up with the newest weights, and return their version if there are any yet."""
+        newest = self._job.newest(PolicyUpdate)
+        for update in self._job.received(PolicyUpdate):  # Trainers either publish them or send them.
+            newest = update
+        if newest:
+            self._load(newest)
+        return self._update.version
+
+    def _collect(self, version: int) -> Steps[Any]:
+        """Return the next message, or None if the job stops first."""
+        raise NotImplementedError
+
+    def _load(self, update: PolicyUpdate) -> None:
+        raise NotImplementedError
+
+
+class Actor(BaseActor):
+    """After a resume it begins new episodes, unless its vector environment can `save_games`."""
+
+    def __init__(self, job: Job, setup: Setup) -> None:
+        require_discrete_actions(setup)
+        super().__init__(job, setup)
+        model, assignment = setup.model, self._assignment
+        self._batch_steps = assignment.first_rollouts() * assignment.games * setup.actor.rollout
         self._client = InferenceClient(job, batch_shapes(model, assignment.games)) if job.server else None
         self._inference = self._client or make_inference(model, job.device, job.threads, for_training=True)
         self._envs = setup.make_envs(assignment.games)
@@ -107,41 +150,24 @@ class Actor:
                 state["collector"] = self._collector.state()
         return state
 
-    def _act(self) -> Loop:
+    def _collect(self, version: int) -> Steps[Rollout | None]:
         job = self._job
-        while not job.stopping:
-            version = self._follow_weights()
-            if version is None or not self._may_collect(version):
-                yield IDLE
-                continue
-            self._policy.epsilon = epsilon_at(job, self._setup, version, self._batch_steps)
-            # Saved games make a resume exact, and are only whole between two rollouts.
-            with job.inexact() if self._games else contextlib.nullcontext():
-                collecting = self._collector.collect(self._number, version)
-                collected = yield from until(collecting, lambda: job.stopping and not self._games)
-            if not collected:
-                return
-            rollout, episodes = collected
-            job.send(rollout, "trainer", self._trainer)
-            self._number += self._number_stride
-            record_episodes(job.metrics, episodes)
-            self._stagnation.add(completed_returns(episodes))
-            yield None
-
-    def _may_collect(self, version: int) -> bool:
-        last_batch = self._assignment.batch(self._trainer, version + self._max_lag)
-        return self._number < last_batch.stop and self._job.has_room(Rollout, "trainer", self._trainer)
+        self._policy.epsilon = epsilon_at(job, self._setup, version, self._batch_steps)
+        # Saved games make a resume exact, and are only whole between two rollouts.
+        with job.inexact() if self._games else contextlib.nullcontext():
+            collecting = self._collector.collect(self._number, version)
+            collected = yield from until(collecting, lambda: job.stopping and not self._games)
+        if not collected:
+            return None
+        rollout, episodes = collected
+        record_episodes(job.metrics, episodes)
+        self._stagnation.add(completed_returns(episodes))
+        return rollout
 
     def _follow_weights(self) -> int | None:
-        """Catch up with the newest weights, and return their version if there are any yet."""
         if self._client:  # Steps of a rollout may get newer ones, which their probabilities show.
             return self._client.version
-        newest = self._job.newest(PolicyUpdate)
-        for update in self._job.received(PolicyUpdate):  # Trainers either publish them or send them.
-            newest = update
-        if newest:
-            self._load(newest)
-        return self._update.version
+        return super()._follow_weights()
 
     def _load(self, update: PolicyUpdate) -> None:
         self._update = update

@@ -78,8 +78,8 @@ class AsynchronousTrainer(Trainer):
     def _learn(self) -> Loop:
         job, size = self._job, self._batch_size()
         rollouts, self._ready = self._ready[:size], self._ready[size:]
-        self._add_statistics(rollouts)
-        yield from self._normaliser.merge(Group())
+        self._training.add_statistics(rollouts)
+        yield from self._training.merge_statistics(Group())
         yield from self._update(rollouts, Group(), 1.0, min(1.0, job.progress), job.counters.updates)
 
 
@@ -94,7 +94,9 @@ def _first_batch(job: Job, setup: Setup) -> int:
     return copies.total if copies else actor.games * job.count(setup.actor_role)
 
 
-class _Explorer:
+class Explorer:
+    """A `worker.Explorer`."""
+
     def __init__(self, job: Job, setup: Setup) -> None:
         inference = make_inference(setup.model, job.device, job.threads)
         self._job, self._policy = job, Policy(setup.model, inference, greedy=setup.actor.greedy)
@@ -123,6 +125,6 @@ def make_worker(job: Job, setup: Setup, make_env: Callable[[], EnvBatch]) -> Wor
         greedy.inference.load(arrays)
         return greedy
 
-    explorer, envs = _Explorer(job, setup), setup.actor.games or 1
+    explorer, envs = Explorer(job, setup), setup.actor.games or 1
     method = Method(make_env, explorer, with_weights, setup.learning.discount, envs)
     return Worker(job, setup.config, method)

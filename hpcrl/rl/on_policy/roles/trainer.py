@@ -1,23 +1,17 @@
 """The trainer role: an update for each batch of rollouts, alone or with other trainers."""
 
-import functools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from hpcrl.nn.encoders import sees_differences
 from hpcrl.rl.evaluation.evaluator import EvalRequests
-from hpcrl.rl.learning.normaliser import REWARD_SCALE, Normaliser
 from hpcrl.rl.on_policy.architecture import Architecture
-from hpcrl.rl.on_policy.learning.learner import Learner
-from hpcrl.rl.on_policy.learning.replay import Replay
-from hpcrl.rl.on_policy.networks import compiled
+from hpcrl.rl.on_policy.learning.training import PolicyTraining
 from hpcrl.rl.on_policy.roles.protocol import ActorAssignment, PolicyUpdate, first_version
 from hpcrl.rl.on_policy.rollouts import Rollout, require_memory_for
 from hpcrl.rl.on_policy.setup import Setup
-from hpcrl.runtime import seeds
 from hpcrl.runtime.comm.group import Group
 from hpcrl.runtime.errors import say
 from hpcrl.runtime.heap import keep_freed_memory
@@ -25,13 +19,12 @@ from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.storage import Tree
 from hpcrl.runtime.world import IDLE, Loop, Steps
 
-SAMPLES_PER_TURN = 2048  # A compiled network is through so many in about a millisecond.
-Q_RETURN_SIZE = 10.0  # With smaller returns, each of Adam's steps would outweigh the gaps between Q-values.
-
 
 class Trainer:
+    message: Any = Rollout  # What the actors send. It has a `number`, a `version` and `steps`.
+
     def __init__(self, job: Job, setup: Setup) -> None:
-        self._job, self._setup, model, run = job, setup, setup.model, setup.config.run
+        self._job, self._setup = job, setup
         assignment = self._assignment = ActorAssignment.of(job, setup)
         self._actors = assignment.actors_of(job.index)
         self._share = assignment.share_of(job.index)
@@ -41,59 +34,27 @@ class Trainer:
         self._broadcasts = has_many_readers and not self._averages
         self._version = first_version(job)
         rollouts = len(assignment.batch(job.index, self._version))
-        require_memory_for(rollouts, assignment.games, setup.actor.rollout, model.spaces)
-        self._learner = self._make_learner()
-        self._training = self._learner.training
-        self._eval_requests = EvalRequests(job, setup.config.eval, self._training.arrays)
-        self._waiting: dict[int, Rollout] = {}  # By number.
-        self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
-        self._largest_lag, self._has_met_masks = 0, model.spaces.masked
+        for spaces in setup.model.tasks:
+            require_memory_for(rollouts, assignment.games, setup.actor.rollout, spaces)
+        keep_freed_memory()
         saved = job.saved()
-        self._normaliser = Normaliser(
-            self._training.normalisation,
-            model.spaces.parts,
-            saved[0]["normaliser"] if saved else None,
-            is_pretrained=bool(run.init_from),
-        )
-        self._standardises = Architecture.of(model).normalised
-        self._is_screen = list(map(sees_differences, model.spaces.parts, Architecture.of(model).encoders))
-        self._replay = Replay.of(setup.learning, model.spaces, setup.frames, self._share)
-        if not self._standardises and setup.learning.rate:
-            self._normaliser.see_all_inputs()
+        own = saved[job.index % len(saved) if self._averages else 0] if saved else {}
+        self._training = self._make_training(own | {"normaliser": saved[0]["normaliser"]} if saved else None)
+        self._eval_requests = EvalRequests(job, setup.config.eval, self._training.arrays)
+        waiting = own.get("waiting", {}) if job.resumes_exactly else {}
+        self._waiting = {int(number): Rollout(**fields) for number, fields in waiting.items()}
+        self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
+        self._largest_lag = 0
         for name in setup.learning.unused() if job.index == 0 else ():
             say(f"warning: learning.{name} does nothing with learning.method={setup.learning.method}.")
-        if saved:
-            state = saved[job.index % len(saved) if self._averages else 0]
-            self._training.restore(state["optimiser"])
-            if job.resumes_exactly:
-                self._waiting = {int(key): Rollout(**fields) for key, fields in state["waiting"].items()}
 
-    def _make_learner(self) -> Learner:
-        job, setup, run = self._job, self._setup, self._setup.config.run
-        keep_freed_memory()
-        # Trainers that sum their gradients must all hold them alike, whatever their own devices are.
-        device = "cuda" if any(job.gpus_of(job.role)) else job.device
-        threads = job.threads if job.group.size == 1 else 1
-        needs_torch = (
-            setup.learning.has_own_method or setup.learning.method == "pqn" or run.all_reduce == "gloo"
-        )
-        self._is_compiled = compiled.suits(setup.model, device, threads) and not needs_torch
-        if not self._is_compiled:
-            import torch
-
-            torch.manual_seed(int(job.random_stream("torch").integers(2**63)))  # For a user's dropout.
-        return Learner(
-            setup.model,
-            setup.learning,
-            compiled=self._is_compiled,
-            device=job.device,
-            threads=job.threads,
-            by_minibatch=bool(setup.minibatch_size),
-        )
+    def _make_training(self, saved: Mapping[str, Any] | None) -> Any:
+        """Return a `PolicyTraining`, or something with its methods."""
+        return PolicyTraining(self._job, self._setup, self._share, saved)
 
     def run(self) -> Loop:
         training = self._train_by_averaging() if self._averages else self._train_by_all_reduce()
-        if not self._is_compiled:
+        if not self._training.is_compiled:
             from hpcrl.nn.distributed import data_parallel
 
             training = data_parallel(self._job, self._setup.config.run, training)
@@ -104,12 +65,11 @@ class Trainer:
     def state(self) -> Tree:
         state: Tree = {}
         if self._job.index == 0:
-            model = self._setup.model.with_arrays(self._training.arrays())
-            model = replace(model, tasks=[replace(model.spaces, masked=self._has_met_masks)])
-            state = {"model": model.tree(), "normaliser": self._normaliser.state(), "version": self._version}
+            state = {"model": self._training.model().tree(), "version": self._version}
+            state["normaliser"] = self._training.normaliser_state()
         if self._job.index == 0 or self._averages:
-            state["optimiser"] = self._training.state()
-        if self._job.alone:
+            state["optimiser"] = self._training.optimiser_state()
+        if self._job.alone and self.message is Rollout:
             state["waiting"] = {str(number): vars(rollout) for number, rollout in self._waiting.items()}
         return state
 
@@ -125,8 +85,8 @@ class Trainer:
                 stop, total_steps, progress, earlier = yield from job.group.sum(np.array(own, np.float64))
                 if stop:
                     return
-                self._add_statistics(rollouts)
-                yield from self._normaliser.merge(job.group)
+                self._training.add_statistics(rollouts)
+                yield from self._training.merge_statistics(job.group)
                 yield from self._update(rollouts, job.group, self._share, progress, int(earlier))
                 job.advance(steps=total_steps)
             yield from self._share_weights()
@@ -140,13 +100,11 @@ class Trainer:
             rollouts = yield from self._next_batch()
             if rollouts:
                 steps += _valid_steps(rollouts)
-                self._add_statistics(rollouts)
+                self._training.add_statistics(rollouts)
                 yield from self._update(rollouts, Group(), 1.0, job.progress, job.counters.updates)
             if not rollouts or self._version % self._setup.trainer.average_every == 0:
                 stop, total_steps = yield from job.group.sum(np.array([not rollouts, steps], np.int64))
-                yield from self._training.average(job.group, with_parameters=True)
-                yield from self._normaliser.merge(job.group)
-                self._normalise()
+                yield from self._training.average(job.group)
                 job.advance(steps=total_steps)
                 steps = 0
             yield from self._share_weights()
@@ -158,7 +116,7 @@ class Trainer:
         numbers = self._assignment.batch(job.index, self._version)
         while not job.stopping:
             self._send_to_pending_actors()
-            self._waiting |= {rollout.number: rollout for rollout in job.received(Rollout)}
+            self._waiting |= {rollout.number: rollout for rollout in job.received(self.message)}
             if all(number in self._waiting for number in numbers):
                 return [self._waiting.pop(number) for number in numbers]
             yield IDLE
@@ -171,34 +129,21 @@ class Trainer:
 
         earlier: the run's updates so far.
         """
-        job, setup, learner = self._job, self._setup, self._learner
-        if not (setup.minibatch_size and self._version):
-            self._normalise()
-        rng = functools.partial(seeds.stream, setup.config.run.seed, "minibatches", job.index, self._version)
-        minibatches, updates = self._minibatches(len(rollouts)), 0
-        size = sum(rollout.valid.size for rollout in rollouts) / minibatches
-        per_turn = math.ceil(SAMPLES_PER_TURN / size) if self._is_compiled else 1
-        batch = rollouts
-        if self._replay:
-            draws = seeds.stream(setup.config.run.seed, "replay", job.index, self._version)
-            batch = self._replay.with_earlier(rollouts, draws)
-        for statistics in learner.gradients(batch, share, minibatches, rng):
-            if updates and updates % per_turn == 0:
-                yield None
-            yield from self._training.sum_gradients(group)
-            job.metrics.average(**statistics, **learner.step(progress))
-            updates += 1
-            if setup.minibatch_size and earlier + updates == setup.config.run.updates:
-                break
-        yield from self._training.average(group, with_parameters=False)
-        if setup.minibatch_size and not setup.min_variance:
-            self._normalise()
+        job, setup = self._job, self._setup
+        updates = yield from self._training.update(
+            rollouts,
+            group,
+            share=share,
+            version=self._version,
+            minibatches=self._minibatches(len(rollouts)),
+            progress=progress,
+            is_last=lambda done: bool(setup.minibatch_size) and earlier + done == setup.config.run.updates,
+        )
         lags = [self._version - rollout.version for rollout in rollouts]
         self._largest_lag = max(self._largest_lag, *lags)
         job.metrics.average(lag=sum(lags) / len(lags))
         if job.index == 0:
-            reward_scale = self._training.normalisation[REWARD_SCALE].item()
-            job.metrics.record(largest_lag=self._largest_lag, reward_scale=reward_scale)
+            job.metrics.record(largest_lag=self._largest_lag)
         self._version += 1
         job.advance(updates=updates if setup.minibatch_size else 1)
 
@@ -214,32 +159,6 @@ class Trainer:
             if Architecture.of(setup.model).memory
             else count
         )
-
-    def _add_statistics(self, rollouts: Sequence[Rollout]) -> None:
-        spaces = self._setup.model.spaces
-        for rollout in rollouts:
-            self._has_met_masks |= rollout.masks is not None  # They may begin after the reset.
-            if rollout.return_moments is not None:
-                self._normaliser.add_rewards(rollout.return_moments)
-            if self._standardises:
-                # For the mean screen, a rollout's other steps show much the same as its last.
-                observed = rollout.observed(slice(-2, -1) if all(self._is_screen) else slice(-1), spaces)
-                parts = zip(spaces.parts, spaces.split(observed), self._is_screen, strict=True)
-                self._normaliser.add_observations(
-                    [own[-1] if is_screen else own.reshape(-1, *part.shape) for part, own, is_screen in parts]
-                )
-
-    def _normalise(self) -> None:
-        """Bring the model's normalisation up to date, unless a rate of 0 freezes the model."""
-        setup = self._setup
-        if not setup.learning.rate:
-            return
-        if setup.learning.normalise_returns:
-            self._normaliser.scale_rewards(Q_RETURN_SIZE if setup.learning.method == "pqn" else 1.0)
-        else:
-            self._training.normalisation[REWARD_SCALE][:] = 1
-        if self._standardises and not (setup.min_variance and setup.config.run.init_from):
-            self._normaliser.standardise(setup.min_variance)
 
     def _share_weights(self) -> Loop:
         """Send the weights to the actors and to the evaluator, whichever is due."""
@@ -262,4 +181,4 @@ class Trainer:
 
 
 def _valid_steps(rollouts: Sequence[Rollout]) -> int:
-    return sum(int(np.count_nonzero(rollout.valid)) for rollout in rollouts)
+    return sum(rollout.steps for rollout in rollouts)

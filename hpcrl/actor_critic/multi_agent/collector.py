@@ -92,7 +92,9 @@ class Collector:
                 if clock.now() > due:
                     yield None
                     due = clock.now() + TURN_SECONDS
-        rollouts = [vars(one.take(number, version)) for one in self._trajectories]
+        rollouts = {
+            str(policy): vars(one.take(number, version)) for policy, one in enumerate(self._trajectories)
+        }
         ended, self._ended = self._ended, []
         return AgentRollouts(number, version, steps * len(self._games), rollouts), ended
 

@@ -74,7 +74,9 @@ class PoliciesTraining:
 
     def _rollouts(self, messages: Sequence[Any], policy: int) -> list[Rollout]:
         """A simulator's agents have one policy, whose rollouts come as they are."""
-        return [one if isinstance(one, Rollout) else Rollout(**one.by_policy[policy]) for one in messages]
+        return [
+            one if isinstance(one, Rollout) else Rollout(**one.by_policy[str(policy)]) for one in messages
+        ]
 
 
 class MultiAgentTrainer(Trainer):
@@ -118,6 +120,7 @@ class MultiAgentActor(BaseActor):
         self._stagnation = StagnationWarning(
             job, config, config.env.id, saved, speaks=False if self._teams else None
         )
+        self._resume_protocol()
         self._games: list[Game] = []
         with closing_on_error(self):
             for _ in range(self._assignment.games):
@@ -143,7 +146,7 @@ class MultiAgentActor(BaseActor):
             close_or_warn(self._games.pop())
 
     def state(self) -> Tree:
-        return {"stagnation": self._stagnation.state()}
+        return super().state() | {"stagnation": self._stagnation.state()}
 
     def _collect(self, version: int) -> Steps[AgentRollouts | None]:
         job = self._job

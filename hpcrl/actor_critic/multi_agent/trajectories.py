@@ -23,7 +23,7 @@ class AgentRollouts:
     number: int
     version: int
     steps: int  # Of the environments.
-    by_policy: list[dict[str, Any]]
+    by_policy: dict[str, dict[str, Any]]  # A checkpoint can hold no list of arrays.
 
 
 class Trajectories:

@@ -55,6 +55,16 @@ class BaseActor:
         for spaces in setup.model.tasks:
             require_memory_for(1, assignment.games, setup.actor.rollout, spaces)
 
+    def state(self) -> Tree:
+        return {"number": self._number, **vars(self._update)} if self._job.alone else {}
+
+    def _resume_protocol(self) -> None:
+        """After an exact resume, the messages that were under way still are."""
+        if self._job.resumes_exactly:
+            (state,) = self._job.saved()
+            self._number = state["number"]
+            self._load(PolicyUpdate(state["version"], state["weights"]))
+
     def _act(self) -> Loop:
         job = self._job
         while not job.stopping:
@@ -126,12 +136,10 @@ class Actor(BaseActor):
             penalty=FailurePenalty.of(setup.config.env, learning.discount),
         )
         self._stagnation = StagnationWarning(job, setup.config, setup.config.env.id, state.get("stagnation"))
-        if job.resumes_exactly:
-            self._number = state["number"]
-            self._load(PolicyUpdate(state["version"], state["weights"]))
-            if self._games:
-                self._games.restore_games(state["games"])
-                self._collector.restore(state["collector"])
+        self._resume_protocol()
+        if job.resumes_exactly and self._games:
+            self._games.restore_games(state["games"])
+            self._collector.restore(state["collector"])
 
     def run(self) -> Loop:
         with contextlib.closing(self._client) if self._client else contextlib.nullcontext():
@@ -144,11 +152,9 @@ class Actor(BaseActor):
     def state(self) -> Tree:
         state: Tree = {"games": self._games.save_games()} if self._games else {}
         state["stagnation"] = self._stagnation.state()
-        if self._job.alone:
-            state |= {"number": self._number, **vars(self._update)}
-            if self._games:
-                state["collector"] = self._collector.state()
-        return state
+        if self._job.alone and self._games:
+            state["collector"] = self._collector.state()
+        return state | super().state()
 
     def _collect(self, version: int) -> Steps[Rollout | None]:
         job = self._job

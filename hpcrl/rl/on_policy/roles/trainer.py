@@ -42,7 +42,7 @@ class Trainer:
         self._training = self._make_training(own | {"normaliser": saved[0]["normaliser"]} if saved else None)
         self._eval_requests = EvalRequests(job, setup.config.eval, self._training.arrays)
         waiting = own.get("waiting", {}) if job.resumes_exactly else {}
-        self._waiting = {int(number): Rollout(**fields) for number, fields in waiting.items()}
+        self._waiting = {int(number): self.message(**fields) for number, fields in waiting.items()}
         self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
         self._largest_lag = 0
         for name in setup.learning.unused() if job.index == 0 else ():
@@ -69,7 +69,7 @@ class Trainer:
             state["normaliser"] = self._training.normaliser_state()
         if self._job.index == 0 or self._averages:
             state["optimiser"] = self._training.optimiser_state()
-        if self._job.alone and self.message is Rollout:
+        if self._job.alone:
             state["waiting"] = {str(number): vars(rollout) for number, rollout in self._waiting.items()}
         return state
 

@@ -18,6 +18,7 @@ from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.config.by_task import of_task
 from hpcrl.unizero.config.training import CollectSettings, LearningSettings
 from hpcrl.unizero.record import tasks_of
+from hpcrl.unizero.tasks.background import has_still_background
 from hpcrl.unizero.tasks.envs import describe_task
 from hpcrl.unizero.tasks.task import Task
 
@@ -64,6 +65,10 @@ def defaults(config: UniZeroConfig, given: Set[str]) -> dict[str, Any]:
         values |= {key: _by_task({name: own[name][key] for name in names}) for key in own[names[0]]}
         inputs = max(math.prod(task.observation_shape) for task in tasks)
         values.setdefault("model.width", next(width for most, width in WIDTHS if inputs <= most))
+    screens = [task for task in tasks if _kind(task) == "screens"]
+    if screens and config.model.image_encoder == "screen" and "model.screen_keypoints" not in given:
+        with probing():
+            values["model.screen_keypoints"] = all(has_still_background(task, config.env) for task in screens)
     if "search.simulations" in given or "search.simulations" not in values:
         values["search.simulations"] = config.search.simulations
     values["eval.simulations"] = values["search.simulations"]

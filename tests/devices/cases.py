@@ -284,6 +284,11 @@ CASES = {
         "ppo update with a memory": (actor_critic_update, "dense", (4,), "nested", "gru", "ppo"),
         "unizero update": (unizero_update, ADDED, [CHOOSING, STEERING]),
         "unizero update from images": (unizero_update, TOKENS, [LOOKING]),
+        "unizero update from screens and keypoints": (
+            unizero_update,
+            "model.screen_keypoints=true",
+            [helpers.WATCHING],
+        ),
         "unizero update from screens": (unizero_update, "model.image_encoder=screen", [helpers.WATCHING]),
         "unizero update from keypoints": (unizero_update, "model.image_encoder=keypoints", [LOOKING]),
         "unizero update from a board": (unizero_update, "model.egocentric_radius=1", [BOARD]),

@@ -43,6 +43,8 @@ def _for_game(config: ActorCriticConfig, given: Set[str]) -> dict[str, Any]:
             mixed = bool(teams) and not getattr(game.env, "metadata", {}).get("perfect_information")
     values |= {"selfplay.teams": teams, "selfplay.mixed": mixed}
     values |= read_file(ActorCriticConfig, preset(bool(teams)))
+    if mixed:
+        values |= read_file(ActorCriticConfig, PRESETS / "mixed.yaml")
     if has_pictures:
         values |= read_file(ActorCriticConfig, PRESETS / "agents_with_pictures.yaml")
     values["actor.max_lag"] = max(values["actor.max_lag"], config.actor.refresh - 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from hpcrl.actor_critic.multi_agent.collector import Collector, Rivals, team_numbers
 from hpcrl.actor_critic.multi_agent.envs import make_game
-from hpcrl.actor_critic.multi_agent.policies import Assignment, Policies, all_arrays
+from hpcrl.actor_critic.multi_agent.policies import Assignment, Policies, all_arrays, arrays_of
 from hpcrl.actor_critic.multi_agent.pool import Pool
 from hpcrl.actor_critic.multi_agent.trajectories import AgentRollouts, padded
 from hpcrl.envs.closing import closing_on_error
@@ -37,12 +37,17 @@ class PoliciesTraining:
     def __init__(self, job: Job, setup: Setup, share: float, saved: Mapping[str, Any] | None) -> None:
         self._model, self._each = setup.model, []
         for number, model in enumerate(Assignment(setup.model).models()):
-            own = saved and {key: saved[key][str(number)] for key in ("normaliser", "optimiser")}
+            own = {key: saved[key][str(number)] for key in ("normaliser", "optimiser")} if saved else None
+            if own and saved and "magnet" in saved:
+                own["magnet"] = arrays_of(saved["magnet"], number)
             self._each.append(PolicyTraining(job, replace(setup, model=model), share, own))
         self.is_compiled = all(one.is_compiled for one in self._each)
 
     def arrays(self) -> Weights:
         return all_arrays([one.arrays() for one in self._each])
+
+    def magnet_arrays(self) -> Weights:
+        return all_arrays([one.magnet_arrays() or {} for one in self._each])
 
     def model(self) -> Model:
         return self._model.with_arrays(self.arrays())

@@ -107,6 +107,12 @@ class LearningSettings(Section):
         gt=0,
         le=1,
     )
+    magnet_weight: float = setting(
+        0.0,
+        "ppo: the weight of the policy's divergence from a running mean of its own weights, which damps the "
+        "cycles of self-play. That mean is then the model that is scored. selfplay.mixed turns it on.",
+        ge=0,
+    )
     value_weight: float = _by_task(0.5, "The weight of the value loss.", ge=0)
     epochs: int = _by_task(4, "ppo, pqn: passes over each batch.", ge=1, le=10**6)
     minibatches: int = _by_task(8, "ppo, pqn: minibatches in each pass over a batch.", ge=1, le=2**16)
@@ -139,7 +145,10 @@ class LearningSettings(Section):
 
     def unused(self) -> list[str]:
         """Return the settings that were changed for pqn, or for the other methods, and so do nothing."""
-        names = ("clip", "entropy_weight") if self.method == "pqn" else ("replay_ratio", "replay_steps")
+        names: tuple[str, ...] = (
+            ("clip", "entropy_weight") if self.method == "pqn" else ("replay_ratio", "replay_steps")
+        )
+        names += () if self.method == "ppo" else ("magnet_weight",)
         return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
 
     @property

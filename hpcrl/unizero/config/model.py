@@ -32,7 +32,10 @@ class ModelSettings(Section):
         le=1024,
     )
     context: int = setting(
-        1, "Latest observations that acting and the search see. New runs get model.window, up to 4.", ge=1
+        1,
+        "Latest observations that acting and the search see. The default is the preset's, or with a "
+        "model.window of your own that, up to 4.",
+        ge=1,
     )
     positions: Literal["learned", "rotary"] = setting(
         "learned", "The transformer's positional encoding.", fixed=True
@@ -82,9 +85,13 @@ class ModelSettings(Section):
         "still background. An image that is too small for screen gets cnn.",
         fixed=True,
     )
-    keypoints: int = setting(
-        32, "Keypoints in an image, with model.image_encoder=keypoints.", fixed=True, ge=1, le=4096
+    screen_keypoints: bool = setting(
+        False,
+        "With model.image_encoder=screen, add keypoints to its convolutions. The default is true if every "
+        "task's screen has a still background, and its steps are quick.",
+        fixed=True,
     )
+    keypoints: int = setting(32, "Keypoints in an image, if its encoder has any.", fixed=True, ge=1, le=4096)
     image_channels: int = setting(
         64, "Channels of the convolutions, with model.image_encoder=cnn.", fixed=True, ge=2, le=4096
     )
@@ -109,6 +116,10 @@ class ModelSettings(Section):
         """Return the name of the encoder for images [planes, height, width]."""
         is_small = min(shape[1:]) < SHORTEST_SIDES["screen"]
         return "cnn" if self.image_encoder == "screen" and is_small else self.image_encoder
+
+    def has_keypoints(self, shape: Sequence[int]) -> bool:
+        name = self.encoder_of(shape)
+        return name == "keypoints" or (name == "screen" and self.screen_keypoints)
 
     def has_deep_encoder(self, is_image: bool) -> bool:
         """Tell whether a task has a deep image encoder, which serves all with images of that shape."""

@@ -14,7 +14,7 @@ from hpcrl.runtime.settings.yaml_text import show
 from hpcrl.unizero import record
 from hpcrl.unizero.config import UniZeroConfig
 from hpcrl.unizero.learning.learner import Learner
-from hpcrl.unizero.networks.encoders import KeypointEncoder
+from hpcrl.unizero.networks.keypoints import Keypoints
 from hpcrl.unizero.networks.model import part_name
 from hpcrl.unizero.tasks.task import Task
 
@@ -53,8 +53,9 @@ def use_own_backgrounds(learner: Learner) -> None:
     """Give keypoints the backgrounds that this attempt has measured, in place of those that were loaded."""
     for model in (learner.model, learner.target):
         for view in model.views:
-            if isinstance(view.encoder, KeypointEncoder) and view.task.background:
-                view.encoder.keypoints.change_background(view.task.background)
+            for module in view.encoder.modules():
+                if isinstance(module, Keypoints) and view.task.background:
+                    module.change_background(view.task.background)
 
 
 def _take_normalisations(saved: Model, learner: Learner, loaded_parts: Sequence[str]) -> list[int]:

@@ -92,8 +92,8 @@ class TaskModel(nn.Module):
 
     def encode_rows(self, observations: Tensor, offset: Integers | Tensor | None = None) -> Tensor:
         """Return latents [N, d] for observations [N, ...]. Coordinates would lose too much in bfloat16."""
-        if offset is not None:
-            return self.encoder(observations, self.tensor(offset))
+        if self.convolutions:  # They choose their own precision.
+            return self.encoder(observations, None if offset is None else self.tensor(offset))
         if self.settings.has_deep_encoder(self.task.is_image):
             return devices.in_bfloat16(self.bins.centres, self.encoder, observations)
         return self.encoder(observations)

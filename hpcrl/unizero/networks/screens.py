@@ -1,4 +1,4 @@
-"""The encoder for screens: each task's own mean screen, and small convolutions that all tasks share."""
+"""The encoder for screens: each task's own mean screen and keypoints, and small convolutions that all tasks share."""
 
 import numpy as np
 import torch
@@ -11,9 +11,12 @@ from hpcrl.nn.devices import may_use_kernels
 from hpcrl.nn.encoders import FEWEST_SHADES, layers
 from hpcrl.nn.encoders.inputs import less_background
 from hpcrl.unizero.config.model import ModelSettings
+from hpcrl.unizero.networks.keypoints import Keypoints
 from hpcrl.unizero.tasks.task import Task
 
-FEATURES = 256
+FEATURES, POINT_FEATURES = 256, 128
+# A new latent is then mostly its keypoints, whose coordinates carry over to places that it has not seen.
+CONVOLUTIONS_GAIN, POINTS_GAIN = 0.1, 3.0
 PLANES_TOGETHER = 4  # With a blank fourth plane, a colour screen's gradient takes 60% of the time on a CPU.
 
 
@@ -45,7 +48,7 @@ class ScreenConvolutions(nn.Module):
     def forward(self, screens: Tensor) -> Tensor:
         learns = self.training and torch.is_grad_enabled()
         features = layers.in_fast_precision(self.screen, screens, on_cpu_too=learns)
-        return functional.layer_norm(self.out(features), (self.out.out_features,))
+        return self.out(features)
 
 
 class ScreenEncoder(nn.Module):
@@ -58,9 +61,23 @@ class ScreenEncoder(nn.Module):
         self._convolve, self._blank_planes = shared.forward, shared.blank_planes  # Not a part of this module.
         self._subtracts_mean, self._unit = subtracts_mean(task, settings), task.spaces.parts[0].byte_scale
         self.register_buffer("background", torch.zeros(task.observation_shape), persistent=False)
+        self.points: nn.Module | None = None
+        if settings.screen_keypoints:
+            self.points = nn.Sequential(
+                Keypoints(task.observation_shape, settings.keypoints, task.background),
+                nn.Linear(3 * settings.keypoints, POINT_FEATURES),
+                nn.GELU(),
+                nn.Linear(POINT_FEATURES, settings.latent_width),
+            )
 
     def forward(self, screens: Tensor, offset: Tensor | None = None) -> Tensor:
         """Encode bytes [N, planes, height, width], moved down and right by `offset` [2] pixels."""
+        features = self._convolved(screens, offset)
+        if self.points:
+            features = CONVOLUTIONS_GAIN * features + POINTS_GAIN * self.points(screens)
+        return functional.layer_norm(features, (features.shape[1],))
+
+    def _convolved(self, screens: Tensor, offset: Tensor | None) -> Tensor:
         screens = less_background(screens, self.background) if self._subtracts_mean else screens * self._unit
         down, right = 0, 0
         if offset is not None and may_use_kernels(screens):

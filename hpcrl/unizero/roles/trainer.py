@@ -238,9 +238,11 @@ def _tasks(job: Job, config: UniZeroConfig, earlier: Earlier | None) -> list[Tas
             old.spaces.require_same(spaces, source=earlier.source, fix=f"Check env.options for {old.id}.")
             tasks[number] = replace(old, spaces=spaces)
     may_look_new = not is_resumed or "env.options" in job.changed_settings
-    if config.model.image_encoder == "keypoints" and may_look_new:
+    if may_look_new:
         tasks = [
-            replace(task, background=measure_background(task, config.env)) if task.is_image else task
+            replace(task, background=measure_background(task, config.env))
+            if task.is_image and config.model.has_keypoints(task.observation_shape)
+            else task
             for task in tasks
         ]
     return tasks

@@ -85,6 +85,9 @@ class CompiledTraining:
     def arrays(self) -> Weights:
         return self._network.arrays()
 
+    def load(self, arrays: Weights) -> None:
+        self._network.load(arrays)
+
     def state(self) -> Tree:
         return self._optimiser.state()
 

@@ -18,6 +18,7 @@ from hpcrl.rl.learning.normaliser import REWARD_SCALE
 from hpcrl.rl.lookup import look_up
 from hpcrl.rl.model import Model
 from hpcrl.rl.on_policy.learning import returns
+from hpcrl.rl.on_policy.learning.magnet import Magnet
 from hpcrl.rl.on_policy.learning.objective import (
     ADVANTAGE,
     Q_TERMS,
@@ -62,6 +63,7 @@ class Learner:
         if settings.method == "pqn":
             require_one_choice(model.spaces)
         objective = Objective(settings.clip, settings.entropy_weight, settings.value_weight, is_one_step)
+        self.magnet: Magnet | None = None  # With one, PPO's loss has the divergence from its policy.
         self.training: Optimised
         if compiled:
             from hpcrl.rl.on_policy.learning.compiled import CompiledTraining
@@ -108,6 +110,8 @@ class Learner:
             value_targets, advantages = returns.gae(steps, settings.gae_lambda)
             if not self._by_minibatch:
                 advantages[valid] = standardised(advantages[valid])
+            if self.magnet and settings.magnet_weight:
+                advantages += settings.magnet_weight * (self.magnet.log_probs(experience) - log_probs)
             advantages *= np.minimum(ratios, LARGEST_WEIGHT)
             targets = np.stack([log_probs, advantages, value_targets, valid], dtype=np.float32)
             is_recurrent = experience.memory is not None

@@ -104,6 +104,11 @@ class TorchTraining:
         weights = {name: tensor.numpy(force=True) for name, tensor in self._weights.items()}
         return joined(weights, self.normalisation)
 
+    def load(self, arrays: Weights) -> None:
+        self.network.load(arrays)
+        for name, array in self.normalisation.items():
+            array[...] = arrays[NORMALISATION + name]
+
     def state(self) -> Tree:
         return self._optimiser.state() if self._is_own else self._optimiser.state_by_name()
 

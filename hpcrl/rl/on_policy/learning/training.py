@@ -12,6 +12,7 @@ from hpcrl.rl.learning.normaliser import REWARD_SCALE, Normaliser
 from hpcrl.rl.model import Model
 from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.on_policy.learning.learner import Learner
+from hpcrl.rl.on_policy.learning.magnet import Magnet
 from hpcrl.rl.on_policy.learning.replay import Replay
 from hpcrl.rl.on_policy.networks import compiled
 from hpcrl.rl.on_policy.rollouts import Rollout
@@ -27,7 +28,7 @@ Q_RETURN_SIZE = 10.0  # With smaller returns, each of Adam's steps would outweig
 
 
 class PolicyTraining:
-    """share: this trainer's fraction of each batch. saved: its `normaliser` and `optimiser`, on a resume."""
+    """share: this trainer's fraction of each batch. saved: its state in the checkpoint, if there is one."""
 
     def __init__(self, job: Job, setup: Setup, share: float, saved: Mapping[str, Any] | None) -> None:
         self._job, self._setup, model = job, setup, setup.model
@@ -47,9 +48,15 @@ class PolicyTraining:
             self._normaliser.see_all_inputs()
         if saved:
             self._network.restore(saved["optimiser"])
+        if setup.learning.magnet_weight and setup.learning.method == "ppo":
+            arrays = (saved or {}).get("magnet") or model.arrays
+            self._learner.magnet = Magnet(self._make_learner().training, arrays)
 
     def arrays(self) -> Weights:
         return self._network.arrays()
+
+    def magnet_arrays(self) -> Weights | None:
+        return self._learner.magnet.arrays if self._learner.magnet else None
 
     def model(self) -> Model:
         model = self._setup.model.with_arrays(self.arrays())
@@ -120,6 +127,8 @@ class PolicyTraining:
         yield from self._network.average(group, with_parameters=False)
         if setup.minibatch_size and not setup.min_variance:
             self._normalise()
+        if learner.magnet:
+            learner.magnet.follow(self.arrays(), version)
         if job.index == 0:
             job.metrics.record(reward_scale=self._network.normalisation[REWARD_SCALE].item())
         return updates

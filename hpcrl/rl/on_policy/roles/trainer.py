@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcrl.nn.arrays import Weights
 from hpcrl.rl.evaluation.evaluator import EvalRequests
 from hpcrl.rl.on_policy.architecture import Architecture
 from hpcrl.rl.on_policy.learning.training import PolicyTraining
@@ -40,7 +41,7 @@ class Trainer:
         saved = job.saved()
         own = saved[job.index % len(saved) if self._averages else 0] if saved else {}
         self._training = self._make_training(own | {"normaliser": saved[0]["normaliser"]} if saved else None)
-        self._eval_requests = EvalRequests(job, setup.config.eval, self._training.arrays)
+        self._eval_requests = EvalRequests(job, setup.config.eval, self._scored_arrays)
         waiting = own.get("waiting", {}) if job.resumes_exactly else {}
         self._waiting = {int(number): self.message(**fields) for number, fields in waiting.items()}
         self._pending_actors: set[int] = set()  # Their queues had no room for the newest weights.
@@ -69,9 +70,14 @@ class Trainer:
             state["normaliser"] = self._training.normaliser_state()
         if self._job.index == 0 or self._averages:
             state["optimiser"] = self._training.optimiser_state()
+            if magnet := self._training.magnet_arrays():
+                state["magnet"] = magnet
         if self._job.alone:
             state["waiting"] = {str(number): vars(rollout) for number, rollout in self._waiting.items()}
         return state
+
+    def _scored_arrays(self) -> Weights:
+        return self._training.magnet_arrays() or self._training.arrays()
 
     def _train_by_all_reduce(self) -> Loop:
         """Sum the gradients, so that the trainers step like one with all of their batches."""

@@ -2,13 +2,18 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from hpcrl.envs.multi_agent import is_multi_agent
 from hpcrl.rl import settings as shared
 from hpcrl.rl.on_policy.settings import ActorSettings, LearningSettings, TrainerSettings
 from hpcrl.runtime.errors import UsageError
 from hpcrl.runtime.settings import Config, RunSettings, Section, setting
+
+NO_COMPETITION = (
+    "Agents cannot compete in a simulator, which is a compiled solver or any environment with env.ranks, "
+    "env.workdir, env.max_failures, env.step_seconds or env.slow=true. For self-play, leave those out"
+)
 
 
 class EnvSettings(shared.PaceSettings, shared.EnvSettings):
@@ -91,6 +96,13 @@ class SelfPlaySettings(Section):
         0.2, "The share of the games in which one team meets those, and not the newest policy.", ge=0, le=1
     )
 
+    @field_validator("teams", mode="before")
+    @classmethod
+    def _takes_numbers_as_names(cls, teams: Any) -> Any:
+        if not isinstance(teams, list) or not all(isinstance(team, list) for team in teams):
+            return teams
+        return [[str(name) for name in team] for team in teams]
+
     @model_validator(mode="after")
     def _teams_have_opponents(self) -> Self:
         if len(self.teams) == 1 or not all(self.teams):
@@ -136,6 +148,8 @@ class ActorCriticConfig(Config):
     def refuse_for_several_agents(self) -> None:
         """Refuse the settings that only a single agent's run can obey."""
         actor, is_simulator = self.actor, self.env.is_asynchronous or self.env.variant.is_simulator
+        if is_simulator and (self.selfplay.teams or self.selfplay.mixed):
+            raise UsageError(NO_COMPETITION)
         conflicts = {
             f"learning.method={self.learning.method}": self.learning.method != "ppo",
             "actor.greedy": actor.greedy,
@@ -143,8 +157,6 @@ class ActorCriticConfig(Config):
             "actor.exploration_steps": actor.exploration_steps != 0,
             "env.frames": self.env.frames > 1,
             "run.inference=served": self.run.inference == "served",
-            "selfplay.teams, in a simulator,": is_simulator and self.selfplay.teams,
-            "selfplay.mixed, in a simulator,": is_simulator and self.selfplay.mixed,
             "env.slow=false, in a simulator,": is_simulator and self.env.slow is False and not self.env.ranks,
         }
         for name in (name for name, applies in conflicts.items() if applies):

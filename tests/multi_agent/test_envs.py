@@ -26,6 +26,7 @@ CUES = "pettingzoo/tests.multi_agent.cues"
         ("pettingzoo/classic.rps_v2", [["player_0"], ["player_1"]]),
         ("openspiel/kuhn_poker(players=3)", [["player_0"], ["player_1"], ["player_2"]]),
         ("pettingzoo/mpe2.simple_adversary_v3", [["adversary_0"], ["agent_0", "agent_1"]]),
+        ("pettingzoo/mpe2.simple_push_v3", [["adversary_0"], ["agent_0"]]),
         ("pettingzoo/mpe2.simple_tag_v4", [["adversary_0", "adversary_1", "adversary_2"], ["agent_0"]]),
     ],
 )
@@ -69,6 +70,14 @@ def test_chance_has_openspiels_odds_and_an_observation_is_the_information_state(
         cards.append(tuple(env.game_state.history()))
     counts = np.unique(cards, axis=0, return_counts=True)[1]
     assert len(counts) == 6 and np.abs(counts - 200).max() < 50
+
+
+def test_a_game_with_its_own_generator_follows_the_seed():
+    env, deals = make_game("openspiel/negotiation").env, []
+    for seed in 0, 0, 1:
+        env.reset(seed)
+        deals.append(env.observe("player_0").tolist())
+    assert deals[0] == deals[1] != deals[2]
 
 
 def test_a_move_made_together_is_hidden_from_the_next_player():

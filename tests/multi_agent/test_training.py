@@ -52,6 +52,11 @@ def test_agents_that_join_and_leave_learn_their_own_parts_only_with_ids(shifted,
 def test_each_agent_has_its_own_memory(memory, low, high, tmp_path):
     train(tmp_path, CUES, *SMALL, "env.options.delay=2", f"model.memory={memory}", "run.steps=4000")
     assert low <= mean_return(tmp_path) <= high
+    agent = hpcrl.load(tmp_path)
+    env, observation = agent.make_env(), np.eye(4)[3]
+    fresh = agent.action_probabilities(observation, agent="agent_0")
+    play_episode(env, dict.fromkeys(env.possible_agents, agent), 0)
+    assert (agent.action_probabilities(observation, agent="agent_0") == fresh).all()  # It has left since.
 
 
 def test_eval_scores_films_and_logs(shifted, tmp_path):
@@ -92,17 +97,34 @@ def test_a_policy_without_ids_serves_more_agents(shifted, tmp_path):
     assert "tells apart" in launch.call(APP, "eval", shifted, "env.options.agents=5", expect=2).stderr
 
 
+def test_a_simulator_whose_agents_compete_is_refused(tmp_path):
+    words = (
+        "env.id=pettingzoo/classic.rps_v2",
+        "env.max_failures=0.1",
+        "run.steps=2000",
+        f"run.dir={tmp_path}",
+    )
+    assert "the others lose" in launch.call(APP, *words, expect=1).stderr
+
+
+def test_a_mask_that_the_first_check_missed_is_kept_to(tmp_path):
+    train(tmp_path, CUES, *SMALL, "run.updates=1")
+    agent = hpcrl.load(tmp_path)
+    observations, _ = agent.make_env(masked=True).reset(seed=0)
+    assert agent.action_probabilities(observations["agent_0"], agent="agent_0")[3] == 0
+
+
 def test_a_model_file_imports_no_module(shifted):
     result = launch.run(APP, "eval", shifted / "best.h5", expect=2)
     assert "not allowed to import code" in result.stderr
 
 
 def test_self_play_nears_the_mixed_equilibrium_of_kuhn_poker(tmp_path):
-    train(tmp_path, KUHN, "run.steps=200000")
+    train(tmp_path, KUHN, "run.steps=400000")
     agent = hpcrl.load(tmp_path)
     assert exploitability("kuhn_poker", agent) < 0.1 < exploitability("kuhn_poker", None)
     assert storage.read(tmp_path / "best.h5")["model"]["steps"] == launch.metrics(tmp_path)[-1]["steps"]
-    env = agent.make_env()
+    env = agent.make_env().unwrapped
     env.reset(seed=0)
     env.game_state = env.game.deserialize_state("2\n0\n0\n")  # With a jack, after a pass, it bluffs at times.
     observation = env.observe("player_1")

@@ -12,6 +12,7 @@ from hpcrl.unizero.learning.learner import Learner
 from hpcrl.unizero.learning.losses import losses
 from hpcrl.unizero.learning.replay import Replay
 from hpcrl.unizero.networks.screens import moved
+from tests import launch
 from tests.unizero.helpers import CPU, WATCHING, random_model, segments, settings, shaken
 from tests.unizero.tasks import SPOT, Spot
 
@@ -77,3 +78,11 @@ def test_a_model_keeps_its_tasks_mean_screen_and_hands_it_on(tmp_path):
     for run in "first", "later":
         background = hpcrl.load(tmp_path / run).policy._model.encoder.background
         assert_array_equal(background[:, :8], Spot().scenery.transpose(2, 0, 1)[:, :8])  # No spot is there.
+
+
+@pytest.mark.parametrize(("name", "has_keypoints"), [("ALE/Pong-v5", True), ("CarRacing-v3", False)])
+def test_only_a_still_background_gets_keypoints(name, has_keypoints):
+    assert (
+        f"screen_keypoints: {str(has_keypoints).lower()}"
+        in launch.call("hpcrl.unizero", "config", f"env.id={name}").stdout
+    )

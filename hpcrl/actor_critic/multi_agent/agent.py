@@ -31,6 +31,7 @@ class MultiAgent:
         self.agents = self._assignment.names
         self._numbers = {name: number for number, name in enumerate(self.agents)}
         self._latest_masks, self._rng = LatestMasks(), np.random.default_rng()
+        self.masked_policies: set[int] = set()  # Those that have been given a mask.
         self._memories: dict[int, Any] = {}
 
     def make_env(self, **options: Any) -> Any:
@@ -44,11 +45,10 @@ class MultiAgent:
             options = {"comm": own_communicator(Group())} | options
         if self._env.workdir:
             options = {"workdir": new_folder()} | options
-        from hpcrl.envs.multi_agent.wrappers import with_masks_noted
+        from hpcrl.envs.multi_agent.wrappers import followed
 
         env = make_game(self._env, **options).env
-        has_masks = self._env.masks and any(inputs.spaces.masked for inputs in self._assignment.inputs)
-        return with_masks_noted(env, self._latest_masks) if has_masks else env
+        return followed(env, self._latest_masks, lambda name: self.forget(self._numbers.get(str(name), -1)))
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. Call this before each. A `seed` makes drawn actions repeat."""
@@ -77,6 +77,8 @@ class MultiAgent:
         """Do what `act` does, for an agent by its number and with no mask but this one."""
         policy, rng = self._assignment.policy_of[agent], self._rng if self._samples else None
         inputs, masks = self._inputs(agent, observation, mask)
+        if masks is not None:
+            self.masked_policies.add(policy)
         actions, _, self._memories[agent] = self.policies.each[policy].act(
             inputs, self._memories.get(agent), rng, masks
         )
@@ -104,10 +106,12 @@ class MultiAgent:
         spaces = self._assignment.inputs[self._assignment.policy_of[agent]].spaces
         if (mask := mask_in(observation)) is not None:
             return mask
-        if not spaces.masked:
+        if not spaces.layout.mask_size:
             return None
         if (masks := self._latest_masks.find(observation, spaces.layout, self._name(agent))) is not None:
             return masks[0]
+        if not spaces.masked:
+            return None
         raise UsageError(
             "this model was trained with action masks, and would take forbidden actions without one. Call "
             'agent.act(observation, mask=info["action_mask"], agent=name), or give it the observation that '

@@ -42,7 +42,9 @@ class MultiAgentEvaluator(Evaluator):
 
     def __init__(self, job: Job, config: ActorCriticConfig, model: Model, seeds: range) -> None:
         self._player = MultiAgent(config, model, job.device, job.threads)
-        super().__init__(job, config, model.tree(), None, None, seeds, replace_ties=True)
+        super().__init__(
+            job, config, model.tree(), None, None, _for_each_team(seeds, config), replace_ties=True
+        )
         teams = team_numbers(config.selfplay.teams, self._player.agents)
         self._game = make_game(config.env)
         opponent = named_opponents(self._game)[0]
@@ -65,6 +67,8 @@ class MultiAgentEvaluator(Evaluator):
         return with_rating(super()._summary(episodes))
 
     def _offer(self, model: Tree, score: float, failed_share: float) -> None:
+        for policy in map(str, self._player.masked_policies):  # Masks may begin beyond random play's reach.
+            self._model["spaces"][policy]["masked"] = model["spaces"][policy]["masked"] = True
         if self._config.selfplay.teams:
             self._best.replace_with(model, score)
         else:
@@ -96,7 +100,7 @@ def evaluate_model(
     )
     with closing(game):
         usual = COMPETITIVE_EPISODES if config.selfplay.teams else EPISODES
-        seeds = episode_seeds(config.run.seed, "eval", config.eval.episodes or usual)
+        seeds = _for_each_team(episode_seeds(config.run.seed, "eval", config.eval.episodes or usual), config)
         gif.save_gif(ranks.world, config.eval.gif, lambda: _film(config, make_match, seeds[0]))
         match, log = make_match(game), InfoLog(env.id, env.log, must_appear="env.log" in given)
 
@@ -113,6 +117,11 @@ def evaluate_model(
         return Evaluation([headings, row], summary)
     table = [[*headings, "opponent", "rating"], [*row, opponent, round(summary["rating"])]]
     return Evaluation(table, summary | {"opponent": opponent})
+
+
+def _for_each_team(seeds: range, config: ActorCriticConfig) -> range:
+    """Return a few more seeds, if that gives every team as many episodes."""
+    return range(seeds.start, seeds.stop + -len(seeds) % max(1, len(config.selfplay.teams)))
 
 
 def _prepare(saved: SavedModel, config: Any) -> tuple[Game, Any, str]:

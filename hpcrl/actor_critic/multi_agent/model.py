@@ -24,6 +24,11 @@ from hpcrl.runtime.errors import UsageError
 def starting_model(config: ActorCriticConfig, agents: Agents, earlier: Earlier | None) -> Model:
     if earlier:
         model = fitted(earlier.model, agents, source=earlier.source, fix=earlier.fix)
+        if not earlier.is_pretrained and earlier.model.architecture["agents"] != list(agents.names):
+            raise UsageError(
+                f"{earlier.source} was trained with other agents than these {len(agents.names)}, so its "
+                "scores would not compare. Use a new run.dir, with run.init_from to keep the model."
+            )
         for policy in Assignment(model).models() if earlier.is_pretrained else ():
             require_same_network(config.model, Architecture.of(policy), earlier.source)
         return model

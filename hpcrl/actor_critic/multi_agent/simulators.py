@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings
+from hpcrl.actor_critic.config import NO_COMPETITION, ActorCriticConfig, EnvSettings
 from hpcrl.actor_critic.envs import eval_episodes
 from hpcrl.actor_critic.multi_agent.envs import agents_of, make_joint_env
 from hpcrl.actor_critic.multi_agent.model import fitted
@@ -17,6 +17,7 @@ from hpcrl.envs.batch import EnvList
 from hpcrl.envs.closing import closing
 from hpcrl.envs.masks import Masks
 from hpcrl.envs.multi_agent.joint import REWARDS_KEY
+from hpcrl.envs.multi_agent.survey import has_constant_sum
 from hpcrl.envs.spaces import Spaces
 from hpcrl.nn.arrays import Floats, Weights
 from hpcrl.rl.asynchronous.protocol import Fragment
@@ -27,9 +28,11 @@ from hpcrl.rl.on_policy.roles.asynchronous import AsynchronousTrainer
 from hpcrl.rl.on_policy.roles.protocol import PolicyUpdate, first_version
 from hpcrl.rl.on_policy.setup import Setup
 from hpcrl.rl.policy import Agent, MaskedPolicy, PolicyOutput
-from hpcrl.runtime.errors import UsageError
+from hpcrl.runtime.errors import UsageError, say
 from hpcrl.runtime.job import Job
 from hpcrl.runtime.store.models import SavedModel
+
+CHECKED_REWARDS = 50
 
 
 class JointPolicy(MaskedPolicy):
@@ -85,15 +88,28 @@ class SimulatorTrainer(AsynchronousTrainer):
     def __init__(self, job: Job, setup: Setup) -> None:
         super().__init__(job, setup)
         (self._inputs,) = Assignment(setup.model).inputs
+        self._first_rewards: list[NDArray[Any]] = []  # Of the steps that paid any.
+        say(f"The simulator's {len(self._inputs.members)} agents have one policy, and cooperate.")
 
     def _make_training(self, saved: Mapping[str, Any] | None) -> PoliciesTraining:
         return PoliciesTraining(self._job, self._setup, self._share, saved)
 
     def _take_in(self, copy: int, fragment: Fragment) -> None:
+        if len(self._first_rewards) < CHECKED_REWARDS:
+            self._require_cooperation(fragment[REWARDS_KEY][:, 0])
         agents = split_fragment(self._inputs, fragment)
         for agent, own in enumerate(agents):
             self._ready += self._cutter.add(copy * len(agents) + agent, own)
         self._job.advance(steps=fragment["rewards"].size)
+
+    def _require_cooperation(self, rewards: NDArray[Any]) -> None:
+        """A slow simulator cannot spare the random play that finds teams, so training's first steps tell."""
+        self._first_rewards += list(rewards[rewards.any(1)])
+        if len(self._first_rewards) >= CHECKED_REWARDS and has_constant_sum(np.array(self._first_rewards).T):
+            raise UsageError(
+                f"what one of {self._setup.config.env.id}'s agents gains, the others lose, so their mean "
+                f"return says nothing. {NO_COMPETITION}."
+            )
 
 
 def split_fragment(inputs: Inputs, fragment: Fragment) -> list[Fragment]:

@@ -50,7 +50,9 @@ class PoliciesTraining:
         return all_arrays([one.magnet_arrays() or {} for one in self._each])
 
     def model(self) -> Model:
-        return self._model.with_arrays(self.arrays())
+        pairs = zip(self._model.tasks, self._each, strict=True)
+        tasks = [replace(spaces, masked=one.model().spaces.masked) for spaces, one in pairs]
+        return replace(self._model.with_arrays(self.arrays()), tasks=tasks)
 
     def normaliser_state(self) -> Tree:
         return {str(number): one.normaliser_state() for number, one in enumerate(self._each)}

@@ -22,6 +22,7 @@ class OpenSpielEnv(AECEnv[str, NDArray[np.float32], int]):
     """
 
     def __init__(self, env_id: str, game: Any, render_mode: str | None = None) -> None:
+        import pyspiel
         from open_spiel.python.observation import INFO_STATE_OBS_TYPE, make_observation
 
         super().__init__()
@@ -43,7 +44,11 @@ class OpenSpielEnv(AECEnv[str, NDArray[np.float32], int]):
         self._observation_space, self._action_space = Box(-np.inf, np.inf, (size,)), Discrete(self._actions)
         if not is_open:
             self.state_space = Box(-np.inf, np.inf, (game.num_players() * size,))
-        self._rng = np.random.default_rng()
+        self._rng, self._load_game = np.random.default_rng(), pyspiel.load_game
+        # Some games draw from a generator of their own, which only a parameter seeds. The user's stands.
+        seeds = (name for name in ("rng_seed", "seed") if name in kind.parameter_specification)
+        is_sampled = kind.chance_mode.name == "SAMPLED_STOCHASTIC"
+        self._seed_parameter = next(seeds, None) if is_sampled and "seed" not in env_id else None
 
     def observation_space(self, agent: str) -> Box:
         return self._observation_space
@@ -54,6 +59,11 @@ class OpenSpielEnv(AECEnv[str, NDArray[np.float32], int]):
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
+        if self._seed_parameter:
+            parameters = self.game.get_parameters() | {
+                self._seed_parameter: int(self._rng.integers(1, 2**31))
+            }
+            self.game = self._load_game(self.game.get_type().short_name, parameters)
         self.game_state = self.game.new_initial_state()
         self.agents = list(self.possible_agents)
         self.rewards = dict.fromkeys(self.agents, 0.0)

@@ -17,9 +17,10 @@ from hpcrl.runtime import clock
 from hpcrl.runtime.errors import UsageError
 
 CHECKED_STEPS, CHECKED_EPISODES, CHECK_SECONDS = 300, 3, 2.0
-MOST_STEPS, MOST_EPISODES, MOST_SECONDS = 20_000, 100, 10.0  # To find the teams.
+MOST_STEPS, MOST_EPISODES, MOST_SECONDS = 20_000, 200, 10.0  # To find the teams.
 FEWEST_EPISODES = 5  # In fewer, the returns may have the same sum by chance.
 OPPOSED_COSINE, OPPOSED_ERRORS = -0.3, -3.0
+STEADY_SUM = 0.2  # Its deviation, as a share of one agent's.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def check(game: Game) -> Agents:
 def find_teams(game: Game) -> list[list[str]]:
     """Return the teams, whose members have the same returns, if any agents compete, and otherwise none.
 
-    They compete if all returns have a constant sum, or if two agents' rewards mostly have opposite signs.
+    They compete if all returns have a nearly constant sum, if two agents' rewards mostly have opposite signs,
+    or if one's good episodes are mostly another's bad ones.
     """
     count, deadline = len(game.names), clock.now() + MOST_SECONDS
     rewards, returns, totals = [], [], np.zeros(count)
@@ -76,7 +78,9 @@ def find_teams(game: Game) -> list[list[str]]:
             break
     by_agent = np.array(returns or [totals]).T
     is_declared = getattr(game.env, "metadata", {}).get("zero_sum", False)
-    if not (is_declared or _has_constant_sum(by_agent) or _are_opposed(np.array(rewards))):
+    spreads = by_agent - np.median(by_agent, axis=1, keepdims=True)
+    are_opposed = _are_opposed(np.array(rewards)) or _are_opposed(spreads.T)
+    if not (is_declared or has_constant_sum(by_agent) or are_opposed):
         return []
     teams: dict[Any, list[str]] = {}
     for name, own in zip(game.names, by_agent, strict=True):
@@ -140,11 +144,11 @@ def _state_size(game: Game) -> int:
     return size
 
 
-def _has_constant_sum(returns: NDArray[np.float64]) -> bool:
-    """returns: [agents, episodes]."""
+def has_constant_sum(returns: NDArray[np.float64]) -> bool:
+    """Tell whether some agents' returns [agents, episodes] vary, and their sum hardly does."""
     if returns.shape[1] < FEWEST_EPISODES:
         return bool(returns.any() and np.allclose(returns.sum(0), 0))
-    return bool(np.ptp(returns.sum(0)) < 1e-6 * np.ptp(returns, axis=1).max())
+    return bool(returns.sum(0).std() + 1e-9 * np.abs(returns).max() < STEADY_SUM * returns.std(1).max())
 
 
 def _are_opposed(rewards: NDArray[np.float64]) -> bool:

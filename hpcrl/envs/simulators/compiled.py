@@ -154,7 +154,7 @@ class _Copy:
         if method == "reset":
             return observation, info
         is_cut = outcome == TRUNCATED or self._steps == self._max_steps
-        if agents == 1:
+        if not self._copies._description.metadata:
             return observation, float(numbers[0]), outcome == TERMINATED, is_cut, info
         rewards = numbers[:agents]
         return (
@@ -242,7 +242,7 @@ def _described(message: Message) -> Description:
         return Box(np.tile(low, count), np.tile(high, count), dtype=np.float64)
 
     one = observations(1), Discrete(choices) if choices else bounded(1)
-    if agents == 1:
+    if not has_agents:
         return Description(*one)
     metadata = agents_metadata([f"agent_{number}" for number in range(agents)], *one)
     actions = MultiDiscrete([choices] * agents) if choices else bounded(agents)

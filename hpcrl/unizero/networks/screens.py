@@ -1,4 +1,4 @@
-"""The encoder for screens: each task's own mean screen and keypoints, and small convolutions that all tasks share."""
+"""The encoder for screens: small shared convolutions, and each task's own mean screen and keypoints."""
 
 import numpy as np
 import torch

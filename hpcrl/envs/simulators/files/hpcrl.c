@@ -35,7 +35,7 @@ static int *members, member_count, is_first; /* The copy's ranks in MPI_COMM_WOR
 static int client; /* The rank of hpcrl's that gets the next result. */
 static int owns_mpi, is_joined, is_ready, is_stopped, status;
 static int observation_numbers, action_numbers, action_choices; /* Of one agent. */
-static int agent_count = 1;
+static int agent_count = 1, has_agents;
 static int arrivals, any_failed, any_signal; /* Of the other ranks, at the first. */
 static buffer incoming, outgoing, bounds, names, values, workdir, agent_rewards;
 static volatile sig_atomic_t received_signal;
@@ -278,6 +278,7 @@ void hpcrl_describe_agents(int agents) {
     if (is_ready) hpcrl_refuse("it was described again after its first hpcrl_exchange");
     if (agents < 1) hpcrl_refuse("hpcrl_describe_agents was given no agents");
     agent_count = agents;
+    has_agents = 1;
 }
 
 void hpcrl_agent_rewards(const double *rewards) {
@@ -298,7 +299,7 @@ static void send_description(void) {
     if (!observation_numbers) hpcrl_refuse("it called hpcrl_exchange before hpcrl_describe");
     begin_message(DESCRIPTION, observation_numbers, action_numbers, action_choices);
     append(&outgoing, bounds.bytes, bounds.size);
-    if (agent_count > 1) append(&outgoing, &agents, sizeof agents);
+    if (has_agents) append(&outgoing, &agents, sizeof agents);
     send_to(&outgoing, client);
     is_ready = 1;
 }

@@ -1,5 +1,6 @@
 """PettingZoo environments by their id."""
 
+import re
 import warnings
 from types import ModuleType
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 from hpcrl.envs import openspiel
 from hpcrl.envs.multi_agent import OPENSPIEL, PETTINGZOO
 from hpcrl.runtime.errors import UsageError, import_extra
-from hpcrl.runtime.imports import import_named
+from hpcrl.runtime.imports import import_named, trust
 
 FAMILIES = "atari.", "butterfly.", "classic.", "sisl."  # Of PettingZoo's own, which need no "pettingzoo.".
+# The tasks that the `pettingzoo` extra installs. A model file may name them, as it may a gymnasium id.
+KNOWN_TASK = re.compile(r"(mpe2|(pettingzoo\.)?(atari|butterfly|classic|sisl))\.[a-z_]+_v\d+")
 
 
 def find_module(env_id: str) -> ModuleType:
@@ -18,6 +21,8 @@ def find_module(env_id: str) -> ModuleType:
     name = env_id.removeprefix(PETTINGZOO)
     if not name:
         raise UsageError(f"env.id={env_id} needs a module, as in {PETTINGZOO}mpe2.simple_spread_v4.")
+    if KNOWN_TASK.fullmatch(name):
+        trust(env_id)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # PettingZoo's, of modules.
         module = import_named("env.id", env_id, f"pettingzoo.{name}" if name.startswith(FAMILIES) else name)
     if not any(callable(vars(module).get(maker)) for maker in ("parallel_env", "env")):

@@ -42,9 +42,8 @@ def _plan_for_several_agents(
 ) -> dict[str, Sequence[int]]:
     """There is no inference role. In a small job whose roles take turns, every rank both acts and trains."""
     most, has_lag = most_trainers(config.actor, config.trainer), bool(config.actor.max_lag)
-    is_small = len(hardware) < placement.RANKS_FOR_OWN_EVALUATOR and not gpus_for(
-        "trainer", config.run, hardware
-    )
+    has_gpus = gpus_for("trainer", config.run, hardware)
+    is_small = len(hardware) < placement.RANKS_FOR_OWN_EVALUATOR and not has_gpus
     wanted = config.trainer.count or (int(min(len(hardware), most)) if is_small and not has_lag else None)
     return placement.plan(config.run, hardware, wanted=wanted, most=most, has_lag=has_lag) | {"inference": []}
 

@@ -149,7 +149,8 @@ def _require_memory(architecture: sac.Architecture, spaces: Spaces, batch: int) 
 def _require_architecture(earlier: Earlier, wanted: dict[str, Any]) -> None:
     """A run may begin or cease to standardise. All else decides the shapes of the weights."""
     found = earlier.model.architecture
-    if any(found.get(name) != value for name, value in wanted.items() if name != "normalised"):
+    compared = wanted.keys() - {"normalised", "state_size"}  # Only several agents have a state.
+    if any(found.get(name) != wanted[name] for name in compared):
         raise UsageError(
             f"{earlier.source} has another algorithm.name, model.name or model.memory, other hidden layers, "
             f"or with a camera another sac.hindsight. {earlier.fix}"

@@ -286,7 +286,7 @@ CASES = {
         "unizero update from images": (unizero_update, TOKENS, [LOOKING]),
         "unizero update from screens and keypoints": (
             unizero_update,
-            "model.screen_keypoints=true",
+            "model.image_encoder=screen model.screen_keypoints=true",
             [helpers.WATCHING],
         ),
         "unizero update from screens": (unizero_update, "model.image_encoder=screen", [helpers.WATCHING]),

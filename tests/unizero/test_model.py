@@ -178,6 +178,7 @@ def test_the_sampled_policys_loss_is_a_squashed_gaussians_log_density():
         (STEERING, OPTIONS[2]),
         (LOOKING, PLAIN[1]),
         (WATCHING, "model.image_encoder=screen"),
+        (WATCHING, "model.image_encoder=screen model.screen_keypoints=true"),
     ],
 )
 def test_the_export_equals_the_model(task, words):

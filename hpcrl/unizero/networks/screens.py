@@ -61,6 +61,7 @@ class ScreenEncoder(nn.Module):
         self._convolve, self._blank_planes = shared.forward, shared.blank_planes  # Not a part of this module.
         self._subtracts_mean, self._unit = subtracts_mean(task, settings), task.spaces.parts[0].byte_scale
         self.register_buffer("background", torch.zeros(task.observation_shape), persistent=False)
+        self._width = settings.latent_width
         self.points: nn.Module | None = None
         if settings.screen_keypoints:
             self.points = nn.Sequential(
@@ -75,7 +76,7 @@ class ScreenEncoder(nn.Module):
         features = self._convolved(screens, offset)
         if self.points:
             features = CONVOLUTIONS_GAIN * features + POINTS_GAIN * self.points(screens)
-        return functional.layer_norm(features, (features.shape[1],))
+        return functional.layer_norm(features, (self._width,))
 
     def _convolved(self, screens: Tensor, offset: Tensor | None) -> Tensor:
         screens = less_background(screens, self.background) if self._subtracts_mean else screens * self._unit

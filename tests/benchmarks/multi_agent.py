@@ -110,7 +110,7 @@ def later_against_earlier(copies):
 
 
 def own_share(directory):
-    """Return the share of a one-rank run's CPU time that is not spent in the environment's methods."""
+    """Return the share of a one-rank run's time that is not spent in the environment's methods."""
     from mpe2 import simple_spread_v4
     from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 

@@ -2,6 +2,7 @@
 
 from hpcrl.actor_critic.config import ActorCriticConfig, EnvSettings, ModelSettings
 from hpcrl.actor_critic.envs import spaces_of
+from hpcrl.actor_critic.multi_agent.policies import has_several_agents
 from hpcrl.envs.construction import is_atari
 from hpcrl.envs.parts import has_planes_last, is_picture
 from hpcrl.envs.spaces import Spaces
@@ -57,7 +58,7 @@ def starting_model(config: ActorCriticConfig, earlier: Earlier | None) -> Model:
         architecture = architecture_for(settings, spaces)
         subtracts_mean = settings.normalise_observations and len(spaces.parts) == 1
         return new_model(spaces, architecture, config.run.seed, subtracts_mean=subtracts_mean)
-    if "agents" in earlier.model.architecture:
+    if has_several_agents(earlier.model):
         raise UsageError(
             f"{earlier.source} was trained for several agents, and this task has one. {earlier.fix}"
         )

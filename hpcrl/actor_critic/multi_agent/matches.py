@@ -72,7 +72,8 @@ class Match:
             yield None
             if not game.movers or steps == max_steps:
                 break
-            checksum = _with_movers(checksum, game, self._spaces)
+            if len(self._teams) == 1:
+                checksum = _with_movers(checksum, game, self._spaces)
             game.step([self._action(*mover, is_own=mover[0] in team, rng=rng) for mover in game.movers])
             steps += 1
             if log:

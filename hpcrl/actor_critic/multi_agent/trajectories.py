@@ -134,10 +134,8 @@ class Trajectories:
         rollout = Rollout(number, version, rows["observations"][places], **own, memory=memory)
         if self._discount is None:
             return rollout
-        discounts, values = (
-            ~rollout.terminated * np.float32(self._discount),
-            np.zeros(places.shape, np.float32),
-        )
+        discounts = ~rollout.terminated * np.float32(self._discount)
+        values = np.zeros(places.shape, np.float32)
         totals, _ = returns.gae(returns.Trajectories(rollout.rewards, discounts, values, rollout.valid), 1.0)
         return replace(rollout, return_moments=size_moments(totals))
 

@@ -94,9 +94,7 @@ def _first_batch(job: Job, setup: Setup) -> int:
     return copies.total if copies else actor.games * job.count(setup.actor_role)
 
 
-class Explorer:
-    """A `worker.Explorer`."""
-
+class _Explorer:
     def __init__(self, job: Job, setup: Setup) -> None:
         inference = make_inference(setup.model, job.device, job.threads)
         self._job, self._policy = job, Policy(setup.model, inference, greedy=setup.actor.greedy)
@@ -125,6 +123,6 @@ def make_worker(job: Job, setup: Setup, make_env: Callable[[], EnvBatch]) -> Wor
         greedy.inference.load(arrays)
         return greedy
 
-    explorer, envs = Explorer(job, setup), setup.actor.games or 1
+    explorer, envs = _Explorer(job, setup), setup.actor.games or 1
     method = Method(make_env, explorer, with_weights, setup.learning.discount, envs)
     return Worker(job, setup.config, method)
